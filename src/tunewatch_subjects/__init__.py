@@ -1,0 +1,4 @@
+"""The home of measured code that no library supplies.
+
+Unlike the rest of tunewatch, this package is taken from each commit under measurement.
+"""
