@@ -1,0 +1,1 @@
+"""Plain data, and facts about this machine. Nothing here imports torch."""

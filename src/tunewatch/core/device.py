@@ -1,0 +1,80 @@
+"""Find the GPUs and choose a device, without importing torch or starting CUDA here."""
+
+import ast
+import functools
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tunewatch.core.errors import UsageError
+
+DEVICE_VARIABLE = "TUNEWATCH_DEVICE"
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    uuid: str
+    driver: str
+    capability: list[int]
+
+
+@dataclass(frozen=True)
+class Device:
+    gpu: Gpu | None = None
+    index: int = 0
+
+    @property
+    def kind(self) -> str:
+        return "cuda" if self.gpu else "cpu"
+
+    def environment(self) -> dict[str, str]:
+        """Variables under which a new process sees this device and no other."""
+        visible = self.gpu.uuid if self.gpu else ""
+        return {DEVICE_VARIABLE: self.kind, "CUDA_VISIBLE_DEVICES": visible}
+
+
+def choose_device(name: str | None = None) -> Device:
+    """The device called `name`; by default the environment's, or else the first GPU if any."""
+    name = (name or os.environ.get(DEVICE_VARIABLE) or "auto").strip().lower()
+    if name == "cpu":
+        return Device()
+    match = re.fullmatch(r"auto|cuda(?::([0-9]{1,4}))?", name)
+    if not match:
+        raise UsageError(f"unknown device {name!r}: use auto, cpu, cuda or cuda:N")
+    gpus, why_none = find_gpus()
+    if not gpus:
+        if name == "auto":
+            return Device()
+        raise UsageError(f"device {name!r} is not available, as {why_none}: use cpu or auto")
+    index = int(match[1] or 0)
+    if index >= len(gpus):
+        raise UsageError(f"there is no device {name!r}: the last GPU here is cuda:{len(gpus) - 1}")
+    return Device(gpus[index], index)
+
+
+@functools.cache
+def find_gpus() -> tuple[list[Gpu], str]:
+    """The GPUs that torch would see, in its order, and the reason if there are none."""
+    if not _torch_has_cuda():
+        return [], "the installed torch is not a CUDA build"
+    # In a process of its own: one that has started the driver can no longer fork safely.
+    script = Path(__file__).with_name("gpu_probe.py")
+    probe = subprocess.run([sys.executable, "-P", script], capture_output=True, text=True)
+    if probe.returncode:
+        return [], (probe.stderr.strip() or "the CUDA driver crashed").splitlines()[-1]
+    return [Gpu(**gpu) for gpu in json.loads(probe.stdout)], "the CUDA driver lists no GPU"
+
+
+def _torch_has_cuda() -> bool:
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        return False
+    source = Path(spec.origin).with_name("version.py").read_text()
+    declared = re.search(r"^cuda\b.*= *(.+)$", source, re.MULTILINE)
+    return bool(declared and ast.literal_eval(declared[1]))

@@ -1,0 +1,32 @@
+"""Errors that the user can put right, and the wording of messages."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(Exception):
+    """Bad usage or configuration. The message is one line, with the cause and the fix."""
+
+    exit_code = 2
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The fix for a wrong name: the nearest valid one, or else all of them."""
+    known = list(choices)
+    by_lower_case = {choice.lower(): choice for choice in known}
+    if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"did you mean {by_lower_case[nearest[0]]!r}?"
+    return f"choose from {', '.join(known)}"
+
+
+def summarize(error: BaseException) -> str:
+    """An exception as one line."""
+    message = " ".join(str(error).split())
+    if len(message) > 400:
+        message = message[:397] + "..."
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a name or reason cannot steer the terminal."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

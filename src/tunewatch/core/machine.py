@@ -1,0 +1,57 @@
+"""A machine: what makes numbers comparable. Host name and kernel release play no part."""
+
+import contextlib
+import hashlib
+import os
+import platform
+import re
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+from tunewatch.core.device import Device
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpu: str
+    threads: int
+    gpu: str | None = None
+    driver: str | None = None
+
+    @property
+    def id(self) -> str:
+        """A readable name that is safe as a folder's, and differs whenever a field does."""
+        words = re.findall(r"[a-z0-9]+", re.sub(r"\(\w+\)", "", self.gpu or self.cpu).lower())
+        digest = hashlib.sha256("|".join(map(str, astuple(self))).encode()).hexdigest()
+        return "-".join([*words[:4], digest[:8]])
+
+    def __str__(self) -> str:
+        host = f"{self.cpu}, {self.threads} threads"
+        return f"{self.gpu} (driver {self.driver}) on {host}" if self.gpu else host
+
+
+def this_machine(device: Device) -> Machine:
+    if device.gpu is None:
+        return Machine(_cpu_model(), _threads())
+    return Machine(_cpu_model(), _threads(), device.gpu.name, device.gpu.driver)
+
+
+def _cpu_model() -> str:
+    fields: dict[str, str] = {}
+    with contextlib.suppress(OSError):
+        first_core = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+        fields = dict(re.findall(r"^(.+?)\s*: (.+)$", first_core, re.MULTILINE))
+    name = " ".join(fields.get("model name", platform.machine()).split())
+    if re.search(r"\d{3}", name):
+        return name
+    # Hypervisors give every generation one name, such as "AMD EPYC", and Arm cores have none.
+    generation = [fields[key] for key in ("cpu family", "model", "CPU part") if key in fields]
+    return f"{name} ({'/'.join(generation)})" if generation else name
+
+
+def _threads() -> int:
+    if re.fullmatch(r"[1-9][0-9]*", requested := os.environ.get("OMP_NUM_THREADS", "")):
+        return int(requested)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,0 +1,92 @@
+"""A record: one case, measured once on a commit, a stack and a machine."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Self
+
+from tunewatch.core.case import Case
+from tunewatch.core.machine import Machine
+from tunewatch.core.metric import Measurement
+from tunewatch.core.status import Status
+
+FORMAT = 1
+
+
+class RecordError(ValueError):
+    """The data is not a record that this release can read."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the measuring process found."""
+
+    status: Status
+    reason: str | None = None
+    metrics: dict[str, Measurement] = field(default_factory=dict)
+    absent: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    tokens: int | None = None
+    host_memory: int | None = None
+    log: str = ""
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        metrics = {
+            name: Measurement(**_known_fields(Measurement, measurement))
+            for name, measurement in data["metrics"].items()
+        }
+        parsed = {"status": Status(data["status"]), "metrics": metrics}
+        return cls(**_known_fields(cls, data) | parsed)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The state of the project. `dirty` means that tracked files differed from the commit."""
+
+    commit: str | None = None
+    commit_date: str | None = None
+    dirty: bool = False
+
+
+@dataclass(frozen=True)
+class Record:
+    case: Case
+    benchmark_version: str
+    tier: str
+    source: Source
+    machine: Machine
+    pins: dict[str, str]
+    started: str
+    duration: float
+    python: str
+    tunewatch: str
+    outcome: Outcome
+
+    def to_json(self) -> dict[str, Any]:
+        data = asdict(self)
+        case, source, outcome = data.pop("case"), data.pop("source"), data.pop("outcome")
+        return {"format": FORMAT, **case, **source, **data, **outcome}
+
+    @classmethod
+    def from_json(cls, data: object) -> Self:
+        if not isinstance(data, dict) or not isinstance(data.get("format"), int):
+            raise RecordError("not a tunewatch record")
+        if data["format"] > FORMAT:
+            raise RecordError(
+                f"it has format {data['format']} and this release reads up to {FORMAT}: "
+                "upgrade tunewatch"
+            )
+        try:
+            parts = {
+                "case": Case(data["benchmark"], dict(data["params"])),
+                "source": Source(**_known_fields(Source, data)),
+                "machine": Machine(**_known_fields(Machine, data["machine"])),
+                "outcome": Outcome.from_json(data),
+            }
+            return cls(**_known_fields(cls, data) | parts)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise RecordError(f"a field is missing or malformed ({error})") from error
+
+
+def _known_fields(kind: type, data: dict[str, Any]) -> dict[str, Any]:
+    """Later releases may add fields without a new format, so unknown ones are passed over."""
+    return {each.name: data[each.name] for each in fields(kind) if each.name in data}

@@ -1,0 +1,108 @@
+"""The settings under the "tunewatch" key of asv.conf.json."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from tunewatch.core.errors import UsageError, suggest
+
+DEFAULT_PRELOAD = (
+    "torch",
+    "triton",
+    "transformers.models.llama.modeling_llama",
+    "bitsandbytes",
+    "peft",
+    "liger_kernel.transformers",
+    "liger_kernel.transformers.monkey_patch",
+)
+MAX_BUDGET = 3600
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard to work on one case. The defaults are the standard tier's."""
+
+    precision: float = 0.01
+    noise_limit: float = 0.03
+    budget: float = 1.0
+    min_samples: int = 5
+    max_samples: int = 500
+    warmup: float | None = None
+    cold_compile: bool = True
+
+
+_EFFORT_BY_TIER = {
+    "smoke": Effort(budget=0.25, cold_compile=False),
+    "standard": Effort(),
+    "full": Effort(budget=3.0),
+}
+
+
+def tier_effort(tier: str) -> Effort:
+    return _EFFORT_BY_TIER[tier]
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str | None = None
+    tier: str | None = None
+    history: str = "history"
+    subjects: list[str] = field(default_factory=list)
+    preload: list[str] = field(default_factory=lambda: list(DEFAULT_PRELOAD))
+    precision: float | None = None
+    noise_limit: float | None = None
+    budget: float | None = None
+    cold_compile: bool | None = None
+
+    @classmethod
+    def parse(cls, section: object) -> Self:
+        if section is None:
+            return cls()
+        if not isinstance(section, dict):
+            raise UsageError('asv.conf.json: "tunewatch" must be an object, such as {}')
+        for key, value in section.items():
+            if key not in _RULES:
+                raise UsageError(
+                    f'asv.conf.json: unknown key {key!r} under "tunewatch": {suggest(key, _RULES)}'
+                )
+            wanted, accepts = _RULES[key]
+            if value is not None and not accepts(value):
+                raise UsageError(
+                    f'asv.conf.json: {key!r} under "tunewatch" must be {wanted}, '
+                    f"not {json.dumps(value)[:80]}"
+                )
+        return cls(**{key: value for key, value in section.items() if value is not None})
+
+    def effort(self, tier: str) -> Effort:
+        defaults = vars(tier_effort(tier))
+        chosen = {k: v for k, v in vars(self).items() if k in defaults and v is not None}
+        return Effort(**defaults | chosen)
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and bool(value.strip()) and "\0" not in value
+
+
+def _is_module_list(value: Any) -> bool:
+    return isinstance(value, list) and all(
+        isinstance(name, str) and all(map(str.isidentifier, name.split("."))) for name in value
+    )
+
+
+def _is_number_up_to(limit: float) -> Callable[[Any], bool]:
+    return lambda value: type(value) in (int, float) and 0 < value <= limit
+
+
+_FRACTION = ("a fraction above 0 and up to 1, such as 0.01", _is_number_up_to(1))
+_RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "device": ('a name such as "cuda:0"', _is_text),
+    "tier": ('a name such as "smoke"', _is_text),
+    "history": ("the path of a folder", _is_text),
+    "subjects": ('a list of import names, such as ["my_kernels"]', _is_module_list),
+    "preload": ('a list of import names, such as ["torch"]', _is_module_list),
+    "precision": _FRACTION,
+    "noise_limit": _FRACTION,
+    "budget": (f"a number of seconds above 0 and up to {MAX_BUDGET}", _is_number_up_to(MAX_BUDGET)),
+    "cold_compile": ("true or false", lambda value: isinstance(value, bool)),
+}

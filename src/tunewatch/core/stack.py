@@ -1,0 +1,60 @@
+"""A stack: the versions that a process has really imported."""
+
+import importlib.metadata
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+TRACKED = ("torch", "triton", "transformers", "peft", "bitsandbytes", "liger-kernel")
+# These shape results too, though nobody upgrades for their sake.
+SUPPORTING = ("accelerate", "numpy")
+
+
+def canonical_name(package: str) -> str:
+    return re.sub(r"[-_.]+", "-", package).lower()
+
+
+def installed_version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def top_level_modules(package: str) -> set[str]:
+    """The names under which an installed package is imported."""
+    try:
+        distribution = importlib.metadata.distribution(package)
+    except importlib.metadata.PackageNotFoundError:
+        return set()
+    if declared := distribution.read_text("top_level.txt"):
+        return set(declared.split())
+    files = [path for path in distribution.files or [] if path.suffix in (".py", ".so")]
+    return {name for path in files if (name := path.parts[0].split(".")[0]).isidentifier()}
+
+
+def imported_versions(also: Iterable[str] = ()) -> dict[str, str]:
+    """Versions of the tracked packages, and of those in `also`, that are imported now."""
+    modules = {package: {package.replace("-", "_")} for package in TRACKED + SUPPORTING}
+    for package in map(canonical_name, also):
+        modules.setdefault(package, {package.replace("-", "_"), *top_level_modules(package)})
+    versions = {}
+    for package, names in modules.items():
+        loaded = sorted(names & sys.modules.keys())
+        if version := next(filter(None, (_version_of(package, name) for name in loaded)), None):
+            versions[package] = version
+    return versions
+
+
+def _version_of(package: str, module_name: str) -> str | None:
+    """The version of the copy that was loaded, which need not be the first with metadata."""
+    module = sys.modules[module_name]
+    if file := getattr(module, "__file__", None):
+        path = Path(file)
+        folder = path.parents[1] if path.stem == "__init__" else path.parent
+        for distribution in importlib.metadata.distributions(name=package, path=[str(folder)]):
+            return distribution.version
+    # No metadata lies beside a source checkout or an editable install.
+    declared = getattr(module, "__version__", None)
+    return str(declared) if declared else installed_version(package)

@@ -1,0 +1,32 @@
+"""How an outcome reads as the value of one asv method."""
+
+import math
+
+from tunewatch.core.metric import METRICS
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
+
+HOST_MEMORY = "host_memory"
+
+AsvValue = float | dict[str, object] | None
+
+
+def asv_unit(metric: str) -> str:
+    unit = METRICS[metric].unit
+    return "seconds" if unit == "s" else unit
+
+
+def asv_value(outcome: Outcome, quantity: str) -> AsvValue:
+    """NaN is asv's "not applicable", and None its "failed"."""
+    # A wrong kernel's speed must not pass for a result, but its error is what to bisect on.
+    shows_the_fault = outcome.status is Status.WRONG and quantity == "error"
+    if outcome.status.broken and not (shows_the_fault and quantity in outcome.metrics):
+        return None
+    if quantity == HOST_MEMORY:
+        return outcome.host_memory or math.nan
+    if quantity not in outcome.metrics:
+        return math.nan
+    measurement = outcome.metrics[quantity]
+    if measurement.samples:
+        return {"samples": measurement.samples, "number": 1}
+    return measurement.value
