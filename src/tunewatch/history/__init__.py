@@ -1,0 +1,5 @@
+"""Write and read records."""
+
+from tunewatch.history.store import History
+
+__all__ = ["History"]

@@ -1,0 +1,77 @@
+"""The history folder: append-only, one file per record, merged by copying."""
+
+import hashlib
+import json
+import logging
+import os
+import re
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tunewatch.core.case import Case
+from tunewatch.core.errors import UsageError
+from tunewatch.core.machine import Machine
+from tunewatch.core.record import Record
+
+logger = logging.getLogger(__name__)
+
+
+class History:
+    def __init__(self, folder: Path | str) -> None:
+        self.folder = Path(folder).absolute()
+
+    def require_writable(self) -> None:
+        """Fail now rather than after the first measurement."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.folder).close()
+        except OSError as error:
+            raise self._unwritable(error) from error
+
+    def add(self, record: Record) -> Path:
+        """Store a record under a new name. It appears whole or not at all."""
+        text = json.dumps(record.to_json(), allow_nan=False, separators=(",", ":")) + "\n"
+        folder = self._case_folder(record.machine, record.case)
+        path = folder / f"{re.sub(r'[^0-9T]', '', record.started)[:21]}-{uuid.uuid4().hex[:8]}.json"
+        draft = path.with_name(f".{path.stem}.tmp")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with draft.open("x", encoding="utf-8") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.rename(path)
+        except OSError as error:
+            if draft.exists():
+                draft.unlink()
+            raise self._unwritable(error) from error
+        return path
+
+    def records(self) -> Iterator[Record]:
+        """Every record. A file that is not one is named in a warning and left alone."""
+        return _read(sorted(self.folder.rglob("*.json")))
+
+    def newest_first(self, machine: Machine, case: Case) -> Iterator[Record]:
+        return _read(sorted(self._case_folder(machine, case).glob("*.json"), reverse=True))
+
+    def _case_folder(self, machine: Machine, case: Case) -> Path:
+        identity = json.dumps([case.benchmark, case.params], sort_keys=True)
+        digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
+        readable = re.sub(r"[^A-Za-z0-9_.]", "_", case.benchmark)[:100].lstrip(".")
+        return self.folder / machine.id / f"{readable}-{digest}"
+
+    def _unwritable(self, error: OSError) -> UsageError:
+        return UsageError(
+            f"cannot write to the history folder {self.folder} ({error.strerror}): "
+            'put that right, or name another with --history or the "history" setting'
+        )
+
+
+def _read(paths: Iterable[Path]) -> Iterator[Record]:
+    for path in paths:
+        try:
+            yield Record.from_json(json.loads(path.read_bytes()))
+        except (OSError, ValueError) as error:
+            logger.warning("skipping %s: %s", path, error)
