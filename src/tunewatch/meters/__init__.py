@@ -1,0 +1,1 @@
+"""One file per quantity. Each meter takes a `Call` and returns measurements."""

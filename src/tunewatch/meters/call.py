@@ -1,0 +1,28 @@
+"""What every meter is given, and how it declines."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+
+class Unavailable(Exception):
+    """This device or step cannot give the metric. The message says why."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """`run` is measured; `reset` precedes every `run` and is not."""
+
+    run: Callable[[], object]
+    reset: Callable[[], object]
+    on_gpu: bool
+
+    def synchronize(self) -> None:
+        if self.on_gpu:
+            torch.cuda.synchronize()
+
+    def prepare(self) -> None:
+        """Reset, and wait until the device has nothing left to do."""
+        self.reset()
+        self.synchronize()

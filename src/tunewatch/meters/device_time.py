@@ -1,0 +1,115 @@
+"""`device_time`: the GPU's own time for one call, with a cold L2 cache.
+
+Events around a small kernel time the Python that launches it. So a spinning kernel holds the
+stream while the host enqueues the whole call, which then runs without gaps. A call that
+synchronises, or has more launches than the queue holds, cannot wait behind the spin; its kernels'
+durations are summed instead.
+"""
+
+import time
+from dataclasses import replace
+
+import torch
+
+from tunewatch.core.metric import Measurement
+from tunewatch.core.settings import Effort
+from tunewatch.meters.call import Call, Unavailable
+from tunewatch.meters.gpu_trace import busy_seconds, trace_gpu
+from tunewatch.meters.nvml import Conditions
+from tunewatch.meters.sampling import sample
+from tunewatch.meters.wall_time import time_once
+
+# The device's clock is far steadier than the host's, so it is held to a tighter target.
+_PRECISION_SHARE = 0.1
+_FLUSH_TIMES_L2 = 4
+# The hold also rests the card: back-to-back matrix products reach its power cap and slow down.
+_HOLD_TIMES_CALL = 3
+_HOLD_ATTEMPTS = 3
+
+
+class _CannotHold(Exception):
+    pass
+
+
+class _ColdCache:
+    def __init__(self) -> None:
+        l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+        self._buffer = torch.zeros(_FLUSH_TIMES_L2 * l2_bytes // 4, device="cuda")
+
+    def flush(self) -> None:
+        # By reading: a write leaves dirty lines, and the measured call would pay to evict them.
+        self._buffer.sum()
+
+
+class _HeldStream:
+    def __init__(self, call: Call, cache: _ColdCache) -> None:
+        self._call, self._cache = call, cache
+        self._start = torch.cuda.Event(enable_timing=True)
+        self._end = torch.cuda.Event(enable_timing=True)
+        self._hold_seconds = _HOLD_TIMES_CALL * min(time_once(call) for _ in range(2)) + 0.001
+        self._cycles_per_second = self._spin_rate()
+
+    def time_once(self) -> float:
+        for attempt in range(_HOLD_ATTEMPTS):
+            # A stall on the host can outlast one hold, but not ever longer ones.
+            seconds = self._attempt(self._hold_seconds + 0.1 * attempt**2)
+            if seconds is not None:
+                return seconds
+        raise _CannotHold
+
+    def _attempt(self, hold_seconds: float) -> float | None:
+        self._call.prepare()
+        torch.cuda._sleep(int(hold_seconds * self._cycles_per_second))
+        self._cache.flush()
+        self._start.record()
+        self._call.run()
+        self._end.record()
+        held = not self._start.query()
+        self._call.synchronize()
+        return float(self._start.elapsed_time(self._end)) / 1000 if held else None
+
+    def _spin_rate(self) -> float:
+        cycles = 10_000_000
+        torch.cuda._sleep(cycles)
+        self._call.synchronize()
+        began = time.perf_counter()
+        torch.cuda._sleep(cycles)
+        self._call.synchronize()
+        return cycles / (time.perf_counter() - began)
+
+
+def measure_device_time(call: Call, effort: Effort) -> Measurement:
+    effort = replace(effort, precision=effort.precision * _PRECISION_SHARE)
+    cache = _ColdCache()
+    try:
+        return _held(call, cache, effort)
+    except _CannotHold:
+        return _summed(call, cache, effort)
+
+
+def _held(call: Call, cache: _ColdCache, effort: Effort) -> Measurement:
+    stream, conditions = _HeldStream(call, cache), Conditions()
+
+    def take() -> float:
+        seconds = stream.time_once()
+        conditions.observe()
+        return seconds
+
+    return conditions.attach(sample(take, effort), method="held_stream")
+
+
+def _summed(call: Call, cache: _ColdCache, effort: Effort) -> Measurement:
+    conditions = Conditions()
+
+    def reset() -> None:
+        call.reset()
+        cache.flush()
+
+    def take() -> float:
+        activities = trace_gpu(replace(call, reset=reset))
+        if not activities:
+            raise Unavailable("the profiler saw no work on the GPU")
+        conditions.observe()
+        return busy_seconds(activities)
+
+    return conditions.attach(sample(take, effort), method="kernel_sum")

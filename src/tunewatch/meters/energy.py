@@ -1,0 +1,94 @@
+"""`energy`: joules per call from NVML's counter, with mean and peak watts."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from tunewatch.core.metric import Measurement
+from tunewatch.core.settings import Effort
+from tunewatch.meters.call import Call, Unavailable
+from tunewatch.meters.nvml import Conditions, current_card
+
+# The counter moves about ten times a second, so power is taken between two of its moves.
+_LEAST_SECONDS = 0.6
+_POLL_SECONDS = 0.004
+# The first moves still cover time before the load began.
+_MOVES_TO_SETTLE = 2
+_GIVE_UP_SECONDS = 3.0
+_NEGLIGIBLE_RESET = 0.05
+
+
+class _Draw(NamedTuple):
+    mean_watts: float
+    peak_watts: float
+    seconds_per_call: float
+
+
+def measure_energy(call: Call, effort: Effort) -> Measurement:
+    seconds = max(_LEAST_SECONDS, effort.budget / 2)
+    conditions = Conditions()
+    resetting = running = 0.0
+
+    def cycle() -> None:
+        nonlocal resetting, running
+        began = time.perf_counter()
+        call.prepare()
+        prepared = time.perf_counter()
+        call.run()
+        call.synchronize()
+        resetting += prepared - began
+        running += time.perf_counter() - prepared
+
+    both = _draw(cycle, seconds, conditions)
+    reset_share = resetting / (resetting + running)
+    watts = both.mean_watts
+    if reset_share > _NEGLIGIBLE_RESET:
+        # The counter cannot tell a reset from a run, and a reset may be a whole forward pass.
+        reset_watts = _draw(call.prepare, _LEAST_SECONDS, Conditions()).mean_watts
+        watts = (watts - reset_share * reset_watts) / (1 - reset_share)
+    if watts <= 0 or reset_share > 0.9:
+        raise Unavailable("the call is too short to tell its energy from its reset's")
+    joules = watts * both.seconds_per_call * (1 - reset_share)
+    return conditions.attach(
+        Measurement(joules, "J"), mean_watts=round(watts, 1), peak_watts=round(both.peak_watts, 1)
+    )
+
+
+def _draw(work: Callable[[], None], seconds: float, conditions: Conditions) -> _Draw:
+    """Repeat `work` while another thread watches the sensors."""
+    calls, stop = 0, threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        watching = pool.submit(_watch, seconds, conditions, stop)
+        began = time.perf_counter()
+        try:
+            while not (calls and watching.done()):
+                work()
+                calls += 1
+        finally:
+            stop.set()
+        elapsed = time.perf_counter() - began
+    mean_watts, peak_watts = watching.result()
+    return _Draw(mean_watts, peak_watts, elapsed / calls)
+
+
+def _watch(seconds: float, conditions: Conditions, stop: threading.Event) -> tuple[float, float]:
+    card = current_card()
+    moves = [(time.perf_counter(), card.joules())]
+    peak = 0.0
+    while not stop.wait(_POLL_SECONDS):
+        joules, now = card.joules(), time.perf_counter()
+        if joules == moves[-1][1]:
+            if now - moves[-1][0] > _GIVE_UP_SECONDS:
+                break
+            continue
+        moves.append((now, joules))
+        if len(moves) > _MOVES_TO_SETTLE:
+            peak = max(peak, card.watts())
+            conditions.observe()
+            since, joules_then = moves[_MOVES_TO_SETTLE]
+            if now - since >= seconds:
+                mean = (joules - joules_then) / (now - since)
+                return mean, max(peak, mean)
+    raise Unavailable("the card's energy counter does not move")

@@ -1,0 +1,82 @@
+"""`error`: the worst ‖out - ref‖ / ‖ref‖ over a step's outputs and gradients."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+
+import torch
+
+from tunewatch.core.metric import Measurement
+from tunewatch.meters.call import Call
+
+_TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}
+_CHUNK = 1 << 24
+
+
+class Mismatch(Exception):
+    """The outputs are wrong in a way that no number expresses."""
+
+
+def measure_error(
+    call: Call, reference: Callable[[], object], tolerance: float | None = None
+) -> Measurement:
+    """Without a `tolerance`, that of the least precise output applies."""
+    # The reference goes first, since a training step moves the weights that it reads.
+    expected = _outputs(call, reference, copy=True)
+    actual = _outputs(call, call.run, copy=False)
+    if not expected:
+        raise ValueError("the reference returned nothing to compare")
+    if unmatched := sorted(expected.keys() ^ actual.keys()):
+        side = "reference" if unmatched[0] in expected else "step"
+        raise Mismatch(f"only the {side} returns {unmatched[0]}")
+    errors = {name: _relative_error(name, actual[name], expected[name]) for name in expected}
+    worst = max(errors, key=errors.__getitem__)
+    if tolerance is None:
+        tolerance = max(_default_tolerance(tensor.dtype) for tensor in actual.values())
+    return Measurement(errors[worst], "ratio", details={"worst": worst, "tolerance": tolerance})
+
+
+def _outputs(call: Call, produce: Callable[[], object], copy: bool) -> dict[str, torch.Tensor]:
+    # Both sides draw the same dropout masks.
+    torch.manual_seed(0)
+    call.prepare()
+    named = _flatten("output", produce())
+    return {name: tensor.clone() if copy else tensor for name, tensor in named}
+
+
+def _flatten(name: str, value: object) -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _flatten(str(key) if name == "output" else f"{name}.{key}", item)
+    elif isinstance(value, tuple | list):
+        for index, item in enumerate(value):
+            yield from _flatten(f"{name}[{index}]", item)
+    elif value is not None:
+        yield name, torch.as_tensor(value).detach()
+
+
+def _relative_error(name: str, actual: torch.Tensor, expected: torch.Tensor) -> float:
+    if actual.shape != expected.shape:
+        raise Mismatch(f"{name} has shape {list(actual.shape)}, not {list(expected.shape)}")
+    wide = torch.complex128 if actual.is_complex() or expected.is_complex() else torch.float64
+    difference = magnitude = 0.0
+    # In pieces, since a float64 copy of a large model's logits would not fit.
+    pieces = zip(actual.reshape(-1).split(_CHUNK), expected.reshape(-1).split(_CHUNK), strict=True)
+    for got, wanted in pieces:
+        got, wanted = got.to(wide), wanted.to(got.device, wide)
+        # An infinity that both sides have, as in masked logits, is an agreement.
+        agreed = wanted.isinf() & (got == wanted)
+        got, wanted = got.masked_fill(agreed, 0), wanted.masked_fill(agreed, 0)
+        difference = math.hypot(difference, float((got - wanted).norm()))
+        magnitude = math.hypot(magnitude, float(wanted.norm()))
+    if not math.isfinite(magnitude):
+        raise Mismatch(f"the reference's {name} is not finite where the step's differs from it")
+    error = difference / magnitude if magnitude else difference
+    if not math.isfinite(error):
+        raise Mismatch(f"{name} is not finite")
+    return error
+
+
+def _default_tolerance(dtype: torch.dtype) -> float:
+    if dtype.is_floating_point or dtype.is_complex:
+        return _TOLERANCES.get(dtype.to_real(), torch.finfo(dtype).eps)
+    return 0.0

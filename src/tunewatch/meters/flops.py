@@ -1,0 +1,116 @@
+"""`flops`: matrix products, convolutions and attention, by module and operator."""
+
+import contextlib
+import math
+import re
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from tunewatch.core.metric import Measurement
+from tunewatch.meters.call import Call, Unavailable
+from tunewatch.meters.triton_launches import watch_triton
+
+Shape = Sequence[int]
+_TORCH_NAMESPACES = ("aten", "prim", "prims", "profiler")
+
+
+def _attention(query: Shape, key: Shape, value: Shape, *_: object, **__: object) -> int:
+    return 2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
+
+
+def _attention_backward(
+    _: Shape, query: Shape, key: Shape, value: Shape, *__: object, **___: object
+) -> int:
+    """The scores again, then two gradients for each of the two products."""
+    return 2 * math.prod(query[:-1]) * key[-2] * (3 * query[-1] + 2 * value[-1])
+
+
+def _packed_product(left: Shape, _: Shape, weight: Shape, *__: object, **___: object) -> int:
+    return 2 * math.prod(left) * weight[0]
+
+
+def _vector_product(left: Shape, *_: object, **__: object) -> int:
+    return 2 * math.prod(left)
+
+
+# torch knows neither the CPU's attention nor these products, and some releases reject grouped
+# queries in the GPU's attention.
+_ATTENTION_KERNELS = ("flash_attention", "efficient_attention", "cudnn_attention")
+_FORMULAS = {
+    **{f"aten._scaled_dot_product_{name}": _attention for name in _ATTENTION_KERNELS},
+    **{
+        f"aten._scaled_dot_product_{name}_backward": _attention_backward
+        for name in _ATTENTION_KERNELS
+    },
+    "aten._scaled_dot_product_flash_attention_for_cpu": _attention,
+    "aten._scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
+    "aten.mv": _vector_product,
+    "aten.dot": _vector_product,
+    "bitsandbytes.gemm_4bit": _packed_product,
+    "bitsandbytes.gemv_4bit": _packed_product,
+}
+
+
+class _Counter(FlopCounterMode):
+    """Also notes the custom operators that it has no formula for."""
+
+    def __init__(self) -> None:
+        formulas = {}
+        for name, formula in _FORMULAS.items():
+            namespace, operator = name.split(".")
+            if packet := getattr(getattr(torch.ops, namespace), operator, None):
+                formulas[packet] = formula
+        super().__init__(display=False, custom_mapping=formulas)
+        # In-place products cost what the others do, but torch passes over them.
+        for name in ("addmm", "baddbmm"):
+            in_place = getattr(torch.ops.aten, f"{name}_")
+            self.flop_registry[in_place] = self.flop_registry[getattr(torch.ops.aten, name)]
+        self.opaque: set[str] = set()
+
+    def _count_flops(self, func_packet: Any, out: Any, args: Any, kwargs: Any) -> Any:
+        name = str(func_packet)
+        if func_packet not in self.flop_registry and name.split(".")[0] not in _TORCH_NAMESPACES:
+            self.opaque.add(name)
+        return super()._count_flops(func_packet, out, args, kwargs)
+
+
+def measure_flops(call: Call) -> Measurement:
+    counter = _Counter()
+    with _uncompiled(), counter, watch_triton() as kernels:
+        # Counted and then forgotten, so that a backward pass knows which module it is in.
+        call.prepare()
+        counter.flop_counts.clear()
+        counter.opaque.clear()
+        kernels.clear()
+        call.run()
+    counts = counter.get_flop_counts()
+    by_operator = {str(operator): flops for operator, flops in counts.pop("Global", {}).items()}
+    by_module: Counter[str] = Counter()
+    for module, operators in counts.items():
+        by_module[re.sub(r"\.\d+\b", ".*", module)] += sum(operators.values())
+    opaque = sorted({*counter.opaque, *kernels})
+    if opaque and not by_operator:
+        raise Unavailable(f"all of the work is in custom kernels ({', '.join(opaque)})")
+    return Measurement(
+        sum(by_operator.values()),
+        "FLOP",
+        partial=bool(opaque),
+        details={
+            "by_operator": by_operator,
+            "by_module": dict(sorted(by_module.items())),
+            "opaque": opaque,
+        },
+    )
+
+
+def _uncompiled() -> contextlib.AbstractContextManager[object]:
+    """The counter cannot see into compiled code, so the same step is counted uncompiled."""
+    if "torch._dynamo" in sys.modules:
+        stance: contextlib.AbstractContextManager[object] = torch.compiler.set_stance("force_eager")
+        return stance
+    return contextlib.nullcontext()

@@ -1,0 +1,42 @@
+"""What the GPU did during one call, from torch's profiler."""
+
+from typing import NamedTuple
+
+from torch.autograd import DeviceType
+from torch.profiler import ProfilerActivity, profile
+
+from tunewatch.meters.call import Call
+
+
+class Activity(NamedTuple):
+    start_ns: int
+    end_ns: int
+    name: str
+
+    @property
+    def is_kernel(self) -> bool:
+        return not self.name.startswith(("Memcpy", "Memset"))
+
+
+def trace_gpu(call: Call) -> list[Activity]:
+    """The kernels, copies and fills of one call, in order of their start."""
+    call.prepare()
+    with profile(activities=[ProfilerActivity.CUDA]) as session:
+        call.run()
+        call.synchronize()
+    assert session.profiler is not None
+    # The raw events: building torch's own event tree takes seconds for a whole model.
+    return sorted(
+        Activity(event.start_ns(), event.end_ns(), event.name())
+        for event in session.profiler.kineto_results.events()
+        if event.device_type() == DeviceType.CUDA and not event.is_user_annotation()
+    )
+
+
+def busy_seconds(activities: list[Activity]) -> float:
+    """The time in which anything ran. Work on parallel streams counts once."""
+    busy = reached = 0
+    for activity in activities:
+        busy += max(0, activity.end_ns - max(activity.start_ns, reached))
+        reached = max(reached, activity.end_ns)
+    return busy / 1e9

@@ -1,0 +1,84 @@
+"""`peak_memory`, `total_memory` and `reserved_memory`, and the host's peak RSS."""
+
+import contextlib
+import gc
+import resource
+import sys
+from collections.abc import Iterator
+
+import torch
+
+from tunewatch.core.metric import Measurement
+from tunewatch.meters.call import Call
+from tunewatch.meters.cpu_trace import CpuTrace
+from tunewatch.meters.storages import storages_of
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A peak must not depend on when Python happens to collect cycles."""
+    was_enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def measure_gpu_memory(call: Call) -> dict[str, Measurement]:
+    with collector_paused():
+        # Compiling and autotuning leave reservations that later calls do not need.
+        torch.cuda.empty_cache()
+        call.prepare()
+        torch.cuda.reset_peak_memory_stats()
+        # Requested bytes, as allocated ones are rounded by whatever blocks the cache had.
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        call.run()
+        call.synchronize()
+        stats = torch.cuda.memory_stats()
+    return _in_bytes(
+        peak_memory=stats["requested_bytes.all.peak"] - before,
+        total_memory=stats["requested_bytes.all.peak"],
+        reserved_memory=stats["reserved_bytes.all.peak"],
+    )
+
+
+def cpu_memory(trace: CpuTrace) -> dict[str, Measurement]:
+    """Call this straight after tracing: it also counts the tensors that are alive now."""
+    traced: dict[int, int] = {}
+    live = before = peak = 0
+    for time_ns, address, size in trace.allocations:
+        if size > 0:
+            traced[address] = size
+            live += size
+        else:
+            live -= traced.pop(address, 0)
+        if time_ns < trace.start_ns:
+            before = peak = live
+        peak = max(peak, live)
+    older = sum(size for address, size in _live_storages().items() if address not in traced)
+    return _in_bytes(peak_memory=peak - before, total_memory=older + peak)
+
+
+def peak_host_memory() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def _live_storages() -> dict[int, int]:
+    # Not isinstance, which would wake every lazy module and proxy in the process.
+    tensors = [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor)]
+    # A gradient has no Python object until somebody asks for it.
+    tensors += [tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
+    return {
+        storage.data_ptr(): storage.nbytes()
+        for tensor in tensors
+        for storage in storages_of(tensor)
+        if storage.device.type == "cpu"
+    }
+
+
+def _in_bytes(**values: int) -> dict[str, Measurement]:
+    return {name: Measurement(value, "bytes") for name, value in values.items()}

@@ -1,0 +1,107 @@
+"""Read the card's sensors. Nothing here changes a setting."""
+
+import contextlib
+import functools
+import time
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from tunewatch.core.errors import summarize
+from tunewatch.core.metric import Measurement
+from tunewatch.meters.call import Unavailable
+
+# NVML's clock event reasons, without "idle" (0x1), which slows no work.
+_THROTTLE_REASONS = {
+    0x2: "application_clocks",
+    0x4: "power_cap",
+    0x8: "hardware_slowdown",
+    0x10: "sync_boost",
+    0x20: "software_thermal",
+    0x40: "hardware_thermal",
+    0x80: "power_brake",
+    0x100: "display_clocks",
+}
+_OBSERVE_EVERY = 0.05
+
+
+class Card:
+    """The GPU that torch is using. Each reading raises `Unavailable` if the card lacks it."""
+
+    def __init__(self) -> None:
+        try:
+            import pynvml
+        except ImportError as error:
+            raise Unavailable("nvidia-ml-py is not installed") from error
+        self._nvml = pynvml
+        self._ask(pynvml.nvmlInit)
+        # NVML's index is not CUDA's.
+        uuid = torch.cuda.get_device_properties(torch.cuda.current_device()).uuid
+        self._handle = self._ask(pynvml.nvmlDeviceGetHandleByUUID, f"GPU-{uuid}")
+
+    def joules(self) -> float:
+        return self._read(self._nvml.nvmlDeviceGetTotalEnergyConsumption) / 1000
+
+    def watts(self) -> float:
+        # The plain power reading is a mean over the last second on recent cards.
+        wanted = [self._nvml.NVML_FI_DEV_POWER_INSTANT]
+        (field,) = self._ask(self._nvml.nvmlDeviceGetFieldValues, self._handle, wanted)
+        if field.nvmlReturn == self._nvml.NVML_SUCCESS:
+            return int(field.value.uiVal) / 1000
+        return self._read(self._nvml.nvmlDeviceGetPowerUsage) / 1000
+
+    def sm_clock(self) -> int:
+        return self._read(self._nvml.nvmlDeviceGetClockInfo, self._nvml.NVML_CLOCK_SM)
+
+    def memory_clock(self) -> int:
+        return self._read(self._nvml.nvmlDeviceGetClockInfo, self._nvml.NVML_CLOCK_MEM)
+
+    def temperature(self) -> int:
+        return self._read(self._nvml.nvmlDeviceGetTemperature, self._nvml.NVML_TEMPERATURE_GPU)
+
+    def throttle_reasons(self) -> set[str]:
+        mask = self._read(self._nvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        return {name for bit, name in _THROTTLE_REASONS.items() if mask & bit}
+
+    def _read(self, query: Any, *arguments: object) -> int:
+        return int(self._ask(query, self._handle, *arguments))
+
+    def _ask(self, query: Any, *arguments: object) -> Any:
+        try:
+            return query(*arguments)
+        except self._nvml.NVMLError as error:
+            raise Unavailable(f"NVML cannot read this card ({summarize(error)})") from error
+
+
+@functools.cache
+def current_card() -> Card:
+    return Card()
+
+
+class Conditions:
+    """The clocks and throttle reasons seen while something was measured."""
+
+    def __init__(self) -> None:
+        self._readings: list[tuple[int, int, int]] = []
+        self._reasons: set[str] = set()
+        self._next = 0.0
+
+    def observe(self) -> None:
+        """Take a reading if one is due. Call it between samples, never inside one."""
+        if time.monotonic() < self._next:
+            return
+        with contextlib.suppress(Unavailable):
+            card = current_card()
+            self._readings.append((card.sm_clock(), card.memory_clock(), card.temperature()))
+            self._reasons |= card.throttle_reasons()
+        self._next = time.monotonic() + _OBSERVE_EVERY
+
+    def attach(self, measurement: Measurement, **more: object) -> Measurement:
+        details = measurement.details | more
+        if self._readings:
+            names = ("sm_clock_mhz", "memory_clock_mhz", "temperature_c")
+            for name, values in zip(names, zip(*self._readings, strict=True), strict=True):
+                details[name] = [min(values), max(values)]
+            details["throttle_reasons"] = sorted(self._reasons)
+        return replace(measurement, details=details)

@@ -1,0 +1,81 @@
+"""Warm up and sample until the estimate is tight or the budget is spent."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+from tunewatch.core.metric import Measurement
+from tunewatch.core.settings import Effort
+
+_BATCHES = 10
+# Two-sided 95% points of Student's t, by number of batches.
+_T95 = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31, 10: 2.26}
+_WARMUP_SHARE = 0.5
+_WARMUP_WINDOW = 5
+_STILL_WARMING = 0.97
+# Back-to-back calls agree with each other far better than with calls made a moment later.
+_LEAST_BUDGET_SHARE = 0.2
+
+Clock = Callable[[], float]
+
+
+def sample(take: Clock, effort: Effort, now: Clock = time.monotonic) -> Measurement:
+    """Estimate the median of the durations that `take` returns."""
+    warmup_calls = _warm_up(take, effort, now)
+    samples: list[float] = []
+    began = now()
+    stopped_by = None
+    while stopped_by is None:
+        samples.append(float(f"{take():.6g}"))
+        stopped_by = _reason_to_stop(samples, now() - began, effort)
+    median, margin = statistics.median(samples), median_margin(samples)
+    return Measurement(
+        median,
+        "s",
+        samples=samples,
+        interval=[max(0.0, median - margin), median + margin] if math.isfinite(margin) else None,
+        noisy=margin > effort.noise_limit * median,
+        details={"warmup_calls": warmup_calls, "stopped_by": stopped_by},
+    )
+
+
+def median_margin(samples: Sequence[float]) -> float:
+    """Half the width of a 95% interval for the median.
+
+    It comes from the medians of consecutive batches, so drift widens it. Treating the samples as
+    independent would call any long run precise.
+    """
+    count, batches = len(samples), min(len(samples), _BATCHES)
+    if batches < 2:
+        return math.inf
+    medians = [
+        statistics.median(samples[count * index // batches : count * (index + 1) // batches])
+        for index in range(batches)
+    ]
+    return _T95[batches] * statistics.stdev(medians) / math.sqrt(batches)
+
+
+def _warm_up(take: Clock, effort: Effort, now: Clock) -> int:
+    """Call until one window is no faster than the one before, or for `effort.warmup` seconds."""
+    automatic = effort.warmup is None
+    deadline = now() + (effort.budget * _WARMUP_SHARE if effort.warmup is None else effort.warmup)
+    durations: list[float] = []
+    while now() < deadline:
+        durations.append(take())
+        if automatic and len(durations) >= 2 * _WARMUP_WINDOW:
+            earlier = statistics.median(durations[-2 * _WARMUP_WINDOW : -_WARMUP_WINDOW])
+            if statistics.median(durations[-_WARMUP_WINDOW:]) >= _STILL_WARMING * earlier:
+                break
+    return len(durations)
+
+
+def _reason_to_stop(samples: list[float], elapsed: float, effort: Effort) -> str | None:
+    if len(samples) >= effort.max_samples:
+        return "count"
+    if len(samples) < effort.min_samples:
+        return None
+    due = len(samples) % _BATCHES == 0 and elapsed >= effort.budget * _LEAST_BUDGET_SHARE
+    if due and median_margin(samples) <= effort.precision * statistics.median(samples):
+        return "precision"
+    return "budget" if elapsed >= effort.budget else None

@@ -1,0 +1,20 @@
+"""The real memory behind a tensor."""
+
+from collections.abc import Iterator
+
+import torch
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+
+def storages_of(tensor: torch.Tensor) -> Iterator[torch.UntypedStorage]:
+    """None for the stand-ins that torch.compile traces with; several for a quantised wrapper."""
+    if is_traceable_wrapper_subclass(tensor):
+        for name in tensor.__tensor_flatten__()[0]:
+            yield from storages_of(getattr(tensor, name))
+    elif tensor.layout == torch.sparse_coo:
+        yield from storages_of(tensor._indices())
+        yield from storages_of(tensor._values())
+    elif tensor.layout == torch.strided and torch._C._has_storage(tensor):
+        storage = tensor.untyped_storage()
+        if storage.device.type != "meta" and not torch._is_functional_tensor(tensor):
+            yield storage

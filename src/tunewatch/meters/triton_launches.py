@@ -1,0 +1,35 @@
+"""Notice Triton kernels, which torch's dispatcher never sees."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from torch.profiler import record_function
+
+LAUNCH_PREFIX = "triton kernel "
+_LAUNCHERS = {
+    "triton.runtime.jit": "JITFunction",
+    "triton.runtime.interpreter": "InterpretedFunction",
+}
+
+
+@contextlib.contextmanager
+def watch_triton() -> Iterator[list[str]]:
+    """Collect the names of launched kernels, and show each to a running profiler."""
+    launched: list[str] = []
+
+    def watched(run: Any) -> Any:
+        def launch(kernel: Any, *args: object, **kwargs: object) -> object:
+            launched.append(kernel.fn.__name__)
+            with record_function(LAUNCH_PREFIX + kernel.fn.__name__):
+                return run(kernel, *args, **kwargs)
+
+        return launch
+
+    with contextlib.ExitStack() as restore:
+        for module, name in _LAUNCHERS.items():
+            if launcher := getattr(sys.modules.get(module), name, None):
+                restore.callback(setattr, launcher, "run", launcher.run)
+                launcher.run = watched(launcher.run)
+        yield launched
