@@ -1,0 +1,1 @@
+"""Turn a step into a record and into asv methods."""

@@ -1,0 +1,169 @@
+"""The base class of benchmarks, and the asv methods that they inherit."""
+
+import abc
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from tunewatch.core.device import choose_device
+from tunewatch.core.errors import suggest
+from tunewatch.core.metric import METRICS
+from tunewatch.core.settings import Effort, tier_effort
+from tunewatch.core.tier import TIERS, choose_tier
+from tunewatch.core.views import HOST_MEMORY, asv_unit, asv_value
+from tunewatch.harness.fingerprint import fingerprint
+from tunewatch.harness.step import Step
+
+if TYPE_CHECKING:
+    from tunewatch.core.record import Outcome
+    from tunewatch.harness.trial import Trial
+
+Tiers = dict[str, dict[str, Sequence[Any]]]
+
+
+def _shows(quantity: str, **attributes: str) -> Callable[[Any], Any]:
+    """Mark a method as a view of the record, which the plugin then fills without calling it."""
+
+    def mark(method: Any) -> Any:
+        vars(method).update(attributes, tunewatch_quantity=quantity)
+        return method
+
+    return mark
+
+
+def _tracker(metric: str) -> Any:
+    @_shows(metric, unit=asv_unit(metric))
+    def track(self: "Benchmark", *params: object) -> object:
+        outcome = self.measure(*params)
+        value = asv_value(outcome, metric)
+        if value is None:
+            raise RuntimeError(f"{outcome.status}: {outcome.reason}")
+        return value
+
+    track.__name__ = f"track_{metric}"
+    track.__doc__ = track.pretty_source = METRICS[metric].meaning
+    return track
+
+
+class Benchmark(abc.ABC):
+    """An asv class that wraps one workload. Write `build`, and either `params` or `tiers`.
+
+    `tiers` maps each tier to its parameters, as `{"smoke": {"hidden": [64]}, ...}`. A tier that is
+    left out takes the nearest smaller one. Without a `version`, a hash of the code serves.
+    """
+
+    tiers: ClassVar[Tiers]
+    params: ClassVar[Any]
+    param_names: ClassVar[Sequence[str]]
+    version: ClassVar[str | int] = ""
+
+    # asv's own timing, used where the plugin is not: it calls `setup` before every sample.
+    number = 1
+    rounds = 1
+
+    _built: tuple[tuple[object, ...], "Trial"] | None = None
+    _outcome: "Outcome | None" = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "version" not in vars(cls):
+            cls.version = fingerprint(cls, inherited=str(cls.version))
+        if "tiers" in vars(cls):
+            cls.param_names = _tier_param_names(cls)
+            cls.params = _ParamsOfTier()
+
+    @abc.abstractmethod
+    def build(self, *params: Any, **named: Any) -> Step:
+        """Make the step for one case: once per process, seeded, with `self.device` set."""
+
+    @functools.cached_property
+    def device(self) -> str:
+        """Where to put tensors: "cuda" or "cpu"."""
+        device = choose_device()
+        if device.index:
+            importlib.import_module("torch").cuda.set_device(device.index)
+        return device.kind
+
+    def setup(self, *params: object) -> None:
+        """Build the case and make its first call, unless that is done; then reset it."""
+        self._trial(params).call.prepare()
+
+    def teardown(self, *params: object) -> None:  # noqa: B027
+        """Does nothing, since asv calls it between samples and the step must outlive them."""
+
+    def measure(self, *params: object, effort: Effort | None = None) -> "Outcome":
+        """Every metric of one case, measured in this process the first time that it is asked."""
+        trial = self._trial(params)
+        if self._outcome is None:
+            # Only a runner empties torch.compile's cache, and it says so in the effort.
+            default = replace(tier_effort(choose_tier()), cold_compile=False)
+            self._outcome = trial.measure(effort or default)
+        return self._outcome
+
+    @_shows("time")
+    def time_step(self, *params: object) -> None:
+        if self._trial(params).interpreted:
+            # Only this exception of asv's skips a case from inside a timed method.
+            marks = importlib.import_module("asv_runner.benchmarks.mark")
+            raise marks.SkipNotImplemented("the Triton interpreter's time means nothing")
+        self._run_once(params)
+
+    @_shows(HOST_MEMORY)
+    def peakmem_host(self, *params: object) -> None:
+        """Host memory: the process's peak RSS, imports included and blind to the GPU."""
+        self._run_once(params)
+
+    track_time = _tracker("time")
+    track_device_time = _tracker("device_time")
+    track_first_call_time = _tracker("first_call_time")
+    track_peak_memory = _tracker("peak_memory")
+    track_total_memory = _tracker("total_memory")
+    track_reserved_memory = _tracker("reserved_memory")
+    track_saved_memory = _tracker("saved_memory")
+    track_flops = _tracker("flops")
+    track_launches = _tracker("launches")
+    track_energy = _tracker("energy")
+    track_error = _tracker("error")
+
+    def _run_once(self, params: tuple[object, ...]) -> None:
+        call = self._trial(params).call
+        call.run()
+        call.synchronize()
+
+    def _trial(self, params: tuple[object, ...]) -> "Trial":
+        if self._built is None or self._built[0] != params:
+            from tunewatch.harness.trial import Trial, build_step
+
+            self._built = self._outcome = None
+            self._built = params, Trial(build_step(self, params), self.device)
+        return self._built[1]
+
+
+class _ParamsOfTier:
+    """Looked up on use, so that importing a benchmark does not search for GPUs."""
+
+    def __get__(self, instance: object, owner: type[Benchmark]) -> list[list[Any]]:
+        rank = TIERS.index(choose_tier())
+        by_nearness = [*reversed(TIERS[: rank + 1]), *TIERS[rank + 1 :]]
+        values = next(owner.tiers[tier] for tier in by_nearness if tier in owner.tiers)
+        return [list(values[name]) for name in owner.param_names]
+
+
+def _tier_param_names(benchmark: type[Benchmark]) -> list[str]:
+    where = f"{benchmark.__name__}.tiers"
+    if "params" in vars(benchmark):
+        raise TypeError(f"{benchmark.__name__} has both params and tiers: keep one")
+    if not benchmark.tiers:
+        raise ValueError(f"{where} is empty: name one of {', '.join(TIERS)}")
+    names = list(next(iter(benchmark.tiers.values())))
+    for tier, values in benchmark.tiers.items():
+        if tier not in TIERS:
+            raise ValueError(f"{where} has an unknown tier {tier!r}: {suggest(tier, TIERS)}")
+        if uneven := sorted(set(names) ^ set(values)):
+            raise ValueError(f"{where}: give {uneven[0]!r} in every tier")
+        for name, choices in values.items():
+            if not isinstance(choices, list | tuple | range) or not choices:
+                raise ValueError(f"{where}: {name!r} in {tier!r} must be a list of values")
+    return names

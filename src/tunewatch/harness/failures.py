@@ -1,0 +1,74 @@
+"""Turn an exception into a status and a reason."""
+
+import re
+import traceback
+from types import FrameType, ModuleType
+
+from tunewatch.core.errors import summarize
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Skip, Status
+from tunewatch.core.subject import Subject
+
+_LOG_LIMIT = 4000
+_OUT_OF_MEMORY_TEXTS = ("out of memory", "can't allocate memory", "not enough memory")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY_TEXTS)
+    )
+
+
+def explain(error: BaseException, subject: Subject, suite: str) -> Outcome:
+    """`suite` is the name of the package that holds the benchmarks."""
+    status, reason = _classify(error, subject, suite)
+    log = "".join(traceback.format_exception(error))[-_LOG_LIMIT:] if status.broken else ""
+    return Outcome(status, reason, log=log)
+
+
+def _classify(error: BaseException, subject: Subject, suite: str) -> tuple[Status, str]:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    packages = [_package(frame) for frame in frames]
+    raised_by_benchmark = bool(packages) and packages[-1] in (suite, "tunewatch")
+    # asv's way to skip. From a library or a running step, the same exception is a failure.
+    building = any(frame.f_code.co_name == "build" for frame in frames)
+    declined = isinstance(error, NotImplementedError) and building and raised_by_benchmark
+    if declined or isinstance(error, Skip):
+        return Status.SKIPPED, str(error) or "the benchmark skips this case"
+    if is_out_of_memory(error):
+        return Status.OUT_OF_MEMORY, summarize(error)
+    if any(map(subject.owns, packages)):
+        return Status.FAILED, summarize(error)
+    missing = _missing_from(error)
+    if subject.owns(missing):
+        if subject.build_error:
+            return Status.FAILED, f"this commit does not build: {subject.build_error}"
+        return Status.SKIPPED, f"this commit lacks {_lacked(error, missing)}"
+    importing = [_package(frame) for frame in frames if frame.f_code.co_name == "<module>"]
+    if libraries := [name for name in importing if name not in (suite, "tunewatch")]:
+        return Status.INCOMPATIBLE, f"{libraries[0]} does not import: {summarize(error)}"
+    if isinstance(error, ModuleNotFoundError) and missing and "." not in missing:
+        return Status.SKIPPED, f"{missing} is not installed"
+    if isinstance(error, ImportError) or (missing and not raised_by_benchmark):
+        return Status.INCOMPATIBLE, summarize(error)
+    return Status.FAILED, summarize(error)
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
+def _missing_from(error: BaseException) -> str | None:
+    """The module that was not there, or that lacked a name."""
+    if isinstance(error, ImportError):
+        return error.name
+    if isinstance(error, AttributeError) and isinstance(error.obj, ModuleType):
+        return error.obj.__name__
+    return None
+
+
+def _lacked(error: BaseException, module: str | None) -> str:
+    if isinstance(error, AttributeError):
+        return f"{module}.{error.name}"
+    name = re.match(r"cannot import name '(\w+)'", str(error))
+    return f"{module}.{name[1]}" if name else str(module)

@@ -1,0 +1,99 @@
+"""A process that imports the stack once, then runs each job in a fresh fork of itself.
+
+It talks JSON lines over a socket: first what to preload, then one job at a time. A job is a
+function of `jobs`, with a folder for its result and its output.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tunewatch.harness import jobs
+from tunewatch.harness.preload import preload
+
+_PR_SET_PDEATHSIG = 1
+
+
+def serve(connection: socket.socket) -> None:
+    channel = connection.makefile("rw", encoding="utf-8")
+
+    def reply(**message: object) -> None:
+        print(json.dumps(message), file=channel, flush=True)
+
+    reply(started_cuda=preload(**json.loads(channel.readline())))
+    for line in channel:
+        reply(exit_code=_supervise(json.loads(line), connection))
+
+
+def _supervise(job: dict[str, Any], connection: socket.socket) -> int | None:
+    """Run the job and return its exit code, or None if it ran out of time."""
+    ended, running = os.pipe()
+    sys.stdout.flush()
+    child = os.fork()
+    if child == 0:
+        os.close(connection.detach())
+        _work(job)
+    os.close(running)
+    deadline = time.monotonic() + job["timeout"]
+    try:
+        # The pipe closes when the child ends, unless a process that it started still holds it.
+        while not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            if time.monotonic() > deadline:
+                return None
+            ready, _, _ = select.select([ended, connection], [], [], 0.2)
+            if connection in ready:
+                sys.exit("the runner has gone")
+            if ready:
+                time.sleep(0.002)
+    finally:
+        os.close(ended)
+        for kill in (os.killpg, os.kill):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                kill(child, signal.SIGKILL)
+        _, status = os.waitpid(child, 0)
+    return os.waitstatus_to_exitcode(status)
+
+
+def _work(job: dict[str, Any]) -> NoReturn:
+    code = 1
+    try:
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _signal_when_orphaned(signal.SIGKILL)
+        folder = Path(job["folder"])
+        output = os.open(folder / "output", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.chdir(job["cwd"])
+        result = getattr(jobs, job["function"])(**job["arguments"])
+        (folder / "result").write_text(json.dumps(result, allow_nan=False))
+        code = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(code)
+
+
+def _signal_when_orphaned(number: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number))
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    _signal_when_orphaned(signal.SIGTERM)
+    inherited = socket.socket(fileno=int(sys.argv[1]))
+    inherited.set_inheritable(False)
+    serve(inherited)

@@ -1,0 +1,111 @@
+"""Run Triton kernels on a CPU, mending where Triton's interpreter differs from a GPU."""
+
+import functools
+import importlib.util
+import os
+import sys
+from dataclasses import replace
+from typing import Any
+
+import numpy
+from numpy.typing import NDArray
+
+
+@functools.cache
+def interpret_triton() -> bool:
+    """Switch the interpreter on, and say whether it is. It is too late once Triton is imported."""
+    if "triton" not in sys.modules:
+        os.environ["TRITON_INTERPRET"] = "1"
+    if os.environ.get("TRITON_INTERPRET") != "1" or importlib.util.find_spec("triton") is None:
+        return False
+    from triton.runtime import interpreter
+
+    _work_in_place(interpreter)
+    _pass_floats_as_scalars(interpreter)
+    _stand_in_for_libdevice(interpreter)
+    _compute_bfloat16(interpreter)
+    # Overflow is only reported in debug mode, and looking for it takes a third of the time.
+    builder = interpreter.interpreter_builder
+    builder.options = replace(builder.options, sanitize_overflow=False)
+    return True
+
+
+def _work_in_place(interpreter: Any) -> None:
+    """Its copies to the host are not needed here, and keep tensors alive in reference cycles."""
+    interpreter.GridExecutor._init_args_hst = lambda self, args, kwargs: (args, kwargs)
+    interpreter.GridExecutor._restore_args_dev = lambda self, *arguments: None
+
+
+def _pass_floats_as_scalars(interpreter: Any) -> None:
+    """A compiled kernel gets a float argument as an fp32 scalar, with methods such as `to`."""
+    tl, convert = interpreter.tl, interpreter._implicit_cvt
+
+    def convert_floats_too(argument: object) -> object:
+        if isinstance(argument, float):
+            data = numpy.array([argument], dtype=numpy.float32)
+            return tl.tensor(interpreter.TensorHandle(data, tl.float32), tl.float32)
+        return convert(argument)
+
+    interpreter._implicit_cvt = convert_floats_too
+
+
+def _stand_in_for_libdevice(interpreter: Any) -> None:
+    from triton.language.extra import libdevice
+
+    def elementwise(function: Any) -> Any:
+        def apply(x: Any) -> Any:
+            handle = interpreter.interpreter_builder.unary_op(x.handle, function)
+            return interpreter.tl.tensor(handle, x.type)
+
+        return apply
+
+    libdevice.rsqrt = elementwise(lambda x: 1 / numpy.sqrt(x))
+    libdevice.tanh = elementwise(numpy.tanh)
+
+
+def _compute_bfloat16(interpreter: Any) -> None:
+    """The interpreter keeps bf16 as uint16: it adds the bit patterns, and truncates casts."""
+    tl, handle, builder = interpreter.tl, interpreter.TensorHandle, interpreter.InterpreterBuilder
+    cast, binary, unary = builder.cast_impl, builder.binary_op, builder.unary_op
+    dot, total = builder.create_dot, interpreter.ReduceOps.sum
+
+    def is_bf16(value: Any) -> bool:
+        return bool(value.dtype.scalar.is_bf16())
+
+    def widen(value: Any) -> Any:
+        return handle(_from_bfloat16(value.data), tl.float32) if is_bf16(value) else value
+
+    def narrow(result: Any, like: Any) -> Any:
+        # Comparisons give booleans, which stay as they are.
+        if is_bf16(like) and result.data.dtype != numpy.bool_:
+            return handle(_to_bfloat16(result.data), tl.bfloat16)
+        return result
+
+    def cast_impl(self: Any, source: Any, target: Any) -> Any:
+        if target.scalar.is_bf16():
+            return handle(_to_bfloat16(widen(source).data), tl.bfloat16)
+        return cast(self, widen(source), target)
+
+    def sum_up(self: Any, values: Any) -> Any:
+        if not is_bf16(values):
+            return total(self, values)
+        wide = values.to(tl.float32)
+        return total(self, wide).to(tl.bfloat16)
+
+    builder.cast_impl = cast_impl
+    builder.binary_op = lambda self, a, b, op: narrow(binary(self, widen(a), widen(b), op), a)
+    builder.unary_op = lambda self, a, op: narrow(unary(self, widen(a), op), a)
+    builder.create_dot = lambda self, a, b, *rest: dot(self, widen(a), widen(b), *rest)
+    builder.get_bf16 = lambda self, value: handle(_to_bfloat16(numpy.array([value])), tl.bfloat16)
+    interpreter.ReduceOps.sum = sum_up
+
+
+def _from_bfloat16(bits: NDArray[numpy.uint16]) -> NDArray[numpy.float32]:
+    return numpy.asarray(bits.astype(numpy.uint32) << 16).view(numpy.float32)
+
+
+def _to_bfloat16(values: NDArray[Any]) -> NDArray[numpy.uint16]:
+    """Round to nearest, ties to even."""
+    bits = values.astype(numpy.float32).view(numpy.uint32)
+    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return numpy.where(numpy.isnan(values), 0x7FC0, rounded).astype(numpy.uint16)

@@ -1,0 +1,116 @@
+"""What a forked child can be asked to do. Arguments and results are plain JSON."""
+
+import importlib
+import importlib.util
+import os
+import runpy
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tunewatch.core.case import Value, stored_value
+from tunewatch.core.record import Outcome
+from tunewatch.core.settings import Effort
+from tunewatch.core.stack import imported_versions
+from tunewatch.core.status import Skip, Status
+from tunewatch.core.subject import Subject
+from tunewatch.harness.benchmark import Benchmark
+from tunewatch.harness.failures import explain
+
+Json = dict[str, Any]
+
+
+def measure_case(
+    suite: str,
+    benchmark: str,
+    params: dict[str, Value],
+    device: str,
+    effort: Json,
+    packages: list[str],
+) -> Json:
+    """Measure one case, and give the outcome with the versions that it imported."""
+    chosen = Effort(**effort)
+    _empty_compile_caches(chosen.cold_compile)
+    try:
+        instance, values = _instantiate(suite, benchmark, params, device)
+        # Through `setup` and `teardown`, so that a class may extend them as under plain asv.
+        instance.setup(*values)
+        try:
+            outcome = instance.measure(*values, effort=chosen)
+        finally:
+            instance.teardown(*values)
+    except Exception as error:
+        outcome = explain(error, Subject.of_this_process(), Path(suite).name)
+    return asdict(outcome) | {"versions": imported_versions(packages)}
+
+
+def build_cases(suite: str, benchmark: str, cases: list[dict[str, Value]], device: str) -> Json:
+    """Build each case without running it, to learn which of them could run."""
+    outcomes = []
+    for params in cases:
+        try:
+            from tunewatch.harness.trial import build_step
+
+            build_step(*_instantiate(suite, benchmark, params, device))
+            outcomes.append(Outcome(Status.OK))
+        except Exception as error:
+            outcomes.append(explain(error, Subject.of_this_process(), Path(suite).name))
+    return {"outcomes": [asdict(outcome) for outcome in outcomes]}
+
+
+def probe_noise(device: str) -> Json:
+    from tunewatch.meters.noise import measure_noise
+
+    return measure_noise(device)
+
+
+def run_script(argv: list[str], suite: str, packages: list[str]) -> Json:
+    """Run a Python file as a program, such as the one through which asv runs a plain benchmark."""
+    sys.argv = argv
+    outcome = Outcome(Status.OK)
+    try:
+        runpy.run_path(argv[0], run_name="__main__")
+    except SystemExit as stop:
+        if stop.code:
+            raise
+    except Exception as error:
+        outcome = explain(error, Subject.of_this_process(), Path(suite).name)
+        print(outcome.log, file=sys.stderr)
+    return asdict(outcome) | {"versions": imported_versions(packages)}
+
+
+def _empty_compile_caches(for_torch_compile_too: bool) -> None:
+    """The job's own folder is new, and is deleted afterwards."""
+    os.environ["TRITON_CACHE_DIR"] = str(Path("triton-cache").absolute())
+    if for_torch_compile_too:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path("inductor-cache").absolute())
+
+
+def _instantiate(
+    suite: str, benchmark: str, params: dict[str, Value], device: str
+) -> tuple[Benchmark, tuple[object, ...]]:
+    module, _, name = f"{_import_suite(Path(suite))}.{benchmark}".rpartition(".")
+    instance = getattr(importlib.import_module(module), name)()
+    instance.device = device
+    declared = list(getattr(instance, "params", []))
+    if declared and not isinstance(declared[0], list | tuple):
+        declared = [declared]
+    # A value that JSON cannot carry, such as a dtype, travels as its text.
+    values = tuple(
+        next((each for each in choices if repr(stored_value(repr(each))) == repr(value)), value)
+        for choices, value in zip(declared, params.values(), strict=True)
+    )
+    if values in getattr(instance, "skip_params", ()):
+        raise Skip("the class lists this case in skip_params")
+    return instance, values
+
+
+def _import_suite(folder: Path) -> str:
+    """By its path, so that no other package of that name is taken for it."""
+    spec = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")
+    assert spec is not None and spec.loader is not None
+    if folder.name not in sys.modules:
+        sys.modules[folder.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[folder.name])
+    return folder.name

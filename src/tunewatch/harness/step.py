@@ -1,0 +1,36 @@
+"""What a benchmark's `build` returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Step:
+    """One repeatable call.
+
+    run: the measured call.
+    reset: runs unmeasured before every call.
+    reference: returns what `run` returns (a tensor, or a tuple or dict of them), computed the
+        trusted way.
+    tokens: how many tokens one call processes.
+    tolerance: the `error` above which the case is wrong; by default set by the outputs' dtype.
+    """
+
+    run: Callable[[], object]
+    reset: Callable[[], object] | None = None
+    reference: Callable[[], object] | None = None
+    tokens: int | None = None
+    tolerance: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("run", "reset", "reference"):
+            value = getattr(self, name)
+            if not callable(value) and (name == "run" or value is not None):
+                raise TypeError(
+                    f"Step's {name} must be a function, not {type(value).__name__}: "
+                    f"write {name}=lambda: ..."
+                )
+        if self.tokens is not None and not (self.tokens > 0 and self.tokens % 1 == 0):
+            raise ValueError(f"Step's tokens must be a positive whole number, not {self.tokens}")
+        if self.tolerance is not None and not 0 <= self.tolerance < float("inf"):
+            raise ValueError(f"Step's tolerance must be finite, and 0 or more: {self.tolerance}")

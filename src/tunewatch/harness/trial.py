@@ -1,0 +1,145 @@
+"""Build one case in this process and take every meter to it."""
+
+import contextlib
+import random
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy
+import torch
+
+from tunewatch.core.errors import summarize
+from tunewatch.core.metric import Measurement
+from tunewatch.core.record import Outcome
+from tunewatch.core.settings import Effort
+from tunewatch.core.status import Status
+from tunewatch.harness.failures import is_out_of_memory
+from tunewatch.harness.interpreter import interpret_triton
+from tunewatch.harness.step import Step
+from tunewatch.meters import memory
+from tunewatch.meters.call import Call, Unavailable
+from tunewatch.meters.cpu_trace import trace_cpu
+from tunewatch.meters.device_time import measure_device_time
+from tunewatch.meters.energy import measure_energy
+from tunewatch.meters.error import Mismatch, measure_error
+from tunewatch.meters.flops import measure_flops
+from tunewatch.meters.launches import count_launches, measure_gpu_launches
+from tunewatch.meters.saved_memory import measure_saved_memory
+from tunewatch.meters.triton_launches import watch_triton
+from tunewatch.meters.wall_time import measure_time, time_once
+
+if TYPE_CHECKING:
+    from tunewatch.harness.benchmark import Benchmark
+
+SEED = 0
+_GPU_ONLY = ("device_time", "reserved_memory", "energy")
+_INTERPRETED = "Triton kernels run in an interpreter on a CPU, so their time means nothing"
+_CACHED = 'torch.compile may have used its cache; set "cold_compile" to measure this'
+
+
+def build_step(benchmark: "Benchmark", params: Sequence[object]) -> Step:
+    if benchmark.device == "cpu":
+        interpret_triton()
+    random.seed(SEED)
+    numpy.random.seed(SEED)
+    torch.manual_seed(SEED)
+    step = benchmark.build(*params)
+    if not isinstance(step, Step):
+        raise TypeError(f"build must return a tunewatch.Step, not {type(step).__name__}")
+    return step
+
+
+class Trial:
+    """A step that has made its first call."""
+
+    def __init__(self, step: Step, device: str) -> None:
+        self.call = Call(step.run, step.reset or (lambda: None), on_gpu=device == "cuda")
+        self._step = step
+        self._metrics: dict[str, Measurement] = {}
+        self._absent: dict[str, str] = {}
+        with contextlib.nullcontext([]) if self.call.on_gpu else watch_triton() as kernels:
+            self._first_call = time_once(self.call)
+        self.interpreted = bool(kernels)
+        self._host_memory = memory.peak_host_memory()
+
+    def measure(self, effort: Effort) -> Outcome:
+        if self.interpreted:
+            self._absent["first_call_time"] = _INTERPRETED
+        elif _has_compiled() and not effort.cold_compile:
+            self._absent["first_call_time"] = _CACHED
+        else:
+            self._metrics["first_call_time"] = Measurement(self._first_call, "s")
+        if self.call.on_gpu:
+            self._measure_on_gpu(effort)
+        else:
+            self._measure_on_cpu(effort)
+        self._try("saved_memory", lambda: measure_saved_memory(self.call))
+        fault = self._check_error()
+        # Last, since counting runs compiled code uncompiled.
+        self._try("flops", lambda: measure_flops(self.call))
+        return Outcome(
+            Status.WRONG if fault else Status.OK,
+            fault,
+            metrics=self._metrics,
+            absent=self._absent,
+            tokens=self._step.tokens and int(self._step.tokens),
+            host_memory=self._host_memory,
+        )
+
+    def _measure_on_gpu(self, effort: Effort) -> None:
+        # Whatever a step makes on first use, such as an optimiser's state, exists after two calls.
+        time_once(self.call)
+        self._metrics |= memory.measure_gpu_memory(self.call)
+        # Before the meters that may start the profiler, which slows every later launch.
+        self._metrics["time"] = measure_time(self.call, effort)
+        self._try("energy", lambda: measure_energy(self.call, effort))
+        self._try("device_time", lambda: measure_device_time(self.call, effort))
+        self._try("launches", lambda: measure_gpu_launches(self.call))
+
+    def _measure_on_cpu(self, effort: Effort) -> None:
+        self._absent |= dict.fromkeys(_GPU_ONLY, "it needs a GPU")
+        # Before sampling, so that the counts do not depend on how many samples were taken.
+        with memory.collector_paused():
+            trace = trace_cpu(self.call)
+            self._metrics |= memory.cpu_memory(trace)
+        self._metrics["launches"] = count_launches(trace.operators)
+        if self.interpreted:
+            self._absent["time"] = _INTERPRETED
+        else:
+            self._metrics["time"] = measure_time(self.call, effort)
+
+    def _try(self, metric: str, meter: Callable[[], Measurement]) -> None:
+        """The step has run by now, so a failure is the meter's and costs only its metric."""
+        try:
+            self._metrics[metric] = meter()
+        except Unavailable as error:
+            self._absent[metric] = str(error)
+        except Exception as error:
+            self._absent[metric] = f"the meter failed with {summarize(error)}"
+
+    def _check_error(self) -> str | None:
+        """Measure `error`, and return what is wrong if anything is."""
+        if self._step.reference is None:
+            self._absent["error"] = "the step has no reference"
+            return None
+        try:
+            error = measure_error(self.call, self._step.reference, self._step.tolerance)
+        except Mismatch as mismatch:
+            self._absent["error"] = str(mismatch)
+            return str(mismatch)
+        except Exception as failure:
+            if not is_out_of_memory(failure):
+                raise
+            self._absent["error"] = "the reference does not fit in memory"
+            return None
+        self._metrics["error"] = error
+        worst, tolerance = error.details["worst"], error.details["tolerance"]
+        if error.value > tolerance:
+            return f"{worst} is off by {error.value:.3g}, over the tolerance of {tolerance:g}"
+        return None
+
+
+def _has_compiled() -> bool:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return bool(dynamo and dynamo.counters["stats"]["unique_graphs"])
