@@ -1,0 +1,1 @@
+"""One file per family of workloads. Each builds a `Step`."""

@@ -1,0 +1,46 @@
+"""What the families share: dtypes, choices, and checks on what this machine has."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from typing import TypeVar
+
+import torch
+
+from tunewatch.core.errors import suggest
+from tunewatch.core.status import Skip
+from tunewatch.harness.interpreter import interpret_triton
+
+T = TypeVar("T")
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def pick(parameter: str, value: str, choices: Mapping[str, T]) -> T:
+    if value not in choices:
+        raise ValueError(f"unknown {parameter} {value!r}: {suggest(str(value), choices)}")
+    return choices[value]
+
+
+def reference_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.float64 if dtype == torch.float32 else torch.float32
+
+
+def require_triton(device: str) -> None:
+    if device == "cpu" and not interpret_triton():
+        raise Skip("on a CPU this needs Triton, with TRITON_INTERPRET=1 set before its import")
+    if device == "cuda":
+        _require_compiler("CC", ("gcc", "clang"), "Triton")
+
+
+def require_torch_compile(device: str) -> None:
+    if device == "cpu":
+        _require_compiler("CXX", ("g++", "clang++"), "torch.compile on a CPU")
+    else:
+        require_triton(device)
+
+
+def _require_compiler(variable: str, names: tuple[str, ...], user: str) -> None:
+    candidates = [os.environ[variable]] if variable in os.environ else names
+    if not any(map(shutil.which, candidates)):
+        raise Skip(f"{user} needs a compiler: install {names[0]}, or name one in {variable}")
