@@ -1,0 +1,1 @@
+"""Overlays, and the project's code at each commit."""

@@ -1,0 +1,50 @@
+"""Pins: the versions that a measurement is labelled with."""
+
+import re
+from collections.abc import Mapping
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from tunewatch.core.errors import UsageError
+from tunewatch.core.stack import canonical_name, installed_version
+
+
+def parse_matrix(requirements: Mapping[str, object]) -> list[Requirement]:
+    """One cell of asv's `matrix`. Local versions, ranges and extras mean what they say."""
+    pins = []
+    for name, version in sorted(requirements.items()):
+        text = str(version).strip()
+        line = name.removeprefix("pip+") + (f"=={text}" if re.match(r"\w", text) else text)
+        try:
+            pins.append(Requirement(line))
+        except InvalidRequirement as error:
+            raise UsageError(
+                f'asv.conf.json: {name!r}: {version!r} under "matrix" is not a requirement: '
+                'write a version such as "0.19.1", or a range such as ">=0.19"'
+            ) from error
+    return pins
+
+
+def is_installed(pin: Requirement) -> bool:
+    """Whether the running interpreter has a version that meets the pin."""
+    version = installed_version(pin.name)
+    return version is not None and not pin.url and _admits(pin, version)
+
+
+def labels(pins: list[Requirement]) -> dict[str, str]:
+    return {canonical_name(pin.name): str(pin.specifier) for pin in pins}
+
+
+def find_mismatch(pins: list[Requirement], imported: Mapping[str, str]) -> str | None:
+    for pin in pins:
+        version = imported.get(canonical_name(pin.name))
+        if version is not None and not _admits(pin, version):
+            return f"the run is labelled {pin.name}{pin.specifier}, but it imported {version}"
+    return None
+
+
+def _admits(pin: Requirement, version: str) -> bool:
+    try:
+        return pin.specifier.contains(version, prereleases=True)
+    except ValueError:
+        return False

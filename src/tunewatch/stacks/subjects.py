@@ -1,0 +1,118 @@
+"""Make the project's code importable, as a commit or the working tree has it."""
+
+import contextlib
+import pkgutil
+import shutil
+import sys
+import tempfile
+import tomllib
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from tunewatch.core.stack import top_level_modules
+from tunewatch.core.subject import Subject
+from tunewatch.stacks.folders import build_once
+from tunewatch.stacks.installer import InstallError, install
+from tunewatch.stacks.pins import is_installed
+
+_KEPT_BUILDS = 32
+# Found beside a project's packages, and never part of what is measured.
+_NOT_SUBJECTS = {
+    "tunewatch",
+    "conftest",
+    "setup",
+    "test",
+    "tests",
+    "docs",
+    *sys.stdlib_module_names,
+}
+
+
+class Subjects:
+    """`expected` are the project's import names: a commit without one of them lacks it."""
+
+    def __init__(self, project: str, expected: Collection[str], suite: str) -> None:
+        self._excluded = _NOT_SUBJECTS | {suite}
+        self._expected = set(expected) | top_level_modules(project)
+
+    def in_folder(self, folder: Path) -> Subject:
+        return Subject(str(folder), self._names(_modules_in(folder) | self._expected))
+
+    def of_working_tree(self, root: Path) -> Subject:
+        """Used where it lies. If it is not laid out for that, the installed copy serves."""
+        folder = _source_folder(root)
+        return Subject(str(folder), self._names(_modules_in(folder)))
+
+    def of_commit(self, cache: Path, checkout: Callable[[Path], Path]) -> Subject:
+        """`checkout` writes the commit to a path, and returns the project's folder within it."""
+        try:
+            build_once(cache, lambda draft: _build(checkout, draft))
+        except InstallError as error:
+            return self.unbuilt(str(error))
+        cache.touch()
+        _prune(cache.parent)
+        return self.in_folder(cache)
+
+    def unbuilt(self, error: str) -> Subject:
+        return Subject(None, self._names(self._expected), build_error=error)
+
+    def _names(self, modules: set[str]) -> list[str]:
+        return sorted(
+            name for name in modules - self._excluded if not name.startswith("_tunewatch")
+        )
+
+
+def _build(checkout: Callable[[Path], Path], target: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
+        project = checkout(Path(scratch, "project"))
+        settings = _read_pyproject(project)
+        if not ((project / "setup.py").exists() or {"project", "build-system"} & settings.keys()):
+            if project.is_dir():
+                unwanted = shutil.ignore_patterns(".*")
+                source = _source_folder(project)
+                shutil.copytree(source, target, symlinks=True, ignore=unwanted, dirs_exist_ok=True)
+            return
+        # The installed build tools if they will do: no network, and the very torch that is used.
+        if _has_build_tools(settings):
+            with contextlib.suppress(InstallError):
+                install([str(project)], target, "--no-build-isolation", "--no-cache")
+                return
+        install([str(project)], target)
+
+
+def _read_pyproject(project: Path) -> dict[str, dict[str, list[str]]]:
+    try:
+        return tomllib.loads((project / "pyproject.toml").read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise InstallError(f"pyproject.toml is not valid ({error})") from error
+
+
+def _has_build_tools(settings: dict[str, dict[str, list[str]]]) -> bool:
+    try:
+        needed = map(Requirement, settings.get("build-system", {}).get("requires", ["setuptools"]))
+        return all(
+            is_installed(each) for each in needed if not each.marker or each.marker.evaluate()
+        )
+    except ValueError:
+        return False
+
+
+def _source_folder(project: Path) -> Path:
+    source = project / "src"
+    return source if _modules_in(source) and not (source / "__init__.py").exists() else project
+
+
+def _modules_in(folder: Path) -> set[str]:
+    return {module.name for module in pkgutil.iter_modules([str(folder)])}
+
+
+def _prune(builds: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        by_use = sorted(builds.glob("[!.]*"), key=lambda folder: folder.stat().st_mtime)
+        for stale in by_use[:-_KEPT_BUILDS]:
+            # Renamed first: a half-deleted build must never be taken for a whole one.
+            shutil.rmtree(stale.rename(stale.with_name(f".stale-{stale.name}")))
