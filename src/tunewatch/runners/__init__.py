@@ -1,0 +1,1 @@
+"""Get cases measured."""

@@ -1,0 +1,179 @@
+"""Measure each case once, and answer all of its asv methods from that one record."""
+
+import contextlib
+import math
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from asv import runner
+from asv.console import log
+from asv.environment import ExistingEnvironment
+from asv.repo import get_repo
+from asv.results import Results
+
+from tunewatch.core.case import Case
+from tunewatch.core.record import Outcome, Source
+from tunewatch.core.settings import Effort
+from tunewatch.core.status import Status
+from tunewatch.core.views import asv_value
+from tunewatch.runners import git
+from tunewatch.runners.asv_plugin.environment import OverlayEnvironment
+from tunewatch.runners.asv_plugin.plain import ForkingSpawner, exit_code
+from tunewatch.runners.asv_plugin.suite import (
+    Method,
+    cases_of,
+    entries,
+    quantity_of,
+    selected_cases,
+)
+from tunewatch.runners.bench import Bench
+from tunewatch.runners.run import Run
+from tunewatch.runners.worker import Worker
+
+Measured = dict[Case, tuple[Outcome, str]]
+
+
+def run_benchmarks(run: Run, benchmarks: Any, env: Any, results: Any = None, **options: Any) -> Any:
+    """Stands in for `asv.runner.run_benchmarks`, and takes its options."""
+    is_this_python = isinstance(env, ExistingEnvironment) and env._executable == sys.executable
+    if not (isinstance(env, OverlayEnvironment) or is_this_python):
+        return runner.run_benchmarks(benchmarks, env, results, **options)
+    results = results or Results.unnamed()
+    # cProfile has to see the step itself, so asv calls the timed method.
+    profiled = "time_step" if options.get("profile") else None
+    inherited = {
+        name
+        for name, method in benchmarks.items()
+        if quantity_of(method) and name.rpartition(".")[2] != profiled
+    }
+    conf = benchmarks._conf
+    shared = (options.get("launch_method") or conf.launch_method) != "spawn"
+    with open_bench(run, conf, env, results.commit_hash, shared) as bench:
+        if inherited:
+            ours = benchmarks.filter_out(benchmarks.keys() - inherited)
+            _run_inherited(bench, ours, results, options)
+        if others := benchmarks.filter_out(inherited):
+            spawner = ForkingSpawner(env, others, bench)
+            with mock.patch.object(runner, "get_spawner", return_value=spawner):
+                runner.run_benchmarks(others, env, results, **options)
+    return results
+
+
+@contextlib.contextmanager
+def open_bench(
+    run: Run, conf: Any, env: Any, commit: str | None, shared: bool = True
+) -> Iterator[Bench]:
+    """Without a commit, the working tree is measured."""
+    repo = get_repo(conf) if commit else None
+    if isinstance(env, OverlayEnvironment):
+        env.install_project(conf, repo, commit)
+        python, pins, variables = env.overlay.python, env.pins, env.variables(os.environ)
+    else:
+        python, pins = Path(sys.executable), []
+        variables = {**os.environ, **env.env_vars, **env._global_env_vars}
+    if repo is not None and commit is not None:
+        source = replace(git.describe_commit(Path(repo._path), commit), commit=commit)
+    else:
+        source = git.describe_working_tree(Path(conf.repo)) if conf.repo else Source()
+    worker = Worker(python, variables | run.environment(), run.device, run.preload, shared)
+    with contextlib.closing(worker):
+        yield Bench(run, worker, Path(conf.benchmark_dir).absolute(), source, pins)
+
+
+def _run_inherited(bench: Bench, benchmarks: Any, results: Any, options: dict[str, Any]) -> None:
+    attributes = options.get("extra_params") or {}
+    rounds = 1 if options.get("quick") else int(attributes.get("rounds", 1))
+    effort = _effort(bench.run.effort, attributes, bool(options.get("quick")))
+    append = bool(options.get("append_samples"))
+    # asv counts rounds down, and may hand them out one at a time to interleave commits.
+    for number in reversed(options.get("run_rounds") or range(1, rounds + 1)):
+        if number > rounds:
+            for name in benchmarks:
+                log.step()
+                # The next round is told to append, and must not find an earlier run's samples.
+                if not append and name in results.get_result_keys(benchmarks):
+                    results.remove_samples(name, benchmarks.benchmark_selection.get(name))
+            continue
+        started = datetime.now(UTC)
+        measured = _measure(bench, benchmarks, effort, attributes.get("timeout"))
+        share = (datetime.now(UTC) - started).total_seconds() / len(benchmarks)
+        for name, method in sorted(benchmarks.items()):
+            result = _result(benchmarks, method, measured)
+            results.add_result(
+                method,
+                result,
+                selected_idx=benchmarks.benchmark_selection.get(name),
+                started_at=started,
+                duration=share,
+                record_samples=number > 1 or options.get("record_samples", False),
+                append_samples=append,
+            )
+            log.step()
+            if number == 1 and not all(value != value for value in result.result):
+                _log_result(results, method)
+        if options.get("show_stderr"):
+            _log_output(measured)
+        append = True
+
+
+def _measure(bench: Bench, benchmarks: Any, effort: Effort, timeout: float | None) -> Measured:
+    todo, progress = entries(benchmarks), bench.run.progress
+    default_timeout = benchmarks._conf.default_benchmark_timeout
+    log.flush()
+    progress.begin_batch([entry.case for entry in todo])
+    measured = {}
+    for case, version, own_timeout, _ in todo:
+        progress.start(case)
+        limit = timeout or own_timeout or default_timeout
+        measured[case] = outcome, _ = bench.measure(case, version, effort, limit)
+        progress.finish(case, outcome)
+    return measured
+
+
+def _effort(effort: Effort, attributes: dict[str, Any], quick: bool) -> Effort:
+    """Honour `--quick`, `-a repeat=` and `-a warmup_time=`."""
+    if quick:
+        return replace(effort, min_samples=1, max_samples=1, warmup=0.0)
+    repeat = attributes.get("repeat")
+    if isinstance(repeat, tuple):
+        effort = replace(effort, min_samples=repeat[0], max_samples=repeat[1], budget=repeat[2])
+    elif repeat:
+        effort = replace(effort, min_samples=repeat, max_samples=repeat)
+    if attributes.get("warmup_time", -1) >= 0:
+        effort = replace(effort, warmup=attributes["warmup_time"])
+    return effort
+
+
+def _result(benchmarks: Any, method: Method, measured: Measured) -> Any:
+    count = len(cases_of(method))
+    values: list[object] = [math.nan] * count
+    samples: list[object] = [None] * count
+    numbers: list[object] = [None] * count
+    reasons, code = [], 0
+    for index, case in selected_cases(benchmarks, method):
+        outcome, _ = measured[case]
+        values[index] = value = asv_value(outcome, str(quantity_of(method)))
+        if isinstance(value, dict):
+            values[index], samples[index], numbers[index] = True, value["samples"], value["number"]
+        if outcome.status is not Status.OK:
+            reasons.append(f"{case}: {outcome.status}: {outcome.reason}")
+        code = exit_code(outcome) or code
+    return runner.BenchmarkResult(values, samples, numbers, code, "\n".join(reasons), None)
+
+
+def _log_result(results: Any, method: Method) -> None:
+    with log.indent():
+        log.info(method["name"], reserve_space=True)
+        runner.log_benchmark_result(results, method)
+
+
+def _log_output(measured: Measured) -> None:
+    for case, (outcome, output) in measured.items():
+        if said := "\n".join(dict.fromkeys(filter(None, [output.strip(), outcome.log.strip()]))):
+            log.error(f"{case}:\n{said}")

@@ -1,0 +1,124 @@
+"""Where the plugin takes hold of asv's commands."""
+
+import contextlib
+import functools
+import os
+import platform
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from asv import util
+from asv.benchmarks import Benchmarks
+from asv.commands import Command, asv_profiling, compare, find
+from asv.commands import run as run_command
+from asv.console import log
+from asv.machine import Machine
+from asv.plugins.git import Git
+
+from tunewatch.core.errors import UsageError
+from tunewatch.runners import git
+from tunewatch.runners.asv_plugin import alarms, suite
+from tunewatch.runners.asv_plugin.environment import settings_of
+from tunewatch.runners.asv_plugin.execution import run_benchmarks
+from tunewatch.runners.run import Options, Run
+
+_MEASURING = {"Run", "Continuous", "Find", "Profile", "Check"}
+
+
+@functools.cache
+def install_hooks() -> None:
+    """asv gives plugins no hook that sees the configuration, so each command is wrapped."""
+    for command in util.iter_subclasses(Command):
+        if "run_from_conf_args" in vars(command):
+            command.run_from_conf_args = _wrapped(command.__name__, command.run_from_conf_args)
+
+
+def _wrapped(name: str, command: Callable[..., Any]) -> Any:
+    def run_from_conf_args(conf: Any, args: Any, **more: Any) -> Any:
+        try:
+            settings = settings_of(conf)
+            alarms.exempt_from_regressions_page(conf)
+            with contextlib.ExitStack() as hooks:
+                hooks.enter_context(_reading_hooks())
+                if name in _MEASURING:
+                    _apply_affinity(args)
+                    unsaved = getattr(args, "dry_run", False) or getattr(args, "skip_save", False)
+                    options = Options(save=not unsaved and name not in ("Profile", "Check"))
+                    run = Run.start(settings, options)
+                    hooks.enter_context(_measuring_hooks(run, every_commit=name != "Find"))
+                return command(conf, args, **more)
+        except UsageError as error:
+            log.flush()
+            print(f"tunewatch: {error}", file=sys.stderr)
+            return error.exit_code
+
+    return staticmethod(run_from_conf_args)
+
+
+@contextlib.contextmanager
+def _reading_hooks() -> Iterator[None]:
+    def hashes_from_range(repo: Any, commit_range: str) -> list[str]:
+        return git.commits_in(Path(repo._path), commit_range)
+
+    with (
+        mock.patch.object(Git, "get_hashes_from_range", hashes_from_range),
+        mock.patch.object(
+            compare, "unroll_result", alarms.never_significant(compare.unroll_result)
+        ),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def _measuring_hooks(run: Run, every_commit: bool) -> Iterator[None]:
+    asv_discover = Benchmarks.discover
+
+    def discover(
+        conf: Any, repo: Any, envs: Any, commits: Any, regex: Any = None, **more: Any
+    ) -> Any:
+        patterns = [regex] if isinstance(regex, str) else list(regex or [])
+        suite.check_patterns(patterns)
+        benchmarks = asv_discover(conf, repo, envs, commits, regex, **more)
+        if patterns != ["just-discover"]:
+            suite.require_matches(benchmarks, patterns)
+        if run.save:
+            run.history.require_writable()
+        if every_commit:
+            run.progress.expect_batches(len(commits) * len(envs))
+        return benchmarks
+
+    def load_machine(machine_name: str | None = None, **_: object) -> Any:
+        return asv_machine(run, machine_name)
+
+    with contextlib.ExitStack() as hooks:
+        hooks.enter_context(mock.patch.dict(os.environ, run.environment()))
+        hooks.enter_context(mock.patch.object(Benchmarks, "discover", discover))
+        hooks.enter_context(mock.patch.object(Machine, "load", load_machine))
+        ours = functools.partial(run_benchmarks, run)
+        for module in (run_command, find, asv_profiling):
+            hooks.enter_context(mock.patch.object(module, "run_benchmarks", ours))
+        yield
+
+
+def asv_machine(run: Run, name: str | None = None) -> Any:
+    """Our machine in asv's terms. Every field labels a series, so none may drift."""
+    machine = Machine()
+    vars(machine).update(
+        machine=name or run.machine.id,
+        os=platform.system(),
+        arch=platform.machine(),
+        cpu=run.machine.cpu,
+        num_cpu=str(run.machine.threads),
+    )
+    if run.machine.gpu:
+        vars(machine).update(gpu=run.machine.gpu, driver=run.machine.driver)
+    return machine
+
+
+def _apply_affinity(args: Any) -> None:
+    """To this process, so that the machine's thread count is right and every child inherits it."""
+    if cores := (getattr(args, "attribute", None) or {}).get("cpu_affinity"):
+        os.sched_setaffinity(0, cores)

@@ -1,0 +1,153 @@
+"""The asv project in the current folder, as tunewatch's own commands use it."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import json5
+from asv import util
+from asv.benchmarks import Benchmarks
+from asv.config import Config
+from asv.environment import get_environments
+from asv.repo import NoRepository, get_repo
+from asv.results import Results
+
+from tunewatch.core.errors import UsageError
+from tunewatch.core.tier import TIER_VARIABLE
+from tunewatch.runners import git
+from tunewatch.runners.asv_plugin import suite
+from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, settings_of
+from tunewatch.runners.asv_plugin.execution import open_bench, run_benchmarks
+from tunewatch.runners.asv_plugin.hooks import asv_machine
+from tunewatch.runners.bench import Bench
+from tunewatch.runners.run import Options, Run
+
+_CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+_BUILT_IN_TIMEOUT = 600
+
+
+class Project:
+    def __init__(self, conf: Any, options: Options) -> None:
+        conf.environment_type = OverlayEnvironment.tool_name
+        self._conf = conf
+        self.run = Run.start(settings_of(conf), options)
+        self._environments = list(get_environments(conf, None))
+        if not self._environments:
+            raise UsageError('asv.conf.json: "exclude" leaves nothing of "matrix": loosen it')
+
+    @property
+    def timeout(self) -> float:
+        return float(self._conf.default_benchmark_timeout)
+
+    def entries(self, patterns: list[str], tier: str | None = None) -> list[suite.Entry]:
+        """The cases that match, in the run's tier unless another is named."""
+        return suite.entries(self._discover(patterns, NoRepository(), [None], tier))
+
+    def measure(self, commit_range: str | None, patterns: list[str]) -> None:
+        """Measure a range, or else the working tree. The records gather in `self.run`."""
+        repo, commits = self._commits(commit_range)
+        benchmarks = self._discover(patterns, repo, commits)
+        self.run.history.require_writable()
+        self.run.progress.expect_batches(len(commits) * len(self._environments))
+        for commit in commits:
+            for env in self._environments:
+                env.create()
+                label = commit[:8] if commit else "the working tree"
+                self.run.progress.announce(", ".join([label, *map(str, env.pins)]))
+                if commit is None:
+                    run_benchmarks(self.run, benchmarks, env)
+                else:
+                    self._measure_commit(benchmarks, env, repo, commit)
+
+    def bench(self) -> contextlib.AbstractContextManager[Bench]:
+        """The working tree on the first stack."""
+        self._environments[0].create()
+        return open_bench(self.run, self._conf, self._environments[0], None)
+
+    def _measure_commit(self, benchmarks: Any, env: Any, repo: Any, commit: str) -> None:
+        """Also writes asv's result files, so that `asv publish` and `asv compare` see the run."""
+        machine, folder = asv_machine(self.run), self._conf.results_dir
+        labels = {**vars(machine), "python": env.python, **env.requirements}
+        date = repo.get_date(commit)
+        results = Results(
+            labels, env.requirements, commit, date, env.python, env.name, env.env_vars
+        )
+        results.load_data(folder)
+        run_benchmarks(self.run, benchmarks, env, results)
+        machine.save(folder)
+        benchmarks.save()
+        results.save(folder)
+
+    def _commits(self, commit_range: str | None) -> tuple[Any, list[str | None]]:
+        if commit_range is None:
+            return NoRepository(), [None]
+        if self._conf.repo is None:
+            raise UsageError("a range needs a project: run this in a folder with asv.conf.json")
+        repo = get_repo(self._conf)
+        repo.pull()
+        # As in asv, HEAD alone is that commit and not all that leads to it.
+        commits = git.commits_in(
+            Path(repo._path), "HEAD^!" if commit_range == "HEAD" else commit_range
+        )
+        if not commits:
+            raise UsageError(f"the range {commit_range!r} is empty: write it as OLDER..NEWER")
+        return repo, [*reversed(commits)]
+
+    def _discover(
+        self, patterns: list[str], repo: Any, commits: list[str | None], tier: str | None = None
+    ) -> Any:
+        suite.check_patterns(patterns)
+        variables = self.run.environment() | ({TIER_VARIABLE: tier} if tier else {})
+        with mock.patch.dict(os.environ, variables):
+            found = Benchmarks.discover(
+                self._conf, repo, self._environments, commits[::-1], patterns
+            )
+        suite.require_matches(found, patterns)
+        return found
+
+
+@contextlib.contextmanager
+def open_project(options: Options) -> Iterator[Project]:
+    """The nearest project at or above this folder; without one, the built-in benchmarks."""
+    here = Path.cwd()
+    files = (folder / name for folder in (here, *here.parents) for name in _CONFIG_NAMES)
+    file = next(filter(Path.is_file, files), None)
+    with contextlib.ExitStack() as stack:
+        try:
+            if file is None:
+                conf = _built_in(stack.enter_context(tempfile.TemporaryDirectory()))
+            else:
+                stack.enter_context(contextlib.chdir(file.parent))
+                conf = _load(file)
+            yield Project(conf, options)
+        except util.UserError as error:
+            raise UsageError(" ".join(str(error).split())) from error
+
+
+def _load(file: Path) -> Any:
+    try:
+        data = json5.loads(file.read_bytes().decode(json.detect_encoding(file.read_bytes())))
+    except ValueError as error:
+        raise UsageError(
+            f"{file.name} is not valid JSON: {str(error).replace('<string>:', 'line ')}"
+        ) from error
+    if not isinstance(data, dict) or data.pop("version", None) != Config.api_version:
+        raise UsageError(f'{file.name} must be an object with "version": {Config.api_version}')
+    return Config.from_json(data)
+
+
+def _built_in(scratch: str) -> Any:
+    package = importlib.util.find_spec("tunewatch.benchmarks")
+    assert package is not None and package.origin is not None
+    conf = Config()
+    conf.project = "tunewatch"
+    conf.benchmark_dir = str(Path(package.origin).parent)
+    conf.env_dir = scratch
+    conf.default_benchmark_timeout = _BUILT_IN_TIMEOUT
+    return conf

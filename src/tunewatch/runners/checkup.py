@@ -1,0 +1,73 @@
+"""Find out what will run on this machine, what will not and why, and how noisy it is now."""
+
+import importlib.util
+import itertools
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tunewatch.core.case import Case
+from tunewatch.core.device import find_gpus
+from tunewatch.core.machine import Machine
+from tunewatch.core.record import Outcome
+from tunewatch.core.stack import TRACKED, installed_version
+from tunewatch.runners.asv_plugin.project import Project
+
+
+@dataclass(frozen=True)
+class Checkup:
+    machine: Machine
+    device: str
+    tier: str
+    installed: dict[str, str | None]
+    cases: dict[Case, Outcome]
+    variation: dict[str, float]
+    noise_limit: float
+    notes: list[str] = field(default_factory=list)
+
+
+def check_up(project: Project, patterns: list[str]) -> Checkup:
+    """Builds every case at the smoke tier's size, without running it."""
+    run, notes = project.run, []
+    load = os.getloadavg()[0]
+    if load > run.machine.threads / 2:
+        notes.append(f"The load average is {load:.1f}: other work will disturb `time`.")
+    if run.device.gpu is None:
+        gpus, why_none = find_gpus()
+        notes.append(
+            f"No GPU is used, as {'the CPU was asked for' if gpus else why_none}. There will be no "
+            "device_time, reserved_memory or energy, and no time for Triton kernels."
+        )
+    if _torch_lacks_bytecode():
+        notes.append(
+            "torch has no compiled bytecode, which slows every import: unset "
+            "PYTHONDONTWRITEBYTECODE and set PYTHONPYCACHEPREFIX to a writable folder."
+        )
+    entries = [entry for entry in project.entries(patterns, tier="smoke") if not entry.plain]
+    cases: dict[Case, Outcome] = {}
+    with project.bench() as bench:
+        run.progress.announce("this machine's noise")
+        noise = bench.worker.run("probe_noise", {"device": run.device.kind}, project.timeout)
+        for name, group in itertools.groupby(entries, key=lambda entry: entry.case.benchmark):
+            run.progress.announce(f"whether {name} builds")
+            together = [entry.case for entry in group]
+            cases |= zip(together, bench.try_building(name, together, project.timeout), strict=True)
+    if noise.result is None:
+        notes.append(f"The noise could not be measured: {noise.outcome().reason}")
+    elif throttles := noise.result["throttle_reasons"]:
+        notes.append(f"The GPU was throttled under a light load: {', '.join(throttles)}.")
+    return Checkup(
+        run.machine,
+        run.device.kind,
+        run.tier,
+        {package: installed_version(package) for package in TRACKED},
+        cases,
+        noise.result["variation"] if noise.result else {},
+        run.effort.noise_limit,
+        notes,
+    )
+
+
+def _torch_lacks_bytecode() -> bool:
+    spec = importlib.util.find_spec("torch")
+    return bool(spec and spec.cached and not Path(spec.cached).exists())

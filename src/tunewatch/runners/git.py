@@ -1,0 +1,59 @@
+"""What tunewatch asks of the project's git repository."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+from tunewatch.core.errors import UsageError
+from tunewatch.core.record import Source
+
+
+def describe_commit(repository: Path, revision: str, dirty: bool = False) -> Source:
+    shown = _git(repository, "show", "-s", "--format=%H %cI", f"{revision}^{{commit}}", "--")
+    if shown is None:
+        return Source()
+    commit, date = shown.split()[-2:]
+    return Source(commit, date, dirty)
+
+
+def describe_working_tree(repository: Path) -> Source:
+    changes = _git(repository, "status", "--porcelain", "--untracked-files=no")
+    return describe_commit(repository, "HEAD", dirty=bool(changes))
+
+
+def commits_in(repository: Path, commit_range: str) -> list[str]:
+    """The first-parent commits of a range, newest first, as asv reads it."""
+    try:
+        words = shlex.split(commit_range)
+    except ValueError as error:
+        raise UsageError(f"the range {commit_range!r} has a stray quote: remove it") from error
+    listed = _git(repository, "rev-list", "--first-parent", *words, "--")
+    if listed is None:
+        raise UsageError(_why_unknown(repository, commit_range))
+    return listed.split()
+
+
+def _why_unknown(repository: Path, commit_range: str) -> str:
+    if _git(repository, "rev-parse", "HEAD") is None:
+        return f"there are no commits in {repository} for {commit_range!r}: commit something first"
+    for tip, steps in re.findall(r"([^\s.^~][^\s^~]*?)~(\d+)", commit_range.replace("..", " ")):
+        count = _git(repository, "rev-list", "--first-parent", "--count", tip, "--")
+        if count and int(count) <= int(steps):
+            shallow = _git(repository, "rev-parse", "--is-shallow-repository") == "true"
+            longest = f"{tip}~{int(count) - 1}..{tip}" if int(count) > 1 else f"{tip}^!"
+            fix = "run `git fetch --unshallow`" if shallow else f"use {longest}"
+            return (
+                f"the range {commit_range!r} is longer than the history, "
+                f"which has {count} commit{'' if count == '1' else 's'}: {fix}"
+            )
+    return f"git does not know the range {commit_range!r}: use one such as HEAD~3..HEAD or HEAD^!"
+
+
+def _git(repository: Path, *arguments: str) -> str | None:
+    """The output, or None if git refuses or is not installed."""
+    try:
+        done = subprocess.run(["git", *arguments], cwd=repository, capture_output=True, text=True)
+    except OSError:
+        return None
+    return None if done.returncode else done.stdout.strip()

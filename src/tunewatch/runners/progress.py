@@ -1,0 +1,66 @@
+"""One line a case, with an estimate of the time left."""
+
+import statistics
+import sys
+import time
+
+from tunewatch.core.case import Case
+from tunewatch.core.errors import printable
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._total = self._done = 0
+        self._last = time.monotonic()
+        self._durations: dict[Case, float] = {}
+        self._batch: list[Case] = []
+        self._left_in_batch: list[Case] = []
+        self._later_batches = 0
+
+    def expect_batches(self, count: int) -> None:
+        """A batch is the selected cases on one commit and stack."""
+        self._later_batches = count
+
+    def announce(self, batch: str) -> None:
+        print(f"Measuring {batch}", file=sys.stderr, flush=True)
+
+    def begin_batch(self, cases: list[Case]) -> None:
+        self._later_batches = max(0, self._later_batches - 1)
+        self._batch, self._left_in_batch = cases, list(cases)
+        self._total = self._done + len(cases) * (1 + self._later_batches)
+
+    def start(self, case: Case) -> None:
+        position = f"{self._done + 1:>{len(str(self._total))}}/{self._total}"
+        print(printable(f"[{position}] {case} ... "), end="", file=sys.stderr, flush=True)
+
+    def finish(self, case: Case, outcome: Outcome) -> None:
+        now = time.monotonic()
+        # From the last finish, so that builds and imports are part of the estimate.
+        self._durations[case], self._last = now - self._last, now
+        self._done += 1
+        self._left_in_batch.remove(case)
+        words = [str(outcome.status)]
+        if outcome.status is not Status.OK:
+            words[0] += f" ({outcome.reason})"
+        if noisy := [name for name, measurement in outcome.metrics.items() if measurement.noisy]:
+            words.append(f"{' and '.join(noisy)} too noisy")
+        if self._done < self._total:
+            words.append(f"about {_roughly(self._seconds_left())} left")
+        print(printable(", ".join(words)), file=sys.stderr, flush=True)
+
+    def _seconds_left(self) -> float:
+        # The median, since the first case also paid for the imports.
+        typical = statistics.median_low(self._durations.values())
+
+        def cost(cases: list[Case]) -> float:
+            return sum(self._durations.get(case, typical) for case in cases)
+
+        return cost(self._left_in_batch) + self._later_batches * cost(self._batch)
+
+
+def _roughly(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,60 @@
+"""What stays the same throughout one command: device, tier, machine and history."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from tunewatch.core.device import DEVICE_VARIABLE, Device, choose_device
+from tunewatch.core.machine import Machine, this_machine
+from tunewatch.core.record import Record
+from tunewatch.core.settings import Effort, Settings
+from tunewatch.core.tier import TIER_VARIABLE, choose_tier
+from tunewatch.history import History
+from tunewatch.runners.progress import Progress
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the command line chose. It wins over the environment, and that over the settings."""
+
+    device: str | None = None
+    tier: str | None = None
+    history: Path | None = None
+    save: bool = True
+
+
+@dataclass
+class Run:
+    device: Device
+    tier: str
+    machine: Machine
+    effort: Effort
+    preload: list[str]
+    history: History
+    save: bool
+    progress: Progress = field(default_factory=Progress)
+    records: list[Record] = field(default_factory=list)
+
+    @classmethod
+    def start(cls, settings: Settings, options: Options) -> Self:
+        device = choose_device(options.device or os.environ.get(DEVICE_VARIABLE) or settings.device)
+        tier = choose_tier(options.tier or os.environ.get(TIER_VARIABLE) or settings.tier, device)
+        return cls(
+            device,
+            tier,
+            this_machine(device),
+            settings.effort(tier),
+            list(settings.preload),
+            History(options.history or Path(settings.history).expanduser()),
+            options.save,
+        )
+
+    def environment(self) -> dict[str, str]:
+        """Variables under which a new process makes the same choices."""
+        return {TIER_VARIABLE: self.tier, **self.device.environment()}
+
+    def keep(self, record: Record) -> None:
+        if self.save:
+            self.history.add(record)
+        self.records.append(record)

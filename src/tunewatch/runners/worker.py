@@ -1,0 +1,179 @@
+"""The runner's end of a fork server: start it, give it jobs, and learn how they ended."""
+
+import contextlib
+import json
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tunewatch.core.device import Device
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
+
+_OUTPUT_LIMIT = 20_000
+_LOG_LIMIT = 4000
+_PRELOAD_TIMEOUT = 600
+_DEFAULT_VARIABLES = {
+    # Lets torch answer "is there a GPU?" without starting CUDA, which no fork survives.
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    # A pool of compiler processes would still be starting while the step is timed.
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "KINETO_LOG_LEVEL": "6",
+}
+
+
+@dataclass(frozen=True)
+class Ending:
+    """`result` is None if the job's process did not finish it; `failure` then says why."""
+
+    result: dict[str, Any] | None
+    output: str
+    failure: Outcome | None = None
+
+    def outcome(self) -> Outcome:
+        return self.failure or Outcome.from_json(self.result or {})
+
+
+class Worker:
+    """Started by its first job. With `shared=False`, every job gets a new interpreter.
+
+    `preload` is shared with the caller: a module that proves unsafe to fork is taken out of it.
+    """
+
+    def __init__(
+        self,
+        python: Path,
+        variables: Mapping[str, str],
+        device: Device,
+        preload: list[str],
+        shared: bool = True,
+    ) -> None:
+        self._python = python
+        self._variables = _DEFAULT_VARIABLES | dict(variables) | device.environment()
+        self._capability = device.gpu and device.gpu.capability
+        self._preload = preload if shared else []
+        self._shared = shared
+        self._server: _Server | None = None
+
+    def run(
+        self, function: str, arguments: Mapping[str, object], timeout: float, cwd: str | None = None
+    ) -> Ending:
+        """Run a function of `harness.jobs` in a fresh process."""
+        with tempfile.TemporaryDirectory(prefix="tunewatch-", ignore_cleanup_errors=True) as name:
+            folder = Path(name)
+            try:
+                reply = self._started().ask(
+                    function=function,
+                    arguments=arguments,
+                    timeout=timeout,
+                    folder=name,
+                    cwd=cwd or name,
+                )
+            except _ServerLost as lost:
+                self.close()
+                reason = _with_last_line("the process that holds the imports died", str(lost))
+                return Ending(None, str(lost), Outcome(Status.FAILED, reason, log=str(lost)))
+            if not self._shared:
+                self.close()
+            output = _tail(folder / "output", _OUTPUT_LIMIT)
+            if reply["exit_code"] == 0 and (folder / "result").exists():
+                return Ending(json.loads((folder / "result").read_bytes()), output)
+            return Ending(None, output, _explain(reply["exit_code"], timeout, output))
+
+    def close(self) -> None:
+        if self._server:
+            self._server.stop()
+            self._server = None
+
+    def _started(self) -> "_Server":
+        while self._server is None:
+            self._server = _Server(self._python, self._variables)
+            try:
+                reply = self._server.ask(
+                    _PRELOAD_TIMEOUT, modules=self._preload, capability=self._capability
+                )
+            except _ServerLost:
+                if not self._preload:
+                    raise
+                # Some import crashes or hangs. That may cost only the cases that need it.
+                self._preload = []
+                self.close()
+                continue
+            if unsafe := reply["started_cuda"]:
+                self._preload.remove(unsafe)
+                self.close()
+        return self._server
+
+
+class _ServerLost(Exception):
+    """The message is the end of the server's output."""
+
+
+class _Server:
+    def __init__(self, python: Path, variables: Mapping[str, str]) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="tunewatch-", ignore_cleanup_errors=True)
+        self._log = Path(self._folder.name, "output")
+        self._socket, theirs = socket.socketpair()
+        self._replies = self._socket.makefile("rb")
+        with theirs, self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [python, "-P", "-m", "tunewatch.harness.fork_server", str(theirs.fileno())],
+                env=variables,
+                cwd=self._folder.name,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    def ask(self, patience: float | None = None, /, **message: object) -> dict[str, Any]:
+        try:
+            self._socket.settimeout(patience)
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+            reply: dict[str, Any] = json.loads(self._replies.readline())
+        except (OSError, ValueError) as error:
+            raise _ServerLost(_tail(self._log, _LOG_LIMIT)) from error
+        return reply
+
+    def stop(self) -> None:
+        self._replies.close()
+        self._socket.close()
+        self._process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=10)
+        self._process.kill()
+        self._process.wait()
+        self._folder.cleanup()
+
+
+def _explain(exit_code: int | None, timeout: float, output: str) -> Outcome:
+    log = output[-_LOG_LIMIT:]
+    if exit_code is None:
+        return Outcome(Status.TIMEOUT, f"it did not finish in {timeout:g} s", log=log)
+    if exit_code == -signal.SIGKILL:
+        reason = "its process was killed, as happens when the host runs out of memory"
+    elif exit_code < 0:
+        reason = f"its process crashed ({signal.strsignal(-exit_code)})"
+    else:
+        reason = _with_last_line(f"its process exited early with code {exit_code}", output)
+    return Outcome(Status.FAILED, reason, log=log)
+
+
+def _with_last_line(reason: str, output: str) -> str:
+    lines = output.strip().splitlines()
+    return f"{reason}: {lines[-1].strip()[:200]}" if lines else reason
+
+
+def _tail(path: Path, limit: int) -> str:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - limit))
+            return file.read().decode(errors="replace")
+    except FileNotFoundError:
+        return ""
