@@ -1,0 +1,3 @@
+from tunewatch.cli import main
+
+main()

@@ -1,0 +1,30 @@
+"""What a run's records mean for the exit code."""
+
+from collections.abc import Sequence
+
+from tunewatch.core.record import Record
+from tunewatch.core.status import Status
+from tunewatch.history import History
+
+FINE = 0
+ALARM = 1
+NOTHING_MEASURED = 3
+
+
+def exit_code(records: Sequence[Record], history: History) -> int:
+    statuses = {record.outcome.status for record in records}
+    before = {_status_before(record, history) for record in records if record.outcome.status.broken}
+    if Status.WRONG in statuses or Status.OK in before:
+        return ALARM
+    if Status.OK not in statuses:
+        return NOTHING_MEASURED
+    # A case that was broken the last time too is no news.
+    return ALARM if None in before else FINE
+
+
+def _status_before(record: Record, history: History) -> Status | None:
+    """How the case last ended on this machine, apart from skips."""
+    for earlier in history.newest_first(record.machine, record.case):
+        if earlier.started < record.started and earlier.outcome.status is not Status.SKIPPED:
+            return earlier.outcome.status
+    return None

@@ -1,0 +1,23 @@
+"""Numbers in units that people read."""
+
+_SCALES = {
+    "s": [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
+    "bytes": [(2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")],
+    "FLOP": [(1e12, "TFLOP"), (1e9, "GFLOP"), (1e6, "MFLOP"), (1e3, "kFLOP"), (1.0, "FLOP")],
+    "J": [(1e3, "kJ"), (1.0, "J"), (1e-3, "mJ"), (1e-6, "µJ")],
+    "/s": [(1e6, "M"), (1e3, "k"), (1.0, "")],
+}
+
+
+def human(value: float, unit: str) -> str:
+    if unit == "ratio":
+        return f"{value:.1e}" if value else "0"
+    if unit == "count":
+        return f"{value:,.0f}"
+    if unit not in _SCALES:
+        return f"{value:.4g} {unit}"
+    scales = _SCALES[unit]
+    factor, name = next((scale for scale in scales if abs(value) >= scale[0]), scales[-1])
+    scaled = value / factor
+    digits = f"{scaled:.0f}" if abs(scaled) >= 99.95 or name == "B" else f"{scaled:#.3g}"
+    return f"{digits} {name}".strip()
