@@ -13,7 +13,7 @@ class LoRA(tunewatch.Benchmark):
 
     version = "1"
     tiers = {
-        "smoke": _SMOLLM | {"model": ["tiny-llama"], "seq": [6]},
+        "smoke": _SMOLLM | {"model": ["tiny-llama"], "seq": [4]},
         "standard": _SMOLLM | {"seq": [1024]},
         "full": _SMOLLM | {"seq": [1024, 2048, 4096, 8192]},
     }

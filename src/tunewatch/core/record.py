@@ -34,7 +34,7 @@ class Outcome:
             name: Measurement(**_known_fields(Measurement, measurement))
             for name, measurement in data["metrics"].items()
         }
-        parsed = {"status": Status(data["status"]), "metrics": metrics}
+        parsed: dict[str, Any] = {"status": Status(data["status"]), "metrics": metrics}
         return cls(**_known_fields(cls, data) | parsed)
 
 
@@ -76,7 +76,7 @@ class Record:
                 "upgrade tunewatch"
             )
         try:
-            parts = {
+            parts: dict[str, Any] = {
                 "case": Case(data["benchmark"], dict(data["params"])),
                 "source": Source(**_known_fields(Source, data)),
                 "machine": Machine(**_known_fields(Machine, data["machine"])),

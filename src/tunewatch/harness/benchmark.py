@@ -3,7 +3,7 @@
 import abc
 import functools
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tunewatch.core.record import Outcome
     from tunewatch.harness.trial import Trial
 
-Tiers = dict[str, dict[str, Sequence[Any]]]
+Tiers = Mapping[str, Mapping[str, Any]]
 
 
 def _shows(quantity: str, **attributes: str) -> Callable[[Any], Any]:

@@ -29,9 +29,16 @@ def serve(connection: socket.socket) -> None:
     def reply(**message: object) -> None:
         print(json.dumps(message), file=channel, flush=True)
 
-    reply(started_cuda=preload(**json.loads(channel.readline())))
+    started_cuda = preload(**json.loads(channel.readline()))
+    reply(started_cuda=started_cuda, packages_sought=_packages_sought())
     for line in channel:
         reply(exit_code=_supervise(json.loads(line), connection))
+
+
+def _packages_sought() -> list[str]:
+    """Those that were imported, and in an overlay also those that a library only looked for."""
+    sought = {name.partition(".")[0] for name in sys.modules}
+    return sorted(sought.union(*(getattr(each, "packages_sought", ()) for each in sys.meta_path)))
 
 
 def _supervise(job: dict[str, Any], connection: socket.socket) -> int | None:
@@ -49,8 +56,8 @@ def _supervise(job: dict[str, Any], connection: socket.socket) -> int | None:
         while not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             if time.monotonic() > deadline:
                 return None
-            ready, _, _ = select.select([ended, connection], [], [], 0.2)
-            if connection in ready:
+            ready, _, _ = select.select([ended, connection.fileno()], [], [], 0.2)
+            if connection.fileno() in ready:
                 sys.exit("the runner has gone")
             if ready:
                 time.sleep(0.002)
@@ -74,6 +81,7 @@ def _work(job: dict[str, Any]) -> NoReturn:
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.chdir(job["cwd"])
+        os.environ.update(job["variables"])
         result = getattr(jobs, job["function"])(**job["arguments"])
         (folder / "result").write_text(json.dumps(result, allow_nan=False))
         code = 0

@@ -21,6 +21,7 @@ def interpret_triton() -> bool:
     from triton.runtime import interpreter
 
     _work_in_place(interpreter)
+    _patch_once_a_launch(interpreter)
     _pass_floats_as_scalars(interpreter)
     _stand_in_for_libdevice(interpreter)
     _compute_bfloat16(interpreter)
@@ -34,6 +35,25 @@ def _work_in_place(interpreter: Any) -> None:
     """Its copies to the host are not needed here, and keep tensors alive in reference cycles."""
     interpreter.GridExecutor._init_args_hst = lambda self, args, kwargs: (args, kwargs)
     interpreter.GridExecutor._restore_args_dev = lambda self, *arguments: None
+
+
+def _patch_once_a_launch(interpreter: Any) -> None:
+    """It patches Triton's language anew for each call of a helper, in each program of a grid."""
+    launch, call = interpreter.GridExecutor.__call__, interpreter.InterpretedFunction.__call__
+    patched_for: set[object] = set()
+
+    def launch_afresh(self: Any, *args: object, **kwargs: object) -> object:
+        patched_for.clear()
+        return launch(self, *args, **kwargs)
+
+    def call_helper(self: Any, *args: object, **kwargs: object) -> object:
+        if self in patched_for:
+            return self.rewrite()(*args, **kwargs)
+        patched_for.add(self)
+        return call(self, *args, **kwargs)
+
+    interpreter.GridExecutor.__call__ = launch_afresh
+    interpreter.InterpretedFunction.__call__ = call_helper
 
 
 def _pass_floats_as_scalars(interpreter: Any) -> None:

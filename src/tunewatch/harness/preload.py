@@ -5,6 +5,7 @@ import ctypes
 import gc
 import importlib
 import os
+import sys
 from collections.abc import Iterator, Sequence
 
 _CUDA_NOT_INITIALIZED = 3
@@ -17,6 +18,8 @@ def preload(modules: Sequence[str], capability: Sequence[int] | None) -> str | N
     """
     if not modules:
         return None
+    # Imports make millions of objects and little garbage.
+    gc.disable()
     if capability is None:
         with contextlib.suppress(Exception):
             importlib.import_module("tunewatch.harness.interpreter").interpret_triton()
@@ -28,9 +31,11 @@ def preload(modules: Sequence[str], capability: Sequence[int] | None) -> str | N
                 _try_to_import(module)
                 if capability is not None and _cuda_started():
                     return module
+    if capability is not None:
+        _hash_triton()
     # Spares the children from scanning, and thereby copying, every imported object.
-    gc.collect()
     gc.freeze()
+    gc.enable()
     return None
 
 
@@ -64,6 +69,12 @@ def _capability_known(capability: Sequence[int] | None) -> Iterator[None]:
         torch.cuda.get_device_capability = lambda device=None: (major, minor)
     yield
     torch.cuda.get_device_capability = ask_cuda
+
+
+def _hash_triton() -> None:
+    """Triton hashes its own binaries once a process, which takes a second and compiles nothing."""
+    with contextlib.suppress(Exception):
+        sys.modules["triton.runtime.cache"].triton_key()
 
 
 def _cuda_started() -> bool:

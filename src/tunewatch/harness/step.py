@@ -14,6 +14,8 @@ class Step:
         trusted way.
     tokens: how many tokens one call processes.
     tolerance: the `error` above which the case is wrong; by default set by the outputs' dtype.
+    outputs: stands in for `run` in the accuracy check, where gathering the results would
+        disturb the measurement. It does what `run` does, and returns what `reference` returns.
     """
 
     run: Callable[[], object]
@@ -21,9 +23,10 @@ class Step:
     reference: Callable[[], object] | None = None
     tokens: int | None = None
     tolerance: float | None = None
+    outputs: Callable[[], object] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("run", "reset", "reference"):
+        for name in ("run", "reset", "reference", "outputs"):
             value = getattr(self, name)
             if not callable(value) and (name == "run" or value is not None):
                 raise TypeError(

@@ -4,6 +4,7 @@ import contextlib
 import random
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy
@@ -20,7 +21,7 @@ from tunewatch.harness.step import Step
 from tunewatch.meters import memory
 from tunewatch.meters.call import Call, Unavailable
 from tunewatch.meters.cpu_trace import trace_cpu
-from tunewatch.meters.device_time import measure_device_time
+from tunewatch.meters.device_time import time_behind_hold, time_by_kernel_sum
 from tunewatch.meters.energy import measure_energy
 from tunewatch.meters.error import Mismatch, measure_error
 from tunewatch.meters.flops import measure_flops
@@ -58,7 +59,8 @@ class Trial:
         self._step = step
         self._metrics: dict[str, Measurement] = {}
         self._absent: dict[str, str] = {}
-        with contextlib.nullcontext([]) if self.call.on_gpu else watch_triton() as kernels:
+        with contextlib.ExitStack() as watching:
+            kernels = [] if self.call.on_gpu else watching.enter_context(watch_triton())
             self._first_call = time_once(self.call)
         self.interpreted = bool(kernels)
         self._host_memory = memory.peak_host_memory()
@@ -91,10 +93,14 @@ class Trial:
         # Whatever a step makes on first use, such as an optimiser's state, exists after two calls.
         time_once(self.call)
         self._metrics |= memory.measure_gpu_memory(self.call)
-        # Before the meters that may start the profiler, which slows every later launch.
-        self._metrics["time"] = measure_time(self.call, effort)
+        # While the card is still cool.
+        self._try("device_time", lambda: time_behind_hold(self.call, effort))
+        # Its steady load also brings the clocks to where a training loop has them, for `time`.
         self._try("energy", lambda: measure_energy(self.call, effort))
-        self._try("device_time", lambda: measure_device_time(self.call, effort))
+        self._metrics["time"] = measure_time(self.call, effort)
+        # Only now the profiler, which slows every later launch.
+        if self._absent.pop("device_time", None):
+            self._try("device_time", lambda: time_by_kernel_sum(self.call, effort))
         self._try("launches", lambda: measure_gpu_launches(self.call))
 
     def _measure_on_cpu(self, effort: Effort) -> None:
@@ -124,7 +130,8 @@ class Trial:
             self._absent["error"] = "the step has no reference"
             return None
         try:
-            error = measure_error(self.call, self._step.reference, self._step.tolerance)
+            checked = replace(self.call, run=self._step.outputs or self._step.run)
+            error = measure_error(checked, self._step.reference, self._step.tolerance)
         except Mismatch as mismatch:
             self._absent["error"] = str(mismatch)
             return str(mismatch)

@@ -41,7 +41,7 @@ def trace_cpu(call: Call) -> CpuTrace:
         call.reset()
         with record_function(_MEASURED):
             call.run()
-    assert session.profiler is not None
+    assert session.profiler is not None and session.profiler.kineto_results is not None
     trace = CpuTrace()
     for event in _walk(session.profiler.kineto_results.experimental_event_tree()):
         if event.tag == _EventType.Allocation:

@@ -7,6 +7,7 @@ durations are summed instead.
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -20,15 +21,11 @@ from tunewatch.meters.sampling import sample
 from tunewatch.meters.wall_time import time_once
 
 # The device's clock is far steadier than the host's, so it is held to a tighter target.
-_PRECISION_SHARE = 0.1
+_PRECISION_SHARE = 0.2
 _FLUSH_TIMES_L2 = 4
 # The hold also rests the card: back-to-back matrix products reach its power cap and slow down.
 _HOLD_TIMES_CALL = 3
 _HOLD_ATTEMPTS = 3
-
-
-class _CannotHold(Exception):
-    pass
 
 
 class _ColdCache:
@@ -55,7 +52,7 @@ class _HeldStream:
             seconds = self._attempt(self._hold_seconds + 0.1 * attempt**2)
             if seconds is not None:
                 return seconds
-        raise _CannotHold
+        raise Unavailable("the call does not wait behind a held stream")
 
     def _attempt(self, hold_seconds: float) -> float | None:
         self._call.prepare()
@@ -78,38 +75,23 @@ class _HeldStream:
         return cycles / (time.perf_counter() - began)
 
 
-def measure_device_time(call: Call, effort: Effort) -> Measurement:
-    effort = replace(effort, precision=effort.precision * _PRECISION_SHARE)
+def time_behind_hold(call: Call, effort: Effort) -> Measurement:
+    """Raises `Unavailable` for a call that cannot be held."""
+    return _sample(_HeldStream(call, _ColdCache()).time_once, effort, "held_stream")
+
+
+def time_by_kernel_sum(call: Call, effort: Effort) -> Measurement:
     cache = _ColdCache()
-    try:
-        return _held(call, cache, effort)
-    except _CannotHold:
-        return _summed(call, cache, effort)
-
-
-def _held(call: Call, cache: _ColdCache, effort: Effort) -> Measurement:
-    stream, conditions = _HeldStream(call, cache), Conditions()
-
-    def take() -> float:
-        seconds = stream.time_once()
-        conditions.observe()
-        return seconds
-
-    return conditions.attach(sample(take, effort), method="held_stream")
-
-
-def _summed(call: Call, cache: _ColdCache, effort: Effort) -> Measurement:
-    conditions = Conditions()
 
     def reset() -> None:
         call.reset()
         cache.flush()
 
-    def take() -> float:
-        activities = trace_gpu(replace(call, reset=reset))
-        if not activities:
-            raise Unavailable("the profiler saw no work on the GPU")
-        conditions.observe()
-        return busy_seconds(activities)
+    cold = replace(call, reset=reset)
+    return _sample(lambda: busy_seconds(trace_gpu(cold)), effort, "kernel_sum")
 
-    return conditions.attach(sample(take, effort), method="kernel_sum")
+
+def _sample(take: Callable[[], float], effort: Effort, method: str) -> Measurement:
+    conditions = Conditions()
+    tighter = replace(effort, precision=effort.precision * _PRECISION_SHARE)
+    return conditions.attach(sample(conditions.observing(take), tighter), method=method)

@@ -12,12 +12,14 @@ from tunewatch.meters.call import Call, Unavailable
 from tunewatch.meters.nvml import Conditions, current_card
 
 # The counter moves about ten times a second, so power is taken between two of its moves.
-_LEAST_SECONDS = 0.6
+_LEAST_SECONDS = 0.55
 _POLL_SECONDS = 0.004
 # The first moves still cover time before the load began.
 _MOVES_TO_SETTLE = 2
 _GIVE_UP_SECONDS = 3.0
-_NEGLIGIBLE_RESET = 0.05
+_TRIAL_SECONDS = 0.02
+_NEGLIGIBLE_RESET = 0.1
+_LEAST_RUN_SHARE = 0.1
 
 
 class _Draw(NamedTuple):
@@ -27,7 +29,6 @@ class _Draw(NamedTuple):
 
 
 def measure_energy(call: Call, effort: Effort) -> Measurement:
-    seconds = max(_LEAST_SECONDS, effort.budget / 2)
     conditions = Conditions()
     resetting = running = 0.0
 
@@ -41,18 +42,23 @@ def measure_energy(call: Call, effort: Effort) -> Measurement:
         resetting += prepared - began
         running += time.perf_counter() - prepared
 
-    both = _draw(cycle, seconds, conditions)
-    reset_share = resetting / (resetting + running)
-    watts = both.mean_watts
-    if reset_share > _NEGLIGIBLE_RESET:
+    began = time.perf_counter()
+    while time.perf_counter() - began < _TRIAL_SECONDS:
+        cycle()
+    reset_watts = None
+    if resetting > _NEGLIGIBLE_RESET * running:
         # The counter cannot tell a reset from a run, and a reset may be a whole forward pass.
         reset_watts = _draw(call.prepare, _LEAST_SECONDS, Conditions()).mean_watts
-        watts = (watts - reset_share * reset_watts) / (1 - reset_share)
-    if watts <= 0 or reset_share > 0.9:
+    resetting = running = 0.0
+    both = _draw(cycle, max(_LEAST_SECONDS, effort.budget / 2), conditions)
+    run_share = running / (resetting + running)
+    watts = (both.mean_watts - (1 - run_share) * (reset_watts or both.mean_watts)) / run_share
+    if watts <= 0 or run_share < _LEAST_RUN_SHARE:
         raise Unavailable("the call is too short to tell its energy from its reset's")
-    joules = watts * both.seconds_per_call * (1 - reset_share)
     return conditions.attach(
-        Measurement(joules, "J"), mean_watts=round(watts, 1), peak_watts=round(both.peak_watts, 1)
+        Measurement(watts * both.seconds_per_call * run_share, "J"),
+        mean_watts=round(watts, 1),
+        peak_watts=round(max(watts, both.peak_watts), 1),
     )
 
 
@@ -89,6 +95,5 @@ def _watch(seconds: float, conditions: Conditions, stop: threading.Event) -> tup
             conditions.observe()
             since, joules_then = moves[_MOVES_TO_SETTLE]
             if now - since >= seconds:
-                mean = (joules - joules_then) / (now - since)
-                return mean, max(peak, mean)
+                return (joules - joules_then) / (now - since), peak
     raise Unavailable("the card's energy counter does not move")

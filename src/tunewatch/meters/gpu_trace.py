@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from torch.autograd import DeviceType
+from torch._C._autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
-from tunewatch.meters.call import Call
+from tunewatch.meters.call import Call, Unavailable
 
 
 class Activity(NamedTuple):
@@ -26,11 +26,14 @@ def trace_gpu(call: Call) -> list[Activity]:
         call.synchronize()
     assert session.profiler is not None
     # The raw events: building torch's own event tree takes seconds for a whole model.
-    return sorted(
+    activities = sorted(
         Activity(event.start_ns(), event.end_ns(), event.name())
         for event in session.profiler.kineto_results.events()
         if event.device_type() == DeviceType.CUDA and not event.is_user_annotation()
     )
+    if not activities:
+        raise Unavailable("the profiler saw no work on the GPU")
+    return activities
 
 
 def busy_seconds(activities: list[Activity]) -> float:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from tunewatch.core.metric import Measurement
-from tunewatch.meters.call import Call, Unavailable
+from tunewatch.meters.call import Call
 from tunewatch.meters.gpu_trace import trace_gpu
 
 
@@ -15,7 +15,4 @@ def count_launches(names: Iterable[str]) -> Measurement:
 
 
 def measure_gpu_launches(call: Call) -> Measurement:
-    activities = trace_gpu(call)
-    if not activities:
-        raise Unavailable("the profiler saw no work on the GPU")
-    return count_launches(activity.name for activity in activities if activity.is_kernel)
+    return count_launches(activity.name for activity in trace_gpu(call) if activity.is_kernel)

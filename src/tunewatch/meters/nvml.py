@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -96,6 +97,14 @@ class Conditions:
             self._readings.append((card.sm_clock(), card.memory_clock(), card.temperature()))
             self._reasons |= card.throttle_reasons()
         self._next = time.monotonic() + _OBSERVE_EVERY
+
+    def observing(self, take: Callable[[], float]) -> Callable[[], float]:
+        def take_and_observe() -> float:
+            seconds = take()
+            self.observe()
+            return seconds
+
+        return take_and_observe
 
     def attach(self, measurement: Measurement, **more: object) -> Measurement:
         details = measurement.details | more

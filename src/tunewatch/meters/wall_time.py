@@ -1,5 +1,6 @@
 """`time`: what a training loop pays for one call, host overhead included."""
 
+import functools
 import time
 
 from tunewatch.core.metric import Measurement
@@ -18,12 +19,5 @@ def time_once(call: Call) -> float:
 
 
 def measure_time(call: Call, effort: Effort) -> Measurement:
-    conditions = Conditions()
-
-    def take() -> float:
-        seconds = time_once(call)
-        if call.on_gpu:
-            conditions.observe()
-        return seconds
-
-    return conditions.attach(sample(take, effort))
+    conditions, take = Conditions(), functools.partial(time_once, call)
+    return conditions.attach(sample(conditions.observing(take) if call.on_gpu else take, effort))

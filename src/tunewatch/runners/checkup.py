@@ -45,13 +45,13 @@ def check_up(project: Project, patterns: list[str]) -> Checkup:
         )
     entries = [entry for entry in project.entries(patterns, tier="smoke") if not entry.plain]
     cases: dict[Case, Outcome] = {}
-    with project.bench() as bench:
-        run.progress.announce("this machine's noise")
-        noise = bench.worker.run("probe_noise", {"device": run.device.kind}, project.timeout)
-        for name, group in itertools.groupby(entries, key=lambda entry: entry.case.benchmark):
-            run.progress.announce(f"whether {name} builds")
-            together = [entry.case for entry in group]
-            cases |= zip(together, bench.try_building(name, together, project.timeout), strict=True)
+    bench = project.bench()
+    run.progress.announce("this machine's noise")
+    noise = bench.worker.run("probe_noise", {"device": run.device.kind}, project.timeout)
+    for name, group in itertools.groupby(entries, key=lambda entry: entry.case.benchmark):
+        run.progress.announce(f"whether {name} builds")
+        together = [entry.case for entry in group]
+        cases |= zip(together, bench.try_building(name, together, project.timeout), strict=True)
     if noise.result is None:
         notes.append(f"The noise could not be measured: {noise.outcome().reason}")
     elif throttles := noise.result["throttle_reasons"]:

@@ -14,6 +14,7 @@ class Progress:
     def __init__(self) -> None:
         self._total = self._done = 0
         self._last = time.monotonic()
+        self._between_batches = 0.0
         self._durations: dict[Case, float] = {}
         self._batch: list[Case] = []
         self._left_in_batch: list[Case] = []
@@ -32,12 +33,16 @@ class Progress:
         self._total = self._done + len(cases) * (1 + self._later_batches)
 
     def start(self, case: Case) -> None:
+        now = time.monotonic()
+        # Building a commit; not before the first, which also pays for the imports.
+        if self._done and len(self._left_in_batch) == len(self._batch):
+            self._between_batches = now - self._last
+        self._last = now
         position = f"{self._done + 1:>{len(str(self._total))}}/{self._total}"
         print(printable(f"[{position}] {case} ... "), end="", file=sys.stderr, flush=True)
 
     def finish(self, case: Case, outcome: Outcome) -> None:
         now = time.monotonic()
-        # From the last finish, so that builds and imports are part of the estimate.
         self._durations[case], self._last = now - self._last, now
         self._done += 1
         self._left_in_batch.remove(case)
@@ -51,13 +56,13 @@ class Progress:
         print(printable(", ".join(words)), file=sys.stderr, flush=True)
 
     def _seconds_left(self) -> float:
-        # The median, since the first case also paid for the imports.
-        typical = statistics.median_low(self._durations.values())
+        typical = statistics.fmean(self._durations.values())
 
         def cost(cases: list[Case]) -> float:
             return sum(self._durations.get(case, typical) for case in cases)
 
-        return cost(self._left_in_batch) + self._later_batches * cost(self._batch)
+        each_later = self._between_batches + cost(self._batch)
+        return cost(self._left_in_batch) + self._later_batches * each_later
 
 
 def _roughly(seconds: float) -> str:

@@ -1,6 +1,7 @@
 """What stays the same throughout one command: device, tier, machine and history."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -12,6 +13,10 @@ from tunewatch.core.settings import Effort, Settings
 from tunewatch.core.tier import TIER_VARIABLE, choose_tier
 from tunewatch.history import History
 from tunewatch.runners.progress import Progress
+from tunewatch.runners.worker import Worker
+
+# Each holds about half a gigabyte of imports.
+_LIVE_WORKERS = 4
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Run:
     save: bool
     progress: Progress = field(default_factory=Progress)
     records: list[Record] = field(default_factory=list)
+    _workers: dict[str, Worker] = field(default_factory=dict)
 
     @classmethod
     def start(cls, settings: Settings, options: Options) -> Self:
@@ -53,6 +59,22 @@ class Run:
     def environment(self) -> dict[str, str]:
         """Variables under which a new process makes the same choices."""
         return {TIER_VARIABLE: self.tier, **self.device.environment()}
+
+    def worker_for(
+        self, stack: str, python: Path, variables: Mapping[str, str], shared: bool
+    ) -> Worker:
+        """One a stack, kept from commit to commit."""
+        if stack not in self._workers:
+            variables = {**variables, **self.environment()}
+            self._workers[stack] = Worker(python, variables, self.device, self.preload, shared)
+        for other, worker in list(self._workers.items())[_LIVE_WORKERS:]:
+            if other != stack:
+                worker.close()
+        return self._workers[stack]
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
 
     def keep(self, record: Record) -> None:
         if self.save:

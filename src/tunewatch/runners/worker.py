@@ -14,6 +14,7 @@ from typing import Any
 from tunewatch.core.device import Device
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
+from tunewatch.core.subject import Subject
 
 _OUTPUT_LIMIT = 20_000
 _LOG_LIMIT = 4000
@@ -40,10 +41,7 @@ class Ending:
 
 
 class Worker:
-    """Started by its first job. With `shared=False`, every job gets a new interpreter.
-
-    `preload` is shared with the caller: a module that proves unsafe to fork is taken out of it.
-    """
+    """Started by its first job. With `shared=False`, every job gets a new interpreter."""
 
     def __init__(
         self,
@@ -56,9 +54,24 @@ class Worker:
         self._python = python
         self._variables = _DEFAULT_VARIABLES | dict(variables) | device.environment()
         self._capability = device.gpu and device.gpu.capability
-        self._preload = preload if shared else []
+        self._preload = list(preload) if shared else []
         self._shared = shared
         self._server: _Server | None = None
+        self._subject = Subject()
+        self._commit_variables: dict[str, str] = {}
+        self._packages_sought: set[str] = set()
+
+    def switch_to(self, subject: Subject, variables: Mapping[str, str]) -> None:
+        """Serve another commit. The imports are kept unless the project had a part in them."""
+        if self._packages_sought & {*self._subject.packages, *subject.packages}:
+            self.close()
+        self._subject = subject
+        self._commit_variables = {**variables, **subject.environment()}
+
+    def import_stack(self) -> None:
+        """Ahead of the first job, which reports any failure."""
+        with contextlib.suppress(_ServerLost):
+            self._started()
 
     def run(
         self, function: str, arguments: Mapping[str, object], timeout: float, cwd: str | None = None
@@ -73,6 +86,7 @@ class Worker:
                     timeout=timeout,
                     folder=name,
                     cwd=cwd or name,
+                    variables=self._commit_variables,
                 )
             except _ServerLost as lost:
                 self.close()
@@ -92,18 +106,19 @@ class Worker:
 
     def _started(self) -> "_Server":
         while self._server is None:
-            self._server = _Server(self._python, self._variables)
+            self._server = _Server(self._python, self._variables | self._commit_variables)
             try:
                 reply = self._server.ask(
                     _PRELOAD_TIMEOUT, modules=self._preload, capability=self._capability
                 )
             except _ServerLost:
+                self.close()
                 if not self._preload:
                     raise
                 # Some import crashes or hangs. That may cost only the cases that need it.
                 self._preload = []
-                self.close()
                 continue
+            self._packages_sought = set(reply["packages_sought"])
             if unsafe := reply["started_cuda"]:
                 self._preload.remove(unsafe)
                 self.close()

@@ -4,44 +4,63 @@ import json
 import os
 import site
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from typing import Any
 
 
 class FixedHomes:
-    """Imports each of some packages from one folder or not at all, whatever else is installed."""
+    """Imports tunewatch from where it runs, and the subject from its commit or not at all.
 
-    def __init__(self, homes: dict[str, str | None]) -> None:
-        self._homes = homes
+    The subject is read from the environment at each look-up, so a forked child can change it.
+    """
+
+    def __init__(self, instrument: str) -> None:
+        self._instrument = instrument
+        self.packages_sought: set[str] = set()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
-        package = name.partition(".")[0]
-        if package not in self._homes:
+        package, subject = name.partition(".")[0], _subject()
+        self.packages_sought.add(package)
+        if package == "tunewatch":
+            return PathFinder.find_spec(name, path or [self._instrument])
+        if package not in subject.get("packages", ()):
             return None
-        home = self._homes[package]
-        spec = PathFinder.find_spec(name, path or [home]) if home else None
+        spec = (
+            PathFinder.find_spec(name, path or [subject["folder"]]) if subject["folder"] else None
+        )
         # An editable install's finder would go on to supply the working tree's copy.
-        if spec is None and package != "tunewatch":
+        if spec is None:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         return spec
+
+    def find_distributions(self, context: Any = None) -> Iterable[Any]:
+        """Puts the commit's metadata before that of an installed copy."""
+        from importlib.metadata import DistributionFinder, MetadataPathFinder
+
+        folder = _subject().get("folder")
+        if not folder or (context and "path" in vars(context)):
+            return ()
+        here = DistributionFinder.Context(name=context and context.name, path=[folder])
+        return MetadataPathFinder().find_distributions(here)
+
+
+def _subject() -> dict[str, Any]:
+    subject: dict[str, Any] = json.loads(os.environ.get("TUNEWATCH_SUBJECT", "{}"))
+    return subject
 
 
 def start() -> None:
     if any(isinstance(finder, FixedHomes) for finder in sys.meta_path):
         return
     base = json.loads(Path(__file__).with_suffix(".json").read_text())
-    subject = json.loads(os.environ.get("TUNEWATCH_SUBJECT", "{}"))
     for path in base["paths"]:
         if path in base["sites"]:
             # Also runs its .pth files, on which editable installs depend.
             site.addsitedir(path)
         elif path not in sys.path:
             sys.path.append(path)
-    homes = dict.fromkeys(subject.get("packages", ()), subject.get("folder"))
-    sys.meta_path.insert(0, FixedHomes(homes | {"tunewatch": base["instrument"]}))
-    if subject.get("folder") and any(Path(subject["folder"]).glob("*.dist-info")):
-        # So that the commit's metadata is found before that of an installed copy.
-        sys.path.insert(0, subject["folder"])
+    sys.meta_path.insert(0, FixedHomes(base["instrument"]))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from tunewatch.core.status import Skip
 from tunewatch.harness.step import Step
-from tunewatch.workloads.lora_reference import Adapter, ExactModel, labelled_matrices
+from tunewatch.workloads.lora_reference import Adapter, ExactModel, checked_outputs
 from tunewatch.workloads.models import causal_model, quantize_to_nf4
 from tunewatch.workloads.support import pick, reference_dtype, require_triton
 
@@ -38,7 +38,7 @@ def lora_step(
     token_ids = torch.randint(base.config.vocab_size, (batch, seq), device=device)
     labels = token_ids.clone()
     # As in instruction tuning, where the prompt is not learnt.
-    labels[:, : seq // 3] = -100
+    labels[:, : seq // 4 + 1] = -100
     if weights == "nf4":
         quantize_to_nf4(base, device)
     frozen = dict(base.named_parameters())
@@ -46,17 +46,16 @@ def lora_step(
     patch(base, device)
     reset, run = _Training(_add_adapters(base), token_ids, labels).phase(phase)
     adapters = _seed_adapters(base)
-    checked = {} if phase == "forward" else labelled_matrices(adapters)
 
-    def run_and_report() -> dict[str, Tensor | None]:
-        return {"loss": run(), **{label: matrix.grad for label, matrix in checked.items()}}
+    def outputs() -> dict[str, Tensor | None]:
+        return checked_outputs(base, run, adapters, phase)
 
     def reference() -> dict[str, Tensor | None]:
         with unpatched():
             exact = ExactModel(base.config, frozen, adapters, ALPHA / RANK, reference_dtype(dtype))
-            return exact.outputs(token_ids, labels, with_gradients=bool(checked))
+            return exact.outputs(token_ids, labels, phase)
 
-    return Step(run_and_report, reset, reference, batch * seq, _TOLERANCES[dtype])
+    return Step(run, reset, reference, batch * seq, _TOLERANCES[dtype], outputs)
 
 
 class _Training:

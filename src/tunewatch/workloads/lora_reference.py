@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -17,12 +18,19 @@ class Adapter(NamedTuple):
     b: Tensor
 
 
-def labelled_matrices(adapters: list[Adapter]) -> dict[str, Tensor]:
-    return {
-        f"{adapter.layer}.lora_{letter} gradient": matrix
-        for adapter in adapters
-        for letter, matrix in (("A", adapter.a), ("B", adapter.b))
-    }
+def checked_outputs(
+    model: Any, run: Callable[[], Tensor], adapters: list[Adapter], phase: str
+) -> dict[str, Tensor | None]:
+    """Run a phase, and gather what shows whether it was right."""
+    if phase == "forward":
+        # With random weights the loss is near ln(vocabulary) whatever the layers compute.
+        hidden: list[Tensor] = []
+        with model.base_model.register_forward_hook(lambda _, __, out: hidden.append(out[0])):
+            return {"loss": run(), "hidden states": hidden[0]}
+    outputs: dict[str, Tensor | None] = {"loss": run()}
+    for layer, a, b in adapters:
+        outputs |= {f"{layer}.lora_A gradient": a.grad, f"{layer}.lora_B gradient": b.grad}
+    return outputs
 
 
 class ExactModel:
@@ -53,19 +61,16 @@ class ExactModel:
         for adapter in self._adapters:
             _attach(self._model.get_submodule(adapter.layer), adapter, scale)
 
-    def outputs(
-        self, token_ids: Tensor, labels: Tensor, with_gradients: bool
-    ) -> dict[str, Tensor | None]:
-        with torch.set_grad_enabled(with_gradients):
-            logits = self._model(input_ids=token_ids).logits
-            loss = nn.functional.cross_entropy(
-                logits[:, :-1].flatten(0, 1), labels[:, 1:].flatten()
-            )
-        if not with_gradients:
-            return {"loss": loss}
-        loss.backward()
-        matrices = labelled_matrices(self._adapters)
-        return {"loss": loss, **{label: matrix.grad for label, matrix in matrices.items()}}
+    def outputs(self, token_ids: Tensor, labels: Tensor, phase: str) -> dict[str, Tensor | None]:
+        @torch.set_grad_enabled(phase != "forward")
+        def run() -> Tensor:
+            logits = self._model(input_ids=token_ids).logits[:, :-1]
+            loss = nn.functional.cross_entropy(logits.flatten(0, 1), labels[:, 1:].flatten())
+            if loss.requires_grad:
+                loss.backward()
+            return loss
+
+        return checked_outputs(self._model, run, self._adapters, phase)
 
 
 def _attach(layer: nn.Module, adapter: Adapter, scale: float) -> None:

@@ -55,10 +55,8 @@ class OverlayEnvironment(Environment):
         )
         self._commit: str | None = None
         super().__init__(conf, python, requirements, tagged_env_vars)
-        if self._build_command is None:
-            self._build_command = _BUILD
-        if self._install_command is None:
-            self._install_command = _INSTALL
+        self._build_command = _BUILD if conf.build_command is None else conf.build_command
+        self._install_command = _INSTALL if conf.install_command is None else conf.install_command
 
     @property
     def dir_name(self) -> str:

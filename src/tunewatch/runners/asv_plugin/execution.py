@@ -1,10 +1,8 @@
 """Measure each case once, and answer all of its asv methods from that one record."""
 
-import contextlib
 import math
 import os
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,6 +19,7 @@ from tunewatch.core.case import Case
 from tunewatch.core.record import Outcome, Source
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
+from tunewatch.core.subject import Subject
 from tunewatch.core.views import asv_value
 from tunewatch.runners import git
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment
@@ -34,7 +33,6 @@ from tunewatch.runners.asv_plugin.suite import (
 )
 from tunewatch.runners.bench import Bench
 from tunewatch.runners.run import Run
-from tunewatch.runners.worker import Worker
 
 Measured = dict[Case, tuple[Outcome, str]]
 
@@ -54,36 +52,33 @@ def run_benchmarks(run: Run, benchmarks: Any, env: Any, results: Any = None, **o
     }
     conf = benchmarks._conf
     shared = (options.get("launch_method") or conf.launch_method) != "spawn"
-    with open_bench(run, conf, env, results.commit_hash, shared) as bench:
-        if inherited:
-            ours = benchmarks.filter_out(benchmarks.keys() - inherited)
-            _run_inherited(bench, ours, results, options)
-        if others := benchmarks.filter_out(inherited):
-            spawner = ForkingSpawner(env, others, bench)
-            with mock.patch.object(runner, "get_spawner", return_value=spawner):
-                runner.run_benchmarks(others, env, results, **options)
+    bench = bench_for(run, conf, env, results.commit_hash, shared)
+    if inherited:
+        ours = benchmarks.filter_out(benchmarks.keys() - inherited)
+        _run_inherited(bench, ours, results, options)
+    if others := benchmarks.filter_out(inherited):
+        spawner = ForkingSpawner(env, others, bench)
+        with mock.patch.object(runner, "get_spawner", return_value=spawner):
+            runner.run_benchmarks(others, env, results, **options)
     return results
 
 
-@contextlib.contextmanager
-def open_bench(
-    run: Run, conf: Any, env: Any, commit: str | None, shared: bool = True
-) -> Iterator[Bench]:
+def bench_for(run: Run, conf: Any, env: Any, commit: str | None, shared: bool = True) -> Bench:
     """Without a commit, the working tree is measured."""
     repo = get_repo(conf) if commit else None
     if isinstance(env, OverlayEnvironment):
         env.install_project(conf, repo, commit)
-        python, pins, variables = env.overlay.python, env.pins, env.variables(os.environ)
+        worker = run.worker_for(env.name, env.overlay.python, env.variables(os.environ), shared)
+        subject, pins = env.subject, env.pins
     else:
-        python, pins = Path(sys.executable), []
-        variables = {**os.environ, **env.env_vars, **env._global_env_vars}
+        worker = run.worker_for(env.name, Path(sys.executable), os.environ | env.env_vars, shared)
+        subject, pins = Subject(), []
+    worker.switch_to(subject, env._global_env_vars)
     if repo is not None and commit is not None:
         source = replace(git.describe_commit(Path(repo._path), commit), commit=commit)
     else:
         source = git.describe_working_tree(Path(conf.repo)) if conf.repo else Source()
-    worker = Worker(python, variables | run.environment(), run.device, run.preload, shared)
-    with contextlib.closing(worker):
-        yield Bench(run, worker, Path(conf.benchmark_dir).absolute(), source, pins)
+    return Bench(run, worker, Path(conf.benchmark_dir).absolute(), source, pins)
 
 
 def _run_inherited(bench: Bench, benchmarks: Any, results: Any, options: dict[str, Any]) -> None:
@@ -127,6 +122,7 @@ def _measure(bench: Bench, benchmarks: Any, effort: Effort, timeout: float | Non
     default_timeout = benchmarks._conf.default_benchmark_timeout
     log.flush()
     progress.begin_batch([entry.case for entry in todo])
+    bench.worker.import_stack()
     measured = {}
     for case, version, own_timeout, _ in todo:
         progress.start(case)

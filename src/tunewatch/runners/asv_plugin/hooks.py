@@ -47,7 +47,7 @@ def _wrapped(name: str, command: Callable[..., Any]) -> Any:
                     _apply_affinity(args)
                     unsaved = getattr(args, "dry_run", False) or getattr(args, "skip_save", False)
                     options = Options(save=not unsaved and name not in ("Profile", "Check"))
-                    run = Run.start(settings, options)
+                    run = hooks.enter_context(contextlib.closing(Run.start(settings, options)))
                     hooks.enter_context(_measuring_hooks(run, every_commit=name != "Find"))
                 return command(conf, args, **more)
         except UsageError as error:

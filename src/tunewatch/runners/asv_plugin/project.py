@@ -23,7 +23,7 @@ from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners import git
 from tunewatch.runners.asv_plugin import suite
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, settings_of
-from tunewatch.runners.asv_plugin.execution import open_bench, run_benchmarks
+from tunewatch.runners.asv_plugin.execution import bench_for, run_benchmarks
 from tunewatch.runners.asv_plugin.hooks import asv_machine
 from tunewatch.runners.bench import Bench
 from tunewatch.runners.run import Options, Run
@@ -65,10 +65,10 @@ class Project:
                 else:
                     self._measure_commit(benchmarks, env, repo, commit)
 
-    def bench(self) -> contextlib.AbstractContextManager[Bench]:
+    def bench(self) -> Bench:
         """The working tree on the first stack."""
         self._environments[0].create()
-        return open_bench(self.run, self._conf, self._environments[0], None)
+        return bench_for(self.run, self._conf, self._environments[0], None)
 
     def _measure_commit(self, benchmarks: Any, env: Any, repo: Any, commit: str) -> None:
         """Also writes asv's result files, so that `asv publish` and `asv compare` see the run."""
@@ -125,7 +125,9 @@ def open_project(options: Options) -> Iterator[Project]:
             else:
                 stack.enter_context(contextlib.chdir(file.parent))
                 conf = _load(file)
-            yield Project(conf, options)
+            project = Project(conf, options)
+            stack.callback(project.run.close)
+            yield project
         except util.UserError as error:
             raise UsageError(" ".join(str(error).split())) from error
 
