@@ -9,7 +9,8 @@ from tunewatch.core.errors import UsageError, suggest
 
 DEFAULT_PRELOAD = (
     "torch",
-    "triton",
+    "torch.utils.cpp_extension",
+    "triton.compiler.code_generator",
     "transformers.models.llama.modeling_llama",
     "bitsandbytes",
     "peft",

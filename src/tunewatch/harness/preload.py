@@ -31,8 +31,7 @@ def preload(modules: Sequence[str], capability: Sequence[int] | None) -> str | N
                 _try_to_import(module)
                 if capability is not None and _cuda_started():
                     return module
-    if capability is not None:
-        _hash_triton()
+    _fill_tables(on_gpu=capability is not None)
     # Spares the children from scanning, and thereby copying, every imported object.
     gc.freeze()
     gc.enable()
@@ -71,10 +70,13 @@ def _capability_known(capability: Sequence[int] | None) -> Iterator[None]:
     torch.cuda.get_device_capability = ask_cuda
 
 
-def _hash_triton() -> None:
-    """Triton hashes its own binaries once a process, which takes a second and compiles nothing."""
+def _fill_tables(on_gpu: bool) -> None:
+    """Slow start-up work that libraries put off until first use, and that is no part of a step."""
     with contextlib.suppress(Exception):
-        sys.modules["triton.runtime.cache"].triton_key()
+        sys.modules["transformers.conversion_mapping"].get_checkpoint_conversion_mapping("llama")
+    if on_gpu:
+        with contextlib.suppress(Exception):
+            sys.modules["triton.runtime.cache"].triton_key()
 
 
 def _cuda_started() -> bool:
