@@ -55,6 +55,7 @@ class Record:
     source: Source
     machine: Machine
     pins: dict[str, str]
+    variables: dict[str, str]
     started: str
     duration: float
     python: str

@@ -55,6 +55,7 @@ class Settings:
     noise_limit: float | None = None
     budget: float | None = None
     cold_compile: bool | None = None
+    confirm_rounds: int = 5
 
     @classmethod
     def parse(cls, section: object) -> Self:
@@ -106,4 +107,5 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "noise_limit": _FRACTION,
     "budget": (f"a number of seconds above 0 and up to {MAX_BUDGET}", _is_number_up_to(MAX_BUDGET)),
     "cold_compile": ("true or false", lambda value: isinstance(value, bool)),
+    "confirm_rounds": ("a whole number from 0 to 100", lambda n: type(n) is int and 0 <= n <= 100),
 }

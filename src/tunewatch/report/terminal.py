@@ -86,7 +86,8 @@ def print_checkup(checkup: Checkup) -> None:
 
 def _print_group(benchmark: str, records: list[Record]) -> None:
     labels = [
-        {"commit": _commit(record), **record.pins, **record.case.params} for record in records
+        {"commit": _commit(record), **record.pins, **record.variables, **record.case.params}
+        for record in records
     ]
     shared = _shared(labels)
     varied = [

@@ -24,6 +24,7 @@ class Bench:
     suite: Path
     source: Source
     pins: list[Requirement]
+    variables: dict[str, str]
 
     @property
     def packages(self) -> list[str]:
@@ -58,6 +59,7 @@ class Bench:
                 source=self.source,
                 machine=self.run.machine,
                 pins=labels(self.pins),
+                variables=self.variables,
                 started=started.isoformat(timespec="microseconds"),
                 duration=round((datetime.now(UTC) - started).total_seconds(), 3),
                 python=platform.python_version(),

@@ -30,11 +30,11 @@ def commits_in(repository: Path, commit_range: str) -> list[str]:
         raise UsageError(f"the range {commit_range!r} has a stray quote: remove it") from error
     listed = _git(repository, "rev-list", "--first-parent", *words, "--")
     if listed is None:
-        raise UsageError(_why_unknown(repository, commit_range))
+        raise UsageError(why_unknown(repository, commit_range))
     return listed.split()
 
 
-def _why_unknown(repository: Path, commit_range: str) -> str:
+def why_unknown(repository: Path, commit_range: str) -> str:
     if _git(repository, "rev-parse", "HEAD") is None:
         return f"there are no commits in {repository} for {commit_range!r}: commit something first"
     for tip, steps in re.findall(r"([^\s.^~][^\s^~]*?)~(\d+)", commit_range.replace("..", " ")):
@@ -44,10 +44,10 @@ def _why_unknown(repository: Path, commit_range: str) -> str:
             longest = f"{tip}~{int(count) - 1}..{tip}" if int(count) > 1 else f"{tip}^!"
             fix = "run `git fetch --unshallow`" if shallow else f"use {longest}"
             return (
-                f"the range {commit_range!r} is longer than the history, "
+                f"{commit_range!r} reaches further back than the history, "
                 f"which has {count} commit{'' if count == '1' else 's'}: {fix}"
             )
-    return f"git does not know the range {commit_range!r}: use one such as HEAD~3..HEAD or HEAD^!"
+    return f"git does not know {commit_range!r}: name a commit, or a range such as HEAD~3..HEAD"
 
 
 def _git(repository: Path, *arguments: str) -> str | None:

@@ -1,5 +1,6 @@
 """asv's environment type "overlay"."""
 
+import difflib
 import os
 import sys
 from collections.abc import Mapping
@@ -25,6 +26,9 @@ _INSTALL = ["in-dir={env_dir} python -m pip install --no-deps --ignore-installed
 
 
 def settings_of(conf: Any) -> Settings:
+    others = vars(conf).keys() - {"tunewatch"}
+    if misspelt := difflib.get_close_matches("tunewatch", others, cutoff=0.75):
+        raise UsageError(f'asv.conf.json: unknown key {misspelt[0]!r}: did you mean "tunewatch"?')
     return Settings.parse(getattr(conf, "tunewatch", None))
 
 

@@ -25,6 +25,7 @@ from tunewatch.runners import git
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment
 from tunewatch.runners.asv_plugin.plain import ForkingSpawner, exit_code
 from tunewatch.runners.asv_plugin.suite import (
+    Entry,
     Method,
     cases_of,
     entries,
@@ -78,13 +79,14 @@ def bench_for(run: Run, conf: Any, env: Any, commit: str | None, shared: bool = 
         source = replace(git.describe_commit(Path(repo._path), commit), commit=commit)
     else:
         source = git.describe_working_tree(Path(conf.repo)) if conf.repo else Source()
-    return Bench(run, worker, Path(conf.benchmark_dir).absolute(), source, pins)
+    return Bench(run, worker, Path(conf.benchmark_dir).absolute(), source, pins, env.env_vars)
 
 
 def _run_inherited(bench: Bench, benchmarks: Any, results: Any, options: dict[str, Any]) -> None:
     attributes = options.get("extra_params") or {}
     rounds = 1 if options.get("quick") else int(attributes.get("rounds", 1))
-    effort = _effort(bench.run.effort, attributes, bool(options.get("quick")))
+    if options.get("quick"):
+        attributes = attributes | {"repeat": 1, "warmup_time": 0}
     append = bool(options.get("append_samples"))
     # asv counts rounds down, and may hand them out one at a time to interleave commits.
     for number in reversed(options.get("run_rounds") or range(1, rounds + 1)):
@@ -96,7 +98,7 @@ def _run_inherited(bench: Bench, benchmarks: Any, results: Any, options: dict[st
                     results.remove_samples(name, benchmarks.benchmark_selection.get(name))
             continue
         started = datetime.now(UTC)
-        measured = _measure(bench, benchmarks, effort, attributes.get("timeout"))
+        measured = measure_entries(bench, benchmarks._conf, entries(benchmarks), attributes)
         share = (datetime.now(UTC) - started).total_seconds() / len(benchmarks)
         for name, method in sorted(benchmarks.items()):
             result = _result(benchmarks, method, measured)
@@ -117,25 +119,24 @@ def _run_inherited(bench: Bench, benchmarks: Any, results: Any, options: dict[st
         append = True
 
 
-def _measure(bench: Bench, benchmarks: Any, effort: Effort, timeout: float | None) -> Measured:
-    todo, progress = entries(benchmarks), bench.run.progress
-    default_timeout = benchmarks._conf.default_benchmark_timeout
+def measure_entries(
+    bench: Bench, conf: Any, todo: list[Entry], attributes: dict[str, Any]
+) -> Measured:
+    """`attributes` are those of asv's `-a` option."""
+    effort, progress = _effort(bench.run.effort, attributes), bench.run.progress
     log.flush()
     progress.begin_batch([entry.case for entry in todo])
     bench.worker.import_stack()
     measured = {}
     for case, version, own_timeout, _ in todo:
         progress.start(case)
-        limit = timeout or own_timeout or default_timeout
+        limit = attributes.get("timeout") or own_timeout or conf.default_benchmark_timeout
         measured[case] = outcome, _ = bench.measure(case, version, effort, limit)
         progress.finish(case, outcome)
     return measured
 
 
-def _effort(effort: Effort, attributes: dict[str, Any], quick: bool) -> Effort:
-    """Honour `--quick`, `-a repeat=` and `-a warmup_time=`."""
-    if quick:
-        return replace(effort, min_samples=1, max_samples=1, warmup=0.0)
+def _effort(effort: Effort, attributes: dict[str, Any]) -> Effort:
     repeat = attributes.get("repeat")
     if isinstance(repeat, tuple):
         effort = replace(effort, min_samples=repeat[0], max_samples=repeat[1], budget=repeat[2])

@@ -12,13 +12,13 @@ from unittest import mock
 
 from asv import util
 from asv.benchmarks import Benchmarks
-from asv.commands import Command, asv_profiling, compare, find
+from asv.commands import Command, asv_profiling, find
 from asv.commands import run as run_command
 from asv.console import log
 from asv.machine import Machine
 from asv.plugins.git import Git
 
-from tunewatch.core.errors import UsageError
+from tunewatch.core.errors import UsageError, printable
 from tunewatch.runners import git
 from tunewatch.runners.asv_plugin import alarms, suite
 from tunewatch.runners.asv_plugin.environment import settings_of
@@ -39,36 +39,48 @@ def install_hooks() -> None:
 def _wrapped(name: str, command: Callable[..., Any]) -> Any:
     def run_from_conf_args(conf: Any, args: Any, **more: Any) -> Any:
         try:
-            settings = settings_of(conf)
-            alarms.exempt_from_regressions_page(conf)
-            with contextlib.ExitStack() as hooks:
-                hooks.enter_context(_reading_hooks())
-                if name in _MEASURING:
-                    _apply_affinity(args)
-                    unsaved = getattr(args, "dry_run", False) or getattr(args, "skip_save", False)
-                    options = Options(save=not unsaved and name not in ("Profile", "Check"))
-                    run = hooks.enter_context(contextlib.closing(Run.start(settings, options)))
-                    hooks.enter_context(_measuring_hooks(run, every_commit=name != "Find"))
+            with usage_errors(conf), _hooks(name, conf, args):
                 return command(conf, args, **more)
         except UsageError as error:
             log.flush()
-            print(f"tunewatch: {error}", file=sys.stderr)
+            print(printable(f"tunewatch: {error}"), file=sys.stderr)
             return error.exit_code
 
     return staticmethod(run_from_conf_args)
 
 
 @contextlib.contextmanager
-def _reading_hooks() -> Iterator[None]:
+def usage_errors(conf: Any) -> Iterator[None]:
+    """asv ends these with exit code 1, which a pipeline would take for a regression."""
+    try:
+        yield
+    except util.UserError as error:
+        message = " ".join(str(error).split())
+        if message == "Interrupted.":
+            raise
+        if message.startswith("Unknown commit ") and Path(conf.repo).is_dir():
+            message = git.why_unknown(Path(conf.repo), message.removeprefix("Unknown commit "))
+        raise UsageError(message) from error
+
+
+@contextlib.contextmanager
+def _hooks(command: str, conf: Any, args: Any) -> Iterator[None]:
     def hashes_from_range(repo: Any, commit_range: str) -> list[str]:
         return git.commits_in(Path(repo._path), commit_range)
 
-    with (
-        mock.patch.object(Git, "get_hashes_from_range", hashes_from_range),
-        mock.patch.object(
-            compare, "unroll_result", alarms.never_significant(compare.unroll_result)
-        ),
-    ):
+    settings = settings_of(conf)
+    alarms.exempt_from_regressions_page(conf)
+    with contextlib.ExitStack() as hooks:
+        hooks.enter_context(mock.patch.object(Git, "get_hashes_from_range", hashes_from_range))
+        hooks.enter_context(alarms.insignificant(set()))
+        if command in _MEASURING:
+            _apply_affinity(args)
+            unsaved = getattr(args, "dry_run", False) or getattr(args, "skip_save", False)
+            options = Options(save=not unsaved and command not in ("Profile", "Check"))
+            run = hooks.enter_context(contextlib.closing(Run.start(settings, options)))
+            hooks.enter_context(_measuring_hooks(run, every_commit=command != "Find"))
+            if command == "Continuous" and not args.quick:
+                hooks.enter_context(alarms.confirming(run, args.factor, settings.confirm_rounds))
         yield
 
 

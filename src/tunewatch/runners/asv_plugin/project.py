@@ -11,7 +11,6 @@ from typing import Any
 from unittest import mock
 
 import json5
-from asv import util
 from asv.benchmarks import Benchmarks
 from asv.config import Config
 from asv.environment import get_environments
@@ -24,7 +23,7 @@ from tunewatch.runners import git
 from tunewatch.runners.asv_plugin import suite
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, settings_of
 from tunewatch.runners.asv_plugin.execution import bench_for, run_benchmarks
-from tunewatch.runners.asv_plugin.hooks import asv_machine
+from tunewatch.runners.asv_plugin.hooks import asv_machine, usage_errors
 from tunewatch.runners.bench import Bench
 from tunewatch.runners.run import Options, Run
 
@@ -59,7 +58,9 @@ class Project:
             for env in self._environments:
                 env.create()
                 label = commit[:8] if commit else "the working tree"
-                self.run.progress.announce(", ".join([label, *map(str, env.pins)]))
+                self.run.progress.announce(
+                    ", ".join([label, *map(str, env.pins), *map("=".join, env.env_vars.items())])
+                )
                 if commit is None:
                     run_benchmarks(self.run, benchmarks, env)
                 else:
@@ -119,28 +120,29 @@ def open_project(options: Options) -> Iterator[Project]:
     files = (folder / name for folder in (here, *here.parents) for name in _CONFIG_NAMES)
     file = next(filter(Path.is_file, files), None)
     with contextlib.ExitStack() as stack:
-        try:
-            if file is None:
-                conf = _built_in(stack.enter_context(tempfile.TemporaryDirectory()))
-            else:
-                stack.enter_context(contextlib.chdir(file.parent))
-                conf = _load(file)
-            project = Project(conf, options)
-            stack.callback(project.run.close)
-            yield project
-        except util.UserError as error:
-            raise UsageError(" ".join(str(error).split())) from error
+        if file is None:
+            conf = _built_in(stack.enter_context(tempfile.TemporaryDirectory()))
+        else:
+            stack.enter_context(contextlib.chdir(file.parent))
+            conf = _load(file)
+        stack.enter_context(usage_errors(conf))
+        project = Project(conf, options)
+        stack.callback(project.run.close)
+        yield project
 
 
 def _load(file: Path) -> Any:
+    """As asv reads it, and also with the byte order marks that Windows editors write."""
+    content = file.read_bytes()
     try:
-        data = json5.loads(file.read_bytes().decode(json.detect_encoding(file.read_bytes())))
+        data = json5.loads(content.decode(json.detect_encoding(content)))
     except ValueError as error:
-        raise UsageError(
-            f"{file.name} is not valid JSON: {str(error).replace('<string>:', 'line ')}"
-        ) from error
+        where = str(error).replace("<string>:", "line ")
+        raise UsageError(f"{file.name} is not valid JSON: {where}") from error
     if not isinstance(data, dict) or data.pop("version", None) != Config.api_version:
         raise UsageError(f'{file.name} must be an object with "version": {Config.api_version}')
+    if not data.get("repo") or not data.get("branches", True):
+        raise UsageError(f'{file.name} needs a repository and its branches: add "repo": "."')
     return Config.from_json(data)
 
 

@@ -34,6 +34,14 @@ def cases_of(method: Method) -> list[Case]:
     ]
 
 
+def row_names(method: Method) -> list[str]:
+    """What asv's comparisons call each case."""
+    return [
+        f"{method['name']}({', '.join(texts)})" if texts else method["name"]
+        for texts in itertools.product(*method["params"])
+    ]
+
+
 def selected_cases(benchmarks: Any, method: Method) -> Iterator[tuple[int, Case]]:
     selection = benchmarks.benchmark_selection.get(method["name"])
     for index, case in enumerate(cases_of(method)):
