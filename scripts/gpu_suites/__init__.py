@@ -1,0 +1,1 @@
+"""The benchmarks of gpu_check.py."""
