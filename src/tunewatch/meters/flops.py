@@ -6,13 +6,14 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from tunewatch.core.metric import Measurement
 from tunewatch.meters.call import Call, Unavailable
+from tunewatch.meters.module_scopes import EVERYTHING, ModuleScopes
 from tunewatch.meters.triton_launches import watch_triton
 
 Shape = Sequence[int]
@@ -70,6 +71,7 @@ class _Counter(FlopCounterMode):
         for name in ("addmm", "baddbmm"):
             in_place = getattr(torch.ops.aten, f"{name}_")
             self.flop_registry[in_place] = self.flop_registry[getattr(torch.ops.aten, name)]
+        self.mod_tracker = cast(Any, ModuleScopes())
         self.opaque: set[str] = set()
 
     def _count_flops(self, func_packet: Any, out: Any, args: Any, kwargs: Any) -> Any:
@@ -89,7 +91,7 @@ def measure_flops(call: Call) -> Measurement:
         kernels.clear()
         call.run()
     counts = counter.get_flop_counts()
-    by_operator = {str(operator): flops for operator, flops in counts.pop("Global", {}).items()}
+    by_operator = {str(operator): flops for operator, flops in counts.pop(EVERYTHING, {}).items()}
     by_module: Counter[str] = Counter()
     for module, operators in counts.items():
         by_module[re.sub(r"\.\d+\b", ".*", module)] += sum(operators.values())

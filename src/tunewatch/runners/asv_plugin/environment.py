@@ -3,6 +3,7 @@
 import difflib
 import os
 import sys
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ class OverlayEnvironment(Environment):
             )
         self.pins = parse_matrix(requirements)
         self.subject = Subject()
+        self.first_failure: str | None = None
         self._root = Path(conf.env_dir).absolute()
         # A project's own commands install into the overlay, which then cannot be shared.
         self._own_commands = conf.build_command is not None or conf.install_command is not None
@@ -58,7 +60,10 @@ class OverlayEnvironment(Environment):
             conf.project, settings_of(conf).subjects, Path(conf.benchmark_dir).name
         )
         self._commit: str | None = None
-        super().__init__(conf, python, requirements, tagged_env_vars)
+        try:
+            super().__init__(conf, python, requirements, tagged_env_vars)
+        except tomllib.TOMLDecodeError as error:
+            raise UsageError(f"pyproject.toml, which asv reads, is not valid: {error}") from error
         self._build_command = _BUILD if conf.build_command is None else conf.build_command
         self._install_command = _INSTALL if conf.install_command is None else conf.install_command
 
@@ -99,7 +104,11 @@ class OverlayEnvironment(Environment):
     def run(self, args: list[str], **options: Any) -> Any:
         options["env"] = self.variables(options.get("env", os.environ))
         options.setdefault("timeout", self._install_timeout)
-        return util.check_output([str(self.overlay.python), *args], **options)
+        try:
+            return util.check_output([str(self.overlay.python), *args], **options)
+        except util.ProcessError as error:
+            self.first_failure = self.first_failure or error.stderr or ""
+            raise
 
     def _build(self, conf: Any, repo: Any, commit: str) -> Subject:
         def checkout(path: Path) -> Path:

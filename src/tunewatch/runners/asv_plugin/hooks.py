@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import platform
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,7 +21,7 @@ from asv.plugins.git import Git
 
 from tunewatch.core.errors import UsageError, printable
 from tunewatch.runners import git
-from tunewatch.runners.asv_plugin import alarms, suite
+from tunewatch.runners.asv_plugin import alarms, discovery
 from tunewatch.runners.asv_plugin.environment import settings_of
 from tunewatch.runners.asv_plugin.execution import run_benchmarks
 from tunewatch.runners.run import Options, Run
@@ -45,6 +46,11 @@ def _wrapped(name: str, command: Callable[..., Any]) -> Any:
             log.flush()
             print(printable(f"tunewatch: {error}"), file=sys.stderr)
             return error.exit_code
+        except KeyboardInterrupt:
+            print(
+                "\ntunewatch: interrupted; the finished cases are in the history", file=sys.stderr
+            )
+            return 128 + signal.SIGINT
 
     return staticmethod(run_from_conf_args)
 
@@ -57,7 +63,7 @@ def usage_errors(conf: Any) -> Iterator[None]:
     except util.UserError as error:
         message = " ".join(str(error).split())
         if message == "Interrupted.":
-            raise
+            raise KeyboardInterrupt from error
         if message.startswith("Unknown commit ") and Path(conf.repo).is_dir():
             message = git.why_unknown(Path(conf.repo), message.removeprefix("Unknown commit "))
         raise UsageError(message) from error
@@ -86,16 +92,11 @@ def _hooks(command: str, conf: Any, args: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _measuring_hooks(run: Run, every_commit: bool) -> Iterator[None]:
-    asv_discover = Benchmarks.discover
-
     def discover(
         conf: Any, repo: Any, envs: Any, commits: Any, regex: Any = None, **more: Any
     ) -> Any:
         patterns = [regex] if isinstance(regex, str) else list(regex or [])
-        suite.check_patterns(patterns)
-        benchmarks = asv_discover(conf, repo, envs, commits, regex, **more)
-        if patterns != ["just-discover"]:
-            suite.require_matches(benchmarks, patterns)
+        benchmarks = discovery.discover(conf, repo, envs, commits, patterns, **more)
         if run.save:
             run.history.require_writable()
         if every_commit:

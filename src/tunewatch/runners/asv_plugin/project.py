@@ -11,7 +11,6 @@ from typing import Any
 from unittest import mock
 
 import json5
-from asv.benchmarks import Benchmarks
 from asv.config import Config
 from asv.environment import get_environments
 from asv.repo import NoRepository, get_repo
@@ -20,7 +19,7 @@ from asv.results import Results
 from tunewatch.core.errors import UsageError
 from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners import git
-from tunewatch.runners.asv_plugin import suite
+from tunewatch.runners.asv_plugin import discovery, suite
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, settings_of
 from tunewatch.runners.asv_plugin.execution import bench_for, run_benchmarks
 from tunewatch.runners.asv_plugin.hooks import asv_machine, usage_errors
@@ -103,14 +102,9 @@ class Project:
     def _discover(
         self, patterns: list[str], repo: Any, commits: list[str | None], tier: str | None = None
     ) -> Any:
-        suite.check_patterns(patterns)
         variables = self.run.environment() | ({TIER_VARIABLE: tier} if tier else {})
         with mock.patch.dict(os.environ, variables):
-            found = Benchmarks.discover(
-                self._conf, repo, self._environments, commits[::-1], patterns
-            )
-        suite.require_matches(found, patterns)
-        return found
+            return discovery.discover(self._conf, repo, self._environments, commits[::-1], patterns)
 
 
 @contextlib.contextmanager

@@ -1,12 +1,10 @@
 """Read asv's list of benchmarks as cases."""
 
 import itertools
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tunewatch.core.case import Case, stored_value
-from tunewatch.core.errors import UsageError, suggest
 
 Method = dict[str, Any]
 
@@ -56,28 +54,3 @@ def entries(benchmarks: Any) -> list[Entry]:
         for _, case in selected_cases(benchmarks, method):
             found[case, plain] = Entry(case, method["version"], method.get("timeout"), plain)
     return list(found.values())
-
-
-def check_patterns(patterns: list[str]) -> None:
-    for pattern in patterns:
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise UsageError(
-                f"the pattern {pattern!r} is not a regular expression ({error}): "
-                "put a backslash before characters such as ( and *"
-            ) from error
-
-
-def require_matches(benchmarks: Any, patterns: list[str]) -> None:
-    """Each pattern must match: a misspelt one among several would silently measure less."""
-    known = list(benchmarks._all_benchmarks.values())
-    if not known:
-        raise UsageError(f"there are no benchmarks in {benchmarks.benchmark_dir}: add a class")
-    for pattern in patterns:
-        if not type(benchmarks)(benchmarks._conf, known, regex=pattern):
-            owners = sorted({cases[0].benchmark for method in known if (cases := cases_of(method))})
-            raise UsageError(
-                f"no benchmark matches {pattern!r}: {suggest(pattern, owners)} "
-                "(`tunewatch list` shows every case)"
-            )
