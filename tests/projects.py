@@ -1,0 +1,126 @@
+"""Small asv projects in real git repositories, and the real commands run on them."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import zipfile
+from pathlib import Path
+
+from tunewatch.history import History
+
+ROOT = Path(__file__).parents[1]
+
+IDLE = """
+import tunewatch
+
+class Idle(tunewatch.Benchmark):
+    def build(self):
+        return tunewatch.Step(lambda: None)
+"""
+
+
+class Project:
+    def __init__(self, parent, device="cpu"):
+        self.folder = parent / "project"
+        self.home = parent / "home"
+        self.home.mkdir()
+        self.variables = {"HOME": str(self.home), "TUNEWATCH_DEVICE": device}
+        self.write("benchmarks/__init__.py", "")
+        self.write(".gitignore", (ROOT / ".gitignore").read_text())
+        self.configure()
+        self.git("init", "--initial-branch=trunk")
+
+    def configure(self, tunewatch=(), **conf):
+        settings = {"preload": ["torch"], "budget": 0.1, **dict(tunewatch)}
+        ours = json.loads((ROOT / "asv.conf.json").read_text())
+        self.write(
+            "asv.conf.json", json.dumps(ours | {"project": "demo", "tunewatch": settings} | conf)
+        )
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        command = ["git", *identity, *arguments]
+        done = subprocess.run(command, cwd=self.folder, check=True, capture_output=True, text=True)
+        return done.stdout.strip()
+
+    def commit(self, files=()):
+        for name, text in dict(files).items():
+            self.write(name, text)
+        self.git("add", "--all")
+        self.git("commit", "--allow-empty", "--message", "A change")
+        return self.git("rev-parse", "HEAD")
+
+    def start(self, module, *arguments, **options):
+        variables = {k: v for k, v in os.environ.items() if k != "TUNEWATCH_TIER"} | self.variables
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", module, *arguments],
+            **{"cwd": self.folder, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            text=True,
+        )
+
+    def call(self, module, *arguments, code=0, **options):
+        with self.start(module, *arguments, **options) as process:
+            try:
+                out, err = process.communicate(timeout=600)
+            finally:
+                process.kill()
+        assert process.returncode == code, out + err
+        return subprocess.CompletedProcess(arguments, code, out, err)
+
+    def asv(self, *arguments, **options):
+        return self.call("asv", *arguments, **options)
+
+    def tunewatch(self, *arguments, **options):
+        return self.call("tunewatch", *arguments, **options)
+
+    def results(self, *arguments, **options):
+        return json.loads(self.tunewatch("run", "--json", *arguments, **options).stdout)["results"]
+
+    def records(self):
+        return sorted(History(self.folder / "history").records(), key=lambda each: each.started)
+
+    def asv_results(self, commit):
+        """For each method, the columns of asv's own result file."""
+        (path,) = self.folder.glob(f".asv/results/*/{commit[:8]}-*.json")
+        data = json.loads(path.read_text())
+        columns = data["result_columns"]
+        return {
+            name: dict(zip(columns, row, strict=False)) for name, row in data["results"].items()
+        }
+
+
+def packaged(name="demo"):
+    return f"""
+    [build-system]
+    requires = ["setuptools"]
+    build-backend = "setuptools.build_meta"
+
+    [project]
+    name = "{name}"
+    version = "1.0"
+    """
+
+
+def write_wheel(folder, name, version, source, requires=()):
+    folder.mkdir(exist_ok=True)
+    info = f"{name}-{version}.dist-info"
+    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"]
+    metadata += [f"Requires-Dist: {each}" for each in requires]
+    files = {
+        f"{name}/__init__.py": source,
+        f"{info}/METADATA": "\n".join(metadata) + "\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        for path, text in files.items():
+            wheel.writestr(path, text)

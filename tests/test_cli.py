@@ -1,0 +1,146 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from projects import IDLE, ROOT
+
+from tunewatch.report.units import human
+
+TIERED = """
+import tunewatch
+
+class Product(tunewatch.Benchmark):
+    tiers = {
+        "smoke": {"provider": ["torch", "absent"], "size": [32]},
+        "full": {"provider": ["torch", "absent"], "size": [512, 1024]},
+    }
+
+    def build(self, provider, size):
+        x = __import__(provider).ones(size, size)
+        return tunewatch.Step(lambda: x @ x, tokens=size)
+"""
+
+
+def test_run_prints_one_json_document_and_keeps_the_records_where_asked(project, tmp_path):
+    commit = project.commit({"benchmarks/cases.py": TIERED})
+    results = project.results("--history", "kept", cwd=project.folder / "benchmarks")
+    assert [(each["params"], each["status"], each["reason"]) for each in results] == [
+        ({"provider": "torch", "size": 32}, "ok", None),
+        ({"provider": "absent", "size": 32}, "skipped", "absent is not installed"),
+    ]
+    measured = results[0]
+    assert (measured["benchmark"], measured["commit"]) == ("cases.Product", commit)
+    assert measured["metrics"]["flops"] == 2 * 32**3
+    assert measured["rates"]["tokens_per_second"] == 32 / measured["metrics"]["time"]
+    assert measured["details"]["time"]["p50"] == pytest.approx(measured["metrics"]["time"])
+    assert "device_time" not in measured["metrics"]
+    assert len(list(project.folder.glob("benchmarks/kept/*/*/*.json"))) == 2
+
+
+def test_run_prints_a_table_and_marks_noise(project):
+    erratic = """
+class Erratic(tunewatch.Benchmark):
+    def build(self):
+        import itertools, time
+        delays = itertools.cycle([0.001, 0.03, 0.01, 0.02])
+        return tunewatch.Step(lambda: time.sleep(next(delays)))
+"""
+    project.write("benchmarks/cases.py", TIERED + erratic)
+    output = project.tunewatch("run").stdout
+    assert re.search(r"torch +ok .* 4.00 KiB +0 B +65.5 kFLOP +1", output)
+    assert "provider=absent: skipped: absent is not installed" in output
+    assert re.search(r"cases.Erratic.*\n.*\n.*\nok +~", output)
+
+
+def test_values_that_json_cannot_carry_reach_build_as_they_are(project):
+    source = """
+    import torch, tunewatch
+
+    class Typed(tunewatch.Benchmark):
+        param_names = ["dtype", "shape"]
+        params = [[torch.int8, torch.float64], [(2, 3)]]
+
+        def build(self, dtype, shape):
+            return tunewatch.Step(lambda: torch.empty(shape, dtype=dtype))
+    """
+    project.write("benchmarks/cases.py", source)
+    assert [(each["params"], each["metrics"]["peak_memory"]) for each in project.results()] == [
+        ({"dtype": "torch.int8", "shape": "(2, 3)"}, 6),
+        ({"dtype": "torch.float64", "shape": "(2, 3)"}, 48),
+    ]
+
+
+def test_the_option_beats_the_variable_and_that_the_setting(project):
+    def sizes(*arguments):
+        document = json.loads(project.tunewatch("list", "--json", "-b", "torch", *arguments).stdout)
+        return [case["params"]["size"] for case in document["cases"]]
+
+    project.write("benchmarks/cases.py", TIERED)
+    assert sizes() == [32]
+    project.configure({"tier": "full"})
+    assert sizes() == [512, 1024]
+    project.variables["TUNEWATCH_TIER"] = "smoke"
+    assert sizes() == [32]
+    assert sizes("--tier", "full") == [512, 1024]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_configuration_saved_on_windows(project, encoding):
+    project.write("benchmarks/cases.py", IDLE)
+    file = project.folder / "asv.conf.json"
+    file.write_bytes(f"// A comment\r\n{file.read_text()[:-1]},\r\n}}".encode(encoding))
+    assert "cases.Idle: 1 case in the smoke tier" in project.tunewatch("list").stdout
+
+
+def test_doctor_says_what_will_not_run_and_how_noisy_it_is(project):
+    project.write("benchmarks/cases.py", TIERED)
+    output = project.tunewatch("doctor").stdout
+    assert "cases.Product: 1 of 2 cases will run" in output
+    assert "1 case with provider=absent, skipped: absent is not installed" in output
+    assert re.search(r"time of unchanging work varies by \d+\.\d\d%", output)
+    assert "No GPU is used" in output
+    document = json.loads(project.tunewatch("doctor", "--json", "-b", "absent", code=3).stdout)
+    assert [case["status"] for case in document["cases"]] == ["skipped"]
+    assert document["variation"]["time"] > 0
+    assert project.records() == []
+
+
+def test_the_wheel_is_whole_and_works_in_an_empty_folder(project, tmp_path):
+    source, empty = tmp_path / "source", tmp_path / "empty"
+    empty.mkdir()
+    for name in ("src", "benchmarks"):
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("*.egg-info"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    build = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", source]
+    subprocess.run(build, cwd=tmp_path, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        modules = {str(path.relative_to(ROOT / "src")) for path in ROOT.glob("src/**/*.py")}
+        assert modules | {"tunewatch/benchmarks/lora.py"} <= set(wheel.namelist())
+    paths = [str(tmp_path / "site"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    project.variables["PYTHONPATH"] = os.pathsep.join(paths)
+    (result,) = project.results("-b", "SwiGLU.*'huggingface', 'full'", cwd=empty)
+    assert (result["status"], result["commit"]) == ("ok", None)
+    assert [path.name for path in empty.iterdir()] == ["history"]
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "text"),
+    [
+        (0.00456, "s", "4.56 ms"),
+        (0.09999, "s", "100 ms"),
+        (0, "bytes", "0 B"),
+        (194 * 2**20, "bytes", "194 MiB"),
+        (3.324e12, "FLOP", "3.32 TFLOP"),
+        (7241, "count", "7,241"),
+        (2.5, "apples", "2.5 apples"),
+    ],
+)
+def test_units(value, unit, text):
+    assert human(value, unit) == text

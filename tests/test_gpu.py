@@ -1,0 +1,132 @@
+"""What only a GPU can show."""
+
+import subprocess
+import time
+
+import pytest
+import torch
+from projects import ROOT, Project
+
+from tunewatch.core.device import choose_device
+from tunewatch.core.metric import METRICS
+from tunewatch.core.settings import DEFAULT_PRELOAD, Effort
+from tunewatch.meters import device_time
+from tunewatch.meters.call import Call
+from tunewatch.meters.energy import measure_energy
+from tunewatch.meters.wall_time import measure_time
+
+pytestmark = pytest.mark.gpu
+
+EFFORT = Effort(budget=0.3)
+CYCLES = 10_000_000
+
+
+def call(run, reset=lambda: None):
+    run()
+    return Call(run, reset, on_gpu=True)
+
+
+def spin():
+    torch.cuda._sleep(CYCLES)
+
+
+def held(run):
+    return device_time.time_behind_hold(call(run), EFFORT)
+
+
+def test_the_probe_finds_the_card_that_torch_uses():
+    gpu, properties = choose_device("cuda").gpu, torch.cuda.get_device_properties(0)
+    assert (gpu.name, gpu.uuid) == (properties.name, f"GPU-{properties.uuid}")
+    assert gpu.capability == [properties.major, properties.minor]
+
+
+def test_device_time_of_a_known_number_of_cycles():
+    measurement = held(spin)
+    low, high = measurement.details["sm_clock_mhz"]
+    assert 0.98 * low <= CYCLES / measurement.value / 1e6 <= 1.02 * high
+    assert isinstance(measurement.details["throttle_reasons"], list)
+
+
+def test_time_waits_for_the_gpu():
+    assert measure_time(call(spin), EFFORT).value >= 0.98 * held(spin).value
+
+
+def test_device_time_leaves_out_the_gaps_of_the_host():
+    def with_gap():
+        spin()
+        time.sleep(0.03)
+        spin()
+
+    assert held(with_gap).value == pytest.approx(2 * held(spin).value, rel=0.03)
+
+
+@pytest.mark.parametrize("obstacle", ["synchronises", "overfills the queue"])
+def test_a_call_that_cannot_be_held_is_detected_and_summed(obstacle):
+    x = torch.ones(1, device="cuda")
+
+    def run():
+        for _ in range(10):
+            spin()
+        if obstacle == "synchronises":
+            x.item()
+            time.sleep(0.03)
+        else:
+            for _ in range(5000):
+                x.add_(1)
+
+    with pytest.raises(device_time.Unavailable):
+        held(run)
+    summed = device_time.time_by_kernel_sum(call(run), EFFORT)
+    assert summed.details["method"] == "kernel_sum"
+    assert 0.98 <= summed.value / (10 * held(spin).value) <= 1.3
+
+
+def test_the_l2_cache_is_cold(monkeypatch):
+    x = torch.randn(torch.cuda.get_device_properties(0).L2_cache_size // 16, device="cuda")
+    cold = held(x.sum).value
+    monkeypatch.setattr(device_time._ColdCache, "flush", lambda self: None)
+    assert cold > 1.1 * held(x.sum).value
+
+
+def test_energy_is_power_times_time_and_leaves_out_the_reset():
+    a = torch.randn(4096, 4096, device="cuda", dtype=torch.bfloat16)
+
+    def products():
+        for _ in range(25):
+            a @ a
+
+    query = ["nvidia-smi", "--query-gpu=power.limit", "--format=csv,noheader,nounits"]
+    limit = float(subprocess.check_output([*query, f"--id={choose_device('cuda').gpu.uuid}"]))
+    busy = measure_energy(call(products), EFFORT)
+    seconds = measure_time(call(products), EFFORT).value
+    assert 0.4 * limit < busy.details["mean_watts"] < 1.15 * limit
+    assert busy.value == pytest.approx(busy.details["mean_watts"] * seconds, rel=0.2)
+    assert measure_energy(call(products, reset=products), EFFORT).value == pytest.approx(
+        busy.value, rel=0.25
+    )
+    assert measure_energy(call(spin), EFFORT).details["mean_watts"] < busy.details["mean_watts"] / 2
+
+
+def test_forks_work_on_cuda_even_if_a_preloaded_module_starts_it(tmp_path):
+    project = Project(tmp_path, device="auto")
+    project.write("src/eager_cuda.py", "import torch\ntorch.zeros(1, device='cuda')")
+    project.write("benchmarks/kernels.py", (ROOT / "benchmarks/kernels.py").read_text())
+    project.write(
+        "benchmarks/hungry.py",
+        """
+        import tunewatch
+
+        class Hungry(tunewatch.Benchmark):
+            def build(self):
+                import torch
+                return tunewatch.Step(lambda: torch.empty(1 << 42, device=self.device))
+        """,
+    )
+    project.configure({"preload": ["eager_cuda", *DEFAULT_PRELOAD]})
+    hungry, swiglu = project.results("-b", "Hungry", "-b", "'liger', 'full'", code=1)
+    assert hungry["status"] == "out_of_memory"
+    assert (swiglu["status"], swiglu["tier"]) == ("ok", "standard")
+    assert set(swiglu["metrics"]) == set(METRICS)
+    assert swiglu["metrics"]["flops"] == 3 * 3 * 2 * 4096 * 4096 * 11008
+    assert swiglu["partial"] == ["flops"]
+    assert swiglu["machine"]["gpu"] == torch.cuda.get_device_name()
