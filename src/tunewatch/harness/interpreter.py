@@ -23,6 +23,7 @@ def interpret_triton() -> bool:
     _work_in_place(interpreter)
     _patch_once_a_launch(interpreter)
     _pass_floats_as_scalars(interpreter)
+    _allow_scalars_as_bounds(interpreter)
     _stand_in_for_libdevice(interpreter)
     _compute_bfloat16(interpreter)
     # Overflow is only reported in debug mode, and looking for it takes a third of the time.
@@ -67,6 +68,17 @@ def _pass_floats_as_scalars(interpreter: Any) -> None:
         return convert(argument)
 
     interpreter._implicit_cvt = convert_floats_too
+
+
+def _allow_scalars_as_bounds(interpreter: Any) -> None:
+    """Triton 3.6 calls `int` on a loop bound's array, which numpy refuses from 2.4 on."""
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_index_too(tensor: Any, scope: Any) -> None:
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch_index_too
 
 
 def _stand_in_for_libdevice(interpreter: Any) -> None:
