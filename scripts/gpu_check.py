@@ -88,7 +88,7 @@ def check_speed() -> bool:
 @contextlib.contextmanager
 def project(suite: str) -> Iterator[Path]:
     settings: dict[str, Any] = {"version": 1, "project": "check", "repo": ".", "branches": ["HEAD"]}
-    settings["default_benchmark_timeout"] = 600
+    settings |= {"default_benchmark_timeout": 600, "environment_type": "existing"}
     if suite == "ours":
         settings |= {"plugins": [".tunewatch.runners.asv_plugin"], "environment_type": "overlay"}
     with tempfile.TemporaryDirectory() as name:

@@ -99,7 +99,8 @@ def test_energy_is_power_times_time_and_leaves_out_the_reset():
     limit = float(subprocess.check_output([*query, f"--id={choose_device('cuda').gpu.uuid}"]))
     busy = measure_energy(call(products), EFFORT)
     seconds = measure_time(call(products), EFFORT).value
-    assert 0.4 * limit < busy.details["mean_watts"] < 1.15 * limit
+    # The limit holds for the mean over about a second; the first half of one runs above it.
+    assert 0.4 * limit < busy.details["mean_watts"] < 1.25 * limit
     assert busy.value == pytest.approx(busy.details["mean_watts"] * seconds, rel=0.2)
     assert measure_energy(call(products, reset=products), EFFORT).value == pytest.approx(
         busy.value, rel=0.25

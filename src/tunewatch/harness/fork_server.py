@@ -104,4 +104,10 @@ if __name__ == "__main__":
     _signal_when_orphaned(signal.SIGTERM)
     inherited = socket.socket(fileno=int(sys.argv[1]))
     inherited.set_inheritable(False)
-    serve(inherited)
+    try:
+        serve(inherited)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        # Unloading the stack in good order takes a second, and nothing needs it.
+        os._exit(0)

@@ -1,5 +1,6 @@
 """`energy`: joules per call from NVML's counter, with mean and peak watts."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -16,9 +17,12 @@ _LEAST_SECONDS = 0.55
 _POLL_SECONDS = 0.004
 # The first moves still cover time before the load began.
 _MOVES_TO_SETTLE = 2
+_MOVE_UNCERTAINTY = 0.03
 _GIVE_UP_SECONDS = 3.0
 _TRIAL_SECONDS = 0.02
-_NEGLIGIBLE_RESET = 0.1
+# A reset below either is taken to draw the same power as the call.
+_NEGLIGIBLE_SHARE = 0.1
+_NEGLIGIBLE_SECONDS = 0.001
 _LEAST_RUN_SHARE = 0.1
 
 
@@ -42,15 +46,19 @@ def measure_energy(call: Call, effort: Effort) -> Measurement:
         resetting += prepared - began
         running += time.perf_counter() - prepared
 
-    began = time.perf_counter()
-    while time.perf_counter() - began < _TRIAL_SECONDS:
+    cycles = 0
+    while resetting + running < _TRIAL_SECONDS:
         cycle()
+        cycles += 1
+    # A whole number of cycles, since the phases of a long step draw different power.
+    period = (resetting + running) / cycles
+    seconds = period * math.ceil(max(_LEAST_SECONDS, effort.budget / 2) / period)
     reset_watts = None
-    if resetting > _NEGLIGIBLE_RESET * running:
+    if resetting > max(_NEGLIGIBLE_SHARE * running, _NEGLIGIBLE_SECONDS * cycles):
         # The counter cannot tell a reset from a run, and a reset may be a whole forward pass.
         reset_watts = _draw(call.prepare, _LEAST_SECONDS, Conditions()).mean_watts
     resetting = running = 0.0
-    both = _draw(cycle, max(_LEAST_SECONDS, effort.budget / 2), conditions)
+    both = _draw(cycle, seconds, conditions)
     run_share = running / (resetting + running)
     watts = (both.mean_watts - (1 - run_share) * (reset_watts or both.mean_watts)) / run_share
     if watts <= 0 or run_share < _LEAST_RUN_SHARE:
@@ -80,20 +88,25 @@ def _draw(work: Callable[[], None], seconds: float, conditions: Conditions) -> _
 
 
 def _watch(seconds: float, conditions: Conditions, stop: threading.Event) -> tuple[float, float]:
+    """Mean and peak watts between two moves of the counter that are `seconds` apart."""
     card = current_card()
-    moves = [(time.perf_counter(), card.joules())]
-    peak = 0.0
-    while not stop.wait(_POLL_SECONDS):
+    asked = last_move = time.perf_counter()
+    joules, moves, peak = card.joules(), 0, 0.0
+    start: tuple[float, float] | None = None
+    while not stop.wait(_POLL_SECONDS) and asked - last_move < _GIVE_UP_SECONDS:
+        earlier, asked_before, asked = joules, asked, time.perf_counter()
         joules, now = card.joules(), time.perf_counter()
-        if joules == moves[-1][1]:
-            if now - moves[-1][0] > _GIVE_UP_SECONDS:
-                break
+        moves += joules != earlier
+        if joules == earlier or moves < _MOVES_TO_SETTLE:
             continue
-        moves.append((now, joules))
-        if len(moves) > _MOVES_TO_SETTLE:
-            peak = max(peak, card.watts())
-            conditions.observe()
-            since, joules_then = moves[_MOVES_TO_SETTLE]
-            if now - since >= seconds:
-                return (joules - joules_then) / (now - since), peak
+        peak = max(peak, card.watts())
+        conditions.observe()
+        # The move lies between the last two questions. Slow answers would misplace it, so
+        # wait for quick ones, less and less choosily.
+        if now - asked_before > _MOVE_UNCERTAINTY * (1 + 2 * (now - last_move)):
+            continue
+        last_move = now
+        start = start or (now, joules)
+        if now - start[0] >= seconds:
+            return (joules - start[1]) / (now - start[0]), peak
     raise Unavailable("the card's energy counter does not move")
