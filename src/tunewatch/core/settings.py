@@ -28,7 +28,7 @@ class Effort:
     noise_limit: float = 0.03
     budget: float = 1.0
     min_samples: int = 5
-    max_samples: int = 500
+    max_samples: int = 300
     warmup: float | None = None
     cold_compile: bool = True
 

@@ -7,35 +7,62 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 _CUDA_NOT_INITIALIZED = 3
 
 
-def preload(modules: Sequence[str], capability: Sequence[int] | None) -> str | None:
-    """Import `modules`, and name the one that started CUDA if any did.
+def preload(modules: Sequence[str], capability: Sequence[int] | None) -> list[str]:
+    """Import `modules`. If that starts CUDA, give those to leave out of a new attempt.
 
     `capability` is the GPU's compute capability, or None on a CPU.
     """
     if not modules:
-        return None
+        return []
     # Imports make millions of objects and little garbage.
     gc.disable()
     if capability is None:
         with contextlib.suppress(Exception):
             importlib.import_module("tunewatch.harness.interpreter").interpret_triton()
     # Every case needs these: the FLOP counter imports torch.compile's tracer.
-    if _try_to_import("tunewatch.harness.trial"):
-        _try_to_import("torch._dynamo")
-        with _one_thread(), _capability_known(capability):
-            for module in modules:
-                _try_to_import(module)
-                if capability is not None and _cuda_started():
-                    return module
-    _fill_tables(on_gpu=capability is not None)
+    if _try_to_import("tunewatch.harness.trial") and _try_to_import("torch._dynamo"):
+        with _one_thread():
+            if capability is not None:
+                if unsafe := _import_without_cuda(modules, capability):
+                    return unsafe
+            else:
+                for module in modules:
+                    _try_to_import(module)
+    # A table that transformers builds on first use, and peft asks for in every case.
+    with contextlib.suppress(Exception):
+        sys.modules["transformers.conversion_mapping"].get_checkpoint_conversion_mapping("llama")
     # Spares the children from scanning, and thereby copying, every imported object.
     gc.freeze()
     gc.enable()
-    return None
+    return []
+
+
+def _import_without_cuda(modules: Sequence[str], capability: Sequence[int]) -> list[str]:
+    if _cuda_started():
+        return list(modules)
+    with _capability_known(capability), ThreadPoolExecutor(1) as beside:
+        beside.submit(_start_triton)
+        for module in modules:
+            _try_to_import(module)
+            if _cuda_started():
+                return [module]
+    return list(modules) if _cuda_started() else []
+
+
+def _start_triton() -> None:
+    """Triton builds a helper and hashes its own binaries: over a second, and none of a kernel's."""
+    with contextlib.suppress(Exception):
+        from triton.backends.nvidia.driver import CudaDriver
+        from triton.runtime import cache, driver
+
+        # Left to choose a driver by itself, it would start CUDA to see whether there is one.
+        driver.set_active(CudaDriver())
+        cache.triton_key()
 
 
 def _try_to_import(module: str) -> bool:
@@ -58,25 +85,15 @@ def _one_thread() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _capability_known(capability: Sequence[int] | None) -> Iterator[None]:
+def _capability_known(capability: Sequence[int]) -> Iterator[None]:
     """bitsandbytes starts CUDA on import only to ask this, and peft and Liger import it."""
     import torch
 
     ask_cuda = torch.cuda.get_device_capability
-    if capability is not None:
-        major, minor = capability
-        torch.cuda.get_device_capability = lambda device=None: (major, minor)
+    major, minor = capability
+    torch.cuda.get_device_capability = lambda device=None: (major, minor)
     yield
     torch.cuda.get_device_capability = ask_cuda
-
-
-def _fill_tables(on_gpu: bool) -> None:
-    """Slow start-up work that libraries put off until first use, and that is no part of a step."""
-    with contextlib.suppress(Exception):
-        sys.modules["transformers.conversion_mapping"].get_checkpoint_conversion_mapping("llama")
-    if on_gpu:
-        with contextlib.suppress(Exception):
-            sys.modules["triton.runtime.cache"].triton_key()
 
 
 def _cuda_started() -> bool:

@@ -63,11 +63,14 @@ def _relative_error(name: str, actual: torch.Tensor, expected: torch.Tensor) -> 
     pieces = zip(actual.reshape(-1).split(_CHUNK), expected.reshape(-1).split(_CHUNK), strict=True)
     for got, wanted in pieces:
         got, wanted = got.to(wide), wanted.to(got.device, wide)
-        # An infinity that both sides have, as in masked logits, is an agreement.
-        agreed = wanted.isinf() & (got == wanted)
-        got, wanted = got.masked_fill(agreed, 0), wanted.masked_fill(agreed, 0)
+        size = float(wanted.norm())
+        if math.isinf(size):
+            # An infinity that both sides have, as in masked logits, is an agreement.
+            agreed = wanted.isinf() & (got == wanted)
+            got, wanted = got.masked_fill(agreed, 0), wanted.masked_fill(agreed, 0)
+            size = float(wanted.norm())
         difference = math.hypot(difference, float((got - wanted).norm()))
-        magnitude = math.hypot(magnitude, float(wanted.norm()))
+        magnitude = math.hypot(magnitude, size)
     if not math.isfinite(magnitude):
         raise Mismatch(f"the reference's {name} is not finite where the step's differs from it")
     error = difference / magnitude if magnitude else difference

@@ -27,6 +27,7 @@ class Options:
     tier: str | None = None
     history: Path | None = None
     save: bool = True
+    share_imports: bool = True
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Run:
     preload: list[str]
     history: History
     save: bool
+    share_imports: bool
     progress: Progress = field(default_factory=Progress)
     records: list[Record] = field(default_factory=list)
     _workers: dict[str, Worker] = field(default_factory=dict)
@@ -54,19 +56,20 @@ class Run:
             list(settings.preload),
             History(options.history or Path(settings.history).expanduser()),
             options.save,
+            options.share_imports,
         )
 
     def environment(self) -> dict[str, str]:
         """Variables under which a new process makes the same choices."""
         return {TIER_VARIABLE: self.tier, **self.device.environment()}
 
-    def worker_for(
-        self, stack: str, python: Path, variables: Mapping[str, str], shared: bool
-    ) -> Worker:
+    def worker_for(self, stack: str, python: Path, variables: Mapping[str, str]) -> Worker:
         """One a stack, kept from commit to commit."""
         if stack not in self._workers:
             variables = {**variables, **self.environment()}
-            self._workers[stack] = Worker(python, variables, self.device, self.preload, shared)
+            self._workers[stack] = Worker(
+                python, variables, self.device, self.preload, self.share_imports
+            )
         for other, worker in list(self._workers.items())[_LIVE_WORKERS:]:
             if other != stack:
                 worker.close()

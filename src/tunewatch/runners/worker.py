@@ -59,14 +59,24 @@ class Worker:
         self._server: _Server | None = None
         self._subject = Subject()
         self._commit_variables: dict[str, str] = {}
-        self._packages_sought: set[str] = set()
+        # None until a server has finished importing.
+        self._packages_sought: set[str] | None = None
 
     def switch_to(self, subject: Subject, variables: Mapping[str, str]) -> None:
         """Serve another commit. The imports are kept unless the project had a part in them."""
-        if self._packages_sought & {*self._subject.packages, *subject.packages}:
-            self.close()
-        self._subject = subject
-        self._commit_variables = {**variables, **subject.environment()}
+        variables = {**variables, **subject.environment()}
+        if self._server and variables != self._commit_variables:
+            self.import_stack()
+            if (self._packages_sought or set()) & {*self._subject.packages, *subject.packages}:
+                self.close()
+        self._subject, self._commit_variables = subject, variables
+
+    def begin_importing(self) -> "_Server":
+        """Returns at once, so that other work can go on meanwhile."""
+        if self._server is None:
+            self._server = _Server(self._python, self._variables | self._commit_variables)
+            self._server.send(modules=self._preload, capability=self._capability)
+        return self._server
 
     def import_stack(self) -> None:
         """Ahead of the first job, which reports any failure."""
@@ -80,7 +90,8 @@ class Worker:
         with tempfile.TemporaryDirectory(prefix="tunewatch-", ignore_cleanup_errors=True) as name:
             folder = Path(name)
             try:
-                reply = self._started().ask(
+                server = self._started()
+                server.send(
                     function=function,
                     arguments=arguments,
                     timeout=timeout,
@@ -88,6 +99,7 @@ class Worker:
                     cwd=cwd or name,
                     variables=self._commit_variables,
                 )
+                reply = server.receive()
             except _ServerLost as lost:
                 self.close()
                 reason = _with_last_line("the process that holds the imports died", str(lost))
@@ -102,15 +114,12 @@ class Worker:
     def close(self) -> None:
         if self._server:
             self._server.stop()
-            self._server = None
+        self._server = self._packages_sought = None
 
     def _started(self) -> "_Server":
-        while self._server is None:
-            self._server = _Server(self._python, self._variables | self._commit_variables)
+        while self._packages_sought is None:
             try:
-                reply = self._server.ask(
-                    _PRELOAD_TIMEOUT, modules=self._preload, capability=self._capability
-                )
+                reply = self.begin_importing().receive(_PRELOAD_TIMEOUT)
             except _ServerLost:
                 self.close()
                 if not self._preload:
@@ -120,9 +129,9 @@ class Worker:
                 continue
             self._packages_sought = set(reply["packages_sought"])
             if unsafe := reply["started_cuda"]:
-                self._preload.remove(unsafe)
+                self._preload = [module for module in self._preload if module not in unsafe]
                 self.close()
-        return self._server
+        return self.begin_importing()
 
 
 class _ServerLost(Exception):
@@ -147,10 +156,14 @@ class _Server:
                 start_new_session=True,
             )
 
-    def ask(self, patience: float | None = None, /, **message: object) -> dict[str, Any]:
+    def send(self, **message: object) -> None:
+        """If the server has gone, `receive` says so."""
+        with contextlib.suppress(OSError):
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def receive(self, patience: float | None = None) -> dict[str, Any]:
         try:
             self._socket.settimeout(patience)
-            self._socket.sendall(json.dumps(message).encode() + b"\n")
             reply: dict[str, Any] = json.loads(self._replies.readline())
         except (OSError, ValueError) as error:
             raise _ServerLost(_tail(self._log, _LOG_LIMIT)) from error

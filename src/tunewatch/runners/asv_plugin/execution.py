@@ -51,9 +51,7 @@ def run_benchmarks(run: Run, benchmarks: Any, env: Any, results: Any = None, **o
         for name, method in benchmarks.items()
         if quantity_of(method) and name.rpartition(".")[2] != profiled
     }
-    conf = benchmarks._conf
-    shared = (options.get("launch_method") or conf.launch_method) != "spawn"
-    bench = bench_for(run, conf, env, results.commit_hash, shared)
+    bench = bench_for(run, benchmarks._conf, env, results.commit_hash)
     if inherited:
         ours = benchmarks.filter_out(benchmarks.keys() - inherited)
         _run_inherited(bench, ours, results, options)
@@ -64,15 +62,22 @@ def run_benchmarks(run: Run, benchmarks: Any, env: Any, results: Any = None, **o
     return results
 
 
-def bench_for(run: Run, conf: Any, env: Any, commit: str | None, shared: bool = True) -> Bench:
+def begin_importing(run: Run, conf: Any, env: Any, commit: str | None) -> None:
+    """Start on the first commit's imports while asv is still discovering benchmarks."""
+    if isinstance(env, OverlayEnvironment):
+        env.create()
+        bench_for(run, conf, env, commit).worker.begin_importing()
+
+
+def bench_for(run: Run, conf: Any, env: Any, commit: str | None) -> Bench:
     """Without a commit, the working tree is measured."""
     repo = get_repo(conf) if commit else None
     if isinstance(env, OverlayEnvironment):
         env.install_project(conf, repo, commit)
-        worker = run.worker_for(env.name, env.overlay.python, env.variables(os.environ), shared)
+        worker = run.worker_for(env.name, env.overlay.python, env.variables(os.environ))
         subject, pins = env.subject, env.pins
     else:
-        worker = run.worker_for(env.name, Path(sys.executable), os.environ | env.env_vars, shared)
+        worker = run.worker_for(env.name, Path(sys.executable), os.environ | env.env_vars)
         subject, pins = Subject(), []
     worker.switch_to(subject, env._global_env_vars)
     if repo is not None and commit is not None:

@@ -23,7 +23,7 @@ from tunewatch.core.errors import UsageError, printable
 from tunewatch.runners import git
 from tunewatch.runners.asv_plugin import alarms, discovery
 from tunewatch.runners.asv_plugin.environment import settings_of
-from tunewatch.runners.asv_plugin.execution import run_benchmarks
+from tunewatch.runners.asv_plugin.execution import begin_importing, run_benchmarks
 from tunewatch.runners.run import Options, Run
 
 _MEASURING = {"Run", "Continuous", "Find", "Profile", "Check"}
@@ -82,7 +82,11 @@ def _hooks(command: str, conf: Any, args: Any) -> Iterator[None]:
         if command in _MEASURING:
             _apply_affinity(args)
             unsaved = getattr(args, "dry_run", False) or getattr(args, "skip_save", False)
-            options = Options(save=not unsaved and command not in ("Profile", "Check"))
+            launch_method = getattr(args, "launch_method", None) or conf.launch_method
+            options = Options(
+                save=not unsaved and command not in ("Profile", "Check"),
+                share_imports=launch_method != "spawn",
+            )
             run = hooks.enter_context(contextlib.closing(Run.start(settings, options)))
             hooks.enter_context(_measuring_hooks(run, every_commit=command != "Find"))
             if command == "Continuous" and not args.quick:
@@ -96,6 +100,8 @@ def _measuring_hooks(run: Run, every_commit: bool) -> Iterator[None]:
         conf: Any, repo: Any, envs: Any, commits: Any, regex: Any = None, **more: Any
     ) -> Any:
         patterns = [regex] if isinstance(regex, str) else list(regex or [])
+        if envs:
+            begin_importing(run, conf, envs[0], commits[0])
         benchmarks = discovery.discover(conf, repo, envs, commits, patterns, **more)
         if run.save:
             run.history.require_writable()

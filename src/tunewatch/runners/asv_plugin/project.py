@@ -6,6 +6,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -21,7 +22,7 @@ from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners import git
 from tunewatch.runners.asv_plugin import discovery, suite
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, settings_of
-from tunewatch.runners.asv_plugin.execution import bench_for, run_benchmarks
+from tunewatch.runners.asv_plugin.execution import begin_importing, bench_for, run_benchmarks
 from tunewatch.runners.asv_plugin.hooks import asv_machine, usage_errors
 from tunewatch.runners.bench import Bench
 from tunewatch.runners.run import Options, Run
@@ -34,6 +35,7 @@ class Project:
     def __init__(self, conf: Any, options: Options) -> None:
         conf.environment_type = OverlayEnvironment.tool_name
         self._conf = conf
+        options = replace(options, share_imports=conf.launch_method != "spawn")
         self.run = Run.start(settings_of(conf), options)
         self._environments = list(get_environments(conf, None))
         if not self._environments:
@@ -50,6 +52,7 @@ class Project:
     def measure(self, commit_range: str | None, patterns: list[str]) -> None:
         """Measure a range, or else the working tree. The records gather in `self.run`."""
         repo, commits = self._commits(commit_range)
+        begin_importing(self.run, self._conf, self._environments[0], commits[0])
         benchmarks = self._discover(patterns, repo, commits)
         self.run.history.require_writable()
         self.run.progress.expect_batches(len(commits) * len(self._environments))
@@ -104,7 +107,7 @@ class Project:
     ) -> Any:
         variables = self.run.environment() | ({TIER_VARIABLE: tier} if tier else {})
         with mock.patch.dict(os.environ, variables):
-            return discovery.discover(self._conf, repo, self._environments, commits[::-1], patterns)
+            return discovery.discover(self._conf, repo, self._environments, commits, patterns)
 
 
 @contextlib.contextmanager
