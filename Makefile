@@ -18,7 +18,7 @@ test: $(INSTALLED)
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/pytest
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv, which takes a few minutes."
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"

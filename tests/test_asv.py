@@ -135,8 +135,8 @@ def test_compare_marks_the_increase_but_not_single_readings(planted):
     assert marks["cases.Buffer.track_first_call_time"] == marks["cases.Buffer.track_flops"] == ""
 
 
-def test_find_names_the_commit(planted):
-    output = planted.asv("find", "HEAD~5..HEAD", "Buffer.track_peak_memory").stdout
+def test_find_names_the_commit_and_steps_over_a_skipped_one(planted):
+    output = planted.asv("find", "HEAD~6..HEAD", "Buffer.track_peak_memory").stdout
     assert f"Greatest regression found: {planted.commits[4][:8]}" in output
 
 
@@ -218,9 +218,10 @@ def test_classes_work_under_stock_asv_without_the_plugin(project):
     assert results["cases.ColdStart.track_peak_memory"]["result"] == [36]
 
 
-def test_tunewatch_run_also_feeds_asv(project):
+@pytest.mark.parametrize("commits", [["HEAD"], []], ids=["commit", "clean working tree"])
+def test_tunewatch_run_also_feeds_asv(project, commits):
     commit = project.commit({"benchmarks/cases.py": IDLE})
-    (result,) = project.results("HEAD")
+    (result,) = project.results(*commits)
     shown = project.asv_results(commit)["cases.Idle.time_step"]["result"]
     assert shown == [result["metrics"]["time"]]
     project.asv("publish")

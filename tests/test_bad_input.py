@@ -53,6 +53,11 @@ def test_a_misspelt_key(project, command):
     )
 
 
+def test_an_empty_project_name(project):
+    project.configure(project=None)
+    assert "'project' must be a name, not null" in refusal(project, "tunewatch", "list")
+
+
 def test_a_misspelt_section(project):
     project.configure(tunewach={"tier": "full"})
     assert 'did you mean "tunewatch"?' in refusal(project, "asv", "run")

@@ -115,7 +115,7 @@ def test_the_wheel_is_whole_and_works_in_an_empty_folder(project, tmp_path):
     empty.mkdir()
     for name in ("src", "benchmarks"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("*.egg-info"))
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "setup.py", "README.md"):
         shutil.copy(ROOT / name, source)
     build = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", source]
     subprocess.run(build, cwd=tmp_path, check=True, capture_output=True)

@@ -129,6 +129,15 @@ def test_a_project_without_packaging_is_used_as_it_lies(project):
     assert summary(project.results("HEAD")) == [("ok", 7)]
 
 
+def test_a_namespace_package_and_a_file_that_git_does_not_know(project):
+    project.write("benchmarks/cases.py", USES.format("from space.sizes import SIZE"))
+    project.commit({"src/space/other.py": ""})
+    project.write("src/space/sizes.py", "SIZE = 9")
+    (result,) = project.results()
+    assert (result["metrics"]["peak_memory"], result["dirty"]) == (9, True)
+    assert not (project.folder / ".asv/results").exists()
+
+
 def test_a_build_command_of_the_project_is_used(project):
     build = [
         "python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} {build_dir}/lib"

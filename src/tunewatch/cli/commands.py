@@ -96,7 +96,7 @@ def list_cases(
         terminal.print_cases(cases, project.run.tier)
 
 
-@app.command()
+@app.command(short_help="Check what will run here, and how noisy it is.")
 def doctor(
     patterns: Patterns = None, tier: Tier = None, device: Device = None, as_json: Json = False
 ) -> None:

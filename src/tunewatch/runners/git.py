@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tunewatch.core.errors import UsageError
 from tunewatch.core.record import Source
+from tunewatch.core.subject import Subject
 
 
 def describe_commit(repository: Path, revision: str, dirty: bool = False) -> Source:
@@ -17,8 +18,14 @@ def describe_commit(repository: Path, revision: str, dirty: bool = False) -> Sou
     return Source(commit, date, dirty)
 
 
-def describe_working_tree(repository: Path) -> Source:
+def describe_working_tree(repository: Path, subject: Subject) -> Source:
+    """It is dirty if a tracked file is edited, or the subject has files that git does not track."""
     changes = _git(repository, "status", "--porcelain", "--untracked-files=no")
+    if subject.folder and subject.packages and not changes:
+        paths = [
+            f"{subject.folder}/{name}{end}" for name in subject.packages for end in ("/*.py", ".py")
+        ]
+        changes = _git(repository, "ls-files", "--others", "--exclude-standard", "--", *paths)
     return describe_commit(repository, "HEAD", dirty=bool(changes))
 
 

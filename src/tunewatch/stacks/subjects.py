@@ -1,6 +1,7 @@
 """Make the project's code importable, as a commit or the working tree has it."""
 
 import contextlib
+import importlib.util
 import pkgutil
 import shutil
 import sys
@@ -107,7 +108,11 @@ def _source_folder(project: Path) -> Path:
 
 
 def _modules_in(folder: Path) -> set[str]:
-    return {module.name for module in pkgutil.iter_modules([str(folder)])}
+    regular = {module.name for module in pkgutil.iter_modules([str(folder)])}
+    # Any folder may be a namespace package, but as in Python it yields to an installed one.
+    bare = {path.name for path in folder.glob("[!_]*/") if path.name.isidentifier()} - regular
+    with_code = {name for name in bare if any((folder / name).glob("*.py"))}
+    return regular | {name for name in with_code if importlib.util.find_spec(name) is None}
 
 
 def _prune(builds: Path) -> None:

@@ -1,6 +1,7 @@
 """asv's environment type "overlay"."""
 
 import difflib
+import json
 import os
 import sys
 import tomllib
@@ -27,6 +28,9 @@ _INSTALL = ["in-dir={env_dir} python -m pip install --no-deps --ignore-installed
 
 
 def settings_of(conf: Any) -> Settings:
+    for key in ("project", "benchmark_dir", "env_dir", "results_dir"):
+        if not (isinstance(value := getattr(conf, key), str) and value):
+            raise UsageError(f"asv.conf.json: {key!r} must be a name, not {json.dumps(value)}")
     others = vars(conf).keys() - {"tunewatch"}
     if misspelt := difflib.get_close_matches("tunewatch", others, cutoff=0.75):
         raise UsageError(f'asv.conf.json: unknown key {misspelt[0]!r}: did you mean "tunewatch"?')

@@ -44,6 +44,11 @@ def run_benchmarks(run: Run, benchmarks: Any, env: Any, results: Any = None, **o
     if not (isinstance(env, OverlayEnvironment) or is_this_python):
         return runner.run_benchmarks(benchmarks, env, results, **options)
     results = results or Results.unnamed()
+    bench = bench_for(run, benchmarks._conf, env, results.commit_hash)
+    return run_on_bench(bench, benchmarks, env, results, **options)
+
+
+def run_on_bench(bench: Bench, benchmarks: Any, env: Any, results: Any, **options: Any) -> Any:
     # cProfile has to see the step itself, so asv calls the timed method.
     profiled = "time_step" if options.get("profile") else None
     inherited = {
@@ -51,7 +56,6 @@ def run_benchmarks(run: Run, benchmarks: Any, env: Any, results: Any = None, **o
         for name, method in benchmarks.items()
         if quantity_of(method) and name.rpartition(".")[2] != profiled
     }
-    bench = bench_for(run, benchmarks._conf, env, results.commit_hash)
     if inherited:
         ours = benchmarks.filter_out(benchmarks.keys() - inherited)
         _run_inherited(bench, ours, results, options)
@@ -83,7 +87,7 @@ def bench_for(run: Run, conf: Any, env: Any, commit: str | None) -> Bench:
     if repo is not None and commit is not None:
         source = replace(git.describe_commit(Path(repo._path), commit), commit=commit)
     else:
-        source = git.describe_working_tree(Path(conf.repo)) if conf.repo else Source()
+        source = git.describe_working_tree(Path(conf.repo), subject) if conf.repo else Source()
     return Bench(run, worker, Path(conf.benchmark_dir).absolute(), source, pins, env.env_vars)
 
 

@@ -117,9 +117,18 @@ def _measuring_hooks(run: Run, every_commit: bool) -> Iterator[None]:
         hooks.enter_context(mock.patch.object(Benchmarks, "discover", discover))
         hooks.enter_context(mock.patch.object(Machine, "load", load_machine))
         ours = functools.partial(run_benchmarks, run)
-        for module in (run_command, find, asv_profiling):
-            hooks.enter_context(mock.patch.object(module, "run_benchmarks", ours))
+        bisecting = functools.partial(_run_for_bisection, run)
+        for module, runner in {run_command: ours, asv_profiling: ours, find: bisecting}.items():
+            hooks.enter_context(mock.patch.object(module, "run_benchmarks", runner))
         yield
+
+
+def _run_for_bisection(run: Run, *arguments: Any, **options: Any) -> Any:
+    """`asv find` steps over a failed commit, but would take a skipped one's NaN for "no change"."""
+    results = run_benchmarks(run, *arguments, **options)
+    values = results.get_result_value
+    results.get_result_value = lambda *key: [None if util.is_na(x) else x for x in values(*key)]
+    return results
 
 
 def asv_machine(run: Run, name: str | None = None) -> Any:

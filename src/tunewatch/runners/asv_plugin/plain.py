@@ -1,6 +1,7 @@
 """Hand-written asv benchmarks: asv runs them its own way, in forks of our server."""
 
 import json
+import logging
 import math
 import statistics
 from dataclasses import replace
@@ -38,6 +39,9 @@ class ForkingSpawner(runner.Spawner):
             "suite": self.benchmark_dir,
             "packages": self._bench.packages,
         }
+        # Under tunewatch's own commands, asv's log is off.
+        if not logging.getLogger().isEnabledFor(logging.INFO):
+            self._bench.run.progress.announce(name)
         started = datetime.now(UTC)
         ending = self._bench.worker.run("run_script", arguments, timeout, cwd)
         outcome, result_file = ending.outcome(), Path(result_file_name)

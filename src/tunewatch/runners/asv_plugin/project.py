@@ -22,7 +22,7 @@ from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners import git
 from tunewatch.runners.asv_plugin import discovery, suite
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, settings_of
-from tunewatch.runners.asv_plugin.execution import begin_importing, bench_for, run_benchmarks
+from tunewatch.runners.asv_plugin.execution import begin_importing, bench_for, run_on_bench
 from tunewatch.runners.asv_plugin.hooks import asv_machine, usage_errors
 from tunewatch.runners.bench import Bench
 from tunewatch.runners.run import Options, Run
@@ -63,26 +63,27 @@ class Project:
                 self.run.progress.announce(
                     ", ".join([label, *map(str, env.pins), *map("=".join, env.env_vars.items())])
                 )
-                if commit is None:
-                    run_benchmarks(self.run, benchmarks, env)
-                else:
-                    self._measure_commit(benchmarks, env, repo, commit)
+                self._measure_on(bench_for(self.run, self._conf, env, commit), benchmarks, env)
 
     def bench(self) -> Bench:
         """The working tree on the first stack."""
         self._environments[0].create()
         return bench_for(self.run, self._conf, self._environments[0], None)
 
-    def _measure_commit(self, benchmarks: Any, env: Any, repo: Any, commit: str) -> None:
-        """Also writes asv's result files, so that `asv publish` and `asv compare` see the run."""
+    def _measure_on(self, bench: Bench, benchmarks: Any, env: Any) -> None:
+        """For a commit, also write the files that `asv publish` and `asv compare` read."""
+        commit = bench.source.commit
+        if commit is None or bench.source.dirty:
+            run_on_bench(bench, benchmarks, env, Results.unnamed())
+            return
         machine, folder = asv_machine(self.run), self._conf.results_dir
         labels = {**vars(machine), "python": env.python, **env.requirements}
-        date = repo.get_date(commit)
+        date = get_repo(self._conf).get_date(commit)
         results = Results(
             labels, env.requirements, commit, date, env.python, env.name, env.env_vars
         )
         results.load_data(folder)
-        run_benchmarks(self.run, benchmarks, env, results)
+        run_on_bench(bench, benchmarks, env, results)
         machine.save(folder)
         benchmarks.save()
         results.save(folder)
