@@ -180,6 +180,10 @@ def test_asv_options_reach_the_measurement(project):
     assert project.records()[0].machine.threads == 1
 
 
+def test_asv_check_accepts_the_inherited_methods(planted):
+    assert "No problems found" in planted.asv("check").stdout
+
+
 def test_asv_profile_sees_the_step(project):
     project.commit({"benchmarks/cases.py": IDLE})
     assert "cases.py" in project.asv("profile", "cases.Idle.time_step", "HEAD").stdout

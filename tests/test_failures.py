@@ -31,6 +31,7 @@ class Trouble(tunewatch.Benchmark):
             from torch import no_such_name
         if kind == "no step":
             return None
+        assert kind != "asserts"
         x = torch.ones(4)
         runs = {{
             "raises": lambda: 1 / 0,
@@ -54,6 +55,7 @@ EXPECTED = {
     "not installed": ("skipped", "no_such_package is not installed"),
     "old interface": ("incompatible", "no_such_name"),
     "no step": ("failed", "must return a tunewatch.Step"),
+    "asserts": ("failed", 'cases.py: assert kind != "asserts"'),
     "raises": ("failed", "ZeroDivisionError"),
     "no kernel": ("failed", "BFloat16"),
     "crashes": ("failed", "Segmentation fault"),

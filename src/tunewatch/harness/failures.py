@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from pathlib import Path
 from types import FrameType, ModuleType
 
 from tunewatch.core.errors import summarize
@@ -38,7 +39,7 @@ def _classify(error: BaseException, subject: Subject, suite: str) -> tuple[Statu
     if is_out_of_memory(error):
         return Status.OUT_OF_MEMORY, summarize(error)
     if any(map(subject.owns, packages)):
-        return Status.FAILED, summarize(error)
+        return Status.FAILED, _describe(error)
     missing = _missing_from(error)
     if subject.owns(missing):
         if subject.build_error:
@@ -51,7 +52,15 @@ def _classify(error: BaseException, subject: Subject, suite: str) -> tuple[Statu
         return Status.SKIPPED, f"{missing} is not installed"
     if isinstance(error, ImportError) or (missing and not raised_by_benchmark):
         return Status.INCOMPATIBLE, summarize(error)
-    return Status.FAILED, summarize(error)
+    return Status.FAILED, _describe(error)
+
+
+def _describe(error: BaseException) -> str:
+    """A bare `assert` has no message, so its line speaks for it."""
+    if str(error):
+        return summarize(error)
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{summarize(error)} in {'/'.join(Path(last.filename).parts[-2:])}: {last.line}"
 
 
 def _package(frame: FrameType) -> str:

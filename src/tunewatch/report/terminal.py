@@ -1,7 +1,7 @@
 """Tables for the terminal. All text goes through `_text`, so none of it is read as markup."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
@@ -85,38 +85,41 @@ def print_checkup(checkup: Checkup) -> None:
 
 
 def _print_group(benchmark: str, records: list[Record]) -> None:
-    labels = [
-        {"commit": _commit(record), **record.pins, **record.variables, **record.case.params}
-        for record in records
-    ]
+    labels = [_labels(record) for record in records]
     shared = _shared(labels)
-    varied = [
-        name for name in dict.fromkeys(k for each in labels for k in each) if name not in shared
-    ]
-    if shared.get("commit") == "":
-        del shared["commit"]
-    cells = [_cells(record) for record in records]
-    own = dict.fromkeys(name for row in cells for name in row if name not in _HEADINGS)
-    columns = [name for name in (*_HEADINGS, *own) if any(name in row for row in cells)]
-    rows = [
-        [
-            *(str(label.get(name, "")) for name in varied),
-            record.outcome.status,
-            *(row.get(name, "-") for name in columns),
-        ]
-        for record, label, row in zip(records, labels, cells, strict=True)
-    ]
-    _print(f"{benchmark}  {_assignments(shared)}", "bold")
-    headings = [*varied, "status", *(_HEADINGS.get(name, name) for name in columns)]
-    _print_table(headings, rows, numbers_from=len(varied) + 1)
+    varied = [name for name in _keys(labels) if name not in shared]
+    # A hand-written class has a record for each method, and they share a row.
+    rows: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for record, label in zip(records, labels, strict=True):
-        if record.outcome.status is not Status.OK:
-            which = _assignments({name: label.get(name) for name in varied})
-            said = f"{record.outcome.status}: {record.outcome.reason}"
-            _print(
-                f"{which}: {said}" if which else said, "red" if record.outcome.status.broken else ""
-            )
+        key = (*(str(label.get(name, "")) for name in varied), record.outcome.status)
+        rows[key] |= _cells(record)
+    filled = _keys(rows.values())
+    columns = [name for name in dict.fromkeys([*_HEADINGS, *filled]) if name in filled]
+    _print(f"{benchmark}  {_assignments(shared)}", "bold")
+    _print_table(
+        [*varied, "status", *(_HEADINGS.get(name, name) for name in columns)],
+        [[*key, *(cells.get(name, "-") for name in columns)] for key, cells in rows.items()],
+        numbers_from=len(varied) + 1,
+    )
+    for record, label in zip(records, labels, strict=True):
+        status, reason = record.outcome.status, record.outcome.reason
+        if status is not Status.OK:
+            which = _assignments({name: label[name] for name in varied if name in label})
+            _print(": ".join(filter(None, [which, status, reason])), "red" * status.broken)
     _print("")
+
+
+def _labels(record: Record) -> dict[str, Value]:
+    labels: dict[str, Value] = {}
+    if record.source.commit:
+        labels["commit"] = record.source.commit[:8] + "+edits" * record.source.dirty
+    for package, pin in record.pins.items():
+        labels[package] = record.outcome.versions.get(package, pin.removeprefix("=="))
+    return labels | record.variables | record.case.params
+
+
+def _keys(rows: Iterable[Mapping[str, object]]) -> list[str]:
+    return list(dict.fromkeys(key for row in rows for key in row))
 
 
 def _cells(record: Record) -> dict[str, str]:
@@ -133,10 +136,6 @@ def _cells(record: Record) -> dict[str, str]:
 def _marked(measurement: Measurement) -> str:
     text = human(measurement.value, measurement.unit)
     return "~" * measurement.noisy + text + "+" * measurement.partial
-
-
-def _commit(record: Record) -> str:
-    return (record.source.commit or "")[:8] + "+edits" * record.source.dirty
 
 
 def _shared(rows: Sequence[dict[str, Value]]) -> dict[str, Value]:

@@ -100,7 +100,7 @@ def _measuring_hooks(run: Run, every_commit: bool) -> Iterator[None]:
         conf: Any, repo: Any, envs: Any, commits: Any, regex: Any = None, **more: Any
     ) -> Any:
         patterns = [regex] if isinstance(regex, str) else list(regex or [])
-        if envs:
+        if envs and commits:
             begin_importing(run, conf, envs[0], commits[0])
         benchmarks = discovery.discover(conf, repo, envs, commits, patterns, **more)
         if run.save:
