@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import os
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -70,4 +71,8 @@ def check_up(project: Project, patterns: list[str]) -> Checkup:
 
 def _torch_lacks_bytecode() -> bool:
     spec = importlib.util.find_spec("torch")
-    return bool(spec and spec.cached and not Path(spec.cached).exists())
+    if not (spec and spec.origin and spec.cached) or Path(spec.cached).exists():
+        return False
+    # Otherwise the first import writes it.
+    can_write = sys.pycache_prefix or os.access(Path(spec.origin).parent, os.W_OK)
+    return sys.dont_write_bytecode or not can_write
