@@ -136,6 +136,7 @@ def test_the_wheel_is_whole_and_works_in_an_empty_folder(project, tmp_path):
         (0.00456, "s", "4.56 ms"),
         (0.09999, "s", "100 ms"),
         (0, "bytes", "0 B"),
+        (0, "FLOP", "0 FLOP"),
         (194 * 2**20, "bytes", "194 MiB"),
         (3.324e12, "FLOP", "3.32 TFLOP"),
         (7241, "count", "7,241"),

@@ -18,6 +18,11 @@ class Trouble(tunewatch.Benchmark):
     param_names = ["kind"]
     params = [{kinds}]
 
+    def setup(self, kind):
+        if kind == "skip in setup":
+            raise NotImplementedError("not today")
+        super().setup(kind)
+
     def build(self, kind):
         import torch
 
@@ -52,6 +57,7 @@ def track_infinite():
 EXPECTED = {
     "skip": ("skipped", "TPU"),
     "asv skip": ("skipped", "skips this case"),
+    "skip in setup": ("skipped", "not today"),
     "not installed": ("skipped", "no_such_package is not installed"),
     "old interface": ("incompatible", "no_such_name"),
     "no step": ("failed", "must return a tunewatch.Step"),

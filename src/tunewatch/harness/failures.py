@@ -32,7 +32,8 @@ def _classify(error: BaseException, subject: Subject, suite: str) -> tuple[Statu
     packages = [_package(frame) for frame in frames]
     raised_by_benchmark = bool(packages) and packages[-1] in (suite, "tunewatch")
     # asv's way to skip. From a library or a running step, the same exception is a failure.
-    building = any(frame.f_code.co_name == "build" for frame in frames)
+    functions = [frame.f_code.co_name for frame in frames]
+    building = "build" in functions or functions[-1:] == ["setup"]
     declined = isinstance(error, NotImplementedError) and building and raised_by_benchmark
     if declined or isinstance(error, Skip):
         return Status.SKIPPED, str(error) or "the benchmark skips this case"

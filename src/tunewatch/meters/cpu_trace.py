@@ -34,16 +34,16 @@ def trace_cpu(call: Call) -> CpuTrace:
     The profiler reports the release of a block only if it saw the allocation, so the first call is
     there for whatever the second one frees.
     """
-    session = profile(activities=[ProfilerActivity.CPU], profile_memory=True)
-    with watch_triton(), session:
+    recording = profile(activities=[ProfilerActivity.CPU], profile_memory=True)
+    with watch_triton(), recording:
         call.reset()
         call.run()
         call.reset()
         with record_function(_MEASURED):
             call.run()
-    assert session.profiler is not None and session.profiler.kineto_results is not None
+    assert recording.profiler is not None and recording.profiler.kineto_results is not None
     trace = CpuTrace()
-    for event in _walk(session.profiler.kineto_results.experimental_event_tree()):
+    for event in _walk(recording.profiler.kineto_results.experimental_event_tree()):
         if event.tag == _EventType.Allocation:
             block = event.extra_fields
             trace.allocations.append(Allocation(event.start_time_ns, block.ptr, block.alloc_size))

@@ -21,14 +21,14 @@ class Activity(NamedTuple):
 def trace_gpu(call: Call) -> list[Activity]:
     """The kernels, copies and fills of one call, in order of their start."""
     call.prepare()
-    with profile(activities=[ProfilerActivity.CUDA]) as session:
+    with profile(activities=[ProfilerActivity.CUDA]) as recording:
         call.run()
         call.synchronize()
-    assert session.profiler is not None
+    assert recording.profiler is not None
     # The raw events: building torch's own event tree takes seconds for a whole model.
     activities = sorted(
         Activity(event.start_ns(), event.end_ns(), event.name())
-        for event in session.profiler.kineto_results.events()
+        for event in recording.profiler.kineto_results.events()
         if event.device_type() == DeviceType.CUDA and not event.is_user_annotation()
     )
     if not activities:

@@ -19,5 +19,5 @@ def human(value: float, unit: str) -> str:
     scales = _SCALES[unit]
     factor, name = next((scale for scale in scales if abs(value) >= scale[0]), scales[-1])
     scaled = value / factor
-    digits = f"{scaled:.0f}" if abs(scaled) >= 99.95 or name == "B" else f"{scaled:#.3g}"
+    digits = f"{scaled:.0f}" if abs(scaled) >= 99.95 or name in ("B", "FLOP") else f"{scaled:#.3g}"
     return f"{digits} {name}".strip()
