@@ -9,6 +9,8 @@ from tunewatch.core.metric import Measurement
 from tunewatch.core.status import Status
 
 FORMAT = 1
+# How many characters an outcome keeps of the end of a traceback or output.
+LOG_LIMIT = 4000
 
 
 class RecordError(ValueError):

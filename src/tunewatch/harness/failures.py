@@ -6,11 +6,10 @@ from pathlib import Path
 from types import FrameType, ModuleType
 
 from tunewatch.core.errors import summarize
-from tunewatch.core.record import Outcome
+from tunewatch.core.record import LOG_LIMIT, Outcome
 from tunewatch.core.status import Skip, Status
 from tunewatch.core.subject import Subject
 
-_LOG_LIMIT = 4000
 _OUT_OF_MEMORY_TEXTS = ("out of memory", "can't allocate memory", "not enough memory")
 
 
@@ -23,7 +22,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 def explain(error: BaseException, subject: Subject, suite: str) -> Outcome:
     """`suite` is the name of the package that holds the benchmarks."""
     status, reason = _classify(error, subject, suite)
-    log = "".join(traceback.format_exception(error))[-_LOG_LIMIT:] if status.broken else ""
+    log = "".join(traceback.format_exception(error))[-LOG_LIMIT:] if status.broken else ""
     return Outcome(status, reason, log=log)
 
 

@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from tunewatch.core.device import Device
-from tunewatch.core.record import Outcome
+from tunewatch.core.record import LOG_LIMIT, Outcome
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
 
 _OUTPUT_LIMIT = 20_000
-_LOG_LIMIT = 4000
 _PRELOAD_TIMEOUT = 600
 _DEFAULT_VARIABLES = {
     # Lets torch answer "is there a GPU?" without starting CUDA, which no fork survives.
@@ -52,7 +51,7 @@ class Worker:
         shared: bool = True,
     ) -> None:
         self._python = python
-        self._variables = _DEFAULT_VARIABLES | dict(variables) | device.environment()
+        self._variables = _DEFAULT_VARIABLES | dict(variables)
         self._capability = device.gpu and device.gpu.capability
         self._preload = list(preload) if shared else []
         self._shared = shared
@@ -166,7 +165,7 @@ class _Server:
             self._socket.settimeout(patience)
             reply: dict[str, Any] = json.loads(self._replies.readline())
         except (OSError, ValueError) as error:
-            raise _ServerLost(_tail(self._log, _LOG_LIMIT)) from error
+            raise _ServerLost(_tail(self._log, LOG_LIMIT)) from error
         return reply
 
     def stop(self) -> None:
@@ -181,7 +180,7 @@ class _Server:
 
 
 def _explain(exit_code: int | None, timeout: float, output: str) -> Outcome:
-    log = output[-_LOG_LIMIT:]
+    log = output[-LOG_LIMIT:]
     if exit_code is None:
         return Outcome(Status.TIMEOUT, f"it did not finish in {timeout:g} s", log=log)
     if exit_code == -signal.SIGKILL:

@@ -69,7 +69,6 @@ def run_on_bench(bench: Bench, benchmarks: Any, env: Any, results: Any, **option
 def begin_importing(run: Run, conf: Any, env: Any, commit: str | None) -> None:
     """Start on the first commit's imports while asv is still discovering benchmarks."""
     if isinstance(env, OverlayEnvironment):
-        env.create()
         bench_for(run, conf, env, commit).worker.begin_importing()
 
 
@@ -77,6 +76,7 @@ def bench_for(run: Run, conf: Any, env: Any, commit: str | None) -> Bench:
     """Without a commit, the working tree is measured."""
     repo = get_repo(conf) if commit else None
     if isinstance(env, OverlayEnvironment):
+        env.create()
         env.install_project(conf, repo, commit)
         worker = run.worker_for(env.name, env.overlay.python, env.variables(os.environ))
         subject, pins = env.subject, env.pins

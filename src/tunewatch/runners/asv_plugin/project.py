@@ -58,7 +58,6 @@ class Project:
         self.run.progress.expect_batches(len(commits) * len(self._environments))
         for commit in commits:
             for env in self._environments:
-                env.create()
                 label = commit[:8] if commit else "the working tree"
                 self.run.progress.announce(
                     ", ".join([label, *map(str, env.pins), *map("=".join, env.env_vars.items())])
@@ -67,7 +66,6 @@ class Project:
 
     def bench(self) -> Bench:
         """The working tree on the first stack."""
-        self._environments[0].create()
         return bench_for(self.run, self._conf, self._environments[0], None)
 
     def _measure_on(self, bench: Bench, benchmarks: Any, env: Any) -> None:
