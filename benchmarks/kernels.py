@@ -1,39 +1,183 @@
-import tunewatch
+from typing import Annotated, Literal
 
-_COMPARED = {
+import tunewatch
+from tunewatch import Size, Step
+
+Provider = Literal["liger", "huggingface", "compiled"]
+Mode = Literal["forward", "backward", "full", "no_grad"]
+Dtype = Literal["fp32", "fp16", "bf16"]
+Reduction = Literal["mean", "sum", "none"]
+Vocabulary = Annotated[int, tunewatch.Within(least=2)]
+
+_LARGE = {
     "provider": ["liger", "huggingface", "compiled"],
     "mode": ["forward", "backward", "full"],
-}
-_LLAMA_MLP = _COMPARED | {
     "dtype": ["bf16"],
-    "hidden": [4096],
-    "intermediate": [11008],
-    "batch": [4],
+}
+_SMALL = _LARGE | {"dtype": ["fp32"]}
+_SEQUENCES = [1024, 2048, 4096, 8192]
+_REDUCTIONS = ["mean", "sum", "none"]
+
+_MLP = _LARGE | {"hidden": [4096], "intermediate": [11008], "batch": [4]}
+_MLP_TIERS = {
+    "smoke": _SMALL | {"hidden": [128], "intermediate": [344], "batch": [2], "seq": [8]},
+    "standard": _MLP | {"seq": [1024]},
+    "full": _MLP | {"seq": _SEQUENCES},
+}
+_NORM_TIERS = {
+    "smoke": _SMALL | {"hidden": [192], "tokens": [8]},
+    "standard": _LARGE | {"hidden": [4096], "tokens": [4096]},
+    "full": _LARGE | {"hidden": [4096], "tokens": [4096, 16384]},
 }
 
 
 class SwiGLU(tunewatch.Benchmark):
-    """LigerSwiGLUMLP against LlamaMLP, eager and compiled."""
+    """LigerSwiGLUMLP against LlamaMLP."""
+
+    version = "1"
+    tiers = _MLP_TIERS
+    kernel = "swiglu"
+
+    def build(
+        self,
+        provider: Provider,
+        mode: Mode,
+        dtype: Dtype,
+        hidden: Size,
+        intermediate: Size,
+        batch: Size,
+        seq: Size,
+    ) -> Step:
+        from tunewatch.workloads import kernels, layer
+
+        mlp = getattr(kernels, self.kernel)(hidden, intermediate, batch, seq, dtype, self.device)
+        return layer.layer_step(mlp, provider, mode)
+
+
+class GeGLU(SwiGLU):
+    """LigerGEGLUMLP against LlamaMLP with the tanh GELU."""
+
+    version = "1"
+    kernel = "geglu"
+
+
+class RMSNorm(tunewatch.Benchmark):
+    """LigerRMSNorm against LlamaRMSNorm."""
+
+    version = "1"
+    tiers = _NORM_TIERS
+    kernel = "rms_norm"
+
+    def build(
+        self, provider: Provider, mode: Mode, dtype: Dtype, hidden: Size, tokens: Size
+    ) -> Step:
+        from tunewatch.workloads import kernels, layer
+
+        norm = getattr(kernels, self.kernel)(hidden, tokens, dtype, self.device)
+        return layer.layer_step(norm, provider, mode)
+
+
+class LayerNorm(RMSNorm):
+    """LigerLayerNorm against torch's."""
+
+    version = "1"
+    kernel = "layer_norm"
+
+
+_ATTENTION = _LARGE | {"heads": [32], "key_heads": [8], "head_size": [128], "batch": [4]}
+
+
+class RoPE(tunewatch.Benchmark):
+    """Liger's rotary positions against Llama's."""
 
     version = "1"
     tiers = {
-        "smoke": _COMPARED
-        | {"dtype": ["fp32"], "hidden": [128], "intermediate": [344], "batch": [2], "seq": [8]},
-        "standard": _LLAMA_MLP | {"seq": [1024]},
-        "full": _LLAMA_MLP | {"seq": [1024, 2048, 4096, 8192]},
+        "smoke": _SMALL
+        | {"heads": [4], "key_heads": [2], "head_size": [16], "batch": [2], "seq": [4]},
+        "standard": _ATTENTION | {"seq": [1024]},
+        "full": _ATTENTION | {"seq": _SEQUENCES},
     }
 
     def build(
         self,
-        provider: str,
-        mode: str,
-        dtype: str,
-        hidden: int,
-        intermediate: int,
-        batch: int,
-        seq: int,
-    ) -> tunewatch.Step:
+        provider: Provider,
+        mode: Mode,
+        dtype: Dtype,
+        heads: Size,
+        key_heads: Size,
+        head_size: Size,
+        batch: Size,
+        seq: Size,
+    ) -> Step:
         from tunewatch.workloads import kernels, layer
 
-        mlp = kernels.swiglu(hidden, intermediate, batch, seq, dtype, self.device)
-        return layer.layer_step(mlp, provider, mode)
+        if head_size % 2:
+            raise tunewatch.Skip("head_size must be even, as channels rotate in pairs")
+        rope = kernels.rope(heads, key_heads, head_size, batch, seq, dtype, self.device)
+        return layer.layer_step(rope, provider, mode)
+
+
+class CrossEntropy(tunewatch.Benchmark):
+    """LigerCrossEntropyLoss against torch's, on logits that are upcast as transformers does."""
+
+    version = "1"
+    tiers = {
+        "smoke": _LARGE
+        | {"mode": ["full"], "reduction": _REDUCTIONS, "vocab": [2000], "tokens": [8]},
+        "standard": _LARGE | {"reduction": ["mean"], "vocab": [128256], "tokens": [4096]},
+        "full": _LARGE | {"reduction": _REDUCTIONS, "vocab": [32000, 128256], "tokens": [4096]},
+    }
+
+    def build(
+        self,
+        provider: Provider,
+        mode: Mode,
+        dtype: Dtype,
+        reduction: Reduction,
+        vocab: Vocabulary,
+        tokens: Size,
+    ) -> Step:
+        from tunewatch.workloads import layer, losses
+
+        loss = losses.cross_entropy(vocab, tokens, reduction, dtype, self.device)
+        return layer.layer_step(loss, provider, mode)
+
+
+_HEAD = _LARGE | {
+    "mode": ["full", "no_grad"],
+    "head": ["trainable", "frozen"],
+    "reduction": ["mean"],
+    "hidden": [4096],
+    "vocab": [128256],
+    "tokens": [4096],
+}
+
+
+class FusedLinearCrossEntropy(tunewatch.Benchmark):
+    """LigerFusedLinearCrossEntropyLoss against a head followed by cross entropy."""
+
+    version = "1"
+    tiers = {
+        "smoke": _HEAD | {"hidden": [512], "vocab": [2048], "tokens": [8]},
+        "standard": _HEAD,
+        "full": _HEAD
+        | {"mode": ["forward", "backward", "full", "no_grad"], "reduction": _REDUCTIONS},
+    }
+
+    def build(
+        self,
+        provider: Provider,
+        mode: Mode,
+        dtype: Dtype,
+        head: Literal["trainable", "frozen"],
+        reduction: Reduction,
+        hidden: Size,
+        vocab: Vocabulary,
+        tokens: Size,
+    ) -> Step:
+        from tunewatch.workloads import layer, losses
+
+        loss = losses.fused_linear_cross_entropy(
+            hidden, vocab, tokens, head, reduction, dtype, self.device
+        )
+        return layer.layer_step(loss, provider, mode)

@@ -1,11 +1,28 @@
-import tunewatch
+from typing import Annotated, Literal
 
-_COMPARED = {
-    "provider": ["peft", "liger"],
+import tunewatch
+from tunewatch import Size, Step
+
+Provider = Literal[
+    "peft",
+    "liger",
+    "axolotl",
+    "axolotl-mlp",
+    "axolotl-qkv",
+    "axolotl-o",
+    "axolotl-mlp-qkv",
+    "axolotl-mlp-o",
+    "axolotl-qkv-o",
+]
+
+_SMOLLM = {
+    "provider": ["peft", "liger", "axolotl"],
     "weights": ["fp32", "bf16", "nf4"],
     "phase": ["forward", "backward", "step"],
+    "model": ["HuggingFaceTB/SmolLM2-135M"],
+    "pretrained": [False],
+    "batch": [1],
 }
-_SMOLLM = _COMPARED | {"model": ["HuggingFaceTB/SmolLM2-135M"], "pretrained": [False], "batch": [1]}
 
 
 class LoRA(tunewatch.Benchmark):
@@ -13,21 +30,65 @@ class LoRA(tunewatch.Benchmark):
 
     version = "1"
     tiers = {
-        "smoke": _SMOLLM | {"model": ["tiny-llama"], "seq": [4]},
+        # axolotl's MLP kernel needs a GPU, and its other two do not.
+        "smoke": _SMOLLM
+        | {"provider": ["peft", "liger", "axolotl-qkv-o"], "model": ["tiny-llama"], "seq": [4]},
         "standard": _SMOLLM | {"seq": [1024]},
         "full": _SMOLLM | {"seq": [1024, 2048, 4096, 8192]},
     }
 
     def build(
         self,
-        provider: str,
-        weights: str,
-        phase: str,
+        provider: Provider,
+        weights: Literal["fp32", "bf16", "nf4"],
+        phase: Literal["forward", "backward", "step"],
         model: str,
         pretrained: bool,
-        batch: int,
-        seq: int,
-    ) -> tunewatch.Step:
+        batch: Size,
+        seq: Annotated[int, tunewatch.Within(least=2)],
+    ) -> Step:
         from tunewatch.workloads.lora import lora_step
 
         return lora_step(provider, weights, phase, model, pretrained, batch, seq, self.device)
+
+
+_ADAPTERS = {
+    "method": ["lora", "dora"],
+    "operation": ["train", "eval", "merge", "inject"],
+    "dtype": ["bf16"],
+    "rank": [8],
+    "hidden": [4096],
+    "layers": [4],
+    "tokens": [4096],
+    "model": ["meta-llama/Llama-3.2-3B"],
+}
+
+
+class Adapters(tunewatch.Benchmark):
+    """LoRA and DoRA on a stack of linear layers, or injected into `model`."""
+
+    version = "1"
+    tiers = {
+        "smoke": _ADAPTERS | {"hidden": [256], "tokens": [1024], "model": ["small-llama"]},
+        "standard": _ADAPTERS,
+        "full": _ADAPTERS | {"rank": [8, 64]},
+    }
+
+    def build(
+        self,
+        method: Literal["lora", "dora"],
+        operation: Literal["train", "eval", "merge", "inject"],
+        dtype: Literal["fp32", "fp16", "bf16"],
+        rank: Size,
+        hidden: Size,
+        layers: Size,
+        tokens: Size,
+        model: str,
+    ) -> Step:
+        from tunewatch.workloads import adapters
+
+        if operation == "inject":
+            return adapters.injection_step(method, rank, model, dtype, self.device)
+        return adapters.layers_step(
+            method, operation, rank, hidden, layers, tokens, dtype, self.device
+        )

@@ -81,11 +81,10 @@ def test_a_call_that_cannot_be_held_is_detected_and_summed(obstacle):
     assert 0.98 <= summed.value / (10 * held(spin).value) <= 1.3
 
 
-def test_the_l2_cache_is_cold(monkeypatch):
+def test_the_l2_cache_is_cold_unless_the_flush_is_off():
     x = torch.randn(torch.cuda.get_device_properties(0).L2_cache_size // 16, device="cuda")
-    cold = held(x.sum).value
-    monkeypatch.setattr(device_time._ColdCache, "flush", lambda self: None)
-    assert cold > 1.1 * held(x.sum).value
+    warm = device_time.time_behind_hold(call(x.sum), Effort(budget=0.3, flush_l2=False))
+    assert held(x.sum).value > 1.1 * warm.value
 
 
 def test_energy_is_power_times_time_and_leaves_out_the_reset():

@@ -37,9 +37,9 @@ class DoBench:
         from tunewatch.workloads.layer import provide
 
         layer = kernel_layer(kernel, "cuda")
-        module, x = provide(layer, "liger"), layer.x.requires_grad_()
+        module, x = provide(layer, "liger"), layer.operands.inputs[0].requires_grad_()
         milliseconds = do_bench(
-            lambda: module(x).backward(layer.upstream),
+            lambda: module(x).backward(layer.operands.upstream[0]),
             grad_to_none=[x, *module.parameters()],
             return_mode="median",
         )
@@ -58,7 +58,7 @@ class PublishedStep(tunewatch.Benchmark):
         from tunewatch.workloads import kernels, layer
 
         swiglu = kernels.swiglu(4096, 11008, 4, seq, "bf16", self.device)
-        module, x = layer.provide(swiglu, provider), swiglu.x.requires_grad_()
+        module, x = layer.provide(swiglu, provider), swiglu.operands.inputs[0].requires_grad_()
 
         def run() -> None:
             y = module(x)

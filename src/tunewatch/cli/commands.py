@@ -5,12 +5,13 @@ import json
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tunewatch.cli import options
 from tunewatch.cli.exit_codes import NOTHING_MEASURED, exit_code
+from tunewatch.cli.options import Device, Json, Patterns, Tier
 from tunewatch.core.release import VERSION
 from tunewatch.core.status import Status
 
@@ -23,22 +24,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-
-Patterns = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--bench", "-b", metavar="REGEX", help="Only cases that match, as in asv. May be repeated."
-    ),
-]
-Tier = Annotated[
-    str | None,
-    typer.Option(help="smoke, standard or full. By default standard with a GPU, else smoke."),
-]
-Device = Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-HistoryFolder = Annotated[
-    Path | None, typer.Option("--history", metavar="DIR", help="Where records are kept.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of tables.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -62,16 +47,32 @@ def run(
         str | None, typer.Argument(metavar="[RANGE]", help="Such as HEAD~3..HEAD, or HEAD.")
     ] = None,
     patterns: Patterns = None,
+    params: options.Params = None,
+    cases: options.CasesFile = None,
+    zip_lists: options.Zip = False,
     tier: Tier = None,
     device: Device = None,
-    history: HistoryFolder = None,
+    warmup: options.Warmup = None,
+    repeat: options.Repeat = None,
+    flush_l2: options.FlushL2 = True,
+    cooldown: options.Cooldown = None,
+    print_model: options.PrintModel = False,
+    history: options.HistoryFolder = None,
     as_json: Json = False,
 ) -> None:
     """Measure a range of commits, or without one the working tree."""
     from tunewatch.report import documents, terminal
 
-    with _project(device, tier, history) as project:
-        project.measure(commits, patterns or [])
+    overrides = options.read_overrides(params, cases, zip_lists)
+    with _project(
+        device=device,
+        tier=tier,
+        history=history and history.absolute(),
+        effort=options.read_effort(warmup, repeat, flush_l2),
+        cooldown=options.read_cooldown(cooldown),
+        print_model=print_model,
+    ) as project:
+        project.measure(commits, patterns or [], overrides)
     records = project.run.records
     if as_json:
         _print_json(documents.results_document(records))
@@ -83,17 +84,25 @@ def run(
 
 @app.command("list")
 def list_cases(
-    patterns: Patterns = None, tier: Tier = None, device: Device = None, as_json: Json = False
+    patterns: Patterns = None,
+    params: options.Params = None,
+    cases: options.CasesFile = None,
+    zip_lists: options.Zip = False,
+    tier: Tier = None,
+    device: Device = None,
+    as_json: Json = False,
 ) -> None:
-    """List the cases of a tier."""
+    """List the cases that `run` would measure."""
     from tunewatch.report import terminal
 
-    with _project(device, tier) as project:
-        cases = list(dict.fromkeys(entry.case for entry in project.entries(patterns or [])))
+    overrides = options.read_overrides(params, cases, zip_lists)
+    with _project(device=device, tier=tier) as project:
+        entries = project.entries(patterns or [], overrides=overrides)
+    listed = list(dict.fromkeys(entry.case for entry in entries))
     if as_json:
-        _print_json({"tier": project.run.tier, "cases": [asdict(case) for case in cases]})
+        _print_json({"tier": project.run.tier, "cases": [asdict(case) for case in listed]})
     else:
-        terminal.print_cases(cases, project.run.tier)
+        terminal.print_cases(listed, project.run.tier)
 
 
 @app.command(short_help="Check what will run here, and how noisy it is.")
@@ -104,7 +113,7 @@ def doctor(
     from tunewatch.report import documents, terminal
     from tunewatch.runners.checkup import check_up
 
-    with _project(device, tier) as project:
+    with _project(device=device, tier=tier) as project:
         checkup = check_up(project, patterns or [])
     if as_json:
         _print_json(documents.checkup_document(checkup))
@@ -116,15 +125,12 @@ def doctor(
 
 
 @contextlib.contextmanager
-def _project(
-    device: str | None, tier: str | None, history: Path | None = None
-) -> Iterator["Project"]:
+def _project(**chosen: Any) -> Iterator["Project"]:
     from tunewatch.runners.asv_plugin.project import open_project
     from tunewatch.runners.run import Options
 
-    options = Options(device, tier, history and history.absolute())
     # asv writes its progress to standard output, which is for results alone.
-    with contextlib.redirect_stdout(sys.stderr), open_project(options) as project:
+    with contextlib.redirect_stdout(sys.stderr), open_project(Options(**chosen)) as project:
         yield project
 
 

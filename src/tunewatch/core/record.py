@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
-from tunewatch.core.case import Case
+from tunewatch.core.case import Case, Value
 from tunewatch.core.machine import Machine
 from tunewatch.core.metric import Measurement
 from tunewatch.core.status import Status
@@ -29,6 +29,7 @@ class Outcome:
     tokens: int | None = None
     host_memory: int | None = None
     log: str = ""
+    figures: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -63,6 +64,7 @@ class Record:
     python: str
     tunewatch: str
     outcome: Outcome
+    options: dict[str, Value] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)

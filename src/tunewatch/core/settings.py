@@ -31,6 +31,8 @@ class Effort:
     max_samples: int = 300
     warmup: float | None = None
     cold_compile: bool = True
+    warmup_calls: int | None = None
+    flush_l2: bool = True
 
 
 _EFFORT_BY_TIER = {

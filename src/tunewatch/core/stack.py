@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 TRACKED = ("torch", "triton", "transformers", "peft", "bitsandbytes", "liger-kernel")
-# These shape results too, though nobody upgrades for their sake.
-SUPPORTING = ("accelerate", "numpy")
+# These shape results too, wherever they are imported.
+SUPPORTING = ("accelerate", "numpy", "axolotl", "vllm")
 
 
 def canonical_name(package: str) -> str:

@@ -2,7 +2,6 @@
 
 import math
 
-from tunewatch.core.metric import METRICS
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 
@@ -11,8 +10,7 @@ HOST_MEMORY = "host_memory"
 AsvValue = float | dict[str, object] | None
 
 
-def asv_unit(metric: str) -> str:
-    unit = METRICS[metric].unit
+def asv_unit(unit: str) -> str:
     return "seconds" if unit == "s" else unit
 
 

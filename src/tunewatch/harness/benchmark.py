@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from tunewatch.core.device import choose_device
 from tunewatch.core.errors import suggest
-from tunewatch.core.metric import METRICS
+from tunewatch.core.metric import METRICS, Metric
 from tunewatch.core.settings import Effort, tier_effort
 from tunewatch.core.tier import TIERS, choose_tier
 from tunewatch.core.views import HOST_MEMORY, asv_unit, asv_value
@@ -33,8 +33,15 @@ def _shows(quantity: str, **attributes: str) -> Callable[[Any], Any]:
     return mark
 
 
-def _tracker(metric: str) -> Any:
-    @_shows(metric, unit=asv_unit(metric))
+def track_timing(name: str, meaning: str = "") -> Any:
+    """A `track_` method that shows one of a step's `timings` in asv."""
+    return _tracker(name, Metric("s", meaning or name))
+
+
+def _tracker(metric: str, own: Metric | None = None) -> Any:
+    unit, meaning = own or METRICS[metric]
+
+    @_shows(metric, unit=asv_unit(unit))
     def track(self: "Benchmark", *params: object) -> object:
         outcome = self.measure(*params)
         value = asv_value(outcome, metric)
@@ -43,7 +50,7 @@ def _tracker(metric: str) -> Any:
         return value
 
     track.__name__ = f"track_{metric}"
-    track.__doc__ = track.pretty_source = METRICS[metric].meaning
+    track.__doc__ = track.pretty_source = meaning
     return track
 
 
@@ -88,23 +95,32 @@ class Benchmark(abc.ABC):
 
     def setup(self, *params: object) -> None:
         """Build the case and make its first call, unless that is done; then reset it."""
-        self._trial(params).call.prepare()
+        self.trial(*params).call.prepare()
 
     def teardown(self, *params: object) -> None:  # noqa: B027
         """Does nothing, since asv calls it between samples and the step must outlive them."""
 
     def measure(self, *params: object, effort: Effort | None = None) -> "Outcome":
         """Every metric of one case, measured in this process the first time that it is asked."""
-        trial = self._trial(params)
+        trial = self.trial(*params)
         if self._outcome is None:
             # Only a runner empties torch.compile's cache, and it says so in the effort.
             default = replace(tier_effort(choose_tier()), cold_compile=False)
             self._outcome = trial.measure(effort or default)
         return self._outcome
 
+    def trial(self, *params: object) -> "Trial":
+        """The case, built and called once. That is done only the first time."""
+        if self._built is None or self._built[0] != params:
+            from tunewatch.harness.trial import Trial, build_step
+
+            self._built = self._outcome = None
+            self._built = params, Trial(build_step(self, params), self.device)
+        return self._built[1]
+
     @_shows("time")
     def time_step(self, *params: object) -> None:
-        if self._trial(params).interpreted:
+        if self.trial(*params).interpreted:
             # Only this exception of asv's skips a case from inside a timed method.
             marks = importlib.import_module("asv_runner.benchmarks.mark")
             raise marks.SkipNotImplemented("the Triton interpreter's time means nothing")
@@ -128,17 +144,9 @@ class Benchmark(abc.ABC):
     track_error = _tracker("error")
 
     def _run_once(self, params: tuple[object, ...]) -> None:
-        call = self._trial(params).call
+        call = self.trial(*params).call
         call.run()
         call.synchronize()
-
-    def _trial(self, params: tuple[object, ...]) -> "Trial":
-        if self._built is None or self._built[0] != params:
-            from tunewatch.harness.trial import Trial, build_step
-
-            self._built = self._outcome = None
-            self._built = params, Trial(build_step(self, params), self.device)
-        return self._built[1]
 
 
 class _ParamsOfTier:

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import runpy
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,10 @@ from tunewatch.core.status import Skip, Status
 from tunewatch.core.subject import Subject
 from tunewatch.harness.benchmark import Benchmark
 from tunewatch.harness.failures import explain
+from tunewatch.harness.parameters import declared_values, describe_parameters
 
 Json = dict[str, Any]
+Values = tuple[object, ...]
 
 
 def measure_case(
@@ -28,21 +31,43 @@ def measure_case(
     device: str,
     effort: Json,
     packages: list[str],
+    print_model: bool = False,
 ) -> Json:
     """Measure one case, and give the outcome with the versions that it imported."""
     chosen = Effort(**effort)
     _empty_compile_caches(chosen.cold_compile)
-    try:
-        instance, values = _instantiate(suite, benchmark, params, device)
-        # Through `setup` and `teardown`, so that a class may extend them as under plain asv.
-        instance.setup(*values)
-        try:
-            outcome = instance.measure(*values, effort=chosen)
-        finally:
-            instance.teardown(*values)
-    except Exception as error:
-        outcome = explain(error, Subject.of_this_process(), Path(suite).name)
-    return asdict(outcome) | {"versions": imported_versions(packages)}
+
+    def measure(instance: Benchmark, values: Values) -> Json:
+        model = instance.trial(*values).step.model if print_model else None
+        return asdict(instance.measure(*values, effort=chosen)) | {
+            "model": "" if model is None else str(model)
+        }
+
+    return _attempt(measure, suite, benchmark, params, device, packages)
+
+
+def profile_case(
+    suite: str,
+    benchmark: str,
+    params: dict[str, Value],
+    device: str,
+    packages: list[str],
+    trace: str,
+) -> Json:
+    """Give an outcome with one case's `profile`, and write its Chrome trace to `trace`."""
+
+    def profile(instance: Benchmark, values: Values) -> Json:
+        found = instance.trial(*values).profile(Path(trace))
+        return asdict(Outcome(Status.OK)) | {"profile": asdict(found)}
+
+    return _attempt(profile, suite, benchmark, params, device, packages)
+
+
+def list_parameters(suite: str, benchmarks: list[str]) -> Json:
+    return {
+        name: [asdict(each) for each in describe_parameters(_instance_of(suite, name))]
+        for name in benchmarks
+    }
 
 
 def build_cases(suite: str, benchmark: str, cases: list[dict[str, Value]], device: str) -> Json:
@@ -87,19 +112,42 @@ def _empty_compile_caches(for_torch_compile_too: bool) -> None:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path("inductor-cache").absolute())
 
 
+def _attempt(
+    work: Callable[[Benchmark, Values], Json],
+    suite: str,
+    benchmark: str,
+    params: dict[str, Value],
+    device: str,
+    packages: list[str],
+) -> Json:
+    try:
+        instance, values = _instantiate(suite, benchmark, params, device)
+        # Through `setup` and `teardown`, so that a class may extend them as under plain asv.
+        instance.setup(*values)
+        try:
+            result = work(instance, values)
+        finally:
+            instance.teardown(*values)
+    except Exception as error:
+        result = asdict(explain(error, Subject.of_this_process(), Path(suite).name))
+    return result | {"versions": imported_versions(packages)}
+
+
+def _instance_of(suite: str, benchmark: str) -> Benchmark:
+    module, _, name = f"{_import_suite(Path(suite))}.{benchmark}".rpartition(".")
+    instance: Benchmark = getattr(importlib.import_module(module), name)()
+    return instance
+
+
 def _instantiate(
     suite: str, benchmark: str, params: dict[str, Value], device: str
-) -> tuple[Benchmark, tuple[object, ...]]:
-    module, _, name = f"{_import_suite(Path(suite))}.{benchmark}".rpartition(".")
-    instance = getattr(importlib.import_module(module), name)()
+) -> tuple[Benchmark, Values]:
+    instance = _instance_of(suite, benchmark)
     instance.device = device
-    declared = list(getattr(instance, "params", []))
-    if declared and not isinstance(declared[0], list | tuple):
-        declared = [declared]
     # A value that JSON cannot carry, such as a dtype, travels as its text.
     values = tuple(
         next((each for each in choices if repr(stored_value(repr(each))) == repr(value)), value)
-        for choices, value in zip(declared, params.values(), strict=True)
+        for choices, value in zip(declared_values(instance), params.values(), strict=True)
     )
     if values in getattr(instance, "skip_params", ()):
         raise Skip("the class lists this case in skip_params")

@@ -1,6 +1,6 @@
 """What a benchmark's `build` returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 
@@ -16,6 +16,10 @@ class Step:
     tolerance: the `error` above which the case is wrong; by default set by the outputs' dtype.
     outputs: stands in for `run` in the accuracy check, where gathering the results would
         disturb the measurement. It does what `run` does, and returns what `reference` returns.
+    timings: returns the seconds that parts of the last call took, by name. Each becomes a metric.
+    figures: returns other numbers to keep, by name, such as a loss. It is called once, at the end.
+    model: what `--print-model` prints.
+    external: the work happens in another process, where only the clocks and energy can see it.
     """
 
     run: Callable[[], object]
@@ -24,9 +28,13 @@ class Step:
     tokens: int | None = None
     tolerance: float | None = None
     outputs: Callable[[], object] | None = None
+    timings: Callable[[], Mapping[str, float]] | None = None
+    figures: Callable[[], Mapping[str, float]] | None = None
+    model: object = None
+    external: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("run", "reset", "reference", "outputs"):
+        for name in ("run", "reset", "reference", "outputs", "timings", "figures"):
             value = getattr(self, name)
             if not callable(value) and (name == "run" or value is not None):
                 raise TypeError(

@@ -1,20 +1,23 @@
 """Build one case in this process and take every meter to it."""
 
 import contextlib
+import math
 import random
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy
 import torch
 
 from tunewatch.core.errors import summarize
-from tunewatch.core.metric import Measurement
+from tunewatch.core.metric import METRICS, Measurement
+from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome
 from tunewatch.core.settings import Effort
-from tunewatch.core.status import Status
+from tunewatch.core.status import Skip, Status
 from tunewatch.harness.failures import is_out_of_memory
 from tunewatch.harness.interpreter import interpret_triton
 from tunewatch.harness.step import Step
@@ -26,16 +29,21 @@ from tunewatch.meters.energy import measure_energy
 from tunewatch.meters.error import Mismatch, measure_error
 from tunewatch.meters.flops import measure_flops
 from tunewatch.meters.launches import count_launches, measure_gpu_launches
+from tunewatch.meters.operators import profile_operators
 from tunewatch.meters.saved_memory import measure_saved_memory
 from tunewatch.meters.triton_launches import watch_triton
-from tunewatch.meters.wall_time import measure_time, time_once
+from tunewatch.meters.wall_time import measure_time_and_parts, time_once
 
 if TYPE_CHECKING:
     from tunewatch.harness.benchmark import Benchmark
 
 SEED = 0
 _GPU_ONLY = ("device_time", "reserved_memory", "energy")
+_IN_PROCESS_ONLY = [
+    name for name in METRICS if name not in ("time", "first_call_time", "energy", "error")
+]
 _INTERPRETED = "Triton kernels run in an interpreter on a CPU, so their time means nothing"
+_EXTERNAL = "the work happens in another process"
 _CACHED = 'torch.compile may have used its cache; set "cold_compile" to measure this'
 
 
@@ -56,7 +64,7 @@ class Trial:
 
     def __init__(self, step: Step, device: str) -> None:
         self.call = Call(step.run, step.reset or (lambda: None), on_gpu=device == "cuda")
-        self._step = step
+        self.step = step
         self._metrics: dict[str, Measurement] = {}
         self._absent: dict[str, str] = {}
         with contextlib.ExitStack() as watching:
@@ -72,22 +80,46 @@ class Trial:
             self._absent["first_call_time"] = _CACHED
         else:
             self._metrics["first_call_time"] = Measurement(self._first_call, "s")
-        if self.call.on_gpu:
-            self._measure_on_gpu(effort)
+        if self.step.external:
+            self._measure_from_outside(effort)
+            fault = self._check_error()
         else:
-            self._measure_on_cpu(effort)
-        self._try("saved_memory", lambda: measure_saved_memory(self.call))
-        fault = self._check_error()
-        # Last, since counting runs compiled code uncompiled.
-        self._try("flops", lambda: measure_flops(self.call))
+            (self._measure_on_gpu if self.call.on_gpu else self._measure_on_cpu)(effort)
+            self._try("saved_memory", lambda: measure_saved_memory(self.call))
+            fault = self._check_error()
+            # Last, since counting runs compiled code uncompiled.
+            self._try("flops", lambda: measure_flops(self.call))
+        figures = {name: float(value) for name, value in (self.step.figures or dict)().items()}
+        for name in [name for name, value in figures.items() if not math.isfinite(value)]:
+            fault = fault or f"{name} is {figures[name]}"
+            del figures[name]
         return Outcome(
             Status.WRONG if fault else Status.OK,
             fault,
             metrics=self._metrics,
             absent=self._absent,
-            tokens=self._step.tokens and int(self._step.tokens),
-            host_memory=self._host_memory,
+            tokens=self.step.tokens and int(self.step.tokens),
+            host_memory=None if self.step.external else self._host_memory,
+            figures=figures,
         )
+
+    def profile(self, trace: Path) -> Profile:
+        if self.step.external:
+            raise Skip(f"it cannot be profiled, as {_EXTERNAL}")
+        # Whatever a step makes on first use exists after two calls.
+        time_once(self.call)
+        operators, kernels = profile_operators(self.call, trace)
+        self._try("flops", lambda: measure_flops(self.call))
+        flops = self._metrics.get("flops")
+        return Profile(operators, kernels, flops, self._absent.get("flops"), self.interpreted)
+
+    def _measure_from_outside(self, effort: Effort) -> None:
+        self._absent |= dict.fromkeys(_IN_PROCESS_ONLY, _EXTERNAL)
+        if self.call.on_gpu:
+            self._try("energy", lambda: measure_energy(self.call, effort))
+        else:
+            self._absent["energy"] = "it needs a GPU"
+        self._measure_time(effort)
 
     def _measure_on_gpu(self, effort: Effort) -> None:
         # Whatever a step makes on first use, such as an optimiser's state, exists after two calls.
@@ -97,7 +129,7 @@ class Trial:
         self._try("device_time", lambda: time_behind_hold(self.call, effort))
         # Its steady load also brings the clocks to where a training loop has them, for `time`.
         self._try("energy", lambda: measure_energy(self.call, effort))
-        self._metrics["time"] = measure_time(self.call, effort)
+        self._measure_time(effort)
         # Only now the profiler, which slows every later launch.
         if self._absent.pop("device_time", None):
             self._try("device_time", lambda: time_by_kernel_sum(self.call, effort))
@@ -109,11 +141,16 @@ class Trial:
         with memory.collector_paused():
             trace = trace_cpu(self.call)
             self._metrics |= memory.cpu_memory(trace)
-        self._metrics["launches"] = count_launches(trace.operators)
+        # Code that torch.compile generates for a CPU calls no operator.
+        launches = count_launches(trace.operators)
+        self._metrics["launches"] = replace(launches, partial=_has_compiled())
         if self.interpreted:
             self._absent["time"] = _INTERPRETED
         else:
-            self._metrics["time"] = measure_time(self.call, effort)
+            self._measure_time(effort)
+
+    def _measure_time(self, effort: Effort) -> None:
+        self._metrics |= measure_time_and_parts(self.call, effort, self.step.timings or dict)
 
     def _try(self, metric: str, meter: Callable[[], Measurement]) -> None:
         """The step has run by now, so a failure is the meter's and costs only its metric."""
@@ -126,12 +163,12 @@ class Trial:
 
     def _check_error(self) -> str | None:
         """Measure `error`, and return what is wrong if anything is."""
-        if self._step.reference is None:
+        if self.step.reference is None:
             self._absent["error"] = "the step has no reference"
             return None
         try:
-            checked = replace(self.call, run=self._step.outputs or self._step.run)
-            error = measure_error(checked, self._step.reference, self._step.tolerance)
+            checked = replace(self.call, run=self.step.outputs or self.step.run)
+            error = measure_error(checked, self.step.reference, self.step.tolerance)
         except Mismatch as mismatch:
             self._absent["error"] = str(mismatch)
             return str(mismatch)

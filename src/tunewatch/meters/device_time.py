@@ -39,8 +39,8 @@ class _ColdCache:
 
 
 class _HeldStream:
-    def __init__(self, call: Call, cache: _ColdCache) -> None:
-        self._call, self._cache = call, cache
+    def __init__(self, call: Call, flush: Callable[[], None]) -> None:
+        self._call, self._flush = call, flush
         self._start = torch.cuda.Event(enable_timing=True)
         self._end = torch.cuda.Event(enable_timing=True)
         self._hold_seconds = _HOLD_TIMES_CALL * min(time_once(call) for _ in range(2)) + 0.001
@@ -57,7 +57,7 @@ class _HeldStream:
     def _attempt(self, hold_seconds: float) -> float | None:
         self._call.prepare()
         torch.cuda._sleep(int(hold_seconds * self._cycles_per_second))
-        self._cache.flush()
+        self._flush()
         self._start.record()
         self._call.run()
         self._end.record()
@@ -77,18 +77,22 @@ class _HeldStream:
 
 def time_behind_hold(call: Call, effort: Effort) -> Measurement:
     """Raises `Unavailable` for a call that cannot be held."""
-    return _sample(_HeldStream(call, _ColdCache()).time_once, effort, "held_stream")
+    return _sample(_HeldStream(call, _l2_flush(effort)).time_once, effort, "held_stream")
 
 
 def time_by_kernel_sum(call: Call, effort: Effort) -> Measurement:
-    cache = _ColdCache()
+    flush = _l2_flush(effort)
 
     def reset() -> None:
         call.reset()
-        cache.flush()
+        flush()
 
     cold = replace(call, reset=reset)
     return _sample(lambda: busy_seconds(trace_gpu(cold)), effort, "kernel_sum")
+
+
+def _l2_flush(effort: Effort) -> Callable[[], None]:
+    return _ColdCache().flush if effort.flush_l2 else lambda: None
 
 
 def _sample(take: Callable[[], float], effort: Effort, method: str) -> Measurement:

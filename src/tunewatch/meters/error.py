@@ -31,7 +31,7 @@ def measure_error(
     errors = {name: _relative_error(name, actual[name], expected[name]) for name in expected}
     worst = max(errors, key=errors.__getitem__)
     if tolerance is None:
-        tolerance = max(_default_tolerance(tensor.dtype) for tensor in actual.values())
+        tolerance = max(default_tolerance(tensor.dtype) for tensor in actual.values())
     return Measurement(errors[worst], "ratio", details={"worst": worst, "tolerance": tolerance})
 
 
@@ -79,7 +79,7 @@ def _relative_error(name: str, actual: torch.Tensor, expected: torch.Tensor) -> 
     return error
 
 
-def _default_tolerance(dtype: torch.dtype) -> float:
+def default_tolerance(dtype: torch.dtype) -> float:
     if dtype.is_floating_point or dtype.is_complex:
         return _TOLERANCES.get(dtype.to_real(), torch.finfo(dtype).eps)
     return 0.0

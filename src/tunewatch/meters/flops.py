@@ -35,6 +35,14 @@ def _packed_product(left: Shape, _: Shape, weight: Shape, *__: object, **___: ob
     return 2 * math.prod(left) * weight[0]
 
 
+def _matrix_product(left: Shape, right: Shape, *_: object, **__: object) -> int:
+    return 2 * math.prod(left) * right[-1]
+
+
+def _linear(left: Shape, weight: Shape, *_: object, **__: object) -> int:
+    return 2 * math.prod(left) * weight[0]
+
+
 def _vector_product(left: Shape, *_: object, **__: object) -> int:
     return 2 * math.prod(left)
 
@@ -52,6 +60,10 @@ _FORMULAS = {
     "aten._scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
     "aten.mv": _vector_product,
     "aten.dot": _vector_product,
+    "aten._int_mm": _matrix_product,
+    "bitsandbytes.int8_linear_matmul": _linear,
+    "bitsandbytes.int8_scaled_mm": _linear,
+    "bitsandbytes.int8_mixed_scaled_mm": _packed_product,
     "bitsandbytes.gemm_4bit": _packed_product,
     "bitsandbytes.gemv_4bit": _packed_product,
 }

@@ -8,9 +8,13 @@ from tunewatch.meters.call import Call
 from tunewatch.meters.gpu_trace import trace_gpu
 
 
+def short_name(name: str) -> str:
+    """A templated kernel's full name runs to thousands of characters."""
+    return name.removeprefix("void ").partition("<")[0][:80]
+
+
 def count_launches(names: Iterable[str]) -> Measurement:
-    # A templated kernel's full name runs to thousands of characters.
-    counts = Counter(name.removeprefix("void ").partition("<")[0][:80] for name in names)
+    counts = Counter(map(short_name, names))
     return Measurement(counts.total(), "count", details={"by_name": dict(counts.most_common())})
 
 

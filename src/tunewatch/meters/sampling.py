@@ -29,6 +29,10 @@ def sample(take: Clock, effort: Effort, now: Clock = time.monotonic) -> Measurem
     while stopped_by is None:
         samples.append(float(f"{take():.6g}"))
         stopped_by = _reason_to_stop(samples, now() - began, effort)
+    return estimate(samples, effort, warmup_calls=warmup_calls, stopped_by=stopped_by)
+
+
+def estimate(samples: list[float], effort: Effort, **details: object) -> Measurement:
     median, margin = statistics.median(samples), median_margin(samples)
     return Measurement(
         median,
@@ -36,7 +40,7 @@ def sample(take: Clock, effort: Effort, now: Clock = time.monotonic) -> Measurem
         samples=samples,
         interval=[max(0.0, median - margin), median + margin] if math.isfinite(margin) else None,
         noisy=margin > effort.noise_limit * median,
-        details={"warmup_calls": warmup_calls, "stopped_by": stopped_by},
+        details=details,
     )
 
 
@@ -57,7 +61,11 @@ def median_margin(samples: Sequence[float]) -> float:
 
 
 def _warm_up(take: Clock, effort: Effort, now: Clock) -> int:
-    """Call until one window is no faster than the one before, or for `effort.warmup` seconds."""
+    """Call until one window is no faster than the one before, unless told for how long."""
+    if effort.warmup_calls is not None:
+        for _ in range(effort.warmup_calls):
+            take()
+        return effort.warmup_calls
     automatic = effort.warmup is None
     deadline = now() + (effort.budget * _WARMUP_SHARE if effort.warmup is None else effort.warmup)
     durations: list[float] = []
@@ -76,6 +84,7 @@ def _reason_to_stop(samples: list[float], elapsed: float, effort: Effort) -> str
     if len(samples) < effort.min_samples:
         return None
     due = len(samples) % _BATCHES == 0 and elapsed >= effort.budget * _LEAST_BUDGET_SHARE
-    if due and median_margin(samples) <= effort.precision * statistics.median(samples):
+    target = effort.precision
+    if due and target and median_margin(samples) <= target * statistics.median(samples):
         return "precision"
     return "budget" if elapsed >= effort.budget else None

@@ -1,6 +1,7 @@
 """A bench: one commit on one stack, on which cases become records."""
 
 import platform
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,10 +9,14 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from tunewatch.core.case import Case
+from tunewatch.core.errors import UsageError
+from tunewatch.core.parameter import Parameter
+from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record, Source
 from tunewatch.core.release import VERSION
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
+from tunewatch.runners.overrides import Signatures
 from tunewatch.runners.run import Run
 from tunewatch.runners.worker import Worker
 from tunewatch.stacks.pins import find_mismatch, labels
@@ -35,17 +40,32 @@ class Bench:
         self, case: Case, version: str, effort: Effort, timeout: float
     ) -> tuple[Outcome, str]:
         """Measure a case in a fresh process and keep its record. Also gives what it printed."""
-        arguments = {
-            "suite": str(self.suite),
-            "benchmark": case.benchmark,
-            "params": case.params,
-            "device": self.run.device.kind,
-            "effort": asdict(effort),
-            "packages": self.packages,
-        }
+        arguments = {"effort": asdict(effort), "print_model": self.run.options.print_model}
         started = datetime.now(UTC)
-        ending = self.worker.run("measure_case", arguments, timeout)
+        ending = self.worker.run("measure_case", self._arguments(case) | arguments, timeout)
+        self.run.progress.note_model((ending.result or {}).get("model"))
         return self.keep(case, version, started, ending.outcome()), ending.output
+
+    def profile(self, case: Case, trace: Path, timeout: float) -> tuple[Outcome, Profile | None]:
+        """Keeps no record, as the profiler slows what it watches."""
+        arguments = self._arguments(case) | {"trace": str(trace)}
+        ending = self.worker.run("profile_case", arguments, timeout)
+        found = (ending.result or {}).get("profile")
+        return ending.outcome(), Profile.from_json(found) if found else None
+
+    def signatures(self, cases: Sequence[Case], timeout: float) -> Signatures:
+        """What the parameters of these cases take. It does not wait for the stack's imports."""
+        names = {case.benchmark: list(case.params) for case in cases}
+        arguments = {"suite": str(self.suite), "benchmarks": list(names)}
+        ending = self.worker.without_imports().run("list_parameters", arguments, timeout)
+        if ending.result is None:
+            raise UsageError(
+                f"the benchmarks' parameters cannot be read: {ending.outcome().reason}"
+            )
+        return {
+            benchmark: dict(zip(names[benchmark], map(Parameter.from_json, each), strict=True))
+            for benchmark, each in ending.result.items()
+        }
 
     def keep(self, case: Case, version: str, started: datetime, outcome: Outcome) -> Outcome:
         """Store the outcome, unless its label would be a lie: then store that instead."""
@@ -65,6 +85,7 @@ class Bench:
                 python=platform.python_version(),
                 tunewatch=VERSION,
                 outcome=outcome,
+                options=self.run.series_options,
             )
         )
         return outcome
@@ -83,3 +104,12 @@ class Bench:
             return [ending.outcome()]
         # One of them took the process down.
         return [self.try_building(benchmark, [case], timeout)[0] for case in cases]
+
+    def _arguments(self, case: Case) -> dict[str, object]:
+        return {
+            "suite": str(self.suite),
+            "benchmark": case.benchmark,
+            "params": case.params,
+            "device": self.run.device.kind,
+            "packages": self.packages,
+        }

@@ -19,13 +19,18 @@ class Progress:
         self._batch: list[Case] = []
         self._left_in_batch: list[Case] = []
         self._later_batches = 0
+        self._model: str | None = None
+        self._models_printed: set[str] = set()
 
     def expect_batches(self, count: int) -> None:
         """A batch is the selected cases on one commit and stack."""
         self._later_batches = count
 
     def announce(self, batch: str) -> None:
-        print(f"Measuring {batch}", file=sys.stderr, flush=True)
+        self.say(f"Measuring {batch}")
+
+    def say(self, line: str) -> None:
+        print(printable(line), file=sys.stderr, flush=True)
 
     def begin_batch(self, cases: list[Case]) -> None:
         self._later_batches = max(0, self._later_batches - 1)
@@ -41,6 +46,10 @@ class Progress:
         position = f"{self._done + 1:>{len(str(self._total))}}/{self._total}"
         print(printable(f"[{position}] {case} ... "), end="", file=sys.stderr, flush=True)
 
+    def note_model(self, text: str | None) -> None:
+        """To be printed when the case finishes, unless it has been before."""
+        self._model = text
+
     def finish(self, case: Case, outcome: Outcome) -> None:
         now = time.monotonic()
         self._durations[case], self._last = now - self._last, now
@@ -53,7 +62,11 @@ class Progress:
             words.append(f"{' and '.join(noisy)} too noisy")
         if self._done < self._total:
             words.append(f"about {_roughly(self._seconds_left())} left")
-        print(printable(", ".join(words)), file=sys.stderr, flush=True)
+        lines = [", ".join(words)]
+        if self._model and self._model not in self._models_printed:
+            self._models_printed.add(self._model)
+            lines += self._model.splitlines()
+        print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)
 
     def _seconds_left(self) -> float:
         typical = statistics.fmean(self._durations.values())

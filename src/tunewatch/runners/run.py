@@ -1,15 +1,18 @@
 """What stays the same throughout one command: device, tier, machine and history."""
 
 import os
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+from tunewatch.core.case import Value
 from tunewatch.core.device import DEVICE_VARIABLE, Device, choose_device
 from tunewatch.core.machine import Machine, this_machine
 from tunewatch.core.record import Record
 from tunewatch.core.settings import Effort, Settings
+from tunewatch.core.status import Status
 from tunewatch.core.tier import TIER_VARIABLE, choose_tier
 from tunewatch.history import History
 from tunewatch.runners.progress import Progress
@@ -17,6 +20,8 @@ from tunewatch.runners.worker import Worker
 
 # Each holds about half a gigabyte of imports.
 _LIVE_WORKERS = 4
+# `time`, `device_time` and `energy` each take their own share.
+_CLOCKS = 3
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,9 @@ class Options:
     history: Path | None = None
     save: bool = True
     share_imports: bool = True
+    effort: Mapping[str, Any] = field(default_factory=dict)
+    cooldown: float = 0.0
+    print_model: bool = False
 
 
 @dataclass
@@ -38,8 +46,7 @@ class Run:
     effort: Effort
     preload: list[str]
     history: History
-    save: bool
-    share_imports: bool
+    options: Options
     progress: Progress = field(default_factory=Progress)
     records: list[Record] = field(default_factory=list)
     _workers: dict[str, Worker] = field(default_factory=dict)
@@ -52,12 +59,27 @@ class Run:
             device,
             tier,
             this_machine(device),
-            settings.effort(tier),
+            replace(settings.effort(tier), **options.effort),
             list(settings.preload),
             History(options.history or Path(settings.history).expanduser()),
-            options.save,
-            options.share_imports,
+            options,
         )
+
+    @property
+    def series_options(self) -> dict[str, Value]:
+        """Those that change what a metric means, and so set a record apart from its series."""
+        return {"flush_l2": False} if self.device.gpu and not self.effort.flush_l2 else {}
+
+    @property
+    def time_asked_for(self) -> float:
+        """Seconds that a case spends because the options say so: no timeout should count them."""
+        asked = self.options.effort
+        return _CLOCKS * float(asked.get("warmup", 0) + asked.get("budget", 0))
+
+    def cool_down(self) -> None:
+        """Rest, if the last case did any work."""
+        if self.records and self.records[-1].outcome.status is not Status.SKIPPED:
+            time.sleep(self.options.cooldown)
 
     def environment(self) -> dict[str, str]:
         """Variables under which a new process makes the same choices."""
@@ -68,7 +90,7 @@ class Run:
         if stack not in self._workers:
             variables = {**variables, **self.environment()}
             self._workers[stack] = Worker(
-                python, variables, self.device, self.preload, self.share_imports
+                python, variables, self.device, self.preload, self.options.share_imports
             )
         for other, worker in list(self._workers.items())[_LIVE_WORKERS:]:
             if other != stack:
@@ -80,6 +102,6 @@ class Run:
             worker.close()
 
     def keep(self, record: Record) -> None:
-        if self.save:
+        if self.options.save:
             self.history.add(record)
         self.records.append(record)

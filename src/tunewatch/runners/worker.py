@@ -70,6 +70,11 @@ class Worker:
                 self.close()
         self._subject, self._commit_variables = subject, variables
 
+    def without_imports(self) -> "Worker":
+        """Its like for a quick job that does not need the stack."""
+        variables = self._variables | self._commit_variables
+        return Worker(self._python, variables, Device(), [], shared=False)
+
     def begin_importing(self) -> "_Server":
         """Returns at once, so that other work can go on meanwhile."""
         if self._server is None:

@@ -1,5 +1,6 @@
 """Causal language models, by default with random weights so that nothing needs a network."""
 
+import copy
 import os
 from pathlib import Path
 from typing import Any
@@ -9,53 +10,33 @@ from torch import nn
 
 from tunewatch.core.errors import summarize
 from tunewatch.core.status import Skip
-
-_LLAMA_SHAPES: dict[str, dict[str, Any]] = {
-    "tiny-llama": {
-        "hidden_size": 64,
-        "intermediate_size": 128,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "vocab_size": 256,
-        "initializer_range": 0.1,
-    },
-    "HuggingFaceTB/SmolLM2-135M": {
-        "hidden_size": 576,
-        "intermediate_size": 1536,
-        "num_hidden_layers": 30,
-        "num_attention_heads": 9,
-        "num_key_value_heads": 3,
-        "vocab_size": 49152,
-        "initializer_range": 1 / 24,
-        "max_position_embeddings": 8192,
-        "rms_norm_eps": 1e-5,
-        "rope_theta": 100_000,
-        "tie_word_embeddings": True,
-        "bos_token_id": 0,
-        "eos_token_id": 0,
-    },
-}
+from tunewatch.workloads.model_shapes import SHAPES, TINY
 
 
 def model_config(model: str) -> Any:
     """The configuration of a built-in shape, a local folder or a model on the hub."""
-    from transformers import AutoConfig, LlamaConfig
+    from transformers import AutoConfig
 
-    if model in _LLAMA_SHAPES:
-        return LlamaConfig(**_LLAMA_SHAPES[model])
+    if model in SHAPES:
+        return AutoConfig.for_model(**copy.deepcopy(SHAPES[model]))
     return _fetch(AutoConfig, model)
 
 
 def causal_model(model: str, pretrained: bool, dtype: torch.dtype, device: str) -> Any:
     from transformers import AutoModelForCausalLM
 
-    if pretrained:
-        loaded = _fetch(AutoModelForCausalLM, model, dtype=dtype).to(device)
-    else:
-        loaded = random_model(model_config(model), dtype, device)
-    loaded.config.use_cache = False
-    return loaded.train()
+    if not pretrained:
+        return random_model(model_config(model), dtype, device)
+    if model in TINY:
+        raise Skip(f"{model} has no pretrained weights")
+    return _fetch(AutoModelForCausalLM, model, dtype=dtype).to(device)
+
+
+def token_ids_of(text: str, model: str) -> list[int]:
+    """The tiny models have one token for each byte."""
+    from transformers import AutoTokenizer
+
+    return list(text.encode() if model in TINY else _fetch(AutoTokenizer, model)(text).input_ids)
 
 
 def random_model(config: Any, dtype: torch.dtype, device: str) -> Any:
@@ -105,7 +86,7 @@ def dense_weight(weight: Any) -> torch.Tensor:
 
 def _fetch(loader: Any, model: str, **options: object) -> Any:
     # Cases run in a scratch folder, so a relative path means one in the project.
-    folder = Path(os.environ.get("ASV_CONF_DIR", "."), model).expanduser()
+    folder = os.environ.get("ASV_CONF_DIR", ".") / Path(model).expanduser()
     try:
         return loader.from_pretrained(str(folder) if folder.is_dir() else model, **options)
     except OSError as error:

@@ -1,9 +1,10 @@
 """What the families share: dtypes, choices, and checks on what this machine has."""
 
+import importlib
 import os
 import shutil
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -14,6 +15,8 @@ from tunewatch.harness.interpreter import interpret_triton
 T = TypeVar("T")
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+# The label of a token that is not learnt.
+IGNORED = -100
 
 
 def pick(parameter: str, value: str, choices: Mapping[str, T]) -> T:
@@ -24,6 +27,14 @@ def pick(parameter: str, value: str, choices: Mapping[str, T]) -> T:
 
 def reference_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float32 else torch.float32
+
+
+def liger(name: str) -> Any:
+    """A layer or function of Liger's. A release without it is incompatible with the case."""
+    package = importlib.import_module("liger_kernel.transformers")
+    if not hasattr(package, name):
+        raise ImportError(f"this liger-kernel has no {name}", name=package.__name__)
+    return getattr(package, name)
 
 
 def require_triton(device: str) -> None:

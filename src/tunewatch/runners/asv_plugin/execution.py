@@ -139,7 +139,10 @@ def measure_entries(
     measured = {}
     for case, version, own_timeout, _ in todo:
         progress.start(case)
-        limit = attributes.get("timeout") or own_timeout or conf.default_benchmark_timeout
+        bench.run.cool_down()
+        limit = attributes.get("timeout") or (
+            (own_timeout or conf.default_benchmark_timeout) + bench.run.time_asked_for
+        )
         measured[case] = outcome, _ = bench.measure(case, version, effort, limit)
         progress.finish(case, outcome)
     return measured

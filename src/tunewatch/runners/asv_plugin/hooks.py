@@ -103,7 +103,7 @@ def _measuring_hooks(run: Run, every_commit: bool) -> Iterator[None]:
         if envs and commits:
             begin_importing(run, conf, envs[0], commits[0])
         benchmarks = discovery.discover(conf, repo, envs, commits, patterns, **more)
-        if run.save:
+        if run.options.save:
             run.history.require_writable()
         if every_commit:
             run.progress.expect_batches(len(commits) * len(envs))

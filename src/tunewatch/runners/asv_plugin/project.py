@@ -22,9 +22,15 @@ from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners import git
 from tunewatch.runners.asv_plugin import discovery, suite
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, settings_of
-from tunewatch.runners.asv_plugin.execution import begin_importing, bench_for, run_on_bench
+from tunewatch.runners.asv_plugin.execution import (
+    begin_importing,
+    bench_for,
+    measure_entries,
+    run_on_bench,
+)
 from tunewatch.runners.asv_plugin.hooks import asv_machine, usage_errors
 from tunewatch.runners.bench import Bench
+from tunewatch.runners.overrides import Overrides
 from tunewatch.runners.run import Options, Run
 
 _CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
@@ -45,15 +51,21 @@ class Project:
     def timeout(self) -> float:
         return float(self._conf.default_benchmark_timeout)
 
-    def entries(self, patterns: list[str], tier: str | None = None) -> list[suite.Entry]:
+    def entries(
+        self, patterns: list[str], tier: str | None = None, overrides: Overrides | None = None
+    ) -> list[suite.Entry]:
         """The cases that match, in the run's tier unless another is named."""
-        return suite.entries(self._discover(patterns, NoRepository(), [None], tier))
+        declared = suite.entries(self._discover(patterns, NoRepository(), [None], tier))
+        return self._overridden(declared, overrides, None) if overrides else declared
 
-    def measure(self, commit_range: str | None, patterns: list[str]) -> None:
+    def measure(
+        self, commit_range: str | None, patterns: list[str], overrides: Overrides | None = None
+    ) -> None:
         """Measure a range, or else the working tree. The records gather in `self.run`."""
         repo, commits = self._commits(commit_range)
         begin_importing(self.run, self._conf, self._environments[0], commits[0])
         benchmarks = self._discover(patterns, repo, commits)
+        chosen = overrides and self._overridden(suite.entries(benchmarks), overrides, commits[0])
         self.run.history.require_writable()
         self.run.progress.expect_batches(len(commits) * len(self._environments))
         for commit in commits:
@@ -62,16 +74,43 @@ class Project:
                 self.run.progress.announce(
                     ", ".join([label, *map(str, env.pins), *map("=".join, env.env_vars.items())])
                 )
-                self._measure_on(bench_for(self.run, self._conf, env, commit), benchmarks, env)
+                bench = bench_for(self.run, self._conf, env, commit)
+                if chosen:
+                    self._measure_chosen(bench, benchmarks, env, chosen)
+                else:
+                    self._measure_on(bench, benchmarks, env)
 
     def bench(self) -> Bench:
         """The working tree on the first stack."""
         return bench_for(self.run, self._conf, self._environments[0], None)
 
+    def _overridden(
+        self, declared: list[suite.Entry], overrides: Overrides, commit: str | None
+    ) -> list[suite.Entry]:
+        """Hand-written asv methods keep their own parameters."""
+        ours = {entry.case.benchmark: entry for entry in declared if not entry.plain}
+        cases = [entry.case for entry in declared if not entry.plain]
+        bench = bench_for(self.run, self._conf, self._environments[0], commit)
+        changed = overrides.apply(cases, bench.signatures(cases, self.timeout))
+        if left_out := sorted(ours.keys() - {case.benchmark for case in changed}):
+            self.run.progress.say(
+                f"Left out, as they do not take those values: {', '.join(left_out)}"
+            )
+        plain = [entry for entry in declared if entry.plain]
+        return [ours[case.benchmark]._replace(case=case) for case in changed] + plain
+
+    def _measure_chosen(
+        self, bench: Bench, benchmarks: Any, env: Any, chosen: list[suite.Entry]
+    ) -> None:
+        """Into records only: asv's files have room for the declared parameters alone."""
+        measure_entries(bench, self._conf, [entry for entry in chosen if not entry.plain], {})
+        inherited = {name for name, method in benchmarks.items() if suite.quantity_of(method)}
+        run_on_bench(bench, benchmarks.filter_out(inherited), env, Results.unnamed())
+
     def _measure_on(self, bench: Bench, benchmarks: Any, env: Any) -> None:
         """For a commit, also write the files that `asv publish` and `asv compare` read."""
         commit = bench.source.commit
-        if commit is None or bench.source.dirty:
+        if commit is None or bench.source.dirty or self.run.series_options:
             run_on_bench(bench, benchmarks, env, Results.unnamed())
             return
         machine, folder = asv_machine(self.run), self._conf.results_dir

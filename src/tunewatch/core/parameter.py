@@ -1,0 +1,103 @@
+"""What values a parameter takes, and how one is read from the text that a user wrote."""
+
+import contextlib
+import math
+import re
+from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any, Self
+
+from tunewatch.core.case import Value
+from tunewatch.core.errors import suggest
+
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NOTHING = ("none", "null", "~")
+_NUMBER = re.compile(r"[+-]?(\d[\d_]*\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII)
+_LARGEST = 2**63 - 1
+_WORDING = {
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "str": "text",
+    "NoneType": "none",
+}
+KINDS = tuple(_WORDING)
+
+
+@dataclass(frozen=True)
+class Within:
+    """Bounds for a number, as in `top_p: Annotated[float, Within(above=0, most=1)]`."""
+
+    least: float | None = None
+    most: float | None = None
+    above: float | None = None
+
+    def admits(self, number: float) -> bool:
+        return (
+            (self.least is None or number >= self.least)
+            and (self.most is None or number <= self.most)
+            and (self.above is None or number > self.above)
+        )
+
+    def __str__(self) -> str:
+        bounds = {"at least": self.least, "above": self.above, "at most": self.most}
+        return " and ".join(
+            f"{word} {limit}" for word, limit in bounds.items() if limit is not None
+        )
+
+
+Size = Annotated[int, Within(least=1)]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """Takes one of `choices`, or any value of the types that `kinds` names."""
+
+    kinds: list[str] = field(default_factory=list)
+    choices: list[Value] = field(default_factory=list)
+    bounds: Within = Within()
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(data["kinds"], data["choices"], Within(**data["bounds"]))
+
+    def read(self, text: str, quoted: bool = False) -> Value:
+        """Quoted text stays text where text will do. A `ValueError` says what is wanted."""
+        by_text = {str(choice): choice for choice in self.choices}
+        if text in by_text:
+            return by_text[text]
+        if quoted and "str" in self.kinds:
+            return text
+        word = text.strip().lower()
+        if "NoneType" in self.kinds and word in _NOTHING:
+            return None
+        if "bool" in self.kinds and word in _TRUTHS:
+            return _TRUTHS[word]
+        if (number := self._as_number(word)) is not None:
+            # The list [4,096] holds 4 and 096.
+            if re.match(r"0\d", word):
+                raise ValueError("write numbers without leading zeros or thousands separators")
+            if not self.bounds.admits(number):
+                raise ValueError(f"it must be {self.bounds}")
+            return number
+        if "bool" in self.kinds and word in ("0", "1"):
+            return word == "1"
+        if "str" in self.kinds:
+            return text
+        if not self.kinds:
+            raise ValueError(suggest(text, by_text))
+        raise ValueError(
+            f"it must be {' or '.join([*map(_WORDING.__getitem__, self.kinds), *by_text])}"
+        )
+
+    def _as_number(self, word: str) -> int | float | None:
+        if not _NUMBER.fullmatch(word):
+            return None
+        with contextlib.suppress(InvalidOperation):
+            # Decimal, so that 1e3 is whole and 1.0000000000000001 is not.
+            exact = Decimal(word)
+            if "int" in self.kinds and exact.copy_abs() <= _LARGEST and exact == int(exact):
+                return int(exact)
+            if "float" in self.kinds and math.isfinite(exact):
+                return float(exact)
+        return None

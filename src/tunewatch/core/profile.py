@@ -1,0 +1,38 @@
+"""A profile: where one call of a case spends its time, memory and FLOPs."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tunewatch.core.metric import Measurement
+
+
+@dataclass
+class Operator:
+    """An operator or GPU kernel. Times and bytes leave out those of the operators that it calls."""
+
+    name: str
+    calls: int = 0
+    host_seconds: float = 0.0
+    device_seconds: float = 0.0
+    allocated_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`flops_absent` says why `flops` is None. If `interpreted`, the times mean nothing."""
+
+    operators: list[Operator]
+    kernels: list[Operator]
+    flops: Measurement | None
+    flops_absent: str | None
+    interpreted: bool
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(
+            [Operator(**each) for each in data["operators"]],
+            [Operator(**each) for each in data["kernels"]],
+            data["flops"] and Measurement(**data["flops"]),
+            data["flops_absent"],
+            data["interpreted"],
+        )

@@ -1,0 +1,47 @@
+"""The operators and GPU kernels of one call, from torch's profiler."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from torch._C._autograd import DeviceType
+from torch.profiler import ProfilerActivity, profile
+
+from tunewatch.core.profile import Operator
+from tunewatch.meters.call import Call
+from tunewatch.meters.launches import short_name
+from tunewatch.meters.triton_launches import watch_triton
+
+# Autograd wraps each backward node in an event of this name, which is the same work.
+_NODE_PREFIX = "autograd::engine::evaluate_function: "
+
+
+def profile_operators(call: Call, trace: Path) -> tuple[list[Operator], list[Operator]]:
+    """The host's operators and the GPU's kernels, slowest first. Also writes a Chrome trace."""
+    activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * call.on_gpu]
+    # The first recording pays for the profiler's own start.
+    for _ in range(2):
+        call.prepare()
+        recording = profile(activities=activities, profile_memory=True, record_shapes=True)
+        with watch_triton(), recording:
+            call.run()
+            call.synchronize()
+    recording.export_chrome_trace(str(trace))
+    operators: dict[str, Operator] = {}
+    kernels: dict[str, Operator] = {}
+    for event in recording.events() or []:
+        on_host = event.device_type == DeviceType.CPU
+        # On the GPU's side, an annotation spans kernels that are listed themselves.
+        if event.name.startswith("[") or (not on_host and event.is_user_annotation):
+            continue
+        name = short_name(event.name.removeprefix(_NODE_PREFIX))
+        row = (operators if on_host else kernels).setdefault(name, Operator(name))
+        row.calls += not event.name.startswith(_NODE_PREFIX)
+        row.host_seconds += event.self_cpu_time_total / 1e6
+        row.device_seconds += event.self_device_time_total / 1e6
+        net = event.self_device_memory_usage if call.on_gpu else event.self_cpu_memory_usage
+        row.allocated_bytes += max(0, net)
+    return _slowest_first(operators.values()), _slowest_first(kernels.values())
+
+
+def _slowest_first(rows: Iterable[Operator]) -> list[Operator]:
+    return sorted(rows, key=lambda row: (row.device_seconds, row.host_seconds), reverse=True)

@@ -1,0 +1,103 @@
+"""Cross entropy, alone and fused with the head, on the predictions that training produces."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from tunewatch.workloads.layer import Layer
+from tunewatch.workloads.passes import Operands, activations, gradients
+from tunewatch.workloads.support import DTYPES, IGNORED, liger, pick
+
+# The odds of the label, as natural logarithms: probabilities from 0.88 to 0.993.
+_CONFIDENT_ODDS = (2.0, 5.0)
+# As under gradient accumulation. Liger does less when the gradient is exactly one.
+_LOSS_GRADIENT = 1 / 3
+_ROWS_AT_ONCE = 256
+
+
+def cross_entropy(vocab: int, tokens: int, reduction: str, dtype: str, device: str) -> Layer:
+    chosen = pick("dtype", dtype, DTYPES)
+    logits = activations(tokens, vocab, dtype=chosen, device=device).mul_(0.5)
+    targets = _Targets(vocab, tokens, device)
+    for rows in targets.confident_rows():
+        logits[rows, targets.labels[rows]] += targets.shortfall(logits[rows], rows).to(chosen)
+
+    def fused() -> nn.Module:
+        loss = liger("LigerCrossEntropyLoss")(reduction=reduction)
+        return _Loss(lambda x: loss(x, targets.labels))
+
+    return Layer(
+        lambda: _Loss(lambda x: _eager_loss(x, targets.labels, reduction)),
+        fused,
+        targets.operands(logits, reduction, overwritten=True),
+    )
+
+
+def fused_linear_cross_entropy(
+    hidden: int, vocab: int, tokens: int, head: str, reduction: str, dtype: str, device: str
+) -> Layer:
+    chosen = pick("dtype", dtype, DTYPES)
+    trained = pick("head", head, {"trainable": True, "frozen": False})
+    weight = torch.randn(vocab, hidden, dtype=chosen, device=device).mul_(hidden**-0.5)
+    states = activations(tokens, hidden, dtype=chosen, device=device)
+    targets = _Targets(vocab, tokens, device)
+    for rows in targets.confident_rows():
+        direction = weight[targets.labels[rows]].float()
+        steps = targets.shortfall(states[rows] @ weight.T, rows) / direction.square().sum(-1)
+        states[rows] += (steps[:, None] * direction).to(chosen)
+
+    def with_head(loss: Callable[[Tensor, Tensor], Tensor]) -> nn.Module:
+        return _Loss(loss, nn.Parameter(weight, requires_grad=trained))
+
+    def fused() -> nn.Module:
+        loss = liger("LigerFusedLinearCrossEntropyLoss")(reduction=reduction)
+        return with_head(lambda x, w: loss(w, x, targets.labels))
+
+    return Layer(
+        lambda: with_head(lambda x, w: _eager_loss(x @ w.T, targets.labels, reduction)),
+        fused,
+        targets.operands(states, reduction, overwritten=False),
+    )
+
+
+class _Targets:
+    """Of every four tokens, two are predicted with confidence, one is not, and one is ignored."""
+
+    def __init__(self, vocab: int, tokens: int, device: str) -> None:
+        self.labels = torch.randint(vocab, (tokens,), device=device)
+        self.labels[3::4] = IGNORED
+        self._confident = torch.arange(tokens, device=device) % 2 == 0
+
+    def confident_rows(self) -> tuple[Tensor, ...]:
+        return tuple(self._confident.nonzero().flatten().split(_ROWS_AT_ONCE))
+
+    def shortfall(self, logits: Tensor, rows: Tensor) -> Tensor:
+        """What the label's logit lacks, in these rows, for a confident prediction."""
+        logits, labels = logits.float(), self.labels[rows, None]
+        others = logits.scatter(1, labels, -math.inf).logsumexp(-1)
+        odds = torch.empty_like(others).uniform_(*_CONFIDENT_ODDS)
+        return others + odds - logits.gather(1, labels).flatten()
+
+    def operands(self, x: Tensor, reduction: str, overwritten: bool) -> Operands:
+        each = gradients(len(x), 1, dtype=torch.float32, device=x.device.type).flatten()
+        whole = torch.tensor(_LOSS_GRADIENT, device=x.device)
+        upstream = pick("reduction", reduction, {"mean": whole, "sum": whole, "none": each})
+        return Operands((x,), (upstream,), overwritten, {"confident tokens": self._confident})
+
+
+class _Loss(nn.Module):
+    def __init__(self, compute: Callable[..., Tensor], head: nn.Parameter | None = None) -> None:
+        super().__init__()
+        self._compute = compute
+        self.head = head
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._compute(x) if self.head is None else self._compute(x, self.head)
+
+
+def _eager_loss(logits: Tensor, labels: Tensor, reduction: str) -> Tensor:
+    """In fp32 at least, as transformers computes it."""
+    wide = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    return nn.functional.cross_entropy(wide, labels, reduction=reduction)
