@@ -1,22 +1,16 @@
 """The commands. Each imports what it needs when it runs, so that `--help` stays quick."""
 
-import contextlib
-import json
-import sys
-from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from tunewatch.cli import options
+from tunewatch.cli import options, reporting
 from tunewatch.cli.exit_codes import NOTHING_MEASURED, exit_code
 from tunewatch.cli.options import Device, Json, Patterns, Tier
+from tunewatch.cli.support import opened_project, print_json
 from tunewatch.core.release import VERSION
 from tunewatch.core.status import Status
-
-if TYPE_CHECKING:
-    from tunewatch.runners.asv_plugin.project import Project
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -64,7 +58,7 @@ def run(
     from tunewatch.report import documents, terminal
 
     overrides = options.read_overrides(params, cases, zip_lists)
-    with _project(
+    with opened_project(
         device=device,
         tier=tier,
         history=history and history.absolute(),
@@ -75,7 +69,7 @@ def run(
         project.measure(commits, patterns or [], overrides)
     records = project.run.records
     if as_json:
-        _print_json(documents.results_document(records))
+        print_json(documents.results_document(records))
     else:
         terminal.print_results(records)
         print(f"Measured on {project.run.machine}. Records are in {project.run.history.folder}")
@@ -96,11 +90,11 @@ def list_cases(
     from tunewatch.report import terminal
 
     overrides = options.read_overrides(params, cases, zip_lists)
-    with _project(device=device, tier=tier) as project:
+    with opened_project(device=device, tier=tier) as project:
         entries = project.entries(patterns or [], overrides=overrides)
     listed = list(dict.fromkeys(entry.case for entry in entries))
     if as_json:
-        _print_json({"tier": project.run.tier, "cases": [asdict(case) for case in listed]})
+        print_json({"tier": project.run.tier, "cases": [asdict(case) for case in listed]})
     else:
         terminal.print_cases(listed, project.run.tier)
 
@@ -113,10 +107,10 @@ def doctor(
     from tunewatch.report import documents, terminal
     from tunewatch.runners.checkup import check_up
 
-    with _project(device=device, tier=tier) as project:
+    with opened_project(device=device, tier=tier) as project:
         checkup = check_up(project, patterns or [])
     if as_json:
-        _print_json(documents.checkup_document(checkup))
+        print_json(documents.checkup_document(checkup))
     else:
         terminal.print_checkup(checkup)
     statuses = {outcome.status for outcome in checkup.cases.values()}
@@ -124,15 +118,5 @@ def doctor(
         raise typer.Exit(NOTHING_MEASURED)
 
 
-@contextlib.contextmanager
-def _project(**chosen: Any) -> Iterator["Project"]:
-    from tunewatch.runners.asv_plugin.project import open_project
-    from tunewatch.runners.run import Options
-
-    # asv writes its progress to standard output, which is for results alone.
-    with contextlib.redirect_stdout(sys.stderr), open_project(Options(**chosen)) as project:
-        yield project
-
-
-def _print_json(document: object) -> None:
-    print(json.dumps(document, indent=2, allow_nan=False))
+app.command()(reporting.report)
+app.command(short_help="Show where a case spends its time.")(reporting.profile)

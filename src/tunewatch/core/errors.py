@@ -1,6 +1,7 @@
 """Errors that the user can put right, and the wording of messages."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -17,6 +18,16 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
         return f"did you mean {by_lower_case[nearest[0]]!r}?"
     return f"choose from {', '.join(known)}"
+
+
+def compile_pattern(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise UsageError(
+            f"the pattern {pattern!r} is not a regular expression ({error}): "
+            "put a backslash before characters such as ( and *"
+        ) from error
 
 
 def summarize(error: BaseException) -> str:

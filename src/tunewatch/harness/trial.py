@@ -141,9 +141,13 @@ class Trial:
         with memory.collector_paused():
             trace = trace_cpu(self.call)
             self._metrics |= memory.cpu_memory(trace)
-        # Code that torch.compile generates for a CPU calls no operator.
-        launches = count_launches(trace.operators)
-        self._metrics["launches"] = replace(launches, partial=_has_compiled())
+        launches = replace(count_launches(trace.operators), partial=_has_compiled())
+        if launches.partial and not launches.value:
+            self._absent["launches"] = (
+                "all of the work is in compiled code, which calls no operator"
+            )
+        else:
+            self._metrics["launches"] = launches
         if self.interpreted:
             self._absent["time"] = _INTERPRETED
         else:

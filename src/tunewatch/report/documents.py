@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tunewatch.core.record import Outcome, Record
-from tunewatch.runners.checkup import Checkup
+from tunewatch.analysis.rates import rates
+from tunewatch.core.record import Record
+
+if TYPE_CHECKING:
+    from tunewatch.runners.checkup import Checkup
 
 Document = dict[str, Any]
 
@@ -14,23 +17,12 @@ def results_document(records: Iterable[Record]) -> Document:
     return {"results": [_result(record) for record in records]}
 
 
-def checkup_document(checkup: Checkup) -> Document:
+def checkup_document(checkup: "Checkup") -> Document:
     cases = [
         {**asdict(case), "status": outcome.status, "reason": outcome.reason}
         for case, outcome in checkup.cases.items()
     ]
     return vars(checkup) | {"machine": asdict(checkup.machine), "cases": cases}
-
-
-def rates(outcome: Outcome) -> dict[str, float]:
-    """Figures derived for display. Unlike metrics, higher is better."""
-    values = {name: measurement.value for name, measurement in outcome.metrics.items()}
-    quotients = {
-        "tokens_per_second": (outcome.tokens, values.get("time")),
-        "flops_per_second": (values.get("flops"), values.get("device_time", values.get("time"))),
-        "tokens_per_joule": (outcome.tokens, values.get("energy")),
-    }
-    return {name: amount / per for name, (amount, per) in quotients.items() if amount and per}
 
 
 def _result(record: Record) -> Document:

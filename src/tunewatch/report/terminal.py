@@ -1,22 +1,23 @@
-"""Tables for the terminal. All text goes through `_text`, so none of it is read as markup."""
+"""The tables of `run`, `list` and `doctor`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-from tunewatch.core.case import Case, Value
-from tunewatch.core.errors import printable
-from tunewatch.core.metric import METRICS, Measurement
-from tunewatch.core.record import Record
+from tunewatch.analysis.rates import rates
+from tunewatch.core.case import Case
+from tunewatch.core.metric import METRICS
+from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
-from tunewatch.report.documents import rates
-from tunewatch.report.units import human
-from tunewatch.runners.checkup import Checkup
+from tunewatch.report.blocks import Block, Heading, Line, Table, count_of, show
+from tunewatch.report.labels import assignments, keys_of, labels_of, reasons, shared, varied
+from tunewatch.report.units import human, marked
 
+if TYPE_CHECKING:
+    from tunewatch.runners.checkup import Checkup
+
+NOISY = Line("~ too noisy to trust; `tunewatch doctor` shows how noisy this machine is")
+PARTIAL = Line("+ partial: work in custom or compiled kernels is not counted")
 _HEADINGS = {
     "time": "time",
     "device_time": "device",
@@ -28,144 +29,135 @@ _HEADINGS = {
     "energy": "energy",
     "error": "error",
 }
-_UNLIMITED_WIDTH = 10_000
+_FIGURE_UNITS = {"parameters": "/s", "acceptance_rate": "share"}
 
 
 def print_results(records: Sequence[Record]) -> None:
     groups = defaultdict(list)
     for record in records:
         groups[record.case.benchmark, tuple(record.case.params)].append(record)
-    for (benchmark, _), group in groups.items():
-        _print_group(benchmark, group)
+    blocks = [block for group in groups.values() for block in _results(group)]
     measurements = [each for record in records for each in record.outcome.metrics.values()]
-    if any(each.noisy for each in measurements):
-        _print("~ too noisy to trust; `tunewatch doctor` shows how noisy this machine is")
-    if any(each.partial for each in measurements):
-        _print("+ partial: work in custom kernels is not counted")
+    blocks.append(Line(""))
+    blocks += [NOISY] * any(each.noisy for each in measurements)
+    show(blocks + [PARTIAL] * any(each.partial for each in measurements))
 
 
 def print_cases(cases: Iterable[Case], tier: str) -> None:
     groups = defaultdict(list)
     for case in cases:
         groups[case.benchmark, tuple(case.params)].append(case)
+    blocks: list[Block] = []
     for (benchmark, names), group in groups.items():
-        _print(f"{benchmark}: {_count(len(group), 'case')} in the {tier} tier", "bold")
+        blocks.append(Heading(f"{benchmark}: {count_of(len(group), 'case')} in the {tier} tier"))
         if names:
-            _print_table(names, [[str(value) for value in case.params.values()] for case in group])
-        _print("")
+            blocks.append(Table(names, [[*map(str, case.params.values())] for case in group]))
+    show(blocks)
 
 
-def print_checkup(checkup: Checkup) -> None:
+def print_checkup(checkup: "Checkup") -> None:
     stack = (f"{name} {version or 'missing'}" for name, version in checkup.installed.items())
-    _print(f"Machine  {checkup.machine}")
-    _print(f"Device   {checkup.device}, {checkup.tier} tier")
-    _print(f"Stack    {', '.join(stack)}")
+    lines = [
+        f"Machine  {checkup.machine}",
+        f"Device   {checkup.device}, {checkup.tier} tier",
+        f"Stack    {', '.join(stack)}",
+    ]
     for metric, variation in checkup.variation.items():
         steady = variation <= checkup.noise_limit
         verdict = (
             "steady" if steady else "too noisy to compare runs; the counted metrics still hold"
         )
-        _print(f"Noise    {metric} of unchanging work varies by {variation:.2%}: {verdict}")
-    for note in checkup.notes:
-        _print(f"Note     {note}")
+        lines.append(f"Noise    {metric} of unchanging work varies by {variation:.2%}: {verdict}")
+    blocks: list[Block] = [*map(Line, lines), *(Line(f"Note     {note}") for note in checkup.notes)]
     for benchmark in dict.fromkeys(case.benchmark for case in checkup.cases):
-        cases = {case: each for case, each in checkup.cases.items() if case.benchmark == benchmark}
-        blocked = defaultdict(list)
-        for case, outcome in cases.items():
-            if outcome.status is not Status.OK:
-                blocked[f"{outcome.status}: {outcome.reason}"].append(case)
-        runnable = len(cases) - sum(map(len, blocked.values()))
-        _print("")
-        _print(f"{benchmark}: {runnable} of {_count(len(cases), 'case')} will run", "bold")
-        everywhere = _shared([case.params for case in cases])
-        for reason, group in blocked.items():
-            marks = _shared([case.params for case in group]).items() - everywhere.items()
-            which = f" with {_assignments(dict(sorted(marks, key=str)))}" if marks else ""
-            _print(f"  {_count(len(group), 'case')}{which}, {reason}")
+        own = [
+            (case.params, each)
+            for case, each in checkup.cases.items()
+            if case.benchmark == benchmark
+        ]
+        runnable = sum(outcome.status is Status.OK for _, outcome in own)
+        blocks.append(Heading(f"{benchmark}: {runnable} of {count_of(len(own), 'case')} will run"))
+        blocks += reasons(own)
+    show(blocks)
 
 
-def _print_group(benchmark: str, records: list[Record]) -> None:
-    labels = [_labels(record) for record in records]
-    shared = _shared(labels)
-    varied = [name for name in _keys(labels) if name not in shared]
+def figures_table(records: Sequence[Record]) -> Iterator[Table]:
+    """What a whole model reports beyond the common metrics, if these cases report any."""
+    names = varied([labels_of(record) for record in records])
+    rows = [
+        (labels_of(each), _figures(each.outcome))
+        for each in records
+        if each.outcome.status is Status.OK
+    ]
+    rows = [(labels, cells) for labels, cells in rows if cells]
+    if columns := keys_of(cells for _, cells in rows):
+        yield Table(
+            [*names, *columns],
+            [
+                [
+                    *(str(labels.get(name, "")) for name in names),
+                    *(cells.get(name, "-") for name in columns),
+                ]
+                for labels, cells in rows
+            ],
+            numbers=len(columns),
+        )
+
+
+def _results(records: list[Record]) -> Iterator[Block]:
+    labels = [labels_of(record) for record in records]
+    names = varied(labels)
     # A hand-written class has a record for each method, and they share a row.
     rows: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for record, label in zip(records, labels, strict=True):
-        key = (*(str(label.get(name, "")) for name in varied), record.outcome.status)
-        rows[key] |= _cells(record)
-    filled = _keys(rows.values())
+        if record.outcome.status is not Status.SKIPPED:
+            key = (*(str(label.get(name, "")) for name in names), record.outcome.status)
+            rows[key] |= _cells(record.outcome)
+    filled = keys_of(rows.values())
     columns = [name for name in dict.fromkeys([*_HEADINGS, *filled]) if name in filled]
-    _print(f"{benchmark}  {_assignments(shared)}", "bold")
-    _print_table(
-        [*varied, "status", *(_HEADINGS.get(name, name) for name in columns)],
-        [[*key, *(cells.get(name, "-") for name in columns)] for key, cells in rows.items()],
-        numbers_from=len(varied) + 1,
-    )
-    for record, label in zip(records, labels, strict=True):
-        status, reason = record.outcome.status, record.outcome.reason
-        if status is not Status.OK:
-            which = _assignments({name: label[name] for name in varied if name in label})
-            _print(": ".join(filter(None, [which, status, reason])), "red" * status.broken)
-    _print("")
+    yield Heading(f"{records[0].case.benchmark}  {assignments(shared(labels))}")
+    if rows:
+        yield Table(
+            [*names, "status", *(_HEADINGS.get(name, name) for name in columns)],
+            [[*key, *(cells.get(name, "-") for name in columns)] for key, cells in rows.items()],
+            numbers=len(columns),
+        )
+    yield from figures_table(records)
+    yield from reasons([(label, each.outcome) for label, each in zip(labels, records, strict=True)])
 
 
-def _labels(record: Record) -> dict[str, Value]:
-    labels: dict[str, Value] = {}
-    if record.source.commit:
-        labels["commit"] = record.source.commit[:8] + "+edits" * record.source.dirty
-    for package, pin in record.pins.items():
-        labels[package] = record.outcome.versions.get(package, pin.removeprefix("=="))
-    return labels | record.variables | record.case.params
-
-
-def _keys(rows: Iterable[Mapping[str, object]]) -> list[str]:
-    return list(dict.fromkeys(key for row in rows for key in row))
-
-
-def _cells(record: Record) -> dict[str, str]:
+def _cells(outcome: Outcome) -> dict[str, str]:
+    plain = not outcome.metrics.keys() & METRICS.keys()
     cells = {
-        name: _marked(measurement)
-        for name, measurement in record.outcome.metrics.items()
-        if name in _HEADINGS or name not in METRICS
+        name: marked(each) for name, each in outcome.metrics.items() if plain or name in _HEADINGS
     }
-    if rate := rates(record.outcome).get("tokens_per_second"):
+    if rate := rates(outcome).get("tokens_per_second"):
         cells["tokens_per_second"] = human(rate, "/s")
     return cells
 
 
-def _marked(measurement: Measurement) -> str:
-    text = human(measurement.value, measurement.unit)
-    return "~" * measurement.noisy + text + "+" * measurement.partial
-
-
-def _shared(rows: Sequence[dict[str, Value]]) -> dict[str, Value]:
-    return {k: v for k, v in rows[0].items() if all(k in row and row[k] == v for row in rows)}
-
-
-def _assignments(values: dict[str, Value]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in values.items())
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def _print_table(
-    headings: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int | None = None
-) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for index, heading in enumerate(headings):
-        is_number = numbers_from is not None and index >= numbers_from
-        table.add_column(_text(heading), justify="right" if is_number else "left")
-    for row in rows:
-        table.add_row(*map(_text, row))
-    # A narrow terminal wraps the lines, which is better than cutting digits off.
-    Console(width=_UNLIMITED_WIDTH).print(table)
-
-
-def _print(line: str, style: str = "") -> None:
-    Console().print(_text(line, style), soft_wrap=True)
-
-
-def _text(content: str, style: str = "") -> Text:
-    return Text(printable(content), style)
+def _figures(outcome: Outcome) -> dict[str, str]:
+    metrics = outcome.metrics
+    cells = {
+        name: marked(each)
+        for name, each in metrics.items()
+        if name not in METRICS and "time" in metrics
+    }
+    cells |= {
+        name: human(each, _FIGURE_UNITS.get(name, "")) for name, each in outcome.figures.items()
+    }
+    if not cells:
+        return {}
+    if rate := rates(outcome).get("tokens_per_second_per_million_parameters"):
+        cells["tokens/s per M"] = human(rate, "/s")
+    if "energy" in metrics:
+        cells |= {
+            name: human(metrics["energy"].details[name], "W")
+            for name in ("mean_watts", "peak_watts")
+        }
+    cells |= {
+        name: marked(metrics[name])
+        for name in ("total_memory", "reserved_memory")
+        if name in metrics
+    }
+    return {name.replace("_", " "): cell for name, cell in cells.items()}

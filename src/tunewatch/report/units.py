@@ -1,5 +1,7 @@
 """Numbers in units that people read."""
 
+from tunewatch.core.metric import Measurement
+
 _SCALES = {
     "s": [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
     "bytes": [(2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")],
@@ -9,13 +11,21 @@ _SCALES = {
 }
 
 
+def marked(measurement: Measurement) -> str:
+    """With a ~ if it is noisy, and a + if it is partial."""
+    text = human(measurement.value, measurement.unit)
+    return "~" * measurement.noisy + text + "+" * measurement.partial
+
+
 def human(value: float, unit: str) -> str:
     if unit == "ratio":
         return f"{value:.1e}" if value else "0"
+    if unit == "share":
+        return f"{value:z.1%}"
     if unit == "count":
         return f"{value:,.0f}"
     if unit not in _SCALES:
-        return f"{value:.4g} {unit}"
+        return f"{value:.4g} {unit}".strip()
     scales = _SCALES[unit]
     factor, name = next((scale for scale in scales if abs(value) >= scale[0]), scales[-1])
     scaled = value / factor

@@ -41,6 +41,6 @@ def patch_with_axolotl(model: Any, kernels: Collection[str]) -> None:
 
 
 def _bypass_callbacks() -> None:
-    """The kernels need one file of that package, whose `__init__` imports trl, wandb and datasets."""
+    """The kernels need one file of it, and its `__init__` imports trl, wandb and datasets."""
     if _CALLBACKS not in sys.modules and (spec := importlib.util.find_spec(_CALLBACKS)):
         sys.modules[_CALLBACKS] = importlib.util.module_from_spec(spec)

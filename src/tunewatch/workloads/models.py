@@ -48,30 +48,34 @@ def random_model(config: Any, dtype: torch.dtype, device: str) -> Any:
 
 def quantize_to_nf4(model: Any, device: str) -> None:
     """As QLoRA does: every linear layer but the head, with double quantisation."""
-    from bitsandbytes.nn import Linear4bit, Params4bit
-
     head = model.get_output_embeddings()
     for name, layer in list(model.named_modules()):
         if isinstance(layer, nn.Linear) and layer is not head:
-            packed = Linear4bit(
-                layer.in_features,
-                layer.out_features,
-                bias=False,
-                compute_dtype=layer.weight.dtype,
-                quant_type="nf4",
-                device="meta",
-            )
-            packed.bias = layer.bias
-            packed.weight = Params4bit(
-                layer.weight.data,
-                requires_grad=False,
-                compress_statistics=True,
-                quant_type="nf4",
-                module=packed,
-            ).to(device)
-            model.set_submodule(name, packed)
+            model.set_submodule(name, nf4_layer(layer, device, double_quant=True))
     # What peft looks at to choose its 4-bit layers.
     model.is_loaded_in_4bit = True
+
+
+def nf4_layer(layer: nn.Linear, device: str, double_quant: bool) -> nn.Module:
+    from bitsandbytes.nn import Linear4bit, Params4bit
+
+    packed: nn.Module = Linear4bit(
+        layer.in_features,
+        layer.out_features,
+        bias=False,
+        compute_dtype=layer.weight.dtype,
+        quant_type="nf4",
+        device="meta",
+    )
+    packed.bias = layer.bias
+    packed.weight = Params4bit(
+        layer.weight.data,
+        requires_grad=False,
+        compress_statistics=double_quant,
+        quant_type="nf4",
+        module=packed,
+    ).to(device)
+    return packed
 
 
 def dense_weight(weight: Any) -> torch.Tensor:

@@ -9,7 +9,7 @@ from asv import util
 from asv.benchmarks import Benchmarks
 from asv.console import log
 
-from tunewatch.core.errors import UsageError, suggest
+from tunewatch.core.errors import UsageError, compile_pattern, suggest
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment
 from tunewatch.runners.asv_plugin.suite import cases_of
 
@@ -19,7 +19,8 @@ _asv_discover = Benchmarks.discover
 def discover(
     conf: Any, repo: Any, envs: list[Any], commits: list[Any], patterns: list[str], **more: Any
 ) -> Any:
-    _check_patterns(patterns)
+    for pattern in patterns:
+        compile_pattern(pattern)
     if not Path(conf.benchmark_dir, "__init__.py").is_file():
         raise UsageError(
             f"{conf.benchmark_dir} is not a package: give it an __init__.py, "
@@ -47,17 +48,6 @@ def _why_unimportable(conf: Any, traceback: str) -> str:
     where = "{}, line {}".format(*places[-1]) if places else conf.benchmark_dir
     cause = (traceback.strip() or "it crashed").splitlines()[-1]
     return f"{where} does not import ({cause}): mend it, and keep heavy imports inside `build`"
-
-
-def _check_patterns(patterns: list[str]) -> None:
-    for pattern in patterns:
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise UsageError(
-                f"the pattern {pattern!r} is not a regular expression ({error}): "
-                "put a backslash before characters such as ( and *"
-            ) from error
 
 
 def _require_matches(benchmarks: Any, patterns: list[str]) -> None:

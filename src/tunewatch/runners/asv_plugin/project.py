@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import json
 import os
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import json5
 from asv.config import Config
 from asv.environment import get_environments
 from asv.repo import NoRepository, get_repo
@@ -30,10 +28,10 @@ from tunewatch.runners.asv_plugin.execution import (
 )
 from tunewatch.runners.asv_plugin.hooks import asv_machine, usage_errors
 from tunewatch.runners.bench import Bench
+from tunewatch.runners.config_file import find_config, read_config
 from tunewatch.runners.overrides import Overrides
 from tunewatch.runners.run import Options, Run
 
-_CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 _BUILT_IN_TIMEOUT = 600
 
 
@@ -151,9 +149,7 @@ class Project:
 @contextlib.contextmanager
 def open_project(options: Options) -> Iterator[Project]:
     """The nearest project at or above this folder; without one, the built-in benchmarks."""
-    here = Path.cwd()
-    files = (folder / name for folder in (here, *here.parents) for name in _CONFIG_NAMES)
-    file = next(filter(Path.is_file, files), None)
+    file = find_config()
     with contextlib.ExitStack() as stack:
         if file is None:
             conf = _built_in(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -167,13 +163,7 @@ def open_project(options: Options) -> Iterator[Project]:
 
 
 def _load(file: Path) -> Any:
-    """As asv reads it, and also with the byte order marks that Windows editors write."""
-    content = file.read_bytes()
-    try:
-        data = json5.loads(content.decode(json.detect_encoding(content)))
-    except ValueError as error:
-        where = str(error).replace("<string>:", "line ")
-        raise UsageError(f"{file.name} is not valid JSON: {where}") from error
+    data = read_config(file)
     if not isinstance(data, dict) or data.pop("version", None) != Config.api_version:
         raise UsageError(f'{file.name} must be an object with "version": {Config.api_version}')
     if not data.get("repo") or not data.get("branches", True):

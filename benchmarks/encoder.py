@@ -1,0 +1,105 @@
+from typing import Annotated, Literal
+
+import tunewatch
+from tunewatch import Size, Step
+
+Count = Annotated[int, tunewatch.Within(least=0)]
+
+_BASE = {
+    "provider": ["tunewatch", "modernbert"],
+    "task": ["mlm", "mlm-masked-only", "classification"],
+    "phase": ["training", "inference"],
+    "hidden": [768],
+    "layers": [22],
+    "intermediate": [1152],
+    "parallel": [False],
+    "window": [128],
+    "global_every": [3],
+    "norm": ["torch"],
+    "compiled": [False],
+    "vocab": [32768],
+    "batch": ["auto"],
+    "seq": [512],
+    "steps": [10],
+}
+_TINY = _BASE | {
+    "hidden": [128],
+    "layers": [2],
+    "intermediate": [96],
+    "window": [4],
+    "vocab": [256],
+    "batch": [2],
+    "seq": [15],
+    "steps": [2],
+}
+
+
+class Encoder(tunewatch.Benchmark):
+    """Our encoder against transformers' ModernBERT, under bf16 autocast."""
+
+    version = "1"
+    tiers = {
+        "smoke": _TINY,
+        "standard": _BASE | {"task": ["mlm", "classification"]},
+        "full": _BASE | {"hidden": [768, 1024], "compiled": [False, True]},
+    }
+
+    def build(
+        self,
+        provider: Literal["tunewatch", "modernbert"],
+        task: Literal["mlm", "mlm-masked-only", "classification"],
+        phase: Literal["training", "inference"],
+        hidden: Size,
+        layers: Size,
+        intermediate: Size,
+        parallel: bool,
+        window: Count,
+        global_every: Size,
+        norm: Literal["torch", "liger"],
+        compiled: bool,
+        vocab: Size,
+        batch: Size | Literal["auto"],
+        seq: Size,
+        steps: Count,
+    ) -> Step:
+        from tunewatch.workloads.encoder import CLASSES, encoder_step
+        from tunewatch.workloads.encoder_reference import Architecture
+
+        shape = Architecture(
+            vocab,
+            hidden,
+            layers,
+            intermediate,
+            parallel,
+            window,
+            global_every,
+            triton_norm=norm == "liger",
+            classes=CLASSES if task == "classification" else 0,
+            masked_only=task == "mlm-masked-only",
+        )
+        if batch == "auto":
+            batch = 32 if hidden < 1024 else 8
+        return encoder_step(provider, phase, shape, compiled, batch, seq, steps, self.device)
+
+
+_SWITCHED = {
+    "provider": ["tunewatch"],
+    "task": ["mlm-masked-only"],
+    "phase": ["training"],
+    "parallel": [True],
+    "norm": ["torch", "liger"],
+    "compiled": [False, True],
+}
+
+
+class Architectures(Encoder):
+    """The same workload, varying the switches that ModernBERT does not have."""
+
+    version = Encoder.version
+    tiers = {
+        "smoke": _TINY | _SWITCHED | {"batch": [1], "seq": [5], "steps": [0]},
+        "standard": _BASE | _SWITCHED | {"compiled": [False]},
+        "full": _BASE
+        | _SWITCHED
+        | {"phase": ["training", "inference"], "parallel": [False, True], "window": [0, 128]},
+    }

@@ -1,0 +1,65 @@
+from typing import Literal, get_args
+
+import tunewatch
+from tunewatch import Size, Step
+
+Provider = Literal["eager", "compiled", "bitsandbytes"]
+Int8Operation = Literal[
+    "double_quant", "vectorwise_quant", "transform", "igemmlt", "mm_dequant", "extract_outliers"
+]
+LayerOperation = Literal["quantize", "dequantize", "forward", "backward"]
+
+_INT8 = {"provider": get_args(Provider), "operation": get_args(Int8Operation)}
+_LAYER = {"operation": get_args(LayerOperation), "hidden": [4096], "tokens": [4096]}
+_NF4 = _LAYER | {"double_quant": [True], "dtype": ["bf16"]}
+
+
+class Int8(tunewatch.Benchmark):
+    """The operations of LLM.int8 on square matrices."""
+
+    version = "1"
+    tiers = {"smoke": _INT8 | {"size": [128]}, "standard": _INT8 | {"size": [4096]}}
+
+    def build(self, provider: Provider, operation: Int8Operation, size: Size) -> Step:
+        from tunewatch.workloads.int8 import int8_step
+
+        return int8_step(provider, operation, size, self.device)
+
+
+class FourBit(tunewatch.Benchmark):
+    """A square weight in NF4, and the Linear4bit that holds it."""
+
+    version = "1"
+    tiers = {
+        "smoke": _NF4 | {"hidden": [1024], "tokens": [16], "double_quant": [False]},
+        "standard": _NF4,
+        "full": _NF4 | {"tokens": [1, 4096], "double_quant": [False, True]},
+    }
+
+    def build(
+        self,
+        operation: LayerOperation,
+        hidden: Size,
+        tokens: Size,
+        double_quant: bool,
+        dtype: Literal["fp32", "fp16", "bf16"],
+    ) -> Step:
+        from tunewatch.workloads.quantized_layers import four_bit_step
+
+        return four_bit_step(operation, double_quant, dtype, hidden, tokens, self.device)
+
+
+class Linear8bitLt(tunewatch.Benchmark):
+    """A square fp16 weight in int8, and the Linear8bitLt that holds it."""
+
+    version = "1"
+    tiers = {
+        "smoke": _LAYER | {"hidden": [256], "tokens": [32]},
+        "standard": _LAYER,
+        "full": _LAYER | {"tokens": [1, 4096]},
+    }
+
+    def build(self, operation: LayerOperation, hidden: Size, tokens: Size) -> Step:
+        from tunewatch.workloads.quantized_layers import eight_bit_step
+
+        return eight_bit_step(operation, hidden, tokens, self.device)

@@ -1,0 +1,195 @@
+"""The commands that explain: `report` and `profile`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tunewatch.cli import options
+from tunewatch.cli.exit_codes import ALARM, NOTHING_MEASURED
+from tunewatch.cli.support import opened_project, print_json, writing_to
+from tunewatch.core.errors import UsageError, printable, suggest
+from tunewatch.core.metric import METRICS
+
+if TYPE_CHECKING:
+    from tunewatch.analysis.providers import Comparison
+    from tunewatch.core.record import Record
+
+_FORMATS = ("terminal", "markdown", "csv")
+_FORMAT_OF_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
+
+
+def report(
+    patterns: options.Patterns = None,
+    params: options.Params = None,
+    baseline: Annotated[
+        str | None, typer.Option(help="By default huggingface, peft, eager or modernbert.")
+    ] = None,
+    by: Annotated[str, typer.Option(help="The parameter whose values are compared.")] = "provider",
+    metric: Annotated[str, typer.Option(help="The clock: time, device_time or another.")] = "time",
+    tier: Annotated[str | None, typer.Option(help="By default that of the newest record.")] = None,
+    commit: Annotated[
+        str | None, typer.Option(help="The start of a hash; by default the newest record's.")
+    ] = None,
+    machine: Annotated[str | None, typer.Option(help="Part of a machine's name, as H100.")] = None,
+    form: Annotated[str | None, typer.Option("--format", help="terminal, markdown or csv.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A .md or .csv file.")
+    ] = None,
+    plots: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also draw plots, here.")
+    ] = None,
+    history: options.HistoryFolder = None,
+    as_json: options.Json = False,
+) -> None:
+    """Set providers against a baseline, from the newest records. Measures nothing."""
+    from tunewatch.history import History
+    from tunewatch.report import blocks, comparisons
+    from tunewatch.report.selection import select
+    from tunewatch.runners.config_file import history_folder
+    from tunewatch.runners.overrides import parse_options
+
+    form = _choose_format(form, output, as_json)
+    folder = history or history_folder()
+    records = list(History(folder).records())
+    if records:
+        records = select(
+            records, patterns or [], parse_options(params or []), tier, commit, machine
+        )
+    found = _compare(records, by, baseline, metric)
+    if not found:
+        print(
+            printable(f"tunewatch: {folder} has nothing to report: use `tunewatch run` first"),
+            file=sys.stderr,
+        )
+        raise typer.Exit(NOTHING_MEASURED)
+    if as_json:
+        print_json(comparisons.comparison_document(found))
+    if form == "terminal":
+        blocks.show(comparisons.comparison_blocks(found))
+    elif form:
+        as_markdown = form == "markdown"
+        text = (
+            blocks.markdown(comparisons.comparison_blocks(found))
+            if as_markdown
+            else comparisons.comparison_csv(found)
+        )
+        _put(text, output)
+    if plots:
+        from tunewatch.report.plots import draw_plots
+
+        with writing_to(plots):
+            drawn = draw_plots(found, plots)
+        print(printable(f"Drew {blocks.count_of(len(drawn), 'plot')} in {plots}"), file=sys.stderr)
+
+
+def profile(
+    patterns: options.Patterns = None,
+    params: options.Params = None,
+    cases: options.CasesFile = None,
+    zip_lists: options.Zip = False,
+    tier: options.Tier = None,
+    device: options.Device = None,
+    top: Annotated[int, typer.Option(min=1, help="Rows in each table.")] = 15,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="Where traces go.")
+    ] = Path("profiles"),
+    as_json: options.Json = False,
+) -> None:
+    """Show a case's operators and its FLOPs by module and operator, and write a Chrome trace."""
+    from tunewatch.report.blocks import show
+    from tunewatch.report.labels import file_stem
+    from tunewatch.report.profiles import profile_blocks
+
+    if not patterns:
+        raise UsageError("say what to profile, as in -b SwiGLU -p provider=liger -p mode=full")
+    overrides, folder = options.read_overrides(params, cases, zip_lists), output.absolute()
+    results = []
+    with opened_project(device=device, tier=tier) as project:
+        entries = [
+            each for each in project.entries(patterns, overrides=overrides) if not each.plain
+        ]
+        if not entries:
+            raise UsageError("those are hand-written asv benchmarks: use `asv profile` for them")
+        with writing_to(output):
+            folder.mkdir(parents=True, exist_ok=True)
+        bench = project.bench()
+        project.run.progress.begin_batch([entry.case for entry in entries])
+        for case, _, timeout, _ in entries:
+            trace = folder / f"{file_stem(case.benchmark, case.params)}.json"
+            project.run.progress.start(case)
+            outcome, found = bench.profile(case, trace, timeout or project.timeout)
+            project.run.progress.finish(case, outcome)
+            results.append((case, outcome, found, trace))
+    if as_json:
+        profiles = [
+            {
+                **asdict(case),
+                "status": outcome.status,
+                "reason": outcome.reason,
+                "versions": outcome.versions,
+            }
+            | (asdict(found) | {"trace": str(trace)} if found else {})
+            for case, outcome, found, trace in results
+        ]
+        print_json({"profiles": profiles})
+    else:
+        show(block for each in results for block in profile_blocks(*each, top))
+    if not any(found for _, _, found, _ in results):
+        raise typer.Exit(NOTHING_MEASURED)
+    if any(outcome.status.broken for _, outcome, _, _ in results):
+        raise typer.Exit(ALARM)
+
+
+def _choose_format(form: str | None, output: Path | None, as_json: bool) -> str | None:
+    """None where JSON is all that is asked for."""
+    if form is not None and form not in _FORMATS:
+        raise UsageError(f"unknown format {form!r}: {suggest(form, _FORMATS)}")
+    if output is None:
+        if as_json and form:
+            raise UsageError("--json and --format both want standard output: add --output FILE")
+        return form or (None if as_json else "terminal")
+    form = form or _FORMAT_OF_SUFFIX.get(output.suffix.lower())
+    if form in (None, "terminal"):
+        raise UsageError(f"{output} needs a format: end it in .md or .csv, or give --format")
+    return form
+
+
+def _compare(
+    records: list["Record"], by: str, baseline: str | None, metric: str
+) -> list["Comparison"]:
+    from tunewatch.analysis.latest import latest_snapshots
+    from tunewatch.analysis.providers import compare_providers, providers_of
+
+    snapshots = latest_snapshots(records)
+    if not snapshots:
+        return []
+    kept = [record for snapshot in snapshots for record in snapshot.records]
+    clocks = {
+        name for each in kept for name, value in each.outcome.metrics.items() if value.unit == "s"
+    }
+    if metric != "time" and metric not in clocks:
+        fix = (
+            f"choose from {', '.join(sorted(clocks))}"
+            if metric in METRICS
+            else suggest(metric, sorted(clocks))
+        )
+        raise UsageError(f"these records have no clock {metric!r}: {fix}")
+    names = dict.fromkeys(name for record in kept for name in record.case.params)
+    if (baseline or by != "provider") and by not in names:
+        raise UsageError(f"these records have no parameter {by!r} for --by: {suggest(by, names)}")
+    providers = dict.fromkeys(name for each in snapshots for name in providers_of(each, by))
+    if baseline and baseline not in providers:
+        raise UsageError(f"no record has the {by} {baseline!r}: {suggest(baseline, providers)}")
+    return [compare_providers(snapshot, by, baseline, metric) for snapshot in snapshots]
+
+
+def _put(text: str, output: Path | None) -> None:
+    if output is None:
+        sys.stdout.write(text)
+        return
+    with writing_to(output):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(text, encoding="utf-8", newline="")

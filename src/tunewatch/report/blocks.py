@@ -1,0 +1,90 @@
+"""Lines and tables, shown in a terminal or as Markdown. In neither is their text read as markup."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from tunewatch.core.errors import printable
+
+_UNLIMITED_WIDTH = 10_000
+# An underscore within a word is no emphasis, and a colon or dot matters only in an address.
+_MARKUP = re.compile(
+    r"[\\`*\[\]<>|&#~$!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )"
+)
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    alarming: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """The last `numbers` columns are aligned to the right."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    numbers: int = 0
+
+    def is_number(self, column: int) -> bool:
+        return column >= len(self.headings) - self.numbers
+
+
+Block = Heading | Line | Table
+
+
+def show(blocks: Iterable[Block]) -> None:
+    console, previous = Console(), None
+    for block in blocks:
+        is_caption = isinstance(previous, Heading) or isinstance(block, Line)
+        if previous and (isinstance(block, Heading) or not is_caption):
+            console.print()
+        if isinstance(block, Table):
+            # Never narrowed: a wrapped or cut number is a wrong one.
+            Console(width=_UNLIMITED_WIDTH).print(_rich_table(block))
+        else:
+            style = "bold" if isinstance(block, Heading) else "red" * block.alarming
+            console.print(Text(printable(block.text), style), soft_wrap=True)
+        previous = block
+
+
+def markdown(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(map(_markdown, blocks)) + "\n"
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _rich_table(table: Table) -> RichTable:
+    rich = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for index, heading in enumerate(table.headings):
+        rich.add_column(
+            Text(printable(heading)), justify="right" if table.is_number(index) else "left"
+        )
+    for row in table.rows:
+        rich.add_row(*(Text(printable(cell)) for cell in row))
+    return rich
+
+
+def _markdown(block: Block) -> str:
+    if not isinstance(block, Table):
+        return "### " * isinstance(block, Heading) + _escaped(block.text)
+    rule = ["---:" if block.is_number(index) else "---" for index in range(len(block.headings))]
+    rows = [map(_escaped, block.headings), rule, *(map(_escaped, row) for row in block.rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text).strip())

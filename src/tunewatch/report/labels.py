@@ -1,0 +1,61 @@
+"""What tells cases apart, and their names in sentences and files."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from tunewatch.core.case import Value
+from tunewatch.core.record import Outcome, Record
+from tunewatch.core.status import Status
+from tunewatch.report.blocks import Line, count_of
+
+Labels = dict[str, Value]
+_LONGEST_STEM = 120
+
+
+def labels_of(record: Record) -> Labels:
+    labels: Labels = {}
+    if record.source.commit:
+        labels["commit"] = record.source.commit[:8] + "+edits" * record.source.dirty
+    for package, pin in record.pins.items():
+        labels[package] = record.outcome.versions.get(package, pin.removeprefix("=="))
+    return labels | record.variables | record.options | record.case.params
+
+
+def keys_of(rows: Iterable[Mapping[str, object]]) -> list[str]:
+    return list(dict.fromkeys(key for row in rows for key in row))
+
+
+def shared(rows: Sequence[Labels]) -> Labels:
+    return {k: v for k, v in rows[0].items() if all(k in row and row[k] == v for row in rows)}
+
+
+def varied(rows: Sequence[Labels]) -> list[str]:
+    everywhere = shared(rows)
+    return [name for name in keys_of(rows) if name not in everywhere]
+
+
+def assignments(values: Mapping[str, Value]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
+def reasons(outcomes: Sequence[tuple[Labels, Outcome]]) -> Iterator[Line]:
+    """A line for each reason that cases are not `ok`, with what those cases have in common."""
+    groups = defaultdict(list)
+    for labels, outcome in outcomes:
+        if outcome.status is not Status.OK:
+            groups[outcome.status, outcome.reason].append(labels)
+    names = varied([labels for labels, _ in outcomes])
+    for (status, reason), group in groups.items():
+        marks = assignments({name: each for name, each in shared(group).items() if name in names})
+        if len(group) > 1:
+            marks = " with ".join(filter(None, [count_of(len(group), "case"), marks]))
+        yield Line(": ".join(filter(None, [marks, status, reason])), status.broken)
+
+
+def file_stem(benchmark: str, values: Mapping[str, Value]) -> str:
+    """Readable and safe. Where that loses something of the name, a digest keeps it distinct."""
+    name = "-".join([benchmark, *(f"{key}={value}" for key, value in values.items())])
+    safe = re.sub(r"[^\w.=-]", "_", name, flags=re.ASCII)[:_LONGEST_STEM]
+    return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
