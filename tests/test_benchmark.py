@@ -10,6 +10,7 @@ import torch
 
 import tunewatch
 from tunewatch.core.metric import METRICS
+from tunewatch.core.settings import Effort
 
 
 class Projection(tunewatch.Benchmark):
@@ -30,7 +31,10 @@ class Projection(tunewatch.Benchmark):
 
 
 def test_importing_tunewatch_and_its_benchmarks_does_not_import_torch():
-    modules = "tunewatch.cli.commands, tunewatch.benchmarks.kernels, tunewatch.benchmarks.lora"
+    families = ("kernels", "lora", "generation", "encoder", "quantization")
+    modules = ", ".join(
+        ["tunewatch.cli.commands", *(f"tunewatch.benchmarks.{x}" for x in families)]
+    )
     check = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
@@ -139,3 +143,34 @@ def test_a_version_set_on_purpose_stands_and_is_not_shared_with_subclasses():
 
     assert Parent.version == "7"
     assert Child.version not in ("7", Projection.version)
+
+
+def measured(**fields):
+    class Single(tunewatch.Benchmark):
+        track_half = tunewatch.track_timing("half")
+
+        def build(self):
+            return tunewatch.Step(**{"run": lambda: None} | fields)
+
+    benchmark = Single()
+    return benchmark, benchmark.measure(effort=Effort(min_samples=4, max_samples=4, warmup_calls=3))
+
+
+def test_timings_become_metrics_from_the_timed_calls_alone():
+    readings = iter([9.0, 9.0, 9.0, 1.0, 2.0, 3.0, 4.0])
+    benchmark, outcome = measured(timings=lambda: {"half": next(readings)})
+    assert (outcome.metrics["half"].value, outcome.metrics["half"].unit) == (2.5, "s")
+    assert benchmark.track_half() == {"samples": [1.0, 2.0, 3.0, 4.0], "number": 1}
+
+
+def test_figures_are_kept_and_one_that_is_not_finite_is_wrong():
+    _, outcome = measured(figures=lambda: {"parameters": 7, "loss": torch.tensor(math.nan)})
+    assert (outcome.status, outcome.reason) == ("wrong", "loss is nan")
+    assert outcome.figures == {"parameters": 7}
+
+
+def test_work_in_another_process_gets_no_figure_that_would_be_this_ones():
+    _, outcome = measured(external=True)
+    assert set(outcome.metrics) == {"time", "first_call_time"}
+    assert set(outcome.metrics) | set(outcome.absent) == set(METRICS)
+    assert outcome.host_memory is None

@@ -101,7 +101,7 @@ def test_doctor_says_what_will_not_run_and_how_noisy_it_is(project):
     project.write("benchmarks/cases.py", TIERED)
     output = project.tunewatch("doctor").stdout
     assert "cases.Product: 1 of 2 cases will run" in output
-    assert "1 case with provider=absent, skipped: absent is not installed" in output
+    assert "provider=absent: skipped: absent is not installed" in output
     assert re.search(r"time of unchanging work varies by \d+\.\d\d%", output)
     assert "No GPU is used" in output
     document = json.loads(project.tunewatch("doctor", "--json", "-b", "absent", code=3).stdout)

@@ -123,7 +123,7 @@ def test_forks_work_on_cuda_even_if_a_preloaded_module_starts_it(tmp_path):
         """,
     )
     project.configure({"preload": ["eager_cuda", *DEFAULT_PRELOAD]})
-    hungry, swiglu = project.results("-b", "Hungry", "-b", "'liger', 'full'", code=1)
+    hungry, swiglu = project.results("-b", "Hungry", "-b", "SwiGLU.*'liger', 'full'", code=1)
     assert hungry["status"] == "out_of_memory"
     assert (swiglu["status"], swiglu["tier"]) == ("ok", "standard")
     assert set(swiglu["metrics"]) == set(METRICS)

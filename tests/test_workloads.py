@@ -1,7 +1,9 @@
 """The built-in benchmarks, with the real libraries."""
 
 import json
+import re
 import shutil
+from collections import Counter
 
 import pytest
 import torch
@@ -11,17 +13,35 @@ from tunewatch.core.settings import DEFAULT_PRELOAD
 from tunewatch.core.stack import TRACKED, installed_version
 
 SABOTAGE = """
-from . import kernels, lora
+import gc, sys, torch
+from . import encoder, generation, kernels, lora, quantization
 
-def swap_gate_and_up():
-    from liger_kernel.ops.swiglu import LigerSiLUMulFunction
-
-    apply = LigerSiLUMulFunction.apply
-    LigerSiLUMulFunction.apply = lambda gate, up, *rest: apply(up, gate, *rest)
+def wrap(owner, name, change):
+    original = getattr(owner, name)
+    setattr(owner, name, lambda *args, **options: change(original, *args, **options))
 
 class Kernel(kernels.SwiGLU):
     def build(self, *params):
-        swap_gate_and_up()
+        from liger_kernel.ops.swiglu import LigerSiLUMulFunction
+
+        wrap(LigerSiLUMulFunction, "apply", lambda apply, gate, up, *rest: apply(up, gate, *rest))
+        return super().build(*params)
+
+class Loss(kernels.CrossEntropy):
+    "Rounds the softmax to bf16 before taking one off, which only confident tokens show."
+
+    def build(self, *params):
+        import liger_kernel.transformers
+
+        def loss(reduction):
+            def compute(x, labels):
+                shares = x.detach().softmax(-1)
+                shares[range(len(x)), labels] -= 1
+                exact = torch.nn.CrossEntropyLoss(reduction="none")(x.detach().float(), labels)
+                return exact + ((x - x.detach()) * shares).sum(-1) * (labels >= 0)
+            return compute
+
+        liger_kernel.transformers.LigerCrossEntropyLoss = loss
         return super().build(*params)
 
 class Model(lora.LoRA):
@@ -30,63 +50,130 @@ class Model(lora.LoRA):
         from peft.tuners.lora import LoraLayer
 
         step = super().build(provider, *params)
-        import gc, sys
-
         if provider == "liger":
             # Liger puts this name into transformers, where the reference must not pick it up.
             llama = sys.modules["transformers.models.llama.modeling_llama"]
             assert llama.apply_rotary_pos_emb is monkey_patch.liger_rotary_pos_emb
             llama.apply_rotary_pos_emb = lambda q, k, *rest, **options: (q, -k)
-        else:
+        elif provider == "peft":
             for layer in gc.get_objects():
                 if issubclass(type(layer), LoraLayer):
                     layer.scaling["default"] *= 8
+        else:
+            fused = sys.modules["axolotl.kernels.lora"]
+            wrap(fused, "matmul_lora", lambda multiply, *x, **y: 2 * multiply(*x, **y))
         return step
+
+class Merge(lora.Adapters):
+    def build(self, *params):
+        from peft.tuners.lora import Linear
+
+        wrap(Linear, "get_delta_weight", lambda delta, *args: delta(*args) / 2)
+        return super().build(*params)
+
+class Truncating(quantization.Int8):
+    def build(self, *params):
+        wrap(torch.Tensor, "round", lambda f, x: f(x) if x.dtype == torch.float64 else x.trunc())
+        return super().build(*params)
+
+class Fp4(quantization.FourBit):
+    def build(self, *params):
+        from bitsandbytes import functional
+
+        wrap(functional, "quantize_4bit", lambda f, *x, **y: f(*x, **y | {"quant_type": "fp4"}))
+        return super().build(*params)
+
+class Window(encoder.Encoder):
+    def build(self, *params):
+        from tunewatch_subjects import encoder
+
+        wrap(encoder, "attend", lambda attend, q, k, v, window: attend(q, k, v))
+        return super().build(*params)
+
+class NoNucleus(generation.Generate):
+    def build(self, *params):
+        from tunewatch_subjects import sampling
+
+        sampling._nucleus = lambda shares, top_p: 1 - shares
+        return super().build(*params)
+
+class OneShort(generation.Generate):
+    def build(self, *params):
+        from transformers import GenerationMixin
+
+        wrap(GenerationMixin, "generate", lambda generate, *x, **y: generate(*x, **y)[:, :-1])
+        return super().build(*params)
 """
+BUILT_IN = r"^(encoder|generation|kernels|lora|quantization)\."
 
 
 @pytest.fixture(scope="module")
 def built_in(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("built-in"))
     shutil.copytree(ROOT / "benchmarks", project.folder / "benchmarks", dirs_exist_ok=True)
+    shutil.copytree(ROOT / "src/tunewatch_subjects", project.folder / "src/tunewatch_subjects")
     project.write("benchmarks/sabotage.py", SABOTAGE)
     project.configure({"preload": list(DEFAULT_PRELOAD)})
     return project
 
 
 @pytest.fixture(scope="module")
-def smoke(built_in):
-    results = built_in.results("-b", r"^(kernels|lora)\.")
-    return {
-        tuple(each["params"].values())[: 3 - ("mode" in each["params"])]: each for each in results
-    }
+def whole_tier(built_in):
+    return built_in.results("-b", BUILT_IN)
 
 
-def test_every_case_is_right_and_every_meter_works(smoke):
-    assert len(smoke) == 3 * 3 + 2 * 3 * 3
-    for (provider, *_), result in smoke.items():
-        assert result["status"] == "ok", result["reason"]
-        expected = {"peak_memory", "total_memory", "saved_memory", "flops", "launches", "error"}
-        expected |= {"liger": set(), "compiled": {"time"}}.get(
-            provider, {"time", "first_call_time"}
+@pytest.fixture(scope="module")
+def find(whole_tier):
+    def one(name, **params):
+        (result,) = (
+            each
+            for each in whole_tier
+            if each["benchmark"].endswith(f".{name}") and params.items() <= each["params"].items()
         )
-        assert set(result["metrics"]) == expected, result["absent"]
-        assert 0 < result["metrics"]["error"] < 0.05
+        return result
+
+    return one
+
+
+def test_every_case_is_right_or_skipped_for_a_known_reason(whole_tier):
+    assert len({each["benchmark"] for each in whole_tier}) == 15
+    skipped = Counter(each["reason"] for each in whole_tier if each["status"] != "ok")
+    assert skipped == {
+        "compiling a model with Triton kernels needs a GPU": 1,
+        "transformers' assisted generation takes one sequence at a time": 1,
+        "vllm is not installed, and needs a GPU: install tunewatch with the extra [vllm]": 4,
+        "axolotl's NF4 dequantisation needs a GPU": 3,
+        "int8_double_quant of bitsandbytes 0.50.2 needs a GPU": 1,
+        "bitsandbytes 0.50.2 has no transform": 1,
+        "bitsandbytes 0.50.2 has no extract_outliers": 1,
+    }
+    assert {each["status"] for each in whole_tier} == {"ok", "skipped"}
+
+
+def test_every_meter_works(whole_tier):
+    for result in (each for each in whole_tier if each["status"] == "ok"):
+        metrics, absent = result["metrics"], result["absent"]
+        assert {"peak_memory", "total_memory", "saved_memory", "error"} <= set(metrics), absent
+        assert ("time" in metrics) == ("liger" not in result["params"].values())
+        assert "the meter failed" not in str(absent)
+        assert metrics["error"] < 0.05
         assert {name: result["versions"][name] for name in TRACKED} == {
             name: installed_version(name) for name in TRACKED
         }
 
 
 @pytest.mark.parametrize("provider", ["liger", "huggingface", "compiled"])
-def test_swiglu_counts(smoke, provider):
+def test_swiglu_counts(find, provider):
     tokens, hidden, intermediate = 16, 128, 344
-    forward, backward, full = (smoke[provider, mode] for mode in ("forward", "backward", "full"))
+    forward, backward, full = (
+        find("SwiGLU", provider=provider, mode=mode) for mode in ("forward", "backward", "full")
+    )
     products = 3 * 2 * tokens * hidden * intermediate
     flops = [each["metrics"]["flops"] for each in (forward, backward, full)]
     assert flops == [products, 2 * products, 3 * products]
     by_module = full["details"]["flops"]["by_module"]
     assert sorted(by_module.values()) == [products, products, products, 3 * products]
-    assert full["partial"] == (["flops"] if provider == "liger" else [])
+    assert full["partial"] == {"liger": ["flops"], "compiled": ["launches"]}.get(provider, [])
     # Fusing spares the activation's own output.
     wide = 4 if provider == "huggingface" else 3
     assert forward["metrics"]["peak_memory"] == 4 * tokens * (wide * intermediate + hidden)
@@ -94,14 +181,16 @@ def test_swiglu_counts(smoke, provider):
     assert full["metrics"]["saved_memory"] == 4 * saved
 
 
-def test_the_interpreter_holds_on_to_no_memory(smoke):
-    liger, compiled = (smoke[name, "backward"]["metrics"] for name in ("liger", "compiled"))
+def test_the_interpreter_holds_on_to_no_memory(find):
+    liger, compiled = (
+        find("SwiGLU", provider=name, mode="backward")["metrics"] for name in ("liger", "compiled")
+    )
     assert liger["peak_memory"] == compiled["peak_memory"]
 
 
-def test_lora_phases_weights_and_providers_differ_as_they_should(smoke):
-    def metric(name, *case):
-        return smoke[case]["metrics"][name]
+def test_lora_phases_weights_and_providers_differ_as_they_should(find):
+    def metric(name, provider, weights, phase):
+        return find("LoRA", provider=provider, weights=weights, phase=phase)["metrics"][name]
 
     for provider in ("peft", "liger"):
         flops = [metric("flops", provider, "bf16", phase) for phase in ("forward", "backward")]
@@ -114,21 +203,122 @@ def test_lora_phases_weights_and_providers_differ_as_they_should(smoke):
     assert metric("saved_memory", "liger", "bf16", "step") < metric(
         "saved_memory", "peft", "bf16", "step"
     )
-    opaque = " ".join(smoke["liger", "nf4", "step"]["details"]["flops"]["opaque"])
+    assert metric("saved_memory", "axolotl-qkv-o", "bf16", "step") < metric(
+        "saved_memory", "peft", "bf16", "step"
+    )
+    opaque = " ".join(
+        find("LoRA", provider="liger", weights="nf4", phase="step")["details"]["flops"]["opaque"]
+    )
     assert all(name in opaque for name in ("rms_norm", "swiglu", "rope", "cross_entropy", "4bit"))
 
 
-def test_counted_metrics_repeat_exactly(built_in, smoke):
-    for again in built_in.results("-b", r"^lora.*'nf4', 'step'"):
-        first = smoke[again["params"]["provider"], "nf4", "step"]
-        for name in again["metrics"].keys() - {"time", "first_call_time"}:
-            assert again["metrics"][name] == first["metrics"][name]
+def test_the_fused_loss_never_holds_all_the_logits(find):
+    def peak(provider, head):
+        result = find("FusedLinearCrossEntropy", provider=provider, mode="full", head=head)
+        return result["metrics"]["peak_memory"]
+
+    gradient_of_the_head = 2048 * 512 * 2
+    assert peak("liger", "frozen") < peak("huggingface", "frozen") < gradient_of_the_head
+    assert peak("huggingface", "trainable") > gradient_of_the_head
 
 
-def test_a_faulty_library_ends_wrong_in_every_phase(built_in):
-    patterns = ["-b", "sabotage.Kernel.*'liger'", "-b", "sabotage.Model.*'bf16'"]
-    results = built_in.results(*patterns, code=1)
-    assert [each["status"] for each in results] == ["wrong"] * 9, [each["log"] for each in results]
+def test_int8_products_are_exact_and_counted(find):
+    for provider in ("eager", "compiled", "bitsandbytes"):
+        metrics = find("Int8", provider=provider, operation="igemmlt")["metrics"]
+        assert (metrics["error"], metrics["flops"]) == (0, 2 * 128**3)
+    assert find("Linear8bitLt", operation="forward")["metrics"]["flops"] == 2 * 32 * 256**2
+
+
+def test_both_encoders_are_the_same_model(find):
+    for task in ("mlm", "mlm-masked-only", "classification"):
+        ours, theirs = (
+            find("Encoder", provider=name, task=task, phase="training")
+            for name in ("tunewatch", "modernbert")
+        )
+        assert ours["figures"] == pytest.approx(theirs["figures"], rel=0.02)
+        assert set(ours["figures"]) == {"parameters", "final_loss"}
+        rates, millions = ours["rates"], ours["figures"]["parameters"] / 1e6
+        assert rates["tokens_per_second_per_million_parameters"] == pytest.approx(
+            rates["tokens_per_second"] / millions
+        )
+
+
+def test_generation_reports_its_latencies_and_acceptance(find):
+    for provider in ("huggingface", "huggingface-static", "assisted", "speculative"):
+        result = find("Generate", provider=provider, batch=1)
+        whole, first, later = (
+            result["details"][name]["samples"]
+            for name in ("time", "time_to_first_token", "time_per_later_token")
+        )
+        # Two sequences of six tokens.
+        shares = [2 * (a + 5 * b) / total for total, a, b in zip(whole, first, later, strict=True)]
+        assert result["tokens"] == 12 and 0.9 < max(shares) <= 1.0001
+        assert ("acceptance_rate" in result["figures"]) == (provider in ("assisted", "speculative"))
+
+
+def test_counted_metrics_and_figures_repeat_exactly(built_in, find):
+    patterns = [
+        r"^lora.*(peft|liger)', 'nf4', 'step'",
+        "^generation.*'speculative'",
+        "^encoder.*'tunewatch', 'mlm', 'training'",
+    ]
+    for again in built_in.results(*(f"--bench={each}" for each in patterns)):
+        first = find(again["benchmark"].rpartition(".")[2], **again["params"])
+        assert again["figures"] == first["figures"]
+        for name, details in again["details"].items():
+            assert details["unit"] == "s" or again["metrics"][name] == first["metrics"][name]
+
+
+def test_a_faulty_library_ends_wrong_in_every_family(built_in):
+    faulty = {
+        "Kernel.*'liger'": 3,
+        "Loss.*'liger'.*'none'": 1,
+        "Model.*'bf16'": 9,
+        "Merge.*'merge'": 2,
+        "Truncating.*'eager', 'double_quant'": 1,
+        "Fp4": 4,
+        "Window.*'tunewatch', 'mlm',": 2,
+        "NoNucleus.*'speculative'": 2,
+        "OneShort.*'huggingface',": 2,
+    }
+    results = built_in.results(*(f"--bench=sabotage.{each}" for each in faulty), code=1)
+    assert [each["status"] for each in results] == ["wrong"] * sum(faulty.values()), [
+        (each["benchmark"], each["reason"], each["log"])
+        for each in results
+        if each["status"] != "wrong"
+    ]
+    (loss,) = (each for each in results if each["benchmark"] == "sabotage.Loss")
+    assert "confident tokens" in loss["reason"]
+
+
+def test_a_model_that_drafts_for_itself_is_always_accepted(built_in):
+    from tunewatch.workloads.models import causal_model
+
+    causal_model("small-llama", False, torch.float32, "cpu").save_pretrained(
+        built_in.folder / "own"
+    )
+    params = [
+        "model=own",
+        "draft=own",
+        "pretrained=yes",
+        "temperature=0",
+        "new_tokens=11",
+        "batch=1",
+    ]
+    results = built_in.results(
+        "-b", "^generation.*'(assisted|speculative)'", *(f"-p{x}" for x in params)
+    )
+    assert [each["figures"] for each in results] == [{"acceptance_rate": 1}] * 2
+
+
+def test_the_guides_kernel_is_short_and_works(built_in):
+    guide = (ROOT / "docs/benchmarks.md").read_text().partition("## Adding a kernel")[2]
+    source = re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1]
+    assert len(source.splitlines()) <= 25
+    built_in.write("benchmarks/guide.py", source)
+    results = built_in.results("-b", "^guide.*'(liger|huggingface)', 'full'")
+    assert [each["status"] for each in results] == ["ok", "ok"]
+    assert all(0 < each["metrics"]["error"] < 0.03 for each in results)
 
 
 def test_a_model_in_a_folder_runs_with_its_own_weights(built_in):
@@ -137,28 +327,32 @@ def test_a_model_in_a_folder_runs_with_its_own_weights(built_in):
     shape = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "vocab_size": 64}
     heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 32}
     GemmaForCausalLM(GemmaConfig(**shape, **heads)).save_pretrained(built_in.folder / "gemma")
-    source = """
-    from . import lora
-
-    class Local(lora.LoRA):
-        params = [["peft", "liger"], ["fp32"], ["step"], ["gemma"], [True], [1], [4]]
-    """
-    built_in.write("benchmarks/local.py", source)
-    for result in built_in.results("-b", "Local"):
+    results = built_in.results("-b", "^lora.*'fp32', 'step'", "-pmodel=gemma", "-ppretrained=yes")
+    assert len(results) == 3
+    for result in results:
         assert result["status"] == "ok", result["log"]
         assert result["metrics"]["error"] < 1e-4
 
 
-def test_the_built_in_smollm2_has_the_published_size():
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [
+        ("HuggingFaceTB/SmolLM2-135M", 134_515_008),
+        ("HuggingFaceTB/SmolLM2-360M", 361_821_120),
+        ("HuggingFaceTB/SmolLM2-1.7B", 1_711_376_384),
+        ("meta-llama/Llama-3.2-3B", 3_212_749_824),
+        ("google/gemma-2b", 2_506_172_416),
+    ],
+)
+def test_the_built_in_shapes_have_the_published_sizes(name, published):
     from tunewatch.workloads.models import model_config, random_model
 
-    model = random_model(model_config("HuggingFaceTB/SmolLM2-135M"), torch.bfloat16, "meta")
-    assert model.num_parameters() == 134_515_008
+    assert random_model(model_config(name), torch.bfloat16, "meta").num_parameters() == published
 
 
-@pytest.mark.parametrize(("tier", "count"), [("standard", 27), ("full", 108)])
-def test_the_larger_tiers(built_in, tier, count):
-    listed = built_in.tunewatch("list", "--json", "--tier", tier, "-b", r"^(kernels|lora)\.")
+@pytest.mark.parametrize("tier", ["standard", "full"])
+def test_no_larger_tier_shares_a_case_with_the_smoke_tier(built_in, whole_tier, tier):
+    listed = built_in.tunewatch("list", "--json", "--tier", tier, "-b", BUILT_IN)
     cases = json.loads(listed.stdout)["cases"]
-    assert len(cases) == count
-    assert min(case["params"]["seq"] for case in cases) == 1024
+    assert {case["benchmark"] for case in cases} == {each["benchmark"] for each in whole_tier}
+    assert not [each for each in whole_tier if {key: each[key] for key in cases[0]} in cases]

@@ -86,9 +86,8 @@ class Parameter:
             return text
         if not self.kinds:
             raise ValueError(suggest(text, by_text))
-        raise ValueError(
-            f"it must be {' or '.join([*map(_WORDING.__getitem__, self.kinds), *by_text])}"
-        )
+        wanted = " or ".join([*(_WORDING[kind] for kind in self.kinds), *by_text])
+        raise ValueError(f"it must be {wanted}" + "; write a list as [1, 2]" * ("," in text))
 
     def _as_number(self, word: str) -> int | float | None:
         if not _NUMBER.fullmatch(word):

@@ -13,9 +13,8 @@ from tunewatch.core.errors import printable
 
 _UNLIMITED_WIDTH = 10_000
 # An underscore within a word is no emphasis, and a colon or dot matters only in an address.
-_MARKUP = re.compile(
-    r"[\\`*\[\]<>|&#~$!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )"
-)
+_MARKUP = re.compile(r"[\\`*\[\]<>|&#~$!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+_LIST_MARKER = re.compile(r"^(\d*)([-+=.)])")
 
 
 @dataclass(frozen=True)
@@ -79,8 +78,10 @@ def _rich_table(table: Table) -> RichTable:
 
 
 def _markdown(block: Block) -> str:
-    if not isinstance(block, Table):
-        return "### " * isinstance(block, Heading) + _escaped(block.text)
+    if isinstance(block, Heading):
+        return f"### {_escaped(block.text)}"
+    if isinstance(block, Line):
+        return _LIST_MARKER.sub(r"\1\\\2", _escaped(block.text))
     rule = ["---:" if block.is_number(index) else "---" for index in range(len(block.headings))]
     rows = [map(_escaped, block.headings), rule, *(map(_escaped, row) for row in block.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -83,7 +83,7 @@ def _section(comparison: Comparison) -> Iterator[Block]:
     shown = [row for row in comparison.rows if row.record.outcome.status is Status.OK]
     if shown:
         yield _table(comparison, shown, names)
-    yield from figures_table(records)
+    yield from figures_table(records, names)
     if means := comparison.means():
         yield Table(
             [f"geometric mean against {comparison.baseline}", "cases", *_GAINS],

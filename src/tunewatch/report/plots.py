@@ -1,5 +1,6 @@
 """Line plots of a comparison: a line for each provider, with percentile bands around its time."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import LogLocator, MultipleLocator
 
 from tunewatch.analysis.providers import Comparison, Row
 from tunewatch.core.case import Value
@@ -83,20 +84,34 @@ def figure_of(comparison: Comparison, rows: list[Row], axis: str) -> Figure:
         (clock, f"{comparison.clock}: median, 25-75% and 10-90%", "s"),
         (memory, "peak memory", "bytes"),
     )
+    wide = numeric and 0 < 8 * min(places.values()) <= max(places.values())
     for panel, title, unit in panels:
-        if numeric and 0 < 8 * min(places.values()) <= max(places.values()):
-            panel.set_xscale("log")
-            panel.minorticks_off()
+        _scale(panel, unit, wide)
         panel.set_xticks([*places.values()], [printable(str(value))[:24] for value in places])
-        panel.set(title=title, xlabel=printable(axis), ylim=(0, None))
-        panel.yaxis.set_major_formatter(
-            FuncFormatter(lambda value, _, unit=unit: human(value, unit) if value else "0")
-        )
+        panel.set(title=title, xlabel=printable(axis))
         panel.grid(alpha=0.25)
         if panel.lines and providers != [None]:
             # Given outright, as matplotlib would pass over a label that starts with an underscore.
             panel.legend(panel.lines, [line.get_label() for line in panel.lines], frameon=False)
     return figure
+
+
+def _scale(panel: Any, unit: str, wide: bool) -> None:
+    """Over a wide range both axes are logarithmic, so a proportion is still a straight line."""
+    low, high = panel.dataLim.intervaly if panel.lines else (0, 0)
+    if wide and low > 0:
+        panel.set_xscale("log")
+        panel.set_yscale("log")
+        ticks = LogLocator(2, numticks=9) if unit == "bytes" else LogLocator(10, (1, 2, 5))
+        panel.yaxis.set_major_locator(ticks)
+        panel.minorticks_off()
+    else:
+        panel.set_ylim(0, 1.1 * high or 1)
+        if unit == "bytes" and high:
+            panel.yaxis.set_major_locator(MultipleLocator(2 ** math.ceil(math.log2(high / 8))))
+    panel.yaxis.set_major_formatter(lambda value, _: human(value, unit) if value else "0")
+    if not panel.lines:
+        panel.set_yticks([])
 
 
 def _line(

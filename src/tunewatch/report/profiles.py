@@ -59,7 +59,15 @@ def _operators(noun: str, rows: list[Operator], top: int, host: bool, device: bo
 
 
 def _flops(noun: str, counts: Mapping[str, float], total: float, top: int) -> Table:
-    largest = sorted(counts.items(), key=lambda item: -item[1])[:top]
+    # A module that only wraps another says nothing of its own.
+    wrappers = {
+        parent
+        for name, flops in counts.items()
+        for parent in (name.rpartition(".")[0], name.removesuffix(".*").rpartition(".")[0])
+        if counts.get(parent) == flops
+    }
+    telling = [item for item in counts.items() if item[0] not in wrappers]
+    largest = sorted(telling, key=lambda item: -item[1])[:top]
     if noun == "module":
         # A module includes its parts, which read best just beneath it.
         largest.sort()

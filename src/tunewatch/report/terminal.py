@@ -81,9 +81,8 @@ def print_checkup(checkup: "Checkup") -> None:
     show(blocks)
 
 
-def figures_table(records: Sequence[Record]) -> Iterator[Table]:
+def figures_table(records: Sequence[Record], names: list[str]) -> Iterator[Table]:
     """What a whole model reports beyond the common metrics, if these cases report any."""
-    names = varied([labels_of(record) for record in records])
     rows = [
         (labels_of(each), _figures(each.outcome))
         for each in records
@@ -122,7 +121,7 @@ def _results(records: list[Record]) -> Iterator[Block]:
             [[*key, *(cells.get(name, "-") for name in columns)] for key, cells in rows.items()],
             numbers=len(columns),
         )
-    yield from figures_table(records)
+    yield from figures_table(records, names)
     yield from reasons([(label, each.outcome) for label, each in zip(labels, records, strict=True)])
 
 

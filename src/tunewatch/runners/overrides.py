@@ -1,8 +1,8 @@
 """Replace the parameters of cases with values from `--param` and `--cases`."""
 
-import csv
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from tunewatch.core.errors import UsageError, suggest
 from tunewatch.core.parameter import Parameter
 
 MAX_CASES = 10_000
+_LISTED = re.compile(r'(\s*"[^"]*"\s*|[^,]*),')
 
 
 class Written(NamedTuple):
@@ -40,15 +41,17 @@ def parse_options(options: Sequence[str]) -> Grid:
         where = f"--param {name}"
         if not (name and equals and listed):
             raise UsageError(f"--param {option!r} needs a name and values: write NAME=A,B")
-        try:
-            texts = next(csv.reader([listed], skipinitialspace=True, strict=True))
-        except csv.Error as error:
-            raise UsageError(
-                f'{where}: put a value that has a comma or a line break in whole quotes, as "a, b"'
-            ) from error
-        values = [Written(text.strip(), where, f'"{text}"' in listed) for text in texts]
+        values = [_unquoted(text.strip(), where) for text in _LISTED.findall(listed + ",")]
         grid.setdefault(name, Override(where, [])).values.extend(values)
     return grid
+
+
+def _unquoted(text: str, where: str) -> Written:
+    if not text.startswith('"'):
+        return Written(text, where)
+    if text.count('"') != 2 or not text.endswith('"'):
+        raise UsageError(f'{where}: {text!r} has a stray quote: quote a whole value, as "a, b"')
+    return Written(text[1:-1], where, quoted=True)
 
 
 @dataclass(frozen=True)

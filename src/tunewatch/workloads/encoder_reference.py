@@ -124,7 +124,7 @@ def _attention(qkv: Tensor, window: int) -> Tensor:
     positions = torch.arange(qkv.shape[1], device=qkv.device)
     half = HEAD_SIZE // 2
     rates = (10_000 if window else 160_000) ** -(torch.arange(half, device=qkv.device) / half)
-    turns = torch.exp(1j * positions[:, None, None] * rates)
+    turns = torch.polar(torch.ones_like(rates), positions[:, None, None] * rates)
     query, key = (
         torch.view_as_real(torch.complex(x[..., :half], x[..., half:]) * turns).flatten(-2)
         for x in (query, key)

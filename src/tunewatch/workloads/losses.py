@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from tunewatch.meters.error import default_tolerance
 from tunewatch.workloads.layer import Layer
 from tunewatch.workloads.passes import Operands, activations, gradients
 from tunewatch.workloads.support import DTYPES, IGNORED, liger, pick
@@ -59,6 +60,8 @@ def fused_linear_cross_entropy(
         lambda: with_head(lambda x, w: _eager_loss(x @ w.T, targets.labels, reduction)),
         fused,
         targets.operands(states, reduction, overwritten=False),
+        # Every provider rounds the logits to `dtype`, which moves a confident token's loss.
+        tolerance=2 * default_tolerance(chosen),
     )
 
 

@@ -28,7 +28,9 @@ _VARIABLES = {
 
 def require_vllm() -> None:
     if importlib.util.find_spec("vllm") is None:
-        raise Skip('vllm is not installed: it is the extra "vllm", and its own wheels need a GPU')
+        raise Skip(
+            "vllm is not installed, and needs a GPU: install tunewatch with the extra [vllm]"
+        )
 
 
 def vllm_engine(target: Any, draft: Any, gamma: int, batch: int, length: int) -> Engine:
