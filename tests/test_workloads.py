@@ -156,6 +156,10 @@ def test_every_meter_works(whole_tier):
         assert {"peak_memory", "total_memory", "saved_memory", "error"} <= set(metrics), absent
         assert ("time" in metrics) == ("liger" not in result["params"].values())
         assert "the meter failed" not in str(absent)
+        compiled = result["params"].get("provider") == "compiled" or result["params"].get(
+            "compiled"
+        )
+        assert bool(compiled) == ("torch.compile" in absent.get("first_call_time", ""))
         assert metrics["error"] < 0.05
         assert {name: result["versions"][name] for name in TRACKED} == {
             name: installed_version(name) for name in TRACKED
@@ -220,6 +224,11 @@ def test_the_fused_loss_never_holds_all_the_logits(find):
     gradient_of_the_head = 2048 * 512 * 2
     assert peak("liger", "frozen") < peak("huggingface", "frozen") < gradient_of_the_head
     assert peak("huggingface", "trainable") > gradient_of_the_head
+
+
+def test_the_fused_loss_is_right_under_the_other_reductions(built_in):
+    selection = ["-b", "^kernels.Fused.*'liger', 'full'", "-preduction=sum,none", "-pvocab=99"]
+    assert [each["status"] for each in built_in.results(*selection)] == ["ok"] * 4
 
 
 def test_int8_products_are_exact_and_counted(find):

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from tunewatch.harness import jobs
-from tunewatch.harness.preload import preload
+from tunewatch.harness.preload import preload, prime_cpu_compiler
 
 _PR_SET_PDEATHSIG = 1
 
@@ -32,7 +32,10 @@ def serve(connection: socket.socket) -> None:
     started_cuda = preload(**json.loads(channel.readline()))
     reply(started_cuda=started_cuda, packages_sought=_packages_sought())
     for line in channel:
-        reply(exit_code=_supervise(json.loads(line), connection))
+        job = json.loads(line)
+        if job["prime_compiler"]:
+            prime_cpu_compiler()
+        reply(exit_code=_supervise(job, connection))
 
 
 def _packages_sought() -> list[str]:

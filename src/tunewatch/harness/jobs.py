@@ -38,9 +38,12 @@ def measure_case(
     _empty_compile_caches(chosen.cold_compile)
 
     def measure(instance: Benchmark, values: Values) -> Json:
-        model = instance.trial(*values).step.model if print_model else None
+        trial = instance.trial(*values)
+        shown = print_model and trial.step.model is not None
         return asdict(instance.measure(*values, effort=chosen)) | {
-            "model": "" if model is None else str(model)
+            "model": str(trial.step.model) if shown else None,
+            # Only where no compiled case has a `first_call_time` that this could shorten.
+            "prime_compiler": trial.compiled and device == "cpu" and not chosen.cold_compile,
         }
 
     return _attempt(measure, suite, benchmark, params, device, packages)

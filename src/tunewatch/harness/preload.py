@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import importlib
 import os
@@ -40,6 +41,17 @@ def preload(modules: Sequence[str], capability: Sequence[int] | None) -> list[st
     gc.freeze()
     gc.enable()
     return []
+
+
+@functools.cache
+def prime_cpu_compiler() -> None:
+    """torch.compile probes the CPU and hashes torch and Triton: two seconds in every process."""
+    with contextlib.suppress(Exception):
+        from torch._inductor import codecache, cpu_vec_isa
+
+        cpu_vec_isa.valid_vec_isa_list()
+        codecache.torch_key()
+        codecache.CacheBase.get_system()
 
 
 def _import_without_cuda(modules: Sequence[str], capability: Sequence[int]) -> list[str]:

@@ -71,12 +71,13 @@ class Trial:
             kernels = [] if self.call.on_gpu else watching.enter_context(watch_triton())
             self._first_call = time_once(self.call)
         self.interpreted = bool(kernels)
+        self.compiled = _has_compiled()
         self._host_memory = memory.peak_host_memory()
 
     def measure(self, effort: Effort) -> Outcome:
         if self.interpreted:
             self._absent["first_call_time"] = _INTERPRETED
-        elif _has_compiled() and not effort.cold_compile:
+        elif self.compiled and not effort.cold_compile:
             self._absent["first_call_time"] = _CACHED
         else:
             self._metrics["first_call_time"] = Measurement(self._first_call, "s")
@@ -141,7 +142,7 @@ class Trial:
         with memory.collector_paused():
             trace = trace_cpu(self.call)
             self._metrics |= memory.cpu_memory(trace)
-        launches = replace(count_launches(trace.operators), partial=_has_compiled())
+        launches = replace(count_launches(trace.operators), partial=self.compiled)
         if launches.partial and not launches.value:
             self._absent["launches"] = (
                 "all of the work is in compiled code, which calls no operator"

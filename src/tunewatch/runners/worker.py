@@ -58,6 +58,7 @@ class Worker:
         self._server: _Server | None = None
         self._subject = Subject()
         self._commit_variables: dict[str, str] = {}
+        self._prime_compiler = False
         # None until a server has finished importing.
         self._packages_sought: set[str] | None = None
 
@@ -102,6 +103,7 @@ class Worker:
                     folder=name,
                     cwd=cwd or name,
                     variables=self._commit_variables,
+                    prime_compiler=self._prime_compiler and self._shared,
                 )
                 reply = server.receive()
             except _ServerLost as lost:
@@ -112,7 +114,9 @@ class Worker:
                 self.close()
             output = _tail(folder / "output", _OUTPUT_LIMIT)
             if reply["exit_code"] == 0 and (folder / "result").exists():
-                return Ending(json.loads((folder / "result").read_bytes()), output)
+                result = json.loads((folder / "result").read_bytes())
+                self._prime_compiler |= bool(result.get("prime_compiler"))
+                return Ending(result, output)
             return Ending(None, output, _explain(reply["exit_code"], timeout, output))
 
     def close(self) -> None:

@@ -33,7 +33,9 @@ def provide(layer: Layer, provider: str) -> nn.Module:
 
     def compiled() -> nn.Module:
         require_torch_compile(device.type)
-        module.compile()
+        # `module.compile()` silently leaves torch's own layers, such as LayerNorm, uncompiled.
+        forward = module.forward
+        module.forward = torch.compile(lambda *inputs: forward(*inputs))
         return module
 
     providers = {"liger": liger, "huggingface": lambda: module, "compiled": compiled}

@@ -13,8 +13,6 @@ from tunewatch.workloads.support import DTYPES, IGNORED, liger, pick
 
 # The odds of the label, as natural logarithms: probabilities from 0.88 to 0.993.
 _CONFIDENT_ODDS = (2.0, 5.0)
-# As under gradient accumulation. Liger does less when the gradient is exactly one.
-_LOSS_GRADIENT = 1 / 3
 _ROWS_AT_ONCE = 256
 
 
@@ -85,8 +83,9 @@ class _Targets:
 
     def operands(self, x: Tensor, reduction: str, overwritten: bool) -> Operands:
         each = gradients(len(x), 1, dtype=torch.float32, device=x.device.type).flatten()
-        whole = torch.tensor(_LOSS_GRADIENT, device=x.device)
-        upstream = pick("reduction", reduction, {"mean": whole, "sum": whole, "none": each})
+        # A trainer divides the sum by the tokens of a whole update, here of three batches.
+        mean, total = torch.tensor([1, 1 / (3 * len(x))], device=x.device)
+        upstream = pick("reduction", reduction, {"mean": mean, "sum": total, "none": each})
         return Operands((x,), (upstream,), overwritten, {"confident tokens": self._confident})
 
 
