@@ -11,8 +11,10 @@ from tunewatch.workloads.layer import Layer
 from tunewatch.workloads.passes import Operands, activations, gradients
 from tunewatch.workloads.support import DTYPES, IGNORED, liger, pick
 
-# The odds of the label, as natural logarithms: probabilities from 0.88 to 0.993.
-_CONFIDENT_ODDS = (2.0, 5.0)
+# The odds of the label, as natural logarithms: probabilities from 0.98 to 0.999.
+_CONFIDENT_ODDS = (4.0, 7.0)
+# A confident token's loss is a small difference of large numbers: torch's own fp32 is off by 0.003.
+_LEAST_TOLERANCE = 0.01
 _ROWS_AT_ONCE = 256
 
 
@@ -31,6 +33,7 @@ def cross_entropy(vocab: int, tokens: int, reduction: str, dtype: str, device: s
         lambda: _Loss(lambda x: _eager_loss(x, targets.labels, reduction)),
         fused,
         targets.operands(logits, reduction, overwritten=True),
+        max(default_tolerance(chosen), _LEAST_TOLERANCE),
     )
 
 
@@ -59,7 +62,7 @@ def fused_linear_cross_entropy(
         fused,
         targets.operands(states, reduction, overwritten=False),
         # Every provider rounds the logits to `dtype`, which moves a confident token's loss.
-        tolerance=2 * default_tolerance(chosen),
+        max(3 * default_tolerance(chosen), _LEAST_TOLERANCE),
     )
 
 
