@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tunewatch.cli import options, reporting
+from tunewatch.cli import options, reporting, tracking
 from tunewatch.cli.exit_codes import NOTHING_MEASURED, exit_code
 from tunewatch.cli.options import Device, Json, Patterns, Tier
 from tunewatch.cli.support import opened_project, print_json
@@ -44,6 +44,7 @@ def run(
     params: options.Params = None,
     cases: options.CasesFile = None,
     zip_lists: options.Zip = False,
+    side: options.With = None,
     tier: Tier = None,
     device: Device = None,
     warmup: options.Warmup = None,
@@ -59,11 +60,12 @@ def run(
 
     overrides = options.read_overrides(params, cases, zip_lists)
     with opened_project(
-        device=device,
-        tier=tier,
-        history=history and history.absolute(),
+        side,
+        device,
+        tier,
+        history,
         effort=options.read_effort(warmup, repeat, flush_l2),
-        cooldown=options.read_cooldown(cooldown),
+        cooldown=options.read_seconds("--cooldown", cooldown),
         print_model=print_model,
     ) as project:
         project.measure(commits, patterns or [], overrides)
@@ -82,6 +84,7 @@ def list_cases(
     params: options.Params = None,
     cases: options.CasesFile = None,
     zip_lists: options.Zip = False,
+    side: options.With = None,
     tier: Tier = None,
     device: Device = None,
     as_json: Json = False,
@@ -90,8 +93,8 @@ def list_cases(
     from tunewatch.report import terminal
 
     overrides = options.read_overrides(params, cases, zip_lists)
-    with opened_project(device=device, tier=tier) as project:
-        entries = project.entries(patterns or [], overrides=overrides)
+    with opened_project(side, device, tier) as project:
+        entries = project.select(patterns or [], overrides).entries
     listed = list(dict.fromkeys(entry.case for entry in entries))
     if as_json:
         print_json({"tier": project.run.tier, "cases": [asdict(case) for case in listed]})
@@ -101,13 +104,17 @@ def list_cases(
 
 @app.command(short_help="Check what will run here, and how noisy it is.")
 def doctor(
-    patterns: Patterns = None, tier: Tier = None, device: Device = None, as_json: Json = False
+    patterns: Patterns = None,
+    side: options.With = None,
+    tier: Tier = None,
+    device: Device = None,
+    as_json: Json = False,
 ) -> None:
     """Say what will run here, what will not and why, and how noisy this machine is now."""
     from tunewatch.report import documents, terminal
     from tunewatch.runners.checkup import check_up
 
-    with opened_project(device=device, tier=tier) as project:
+    with opened_project(side, device, tier) as project:
         checkup = check_up(project, patterns or [])
     if as_json:
         print_json(documents.checkup_document(checkup))
@@ -118,5 +125,10 @@ def doctor(
         raise typer.Exit(NOTHING_MEASURED)
 
 
-app.command()(reporting.report)
+app.command(short_help="Measure one package across its releases.")(tracking.sweep)
+app.command(short_help="Give verdicts on two stacks or commits.")(tracking.compare)
+app.command(short_help="Check what is new: upgrade, or hold?")(tracking.nightly)
+app.command(short_help="Take a held release or commit as the baseline.")(tracking.accept)
+app.command(short_help="Delete overlays that are no longer used.")(tracking.prune)
+app.command(short_help="Set providers against a baseline.")(reporting.report)
 app.command(short_help="Show where a case spends its time.")(reporting.profile)

@@ -42,6 +42,12 @@ CasesFile = Annotated[
     typer.Option("--cases", metavar="FILE.yaml", help="The same from a file. --param wins."),
 ]
 Zip = Annotated[bool, typer.Option("--zip", help="Pair the lists up instead of multiplying them.")]
+With = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--with", metavar="SIDE", help="Other versions than the installed, as peft==0.19.1."
+    ),
+]
 Warmup = Annotated[
     str | None, typer.Option(metavar="N|TIME", help="Warm up for so many calls, or for 500ms.")
 ]
@@ -78,8 +84,22 @@ def read_effort(warmup: str | None, repeat: str | None, flush_l2: bool) -> dict[
     return fields
 
 
-def read_cooldown(text: str | None) -> float:
-    return 0.0 if text is None else _count_or_seconds("--cooldown", text, bare_unit="s")
+def read_seconds(option: str, text: str | None) -> float:
+    return 0.0 if text is None else _count_or_seconds(option, text, bare_unit="s")
+
+
+def read_thresholds(texts: list[str]) -> dict[str, float]:
+    """Each is METRIC=SIZE, or a size alone for both clocks. A size is 5% or 0.05."""
+    chosen: dict[str, float] = {}
+    for text in texts:
+        metric, _, size = text.replace(" ", "").rpartition("=")
+        match = re.fullmatch(r"(\d*\.?\d+)(%?)", size, re.ASCII)
+        share = float(match[1]) / (100 if match[2] else 1) if match else 0
+        # A bare 5 or 1.05 is far likelier a slip than a threshold of 500% or 105%.
+        if not (share and match and (match[2] or share < 1)):
+            raise UsageError(f"--threshold {text!r} is not understood: write 5%, or peak_memory=2%")
+        chosen |= dict.fromkeys([metric] if metric else ["time", "device_time"], share)
+    return chosen
 
 
 def _count_or_seconds(option: str, text: str, bare_unit: str | None = None) -> int | float:

@@ -9,7 +9,7 @@ import typer
 
 from tunewatch.cli import options
 from tunewatch.cli.exit_codes import ALARM, NOTHING_MEASURED
-from tunewatch.cli.support import opened_project, print_json, writing_to
+from tunewatch.cli.support import opened_project, print_json, write_text, writing_to
 from tunewatch.core.errors import UsageError, printable, suggest
 from tunewatch.core.metric import METRICS
 
@@ -76,7 +76,10 @@ def report(
             if as_markdown
             else comparisons.comparison_csv(found)
         )
-        _put(text, output)
+        if output:
+            write_text(output, text)
+        else:
+            sys.stdout.write(text)
     if plots:
         from tunewatch.report.plots import draw_plots
 
@@ -90,6 +93,7 @@ def profile(
     params: options.Params = None,
     cases: options.CasesFile = None,
     zip_lists: options.Zip = False,
+    side: options.With = None,
     tier: options.Tier = None,
     device: options.Device = None,
     top: Annotated[int, typer.Option(min=1, help="Rows in each table.")] = 15,
@@ -107,10 +111,8 @@ def profile(
         raise UsageError("say what to profile, as in -b SwiGLU -p provider=liger -p mode=full")
     overrides, folder = options.read_overrides(params, cases, zip_lists), output.absolute()
     results = []
-    with opened_project(device=device, tier=tier) as project:
-        entries = [
-            each for each in project.entries(patterns, overrides=overrides) if not each.plain
-        ]
+    with opened_project(side, device, tier) as project:
+        entries = [each for each in project.select(patterns, overrides).entries if not each.plain]
         if not entries:
             raise UsageError("those are hand-written asv benchmarks: use `asv profile` for them")
         with writing_to(output):
@@ -184,12 +186,3 @@ def _compare(
     if baseline and baseline not in providers:
         raise UsageError(f"no record has the {by} {baseline!r}: {suggest(baseline, providers)}")
     return [compare_providers(snapshot, by, baseline, metric) for snapshot in snapshots]
-
-
-def _put(text: str, output: Path | None) -> None:
-    if output is None:
-        sys.stdout.write(text)
-        return
-    with writing_to(output):
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(text, encoding="utf-8", newline="")

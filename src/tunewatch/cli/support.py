@@ -3,25 +3,69 @@
 import contextlib
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunewatch.core.errors import UsageError
 
 if TYPE_CHECKING:
+    from tunewatch.report.blocks import Block
     from tunewatch.runners.asv_plugin.project import Project
 
 
 @contextlib.contextmanager
-def opened_project(**chosen: Any) -> Iterator["Project"]:
-    """`chosen` are fields of `Options`. The current folder is the project's meanwhile."""
+def opened_project(
+    side: list[str] | None = None,
+    device: str | None = None,
+    tier: str | None = None,
+    history: Path | None = None,
+    **more: Any,
+) -> Iterator["Project"]:
+    """`more` are other fields of `Options`. The current folder is the project's meanwhile."""
     from tunewatch.runners.asv_plugin.project import open_project
     from tunewatch.runners.run import Options
+    from tunewatch.stacks.sides import parse_side
 
+    chosen = parse_side(",".join(side or ["installed"]))
+    options = Options(device, tier, history and history.absolute(), side=chosen, **more)
     # asv writes its progress to standard output, which is for results alone.
-    with contextlib.redirect_stdout(sys.stderr), open_project(Options(**chosen)) as project:
+    with contextlib.redirect_stdout(sys.stderr), open_project(options) as project:
         yield project
+
+
+def put_report(
+    blocks: Iterable["Block"], document: object, as_markdown: bool, output: Path | None
+) -> None:
+    """Print the `document` if there is one, or else the blocks. `output` gets Markdown."""
+    from tunewatch.report.blocks import markdown, show
+
+    blocks = list(blocks)
+    if document is not None:
+        print_json(document)
+    elif as_markdown:
+        sys.stdout.write(markdown(blocks))
+    else:
+        show(blocks)
+    if output:
+        write_text(output, markdown(blocks))
+
+
+def require_writable(output: Path | None) -> None:
+    """Before hours of measuring."""
+    if output:
+        with writing_to(output):
+            output.parent.mkdir(parents=True, exist_ok=True)
+            existed = output.exists()
+            output.open("a").close()
+            if not existed:
+                output.unlink()
+
+
+def write_text(output: Path, text: str) -> None:
+    with writing_to(output):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(text, encoding="utf-8", newline="")
 
 
 def print_json(document: object) -> None:

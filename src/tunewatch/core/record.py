@@ -43,11 +43,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Source:
-    """The state of the project. `dirty` means that tracked files differed from the commit."""
+    """The state of the project. If files differed from the commit, `edits` is a digest of how."""
 
     commit: str | None = None
     commit_date: str | None = None
     dirty: bool = False
+    edits: str | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Record:
     tunewatch: str
     outcome: Outcome
     options: dict[str, Value] = field(default_factory=dict)
+    stack: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)

@@ -17,6 +17,8 @@ DEFAULT_PRELOAD = (
     "liger_kernel.transformers",
     "liger_kernel.transformers.monkey_patch",
 )
+# Those that others depend on come first, as each is tried on top of the upgrades before it.
+DEFAULT_TRACK = ("transformers", "bitsandbytes", "peft", "liger-kernel")
 MAX_BUDGET = 3600
 
 
@@ -58,6 +60,10 @@ class Settings:
     budget: float | None = None
     cold_compile: bool | None = None
     confirm_rounds: int = 5
+    requirements: str | None = None
+    thresholds: dict[str, float] = field(default_factory=dict)
+    max_pairs: int = 12
+    track: list[str] = field(default_factory=lambda: list(DEFAULT_TRACK))
 
     @classmethod
     def parse(cls, section: object) -> Self:
@@ -98,6 +104,10 @@ def _is_number_up_to(limit: float) -> Callable[[Any], bool]:
     return lambda value: type(value) in (int, float) and 0 < value <= limit
 
 
+def _are_thresholds(value: Any) -> bool:
+    return isinstance(value, dict) and all(map(_is_number_up_to(1000), value.values()))
+
+
 _FRACTION = ("a fraction above 0 and up to 1, such as 0.01", _is_number_up_to(1))
 _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "device": ('a name such as "cuda:0"', _is_text),
@@ -110,4 +120,11 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "budget": (f"a number of seconds above 0 and up to {MAX_BUDGET}", _is_number_up_to(MAX_BUDGET)),
     "cold_compile": ("true or false", lambda value: isinstance(value, bool)),
     "confirm_rounds": ("a whole number from 0 to 100", lambda n: type(n) is int and 0 <= n <= 100),
+    "requirements": ('a path in the repository, such as "uv.lock"', _is_text),
+    "thresholds": ('fractions above 0 by metric, such as {"time": 0.05}', _are_thresholds),
+    "max_pairs": ("a whole number from 4 to 100", lambda n: type(n) is int and 4 <= n <= 100),
+    "track": (
+        'a list of packages, such as ["peft", "peft@git+URL@main"]',
+        lambda value: isinstance(value, list) and all(map(_is_text, value)),
+    ),
 }

@@ -38,6 +38,8 @@ def _classify(error: BaseException, subject: Subject, suite: str) -> tuple[Statu
         return Status.SKIPPED, str(error) or "the benchmark skips this case"
     if is_out_of_memory(error):
         return Status.OUT_OF_MEMORY, summarize(error)
+    if unavailable := _unavailable(error):
+        return Status.INCOMPATIBLE, unavailable
     if any(map(subject.owns, packages)):
         return Status.FAILED, _describe(error)
     missing = _missing_from(error)
@@ -53,6 +55,16 @@ def _classify(error: BaseException, subject: Subject, suite: str) -> tuple[Statu
     if isinstance(error, ImportError) or (missing and not raised_by_benchmark):
         return Status.INCOMPATIBLE, summarize(error)
     return Status.FAILED, _describe(error)
+
+
+def _unavailable(error: BaseException | None) -> str | None:
+    """Why the overlay lacks a package, if that is the error or what a library wrapped in it."""
+    while error is not None:
+        # By name, as the class belongs to the overlay's start-up file.
+        if type(error).__name__ == "UnavailableError":
+            return str(error)
+        error = error.__cause__
+    return None
 
 
 def _describe(error: BaseException) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tunewatch.core.case import Value, stored_value
+from tunewatch.core.pipes import answer_questions
 from tunewatch.core.record import Outcome
 from tunewatch.core.settings import Effort
 from tunewatch.core.stack import imported_versions
@@ -64,6 +65,26 @@ def profile_case(
         return asdict(Outcome(Status.OK)) | {"profile": asdict(found)}
 
     return _attempt(profile, suite, benchmark, params, device, packages)
+
+
+def take_turns(
+    suite: str,
+    benchmark: str,
+    params: dict[str, Value],
+    device: str,
+    effort: Json,
+    packages: list[str],
+) -> Json:
+    """Build one case, and time its calls whenever the runner asks."""
+    folder = Path.cwd()
+
+    def serve(instance: Benchmark, values: Values) -> Json:
+        from tunewatch.harness.turns import Turns
+
+        answer_questions(folder, Turns(instance.trial(*values), Effort(**effort)).take)
+        return asdict(Outcome(Status.OK))
+
+    return _attempt(serve, suite, benchmark, params, device, packages)
 
 
 def list_parameters(suite: str, benchmarks: list[str]) -> Json:

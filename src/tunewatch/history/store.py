@@ -15,6 +15,8 @@ from tunewatch.core.errors import UsageError
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Record
 
+# The folder for all that is not a record. A machine's own always ends in a digest.
+JOURNALS = "journal"
 logger = logging.getLogger(__name__)
 
 
@@ -31,10 +33,13 @@ class History:
             raise self._unwritable(error) from error
 
     def add(self, record: Record) -> Path:
-        """Store a record under a new name. It appears whole or not at all."""
-        text = json.dumps(record.to_json(), allow_nan=False, separators=(",", ":")) + "\n"
         folder = self._case_folder(record.machine, record.case)
-        path = folder / f"{re.sub(r'[^0-9T]', '', record.started)[:21]}-{uuid.uuid4().hex[:8]}.json"
+        return self.write(folder, record.started, record.to_json())
+
+    def write(self, folder: Path, moment: str, data: object) -> Path:
+        """Store JSON under a new name that sorts by `moment`. It appears whole or not at all."""
+        text = json.dumps(data, allow_nan=False, separators=(",", ":")) + "\n"
+        path = folder / f"{re.sub(r'[^0-9T]', '', moment)[:21]}-{uuid.uuid4().hex[:8]}.json"
         draft = path.with_name(f".{path.stem}.tmp")
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -51,7 +56,10 @@ class History:
 
     def records(self) -> Iterator[Record]:
         """Every record. A file that is not one is named in a warning and left alone."""
-        return _read(sorted(self.folder.rglob("*.json")))
+        files = self.folder.rglob("*.json")
+        return _read(
+            sorted(each for each in files if JOURNALS not in each.relative_to(self.folder).parts)
+        )
 
     def newest_first(self, machine: Machine, case: Case) -> Iterator[Record]:
         return _read(sorted(self._case_folder(machine, case).glob("*.json"), reverse=True))

@@ -77,10 +77,18 @@ class _HeldStream:
 
 def time_behind_hold(call: Call, effort: Effort) -> Measurement:
     """Raises `Unavailable` for a call that cannot be held."""
-    return _sample(_HeldStream(call, _l2_flush(effort)).time_once, effort, "held_stream")
+    return _sample(held_clock(call, effort), effort, "held_stream")
 
 
 def time_by_kernel_sum(call: Call, effort: Effort) -> Measurement:
+    return _sample(kernel_sum_clock(call, effort), effort, "kernel_sum")
+
+
+def held_clock(call: Call, effort: Effort) -> Callable[[], float]:
+    return _HeldStream(call, _l2_flush(effort)).time_once
+
+
+def kernel_sum_clock(call: Call, effort: Effort) -> Callable[[], float]:
     flush = _l2_flush(effort)
 
     def reset() -> None:
@@ -88,7 +96,7 @@ def time_by_kernel_sum(call: Call, effort: Effort) -> Measurement:
         flush()
 
     cold = replace(call, reset=reset)
-    return _sample(lambda: busy_seconds(trace_gpu(cold)), effort, "kernel_sum")
+    return lambda: busy_seconds(trace_gpu(cold))
 
 
 def _l2_flush(effort: Effort) -> Callable[[], None]:

@@ -46,8 +46,7 @@ Block = Heading | Line | Table
 def show(blocks: Iterable[Block]) -> None:
     console, previous = Console(), None
     for block in blocks:
-        is_caption = isinstance(previous, Heading) or isinstance(block, Line)
-        if previous and (isinstance(block, Heading) or not is_caption):
+        if previous and (isinstance(block, Heading) or type(block) is type(previous) is Table):
             console.print()
         if isinstance(block, Table):
             # Never narrowed: a wrapped or cut number is a wrong one.
@@ -59,7 +58,7 @@ def show(blocks: Iterable[Block]) -> None:
 
 
 def markdown(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(map(_markdown, blocks)) + "\n"
+    return "\n\n".join(filter(None, map(_markdown, blocks))) + "\n"
 
 
 def count_of(number: int, noun: str) -> str:

@@ -1,7 +1,7 @@
 """The tables of `run`, `list` and `doctor`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tunewatch.analysis.rates import rates
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 NOISY = Line("~ too noisy to trust; `tunewatch doctor` shows how noisy this machine is")
 PARTIAL = Line("+ partial: work in custom or compiled kernels is not counted")
-_HEADINGS = {
+HEADINGS = {
     "time": "time",
     "device_time": "device",
     "tokens_per_second": "tokens/s",
@@ -111,13 +111,13 @@ def _results(records: list[Record]) -> Iterator[Block]:
     for record, label in zip(records, labels, strict=True):
         if record.outcome.status is not Status.SKIPPED:
             key = (*(str(label.get(name, "")) for name in names), record.outcome.status)
-            rows[key] |= _cells(record.outcome)
+            rows[key] |= metric_cells(record.outcome)
     filled = keys_of(rows.values())
-    columns = [name for name in dict.fromkeys([*_HEADINGS, *filled]) if name in filled]
+    columns = [name for name in dict.fromkeys([*HEADINGS, *filled]) if name in filled]
     yield Heading(f"{records[0].case.benchmark}  {assignments(shared(labels))}")
     if rows:
         yield Table(
-            [*names, "status", *(_HEADINGS.get(name, name) for name in columns)],
+            [*names, "status", *(HEADINGS.get(name, name) for name in columns)],
             [[*key, *(cells.get(name, "-") for name in columns)] for key, cells in rows.items()],
             numbers=len(columns),
         )
@@ -125,10 +125,13 @@ def _results(records: list[Record]) -> Iterator[Block]:
     yield from reasons([(label, each.outcome) for label, each in zip(labels, records, strict=True)])
 
 
-def _cells(outcome: Outcome) -> dict[str, str]:
+def metric_cells(outcome: Outcome, also: Container[str] = ()) -> dict[str, str]:
+    """The main metrics, and those in `also`."""
     plain = not outcome.metrics.keys() & METRICS.keys()
     cells = {
-        name: marked(each) for name, each in outcome.metrics.items() if plain or name in _HEADINGS
+        name: marked(each)
+        for name, each in outcome.metrics.items()
+        if plain or name in HEADINGS or name in also
     }
     if rate := rates(outcome).get("tokens_per_second"):
         cells["tokens_per_second"] = human(rate, "/s")

@@ -2,7 +2,8 @@
 
 import platform
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,8 +19,22 @@ from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.runners.overrides import Signatures
 from tunewatch.runners.run import Run
-from tunewatch.runners.worker import Worker
+from tunewatch.runners.worker import LiveJob, Worker
 from tunewatch.stacks.pins import find_mismatch, labels
+
+# These may not happen again, so a run that resumes tries them anew.
+_TRANSIENT = (Status.TIMEOUT, Status.OUT_OF_MEMORY, Status.FAILED)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """`label` was asked for, `pins` add the project's own, and `installed` is what it took."""
+
+    label: list[Requirement] = field(default_factory=list)
+    pins: list[Requirement] = field(default_factory=list)
+    installed: list[str] = field(default_factory=list)
+    digest: str | None = None
+    problem: str | None = None
 
 
 @dataclass(frozen=True)
@@ -28,13 +43,25 @@ class Bench:
     worker: Worker
     suite: Path
     source: Source
-    pins: list[Requirement]
+    stack: Stack
     variables: dict[str, str]
 
     @property
     def packages(self) -> list[str]:
         """Those whose imported versions matter, beyond the ones that are always tracked."""
-        return [pin.name for pin in self.pins]
+        moved = (Requirement(each).name for each in self.stack.installed if "==" in each)
+        return [*(pin.name for pin in self.stack.pins), *moved]
+
+    def earlier_record(self, case: Case, version: str) -> Record | None:
+        """If the run resumes, one that was measured under exactly these conditions."""
+        if not (self.run.options.resume and self.stack.digest):
+            return None
+        now = (version, self.source, self.stack.digest, labels(self.stack.label), self.variables)
+        for each in self.run.history.newest_first(self.run.machine, case):
+            then = (each.benchmark_version, each.source, each.stack, each.pins, each.variables)
+            if then == now and (each.options, each.tunewatch) == (self.run.series_options, VERSION):
+                return None if each.outcome.status in _TRANSIENT else each
+        return None
 
     def measure(
         self, case: Case, version: str, effort: Effort, timeout: float
@@ -53,6 +80,11 @@ class Bench:
         found = (ending.result or {}).get("profile")
         return ending.outcome(), Profile.from_json(found) if found else None
 
+    def go_live(self, case: Case, timeout: float) -> AbstractContextManager[LiveJob]:
+        """A fresh process that builds the case, and then times calls as it is asked."""
+        arguments = self._arguments(case) | {"effort": asdict(self.run.effort)}
+        return self.worker.converse("take_turns", arguments, timeout)
+
     def signatures(self, cases: Sequence[Case], timeout: float) -> Signatures:
         """What the parameters of these cases take. It does not wait for the stack's imports."""
         names = {case.benchmark: list(case.params) for case in cases}
@@ -69,7 +101,7 @@ class Bench:
 
     def keep(self, case: Case, version: str, started: datetime, outcome: Outcome) -> Outcome:
         """Store the outcome, unless its label would be a lie: then store that instead."""
-        if mismatch := find_mismatch(self.pins, outcome.versions):
+        if mismatch := find_mismatch(self.stack.pins, outcome.versions):
             outcome = Outcome(Status.FAILED, mismatch, versions=outcome.versions)
         self.run.keep(
             Record(
@@ -78,7 +110,7 @@ class Bench:
                 tier=self.run.tier,
                 source=self.source,
                 machine=self.run.machine,
-                pins=labels(self.pins),
+                pins=labels(self.stack.label),
                 variables=self.variables,
                 started=started.isoformat(timespec="microseconds"),
                 duration=round((datetime.now(UTC) - started).total_seconds(), 3),
@@ -86,6 +118,7 @@ class Bench:
                 tunewatch=VERSION,
                 outcome=outcome,
                 options=self.run.series_options,
+                stack=self.stack.digest,
             )
         )
         return outcome

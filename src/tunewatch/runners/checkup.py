@@ -44,7 +44,7 @@ def check_up(project: Project, patterns: list[str]) -> Checkup:
             "torch has no compiled bytecode, which slows every import: unset "
             "PYTHONDONTWRITEBYTECODE and set PYTHONPYCACHEPREFIX to a writable folder."
         )
-    entries = [entry for entry in project.entries(patterns, tier="smoke") if not entry.plain]
+    entries = [entry for entry in project.select(patterns, tier="smoke").entries if not entry.plain]
     cases: dict[Case, Outcome] = {}
     bench = project.bench()
     run.progress.announce("this machine's noise")

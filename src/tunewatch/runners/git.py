@@ -3,30 +3,53 @@
 import re
 import shlex
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from tunewatch.core.errors import UsageError
 from tunewatch.core.record import Source
 from tunewatch.core.subject import Subject
+from tunewatch.stacks.folders import content_key
 
 
-def describe_commit(repository: Path, revision: str, dirty: bool = False) -> Source:
-    shown = _git(repository, "show", "-s", "--format=%H %cI", f"{revision}^{{commit}}", "--")
-    if shown is None:
-        return Source()
-    commit, date = shown.split()[-2:]
-    return Source(commit, date, dirty)
+def describe_commit(repository: Path, revision: str) -> Source:
+    shown = _git(
+        repository,
+        "show",
+        "-s",
+        "--format=%H %cI",
+        "--end-of-options",
+        f"{revision}^{{commit}}",
+        "--",
+    )
+    return Source() if shown is None else Source(shown.split()[-2], shown.split()[-1])
 
 
 def describe_working_tree(repository: Path, subject: Subject) -> Source:
     """It is dirty if a tracked file is edited, or the subject has files that git does not track."""
-    changes = _git(repository, "status", "--porcelain", "--untracked-files=no")
-    if subject.folder and subject.packages and not changes:
+    changes = _git(repository, "diff", "--no-ext-diff", "HEAD", "--") or ""
+    if subject.folder and subject.packages:
         paths = [
             f"{subject.folder}/{name}{end}" for name in subject.packages for end in ("/*.py", ".py")
         ]
-        changes = _git(repository, "ls-files", "--others", "--exclude-standard", "--", *paths)
-    return describe_commit(repository, "HEAD", dirty=bool(changes))
+        listed = _git(repository, "ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
+        if untracked := [name for name in (listed or "").split("\0") if name]:
+            changes += f"{untracked}{_git(repository, 'hash-object', '--', *untracked)}"
+    source = describe_commit(repository, "HEAD")
+    if not (changes and source.commit):
+        return source
+    return replace(source, dirty=True, edits=content_key(changes))
+
+
+def full_hash(repository: Path, revision: str) -> str:
+    if commit := describe_commit(repository, revision).commit:
+        return commit
+    raise UsageError(why_unknown(repository, revision))
+
+
+def read_file(repository: Path, commit: str, path: str) -> bytes | None:
+    done = subprocess.run(["git", "show", f"{commit}:{path}"], cwd=repository, capture_output=True)
+    return None if done.returncode else done.stdout
 
 
 def commits_in(repository: Path, commit_range: str) -> list[str]:
@@ -60,7 +83,9 @@ def why_unknown(repository: Path, commit_range: str) -> str:
 def _git(repository: Path, *arguments: str) -> str | None:
     """The output, or None if git refuses or is not installed."""
     try:
-        done = subprocess.run(["git", *arguments], cwd=repository, capture_output=True, text=True)
+        done = subprocess.run(
+            ["git", *arguments], cwd=repository, capture_output=True, text=True, errors="replace"
+        )
     except OSError:
         return None
     return None if done.returncode else done.stdout.strip()

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +17,7 @@ from tunewatch.core.tier import TIER_VARIABLE, choose_tier
 from tunewatch.history import History
 from tunewatch.runners.progress import Progress
 from tunewatch.runners.worker import Worker
+from tunewatch.stacks.sides import Side
 
 # Each holds about half a gigabyte of imports.
 _LIVE_WORKERS = 4
@@ -36,6 +37,8 @@ class Options:
     effort: Mapping[str, Any] = field(default_factory=dict)
     cooldown: float = 0.0
     print_model: bool = False
+    side: Side = field(default_factory=Side)
+    resume: bool = False
 
 
 @dataclass
@@ -49,7 +52,7 @@ class Run:
     options: Options
     progress: Progress = field(default_factory=Progress)
     records: list[Record] = field(default_factory=list)
-    _workers: dict[str, Worker] = field(default_factory=dict)
+    _workers: dict[Hashable, Worker] = field(default_factory=dict)
 
     @classmethod
     def start(cls, settings: Settings, options: Options) -> Self:
@@ -85,16 +88,15 @@ class Run:
         """Variables under which a new process makes the same choices."""
         return {TIER_VARIABLE: self.tier, **self.device.environment()}
 
-    def worker_for(self, stack: str, python: Path, variables: Mapping[str, str]) -> Worker:
-        """One a stack, kept from commit to commit."""
+    def worker_for(self, stack: Hashable, python: Path, variables: Mapping[str, str]) -> Worker:
+        """One a stack, kept from commit to commit while it is among the last few that were used."""
         if stack not in self._workers:
             variables = {**variables, **self.environment()}
-            self._workers[stack] = Worker(
-                python, variables, self.device, self.preload, self.options.share_imports
-            )
-        for other, worker in list(self._workers.items())[_LIVE_WORKERS:]:
-            if other != stack:
-                worker.close()
+            shared = self.options.share_imports
+            self._workers[stack] = Worker(python, variables, self.device, self.preload, shared)
+        self._workers[stack] = self._workers.pop(stack)
+        for worker in list(self._workers.values())[:-_LIVE_WORKERS]:
+            worker.close()
         return self._workers[stack]
 
     def close(self) -> None:

@@ -1,17 +1,19 @@
 """The runner's end of a fork server: start it, give it jobs, and learn how they ended."""
 
 import contextlib
+import functools
 import json
 import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tunewatch.core.device import Device
+from tunewatch.core.pipes import Pipes
 from tunewatch.core.record import LOG_LIMIT, Outcome
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
@@ -37,6 +39,21 @@ class Ending:
 
     def outcome(self) -> Outcome:
         return self.failure or Outcome.from_json(self.result or {})
+
+
+@dataclass(frozen=True)
+class LiveJob:
+    pipes: Pipes
+    server: "_Server | None"
+    ending: Callable[[], Ending]
+
+    def answer(self, question: object = None) -> Any:
+        """The job's next answer, to `question` if there is one; None if it has ended instead."""
+        if self.server is None or self.server.closed:
+            return None
+        if question is not None:
+            self.pipes.ask(question)
+        return self.pipes.answer(unless_readable=self.server.fileno())
 
 
 class Worker:
@@ -92,32 +109,60 @@ class Worker:
         self, function: str, arguments: Mapping[str, object], timeout: float, cwd: str | None = None
     ) -> Ending:
         """Run a function of `harness.jobs` in a fresh process."""
-        with tempfile.TemporaryDirectory(prefix="tunewatch-", ignore_cleanup_errors=True) as name:
-            folder = Path(name)
+        with _scratch() as name:
+            return self._ending(self._begin(function, arguments, timeout, name, cwd), name, timeout)
+
+    @contextlib.contextmanager
+    def converse(
+        self, function: str, arguments: Mapping[str, object], timeout: float
+    ) -> Iterator[LiveJob]:
+        """Likewise, but the job stays to answer questions until the block ends."""
+        with _scratch() as name, contextlib.closing(Pipes(Path(name))) as pipes:
+            server = self._begin(function, arguments, timeout, name, None)
+            ending = functools.cache(lambda: self._ending(server, name, timeout))
             try:
-                server = self._started()
-                server.send(
-                    function=function,
-                    arguments=arguments,
-                    timeout=timeout,
-                    folder=name,
-                    cwd=cwd or name,
-                    variables=self._commit_variables,
-                    prime_compiler=self._prime_compiler and self._shared,
-                )
-                reply = server.receive()
-            except _ServerLost as lost:
+                yield LiveJob(pipes, server if isinstance(server, _Server) else None, ending)
+            except BaseException:
                 self.close()
-                reason = _with_last_line("the process that holds the imports died", str(lost))
-                return Ending(None, str(lost), Outcome(Status.FAILED, reason, log=str(lost)))
-            if not self._shared:
-                self.close()
-            output = _tail(folder / "output", _OUTPUT_LIMIT)
-            if reply["exit_code"] == 0 and (folder / "result").exists():
-                result = json.loads((folder / "result").read_bytes())
-                self._prime_compiler |= bool(result.get("prime_compiler"))
-                return Ending(result, output)
-            return Ending(None, output, _explain(reply["exit_code"], timeout, output))
+                raise
+            pipes.ask(None)
+            ending()
+
+    def _begin(
+        self, function: str, arguments: object, timeout: float, folder: str, cwd: str | None
+    ) -> "_Server | _ServerLost":
+        try:
+            server = self._started()
+        except _ServerLost as lost:
+            return lost
+        server.send(
+            function=function,
+            arguments=arguments,
+            timeout=timeout,
+            folder=folder,
+            cwd=cwd or folder,
+            variables=self._commit_variables,
+            prime_compiler=self._prime_compiler and self._shared,
+        )
+        return server
+
+    def _ending(self, server: "_Server | _ServerLost", folder: str, timeout: float) -> Ending:
+        try:
+            if isinstance(server, _ServerLost):
+                raise server
+            reply = server.receive()
+        except _ServerLost as lost:
+            self.close()
+            reason = _with_last_line("the process that holds the imports died", str(lost))
+            return Ending(None, str(lost), Outcome(Status.FAILED, reason, log=str(lost)))
+        if not self._shared:
+            self.close()
+        output, file = _tail(Path(folder, "output"), _OUTPUT_LIMIT), Path(folder, "result")
+        if reply["exit_code"] == 0 and file.exists():
+            result = json.loads(file.read_bytes())
+            self._prime_compiler |= bool(result.get("prime_compiler"))
+            return Ending(result, output)
+        return Ending(None, output, _explain(reply["exit_code"], timeout, output))
 
     def close(self) -> None:
         if self._server:
@@ -148,7 +193,7 @@ class _ServerLost(Exception):
 
 class _Server:
     def __init__(self, python: Path, variables: Mapping[str, str]) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="tunewatch-", ignore_cleanup_errors=True)
+        self._folder = _scratch()
         self._log = Path(self._folder.name, "output")
         self._socket, theirs = socket.socketpair()
         self._replies = self._socket.makefile("rb")
@@ -163,6 +208,14 @@ class _Server:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
+
+    @property
+    def closed(self) -> bool:
+        return self._replies.closed
+
+    def fileno(self) -> int:
+        """It becomes readable when a job has ended."""
+        return self._socket.fileno()
 
     def send(self, **message: object) -> None:
         """If the server has gone, `receive` says so."""
@@ -186,6 +239,10 @@ class _Server:
         self._process.kill()
         self._process.wait()
         self._folder.cleanup()
+
+
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="tunewatch-", ignore_cleanup_errors=True)
 
 
 def _explain(exit_code: int | None, timeout: float, output: str) -> Outcome:

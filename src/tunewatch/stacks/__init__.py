@@ -1,1 +1,1 @@
-"""Overlays, and the project's code at each commit."""
+"""Releases, resolution, overlays, and the project's code at each commit."""

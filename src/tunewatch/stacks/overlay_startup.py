@@ -48,6 +48,28 @@ class FixedHomes:
         return MetadataPathFinder().find_distributions(here)
 
 
+class Unavailable:
+    """Stands for the packages that could not be installed: they are there, but do not import."""
+
+    def __init__(self, reasons: dict[str, str]) -> None:
+        self._reasons = reasons
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: object = None
+    ) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in self._reasons else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        raise UnavailableError(self._reasons[spec.name], name=spec.name)
+
+    def exec_module(self, module: object) -> None:
+        """Never reached, but a loader must have it."""
+
+
+class UnavailableError(ImportError):
+    pass
+
+
 def _subject() -> dict[str, Any]:
     subject: dict[str, Any] = json.loads(os.environ.get("TUNEWATCH_SUBJECT", "{}"))
     return subject
@@ -63,4 +85,4 @@ def start() -> None:
             site.addsitedir(path)
         elif path not in sys.path:
             sys.path.append(path)
-    sys.meta_path.insert(0, FixedHomes(base["instrument"]))
+    sys.meta_path[:0] = [FixedHomes(base["instrument"]), Unavailable(base["unavailable"])]

@@ -7,6 +7,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from tunewatch.core.errors import UsageError
 from tunewatch.core.stack import canonical_name, installed_version
+from tunewatch.stacks.sources import without_credentials
 
 
 def parse_matrix(requirements: Mapping[str, object]) -> list[Requirement]:
@@ -28,22 +29,27 @@ def parse_matrix(requirements: Mapping[str, object]) -> list[Requirement]:
 def is_installed(pin: Requirement) -> bool:
     """Whether the running interpreter has a version that meets the pin."""
     version = installed_version(pin.name)
-    return version is not None and not pin.url and _admits(pin, version)
+    return version is not None and not pin.url and admits(pin, version)
 
 
 def labels(pins: list[Requirement]) -> dict[str, str]:
-    return {canonical_name(pin.name): str(pin.specifier) for pin in pins}
+    return {
+        canonical_name(pin.name): f"@{without_credentials(pin.url)}"
+        if pin.url
+        else str(pin.specifier)
+        for pin in pins
+    }
 
 
 def find_mismatch(pins: list[Requirement], imported: Mapping[str, str]) -> str | None:
     for pin in pins:
         version = imported.get(canonical_name(pin.name))
-        if version is not None and not _admits(pin, version):
+        if version is not None and not admits(pin, version):
             return f"the run is labelled {pin.name}{pin.specifier}, but it imported {version}"
     return None
 
 
-def _admits(pin: Requirement, version: str) -> bool:
+def admits(pin: Requirement, version: str) -> bool:
     try:
         return pin.specifier.contains(version, prereleases=True)
     except ValueError:

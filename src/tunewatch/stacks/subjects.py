@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 
 from tunewatch.core.stack import top_level_modules
 from tunewatch.core.subject import Subject
-from tunewatch.stacks.folders import build_once
+from tunewatch.stacks.folders import build_once, prune
 from tunewatch.stacks.installer import InstallError, install
 from tunewatch.stacks.pins import is_installed
 
@@ -53,7 +53,7 @@ class Subjects:
         except InstallError as error:
             return self.unbuilt(str(error))
         cache.touch()
-        _prune(cache.parent)
+        prune(cache.parent, keep=_KEPT_BUILDS)
         return self.in_folder(cache)
 
     def unbuilt(self, error: str) -> Subject:
@@ -78,9 +78,9 @@ def _build(checkout: Callable[[Path], Path], target: Path) -> None:
         # The installed build tools if they will do: no network, and the very torch that is used.
         if _has_build_tools(settings):
             with contextlib.suppress(InstallError):
-                install([str(project)], target, "--no-build-isolation", "--no-cache")
+                install([project.as_uri()], target, "--no-build-isolation", "--no-cache")
                 return
-        install([str(project)], target)
+        install([project.as_uri()], target)
 
 
 def _read_pyproject(project: Path) -> dict[str, dict[str, list[str]]]:
@@ -113,11 +113,3 @@ def _modules_in(folder: Path) -> set[str]:
     bare = {path.name for path in folder.glob("[!_]*/") if path.name.isidentifier()} - regular
     with_code = {name for name in bare if any((folder / name).glob("*.py"))}
     return regular | {name for name in with_code if importlib.util.find_spec(name) is None}
-
-
-def _prune(builds: Path) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        by_use = sorted(builds.glob("[!.]*"), key=lambda folder: folder.stat().st_mtime)
-        for stale in by_use[:-_KEPT_BUILDS]:
-            # Renamed first: a half-deleted build must never be taken for a whole one.
-            shutil.rmtree(stale.rename(stale.with_name(f".stale-{stale.name}")))

@@ -110,8 +110,7 @@ class _Passes:
         self._module = module
         self._operands = operands
         self._inputs = tuple(
-            (each.clone() if operands.overwritten else each).detach().requires_grad_()
-            for each in operands.inputs
+            (each.clone() if operands.overwritten else each).detach() for each in operands.inputs
         )
         trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
         self._leaves = _numbered("input", self._inputs) | trained
@@ -126,6 +125,9 @@ class _Passes:
             "full": (self._before_full, lambda: self._forward() | self._backward()),
             "no_grad": (self._clear, torch.no_grad()(self._forward)),
         }
+        # In evaluation no earlier layer asks for a gradient, and kernels look at that.
+        for each in self._inputs:
+            each.requires_grad_(name != "no_grad")
         return pick("mode", name, modes)
 
     @torch.no_grad()

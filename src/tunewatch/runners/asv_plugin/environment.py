@@ -12,13 +12,19 @@ from typing import Any
 from asv import util
 from asv.console import log
 from asv.environment import Environment
+from packaging.requirements import Requirement
 
 from tunewatch.core.errors import UsageError
 from tunewatch.core.settings import Settings
+from tunewatch.core.stack import TRACKED, canonical_name
 from tunewatch.core.subject import Subject
+from tunewatch.runners import git
 from tunewatch.stacks.folders import content_key
 from tunewatch.stacks.overlay import Overlay
 from tunewatch.stacks.pins import parse_matrix
+from tunewatch.stacks.project_pins import Wanted, read_pins
+from tunewatch.stacks.sides import Side, frozen
+from tunewatch.stacks.sources import Unreachable
 from tunewatch.stacks.subjects import Subjects
 
 _RUNNING = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -37,6 +43,13 @@ def settings_of(conf: Any) -> Settings:
     return Settings.parse(getattr(conf, "tunewatch", None))
 
 
+def _asv_label(pin: Requirement) -> str:
+    """It becomes part of a file's name."""
+    if pin.url:
+        return f"git.{pin.url.partition('#')[0].rpartition('@')[2][:12]}"
+    return str(pin.specifier).removeprefix("==")
+
+
 class OverlayEnvironment(Environment):
     tool_name = "overlay"
 
@@ -46,20 +59,33 @@ class OverlayEnvironment(Environment):
         python: str,
         requirements: dict[str, str],
         tagged_env_vars: dict[tuple[str, str], str],
+        side: Side | None = None,
     ) -> None:
+        """The pins of `side` replace those of `requirements`, which is a cell of the matrix."""
         if python != _RUNNING:
             raise UsageError(
                 f"an overlay uses the running Python, {_RUNNING}, not {python}: "
                 'remove "pythons" from asv.conf.json, or run asv under that Python'
             )
-        self.pins = parse_matrix(requirements)
+        replacing = side.pins if side else {}
+        requirements = {
+            name: version
+            for name, version in requirements.items()
+            if canonical_name(name.removeprefix("pip+").partition("[")[0]) not in replacing
+        }
+        self.pins = [*map(frozen, parse_matrix(requirements)), *replacing.values()]
+        requirements |= {name: _asv_label(pin) for name, pin in replacing.items()}
+        # With those of the project's own file, at the current commit.
+        self.all_pins = self.pins
+        self._pins_file = settings_of(conf).requirements
         self.subject = Subject()
         self.first_failure: str | None = None
         self._root = Path(conf.env_dir).absolute()
         # A project's own commands install into the overlay, which then cannot be shared.
         self._own_commands = conf.build_command is not None or conf.install_command is not None
         variant = [sorted(requirements.items()), sorted(tagged_env_vars.items())]
-        self.overlay = Overlay(self._root / "overlays", self.pins, self._own_commands and variant)
+        self._variant = self._own_commands and variant
+        self.overlay = Overlay(self._root / "overlays", self.pins, self._variant)
         self._subjects = Subjects(
             conf.project, settings_of(conf).subjects, Path(conf.benchmark_dir).name
         )
@@ -81,10 +107,15 @@ class OverlayEnvironment(Environment):
 
     def create(self) -> None:
         self.overlay.create()
+        # asv has derived these from `dir_name`, but the overlay may have become another.
+        self._path = self._global_env_vars["ASV_ENV_DIR"] = str(self.overlay.folder)
+        self._build_root = str(self.overlay.folder / "project")
         (self._root / ".gitignore").write_text("*\n")
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str | None) -> None:
         """Choose the commit, or with None the working tree. One that does not build is no error."""
+        if self._pins_file and (commit_hash is None or commit_hash != self._commit):
+            self._take_pins(conf, repo, commit_hash, self._pins_file)
         if commit_hash is None:
             local = Path(conf.repo, conf.repo_subdir).absolute() if conf.repo else None
             self.subject = self._subjects.of_working_tree(local) if local else Subject()
@@ -113,6 +144,38 @@ class OverlayEnvironment(Environment):
         except util.ProcessError as error:
             self.first_failure = self.first_failure or error.stderr or ""
             raise
+
+    def _take_pins(self, conf: Any, repo: Any, commit: str | None, path: str) -> None:
+        """Our own pins win over the file's. A commit from before the file has none."""
+
+        def read(name: str) -> bytes | None:
+            if commit:
+                return git.read_file(Path(repo._path), commit, name)
+            return file.read_bytes() if (file := Path(conf.repo, name)).is_file() else None
+
+        problem = None
+        try:
+            wanted = Wanted([], []) if commit and read(path) is None else read_pins(path, read)
+        except ValueError as error:
+            if commit is None:
+                raise UsageError(f'{error}: mend it, or the "requirements" setting') from error
+            wanted, problem = Wanted([], []), str(error)
+        ours = {canonical_name(name) for name in (conf.project, *(pin.name for pin in self.pins))}
+        pins, constraints = (
+            [frozen(pin) for pin in each if canonical_name(pin.name) not in ours] for each in wanted
+        )
+        self.all_pins = self.pins + pins
+        self.overlay = Overlay(self._root / "overlays", self.all_pins, self._variant, constraints)
+        try:
+            self.create()
+        except UsageError as error:
+            # A release that an old commit pins may be gone, and the run must go on.
+            if commit is None or isinstance(error, Unreachable):
+                raise
+            problem = f"{path}: {error}"
+        if problem:
+            self.overlay.refuse([*TRACKED, *(pin.name for pin in pins)], problem)
+            self.create()
 
     def _build(self, conf: Any, repo: Any, commit: str) -> Subject:
         def checkout(path: Path) -> Path:

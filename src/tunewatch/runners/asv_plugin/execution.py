@@ -32,7 +32,7 @@ from tunewatch.runners.asv_plugin.suite import (
     quantity_of,
     selected_cases,
 )
-from tunewatch.runners.bench import Bench
+from tunewatch.runners.bench import Bench, Stack
 from tunewatch.runners.run import Run
 
 Measured = dict[Case, tuple[Outcome, str]]
@@ -72,23 +72,25 @@ def begin_importing(run: Run, conf: Any, env: Any, commit: str | None) -> None:
         bench_for(run, conf, env, commit).worker.begin_importing()
 
 
-def bench_for(run: Run, conf: Any, env: Any, commit: str | None) -> Bench:
-    """Without a commit, the working tree is measured."""
+def bench_for(run: Run, conf: Any, env: Any, commit: str | None, role: str = "") -> Bench:
+    """Without a commit, the working tree is measured. Each `role` has a worker of its own."""
     repo = get_repo(conf) if commit else None
     if isinstance(env, OverlayEnvironment):
         env.create()
         env.install_project(conf, repo, commit)
-        worker = run.worker_for(env.name, env.overlay.python, env.variables(os.environ))
-        subject, pins = env.subject, env.pins
+        overlay, subject = env.overlay, env.subject
+        key = (role, overlay.folder, repr(env.env_vars))
+        worker = run.worker_for(key, overlay.python, env.variables(os.environ))
+        stack = Stack(env.pins, env.all_pins, overlay.installed, overlay.digest, overlay.problem)
     else:
         worker = run.worker_for(env.name, Path(sys.executable), os.environ | env.env_vars)
-        subject, pins = Subject(), []
+        subject, stack = Subject(), Stack()
     worker.switch_to(subject, env._global_env_vars)
     if repo is not None and commit is not None:
         source = replace(git.describe_commit(Path(repo._path), commit), commit=commit)
     else:
         source = git.describe_working_tree(Path(conf.repo), subject) if conf.repo else Source()
-    return Bench(run, worker, Path(conf.benchmark_dir).absolute(), source, pins, env.env_vars)
+    return Bench(run, worker, Path(conf.benchmark_dir).absolute(), source, stack, env.env_vars)
 
 
 def _run_inherited(bench: Bench, benchmarks: Any, results: Any, options: dict[str, Any]) -> None:
@@ -134,10 +136,16 @@ def measure_entries(
     """`attributes` are those of asv's `-a` option."""
     effort, progress = _effort(bench.run.effort, attributes), bench.run.progress
     log.flush()
-    progress.begin_batch([entry.case for entry in todo])
-    bench.worker.import_stack()
+    earlier = {entry.case: bench.earlier_record(entry.case, entry.version) for entry in todo}
+    progress.begin_batch([case for case, record in earlier.items() if record is None])
+    if None in earlier.values():
+        bench.worker.import_stack()
     measured = {}
     for case, version, own_timeout, _ in todo:
+        if record := earlier[case]:
+            bench.run.records.append(record)
+            measured[case] = record.outcome, ""
+            continue
         progress.start(case)
         bench.run.cool_down()
         limit = attributes.get("timeout") or (

@@ -4,21 +4,24 @@ import contextlib
 import importlib.util
 import os
 import tempfile
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from asv import util
+from asv.commands.publish import Publish
 from asv.config import Config
 from asv.environment import get_environments
 from asv.repo import NoRepository, get_repo
 from asv.results import Results
 
 from tunewatch.core.errors import UsageError
+from tunewatch.core.record import Record
 from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners import git
-from tunewatch.runners.asv_plugin import discovery, suite
+from tunewatch.runners.asv_plugin import alarms, discovery, suite
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, settings_of
 from tunewatch.runners.asv_plugin.execution import (
     begin_importing,
@@ -31,8 +34,19 @@ from tunewatch.runners.bench import Bench
 from tunewatch.runners.config_file import find_config, read_config
 from tunewatch.runners.overrides import Overrides
 from tunewatch.runners.run import Options, Run
+from tunewatch.stacks.sides import Side
+from tunewatch.stacks.sources import without_credentials
 
 _BUILT_IN_TIMEOUT = 600
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to measure. `benchmarks` is asv's list, whose parameters `entries` may have replaced."""
+
+    benchmarks: Any
+    entries: list[suite.Entry]
+    overridden: bool
 
 
 class Project:
@@ -40,47 +54,106 @@ class Project:
         conf.environment_type = OverlayEnvironment.tool_name
         self._conf = conf
         options = replace(options, share_imports=conf.launch_method != "spawn")
-        self.run = Run.start(settings_of(conf), options)
-        self._environments = list(get_environments(conf, None))
-        if not self._environments:
+        self.settings = settings_of(conf)
+        self.run = Run.start(self.settings, options)
+        self._cells = list(get_environments(conf, None))
+        if not self._cells:
             raise UsageError('asv.conf.json: "exclude" leaves nothing of "matrix": loosen it')
+        with_side = (
+            self._environment(cell, cell.requirements, options.side) for cell in self._cells
+        )
+        self._environments = list({env.name: env for env in with_side}.values())
 
     @property
     def timeout(self) -> float:
         return float(self._conf.default_benchmark_timeout)
 
-    def entries(
-        self, patterns: list[str], tier: str | None = None, overrides: Overrides | None = None
-    ) -> list[suite.Entry]:
+    @property
+    def name(self) -> str:
+        return str(self._conf.project)
+
+    @property
+    def cache(self) -> Path:
+        return Path(self._conf.env_dir).absolute()
+
+    def select(
+        self,
+        patterns: list[str],
+        overrides: Overrides | None = None,
+        tier: str | None = None,
+        commits: Sequence[str | None] = (None,),
+    ) -> Selection:
         """The cases that match, in the run's tier unless another is named."""
-        declared = suite.entries(self._discover(patterns, NoRepository(), [None], tier))
-        return self._overridden(declared, overrides, None) if overrides else declared
+        repo = get_repo(self._conf) if commits[0] else NoRepository()
+        variables = self.run.environment() | ({TIER_VARIABLE: tier} if tier else {})
+        with mock.patch.dict(os.environ, variables):
+            found = discovery.discover(self._conf, repo, self._environments, [*commits], patterns)
+        entries = suite.entries(found)
+        if overrides:
+            entries = self._overridden(entries, overrides, commits[0])
+        return Selection(found, entries, bool(overrides))
 
     def measure(
         self, commit_range: str | None, patterns: list[str], overrides: Overrides | None = None
     ) -> None:
         """Measure a range, or else the working tree. The records gather in `self.run`."""
-        repo, commits = self._commits(commit_range)
+        commits = self._commits(commit_range)
         begin_importing(self.run, self._conf, self._environments[0], commits[0])
-        benchmarks = self._discover(patterns, repo, commits)
-        chosen = overrides and self._overridden(suite.entries(benchmarks), overrides, commits[0])
-        self.run.history.require_writable()
+        selection = self.select(patterns, overrides, commits=commits)
         self.run.progress.expect_batches(len(commits) * len(self._environments))
         for commit in commits:
             for env in self._environments:
-                label = commit[:8] if commit else "the working tree"
-                self.run.progress.announce(
-                    ", ".join([label, *map(str, env.pins), *map("=".join, env.env_vars.items())])
-                )
-                bench = bench_for(self.run, self._conf, env, commit)
-                if chosen:
-                    self._measure_chosen(bench, benchmarks, env, chosen)
-                else:
-                    self._measure_on(bench, benchmarks, env)
+                self._measure_selection(selection, env, commit)
+
+    def measure_side(
+        self, side: Side, selection: Selection, role: str = ""
+    ) -> tuple[Bench, list[Record]]:
+        """Measure one side, over that of `--with`. The matrix's versions play no part."""
+        side, known = side.over(self.run.options.side), len(self.run.records)
+        env = self._environment(self._cells[0], {}, side)
+        bench = self._measure_selection(selection, env, self.commit_of(side.commit), role)
+        return bench, self.run.records[known:]
+
+    def prepare_side(self, side: Side, role: str) -> Bench:
+        """Refuse a side that does not exist, and otherwise start on its imports."""
+        side = side.over(self.run.options.side)
+        env, commit = self._environment(self._cells[0], {}, side), self.commit_of(side.commit)
+        bench = bench_for(self.run, self._conf, env, commit, role)
+        bench.worker.begin_importing()
+        return bench
 
     def bench(self) -> Bench:
-        """The working tree on the first stack."""
-        return bench_for(self.run, self._conf, self._environments[0], None)
+        """The first stack, on the working tree unless `--with` names a commit."""
+        return bench_for(self.run, self._conf, self._environments[0], self._commits(None)[0])
+
+    def commit_of(self, revision: str | None) -> str | None:
+        return revision and git.full_hash(self._repository(), revision)
+
+    def head(self) -> str | None:
+        """None outside a repository, and before its first commit."""
+        try:
+            return self.commit_of("HEAD")
+        except (UsageError, util.UserError):
+            return None
+
+    def newest_of(self, commits: Collection[str], after: str) -> str | None:
+        """Among those that lead from `after` to HEAD."""
+        later = git.commits_in(self._repository(), f"{after}..HEAD") if commits else []
+        return next((commit for commit in later if commit in commits), None)
+
+    def publish(self, again: bool) -> Path | None:
+        """Make asv's site if there are results, unless it is there and need not be made `again`."""
+        if self.head() is None or not any(Path(self._conf.results_dir).glob("*/*.json")):
+            return None
+        if again or not Path(self._conf.html_dir, "index.html").exists():
+            alarms.exempt_from_regressions_page(self._conf)
+            Publish.run(self._conf)
+        return Path(self._conf.html_dir).absolute()
+
+    def _environment(self, cell: Any, requirements: dict[str, str], side: Side) -> Any:
+        return OverlayEnvironment(
+            self._conf, cell.python, requirements, cell._tagged_env_vars, side
+        )
 
     def _overridden(
         self, declared: list[suite.Entry], overrides: Overrides, commit: str | None
@@ -91,19 +164,35 @@ class Project:
         bench = bench_for(self.run, self._conf, self._environments[0], commit)
         changed = overrides.apply(cases, bench.signatures(cases, self.timeout))
         if left_out := sorted(ours.keys() - {case.benchmark for case in changed}):
-            self.run.progress.say(
-                f"Left out, as they do not take those values: {', '.join(left_out)}"
-            )
+            names = ", ".join(left_out)
+            self.run.progress.say(f"Left out, as they do not take those values: {names}")
         plain = [entry for entry in declared if entry.plain]
         return [ours[case.benchmark]._replace(case=case) for case in changed] + plain
 
-    def _measure_chosen(
-        self, bench: Bench, benchmarks: Any, env: Any, chosen: list[suite.Entry]
-    ) -> None:
-        """Into records only: asv's files have room for the declared parameters alone."""
-        measure_entries(bench, self._conf, [entry for entry in chosen if not entry.plain], {})
-        inherited = {name for name, method in benchmarks.items() if suite.quantity_of(method)}
-        run_on_bench(bench, benchmarks.filter_out(inherited), env, Results.unnamed())
+    def _measure_selection(
+        self, selection: Selection, env: Any, commit: str | None, role: str = ""
+    ) -> Bench:
+        self.run.history.require_writable()
+        pins = [without_credentials(str(pin)) for pin in env.pins]
+        label = [
+            commit[:8] if commit else "the working tree",
+            *pins,
+            *map("=".join, env.env_vars.items()),
+        ]
+        self.run.progress.announce(", ".join(label))
+        bench, benchmarks = bench_for(self.run, self._conf, env, commit, role), selection.benchmarks
+        if along := [each for each in bench.stack.installed if each not in pins]:
+            self.run.progress.say(f"That brings along {', '.join(along)}")
+        if selection.overridden:
+            # Into records only: asv's files have room for the declared parameters alone.
+            measure_entries(
+                bench, self._conf, [each for each in selection.entries if not each.plain], {}
+            )
+            inherited = {name for name, method in benchmarks.items() if suite.quantity_of(method)}
+            run_on_bench(bench, benchmarks.filter_out(inherited), env, Results.unnamed())
+        else:
+            self._measure_on(bench, benchmarks, env)
+        return bench
 
     def _measure_on(self, bench: Bench, benchmarks: Any, env: Any) -> None:
         """For a commit, also write the files that `asv publish` and `asv compare` read."""
@@ -123,27 +212,25 @@ class Project:
         benchmarks.save()
         results.save(folder)
 
-    def _commits(self, commit_range: str | None) -> tuple[Any, list[str | None]]:
-        if commit_range is None:
-            return NoRepository(), [None]
+    def _repository(self) -> Path:
         if self._conf.repo is None:
-            raise UsageError("a range needs a project: run this in a folder with asv.conf.json")
+            raise UsageError("a commit needs a project: run this in a folder with asv.conf.json")
         repo = get_repo(self._conf)
         repo.pull()
+        return Path(repo._path)
+
+    def _commits(self, commit_range: str | None) -> list[str | None]:
+        if commit_range is None:
+            return [self.commit_of(self.run.options.side.commit)]
+        if self.run.options.side.commit:
+            raise UsageError("there is both a range and a commit in --with: keep one")
         # As in asv, HEAD alone is that commit and not all that leads to it.
         commits = git.commits_in(
-            Path(repo._path), "HEAD^!" if commit_range == "HEAD" else commit_range
+            self._repository(), "HEAD^!" if commit_range == "HEAD" else commit_range
         )
         if not commits:
             raise UsageError(f"the range {commit_range!r} is empty: write it as OLDER..NEWER")
-        return repo, [*reversed(commits)]
-
-    def _discover(
-        self, patterns: list[str], repo: Any, commits: list[str | None], tier: str | None = None
-    ) -> Any:
-        variables = self.run.environment() | ({TIER_VARIABLE: tier} if tier else {})
-        with mock.patch.dict(os.environ, variables):
-            return discovery.discover(self._conf, repo, self._environments, commits, patterns)
+        return [*reversed(commits)]
 
 
 @contextlib.contextmanager

@@ -1,0 +1,82 @@
+"""Verdicts that need no statistics: on statuses, and on the metrics that are counted."""
+
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.case import Case
+from tunewatch.core.change import Change, Verdict
+from tunewatch.core.metric import Measurement
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
+
+SINGLE_READINGS = ("first_call_time", "energy")
+# A few more scalars are a large share of a tiny case's memory, and of no real one's.
+_LEAST_BYTES = 1024
+# An error this far below its tolerance is rounding, whatever it is a multiple of.
+_LEAST_SHARE_OF_TOLERANCE = 0.01
+
+
+def is_timed(metric: str, unit: str) -> bool:
+    """Whether only paired samples can judge it."""
+    return unit == "s" and metric not in SINGLE_READINGS
+
+
+def judge_outcomes(case: Case, old: Outcome, new: Outcome, thresholds: Thresholds) -> list[Change]:
+    """A row for every metric, or one for the status. The timed ones are left inconclusive."""
+    names = list({**old.metrics, **new.metrics}) or ["status"]
+    if old.status is new.status is Status.OK:
+        return [_judge(case, name, old, new, thresholds.of(name)) for name in names]
+    newly_wrong = new.status is Status.WRONG and old.status is not Status.WRONG
+    if newly_wrong or (new.status.broken and not old.status.broken):
+        verdict, reason = Verdict.BROKEN, f"{new.status}: {new.reason}"
+    else:
+        sides = (
+            {"both sides": new}
+            if old.status is new.status
+            else {"the old side": old, "the new side": new}
+        )
+        verdict = Verdict.INCONCLUSIVE
+        reason = "; ".join(
+            f"{each.status} on {name}: {each.reason}" for name, each in sides.items() if each.reason
+        )
+    return [_row(case, name, old, new, verdict, reason) for name in names]
+
+
+def _judge(case: Case, metric: str, old: Outcome, new: Outcome, threshold: float) -> Change:
+    def row(verdict: Verdict, reason: str | None = None) -> Change:
+        return _row(case, metric, old, new, verdict, reason)
+
+    before, after = old.metrics.get(metric), new.metrics.get(metric)
+    if before is None or after is None:
+        why = (new if before else old).absent.get(metric, "it was not measured")
+        return row(Verdict.INCONCLUSIVE, f"absent on the {'new' if before else 'old'} side: {why}")
+    if metric in SINGLE_READINGS:
+        return row(Verdict.INCONCLUSIVE, "there is one reading on each side")
+    if is_timed(metric, after.unit):
+        return row(Verdict.INCONCLUSIVE, "it has not been timed in pairs")
+    low, high = sorted([before.value, after.value])
+    if high <= low * (1 + threshold) or _negligible(high - low, after):
+        return row(Verdict.SAME)
+    if (before.partial, before.details.get("opaque")) != (
+        after.partial,
+        after.details.get("opaque"),
+    ):
+        return row(Verdict.INCONCLUSIVE, "the two sides hide different work in custom kernels")
+    return row(Verdict.REGRESSED if after.value > before.value else Verdict.IMPROVED)
+
+
+def _negligible(difference: float, measurement: Measurement) -> bool:
+    if measurement.unit == "bytes":
+        return difference < _LEAST_BYTES
+    return bool(difference < _LEAST_SHARE_OF_TOLERANCE * measurement.details.get("tolerance", 0))
+
+
+def _row(
+    case: Case, metric: str, old: Outcome, new: Outcome, verdict: Verdict, reason: str | None
+) -> Change:
+    sides = [each.metrics.get(metric) for each in (old, new)]
+    unit = next((each.unit for each in sides if each), "")
+    before, after = (each.value if each else None for each in sides)
+    ratio = None
+    if before is not None and after is not None:
+        ratio = after / before if before else None if after else 1.0
+    interval = [ratio, ratio] if ratio is not None and reason is None else None
+    return Change(case, metric, verdict, unit, before, after, ratio, interval, reason=reason)

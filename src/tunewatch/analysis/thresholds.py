@@ -1,0 +1,38 @@
+"""How large a change must be to matter."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from tunewatch.core.errors import UsageError, suggest
+
+_DEFAULTS = {
+    "time": 0.05,
+    "device_time": 0.02,
+    "peak_memory": 0.01,
+    "total_memory": 0.01,
+    "saved_memory": 0.01,
+    # The allocator reserves in large steps.
+    "reserved_memory": 0.10,
+    "flops": 0.01,
+    "launches": 0.05,
+    # Another order of summation moves it by tens of percent.
+    "error": 1.0,
+}
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """Shares by metric, as 0.05 for 5%. A step's own timings have that of `time`."""
+
+    chosen: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def checked(cls, chosen: Mapping[str, float]) -> Self:
+        for metric in chosen.keys() - _DEFAULTS.keys():
+            raise UsageError(f"there is no threshold for {metric!r}: {suggest(metric, _DEFAULTS)}")
+        return cls(chosen)
+
+    def of(self, metric: str) -> float:
+        known = _DEFAULTS | dict(self.chosen)
+        return known.get(metric, known["time"])

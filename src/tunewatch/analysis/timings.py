@@ -1,0 +1,110 @@
+"""Verdicts on times that two sides took in turns.
+
+Calls in one process agree far better than processes do, so each pair of processes counts as one
+observation: the trimmed mean of its turns' log ratios.
+"""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from scipy import special, stats
+
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.case import Case
+from tunewatch.core.change import Change, Verdict
+
+# The old and the new side's seconds, turn by turn.
+Pair = Sequence[tuple[float, float]]
+Timings = Mapping[tuple[Case, str], Sequence[Pair]]
+
+PAIRS_FOR_SAME = 3
+PAIRS_FOR_CHANGE = 5
+FALSE_DISCOVERY_RATE = 0.05
+# Testing after every pair gives chance several tries: about this many, as they overlap.
+_LOOKS = 4
+_TRIMMED_SHARE = 0.2
+_PAIR_PRECISION = 0.25
+_SHORTEST = 1e-9
+
+
+class _Estimate(NamedTuple):
+    """Of a log ratio."""
+
+    value: float
+    error: float
+    freedom: int
+
+
+def is_precise(pair: Pair, threshold: float) -> bool:
+    """Whether more turns in these two processes would add little."""
+    return _within(pair).error <= _PAIR_PRECISION * math.log1p(threshold)
+
+
+def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
+    """Judged together, so that a large suite raises no more false alarms than a small one."""
+    estimates = {key: _across(pairs) for key, pairs in timings.items() if len(pairs) > 1}
+    limits = {key: math.log1p(thresholds.of(key[1])) for key in timings}
+    chances = [_chance(estimates[key], limits[key]) if key in estimates else 1.0 for key in timings]
+    adjusted = stats.false_discovery_control(chances) if chances else []
+    changes = []
+    for (key, pairs), discovery_rate in zip(timings.items(), adjusted, strict=True):
+        if key in estimates:
+            significant = discovery_rate <= FALSE_DISCOVERY_RATE
+            changes.append(_change(*key, pairs, estimates[key], limits[key], significant))
+    return changes
+
+
+def _change(
+    case: Case,
+    metric: str,
+    pairs: Sequence[Pair],
+    found: _Estimate,
+    limit: float,
+    significant: bool,
+) -> Change:
+    margin = float(special.stdtrit(found.freedom, 0.975)) * found.error
+    verdict, reason = Verdict.INCONCLUSIVE, None
+    if significant and abs(found.value) >= limit and len(pairs) >= PAIRS_FOR_CHANGE:
+        verdict = Verdict.REGRESSED if found.value > 0 else Verdict.IMPROVED
+    elif abs(found.value) + margin < limit and len(pairs) >= PAIRS_FOR_SAME:
+        verdict = Verdict.SAME
+    else:
+        reason = f"{len(pairs)} pairs do not show whether it moved by {100 * math.expm1(limit):g}%"
+    old, ratio = (
+        statistics.median(turn[0] for pair in pairs for turn in pair),
+        math.exp(found.value),
+    )
+    interval = [math.exp(found.value - margin), math.exp(found.value + margin)]
+    return Change(case, metric, verdict, "s", old, old * ratio, ratio, interval, len(pairs), reason)
+
+
+def _chance(found: _Estimate, limit: float) -> float:
+    """Of such a result from a change of half the limit, as no two processes are quite alike."""
+    excess = (abs(found.value) - limit / 2) / max(found.error, _SHORTEST)
+    return min(1.0, _LOOKS * 2 * float(special.stdtr(found.freedom, -excess)))
+
+
+def _within(pair: Pair) -> _Estimate:
+    return _trimmed([math.log(max(new, _SHORTEST) / max(old, _SHORTEST)) for old, new in pair])
+
+
+def _across(pairs: Sequence[Pair]) -> _Estimate:
+    each = [_within(pair) for pair in pairs]
+    found = _trimmed([one.value for one in each])
+    # A few pairs may agree by luck, but never better than their own turns allow.
+    floor = statistics.median(one.error for one in each) / math.sqrt(len(each))
+    return found._replace(error=max(found.error, floor))
+
+
+def _trimmed(values: list[float]) -> _Estimate:
+    """The trimmed mean, with Yuen's standard error."""
+    ordered, cut = sorted(values), int(_TRIMMED_SHARE * len(values))
+    kept = ordered[cut : len(ordered) - cut]
+    clipped = [kept[0]] * cut + kept + [kept[-1]] * cut
+    centre = statistics.fmean(clipped)
+    squares = sum((value - centre) ** 2 for value in clipped)
+    return _Estimate(
+        statistics.fmean(kept), math.sqrt(squares / (len(kept) * (len(kept) - 1))), len(kept) - 1
+    )

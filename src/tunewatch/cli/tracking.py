@@ -1,0 +1,217 @@
+"""The commands that track upgrades: `sweep`, `compare`, `nightly`, `accept` and `prune`."""
+
+import contextlib
+import sys
+from dataclasses import asdict
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tunewatch.cli import options
+from tunewatch.cli.exit_codes import ALARM, FINE, NOTHING_MEASURED
+from tunewatch.cli.support import opened_project, print_json, put_report, require_writable
+from tunewatch.core.errors import UsageError, printable
+from tunewatch.core.status import Status
+
+if TYPE_CHECKING:
+    from tunewatch.runners.asv_plugin.project import Project
+    from tunewatch.tracking.compare import Limits
+
+_DAY = 24 * 3600
+Thresholds = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--threshold", metavar="[METRIC=]SIZE", help="The least change that matters, as 5%."
+    ),
+]
+Budget = Annotated[
+    str | None, typer.Option(metavar="TIME", help="For a comparison's pairs, as 10min.")
+]
+Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown instead of tables.")]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write Markdown, here.")
+]
+
+
+def sweep(
+    package: str,
+    versions: Annotated[list[str], typer.Argument(metavar="V... | A..B")],
+    patterns: options.Patterns = None,
+    params: options.Params = None,
+    cases: options.CasesFile = None,
+    zip_lists: options.Zip = False,
+    side: options.With = None,
+    tier: options.Tier = None,
+    device: options.Device = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Measure again what has a record.")
+    ] = False,
+    thresholds: Thresholds = None,
+    history: options.HistoryFolder = None,
+    as_markdown: Markdown = False,
+    output: Output = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure one package across its releases. It resumes where it stopped."""
+    from tunewatch.report import documents, sweeps
+    from tunewatch.stacks.releases import choose_releases
+    from tunewatch.stacks.sides import package_name
+    from tunewatch.tracking.sweep import sweep
+
+    name, overrides = package_name(package), options.read_overrides(params, cases, zip_lists)
+    releases = choose_releases(name, versions)
+    require_writable(output)
+    with opened_project(side, device, tier, history, resume=not fresh) as project:
+        limits = _limits(project, thresholds, None)
+        swept = sweep(project, name, releases, project.select(patterns or [], overrides))
+    records = [record for each in swept.values() for record in each]
+    document = documents.results_document(records)
+    document["steps"] = sweeps.steps_document(name, swept, limits.thresholds)
+    blocks = sweeps.sweep_blocks(name, swept, limits.thresholds)
+    put_report(blocks, document if as_json else None, as_markdown, output)
+    if not any(record.outcome.status is Status.OK for record in records):
+        raise typer.Exit(NOTHING_MEASURED)
+
+
+def compare(
+    old: Annotated[str, typer.Argument(help="installed, or such as peft==0.19.1,commit=HEAD~1.")],
+    new: Annotated[str, typer.Argument(help="Likewise. Also peft==latest and peft@git+URL@REF.")],
+    patterns: options.Patterns = None,
+    params: options.Params = None,
+    cases: options.CasesFile = None,
+    zip_lists: options.Zip = False,
+    side: options.With = None,
+    tier: options.Tier = None,
+    device: options.Device = None,
+    thresholds: Thresholds = None,
+    budget: Budget = None,
+    history: options.HistoryFolder = None,
+    as_markdown: Markdown = False,
+    output: Output = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure two sides together, and give a verdict on every case and metric."""
+    from tunewatch.report.verdicts import findings_blocks
+    from tunewatch.stacks.sides import parse_side
+    from tunewatch.tracking.compare import compare
+
+    sides, overrides = (
+        (parse_side(old), parse_side(new)),
+        options.read_overrides(params, cases, zip_lists),
+    )
+    require_writable(output)
+    with opened_project(side, device, tier, history) as project:
+        limits = _limits(project, thresholds, budget)
+        findings = compare(project, *sides, project.select(patterns or [], overrides), limits)
+    put_report(
+        findings_blocks(findings), findings.to_json() if as_json else None, as_markdown, output
+    )
+    if any(change.verdict.alarming for change in findings.changes):
+        raise typer.Exit(ALARM)
+    raise typer.Exit(FINE if findings.compared_anything else NOTHING_MEASURED)
+
+
+def nightly(
+    patterns: options.Patterns = None,
+    params: options.Params = None,
+    cases: options.CasesFile = None,
+    zip_lists: options.Zip = False,
+    side: options.With = None,
+    tier: options.Tier = None,
+    device: options.Device = None,
+    thresholds: Thresholds = None,
+    budget: Budget = None,
+    history: options.HistoryFolder = None,
+    as_markdown: Markdown = False,
+    output: Output = None,
+    as_json: options.Json = False,
+) -> None:
+    """Try new releases and commits against the last accepted stack, advise, and publish."""
+    from tunewatch.report.verdicts import night_blocks
+    from tunewatch.tracking.night import Decision
+    from tunewatch.tracking.nights import one_night
+
+    overrides, stdout, here = (
+        options.read_overrides(params, cases, zip_lists),
+        sys.stdout,
+        Path.cwd(),
+    )
+    require_writable(output)
+    with opened_project(side, device, tier, history, resume=True) as project:
+        limits, selection = (
+            _limits(project, thresholds, budget),
+            project.select(patterns or [], overrides),
+        )
+        # The night is stored only once its report is out, so no announcement can be lost.
+        with one_night(
+            project, selection, limits, [patterns, params, str(cases), zip_lists]
+        ) as watch:
+            advice, findings = watch.night.advice, watch.findings
+            document = {
+                "advice": [asdict(each) for each in advice],
+                "accepted": watch.night.accepted,
+                "changes": [
+                    change.to_json() | {"old_side": each.old.side, "new_side": each.new.side}
+                    for each in findings
+                    for change in each.changes
+                ],
+            }
+            blocks = night_blocks(advice, findings, f"{date.today()} on {project.run.machine}")
+            with contextlib.redirect_stdout(stdout):
+                put_report(
+                    blocks, document if as_json else None, as_markdown, output and here / output
+                )
+        if site := project.publish(again=bool(project.run.records)):
+            project.run.progress.say(f"The site is in {site}")
+    if any(each.announced for each in advice):
+        raise typer.Exit(ALARM)
+    if any(each.decision is Decision.UNKNOWN for each in advice):
+        raise typer.Exit(NOTHING_MEASURED)
+
+
+def accept(
+    side: Annotated[str, typer.Argument(help="Such as peft==0.22.0, or commit=HEAD.")],
+    because: Annotated[str | None, typer.Option(help="A note to keep with it.")] = None,
+    history: options.HistoryFolder = None,
+) -> None:
+    """Take a release or commit that `nightly` holds back as the new baseline."""
+    from tunewatch.stacks.sides import parse_side
+    from tunewatch.tracking.nights import accept
+
+    chosen = parse_side(side)
+    with opened_project(history=history) as project:
+        accepted = accept(project, chosen, because)
+    print(printable(f"The next night starts from {accepted}."))
+
+
+def prune(
+    days: Annotated[float, typer.Option(min=0, help="Keep what was used this recently.")] = 14,
+    as_json: options.Json = False,
+) -> None:
+    """Delete overlays and built commits that are no longer used. They are rebuilt on demand."""
+    from tunewatch.report.units import human
+    from tunewatch.stacks import folders
+
+    with opened_project() as project:
+        kinds = (project.cache / kind for kind in ("overlays", "commits"))
+        sizes = [size for kind in kinds for size in folders.prune(kind, unused_seconds=days * _DAY)]
+    if as_json:
+        print_json({"folders": len(sizes), "bytes": sum(sizes)})
+    else:
+        print(printable(f"Deleted {len(sizes)} from {project.cache}: {human(sum(sizes), 'bytes')}"))
+
+
+def _limits(project: "Project", thresholds: list[str] | None, budget: str | None) -> "Limits":
+    from tunewatch.analysis.thresholds import Thresholds
+    from tunewatch.tracking.compare import Limits
+
+    chosen = Thresholds.checked(
+        project.settings.thresholds | options.read_thresholds(thresholds or [])
+    )
+    if budget is None:
+        return Limits(chosen, project.settings.max_pairs)
+    if not (seconds := options.read_seconds("--budget", budget)):
+        raise UsageError("--budget 0 would time nothing: give more")
+    return Limits(chosen, project.settings.max_pairs, seconds)

@@ -1,0 +1,39 @@
+"""A change: what a comparison found for one metric of one case."""
+
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Any
+
+from tunewatch.core.case import Case
+
+
+class Verdict(StrEnum):
+    REGRESSED = "regressed"
+    IMPROVED = "improved"
+    SAME = "same"
+    INCONCLUSIVE = "inconclusive"
+    BROKEN = "broken"
+
+    @property
+    def alarming(self) -> bool:
+        return self in (Verdict.REGRESSED, Verdict.BROKEN)
+
+
+@dataclass(frozen=True)
+class Change:
+    """`ratio` is new over old. `pairs` counts the pairs of processes behind a timed one."""
+
+    case: Case
+    metric: str
+    verdict: Verdict
+    unit: str = ""
+    old: float | None = None
+    new: float | None = None
+    ratio: float | None = None
+    interval: list[float] | None = None
+    pairs: int = 0
+    reason: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        data = asdict(self)
+        return {**data.pop("case"), **data}

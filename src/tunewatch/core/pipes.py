@@ -1,0 +1,46 @@
+"""Questions to a running job and its answers, as JSON lines through two named pipes."""
+
+import json
+import os
+import select
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+_QUESTIONS, _ANSWERS = ".questions", ".answers"
+
+
+class Pipes:
+    """The runner's end."""
+
+    def __init__(self, folder: Path) -> None:
+        for name in (_QUESTIONS, _ANSWERS):
+            os.mkfifo(folder / name)
+        # For reading and writing, so that neither waits for the job to open its end.
+        self._questions = os.open(folder / _QUESTIONS, os.O_RDWR)
+        self._answers = os.open(folder / _ANSWERS, os.O_RDWR)
+
+    def ask(self, question: object) -> None:
+        """None ends the conversation."""
+        os.write(self._questions, json.dumps(question).encode() + b"\n")
+
+    def answer(self, unless_readable: int) -> Any:
+        """The next one, or None if that other file has something to read first."""
+        line = b""
+        while not line.endswith(b"\n"):
+            if self._answers not in select.select([self._answers, unless_readable], [], [])[0]:
+                return None
+            line += os.read(self._answers, 1 << 16)
+        return json.loads(line)
+
+    def close(self) -> None:
+        os.close(self._questions)
+        os.close(self._answers)
+
+
+def answer_questions(folder: Path, answer: Callable[..., object]) -> None:
+    """The job's end. It first says that it is ready. A question holds `answer`'s arguments."""
+    with (folder / _QUESTIONS).open() as questions, (folder / _ANSWERS).open("w", 1) as answers:
+        print(json.dumps("ready"), file=answers)
+        while question := json.loads(questions.readline() or "null"):
+            print(json.dumps(answer(**question)), file=answers)

@@ -1,0 +1,34 @@
+"""One side of a comparison: a built case that is timed a turn at a time."""
+
+import functools
+import statistics
+from collections.abc import Callable
+
+from tunewatch.core.settings import Effort
+from tunewatch.harness.trial import Trial
+from tunewatch.meters.call import Unavailable
+from tunewatch.meters.device_time import held_clock, kernel_sum_clock
+from tunewatch.meters.wall_time import time_once
+
+_DEVICE_CLOCKS = {"held_stream": held_clock, "kernel_sum": kernel_sum_clock}
+
+
+class Turns:
+    def __init__(self, trial: Trial, effort: Effort) -> None:
+        self._trial = trial
+        self._device_clock: Callable[[str], Callable[[], float]] = functools.cache(
+            lambda method: _DEVICE_CLOCKS[method](trial.call, effort)
+        )
+
+    def take(self, clock: str, calls: int) -> dict[str, float]:
+        """Median seconds by metric, or none if the clock fails. It is "time" or a GPU method."""
+        try:
+            readings = [self._read(clock) for _ in range(calls)]
+        except Unavailable:
+            return {}
+        return {name: statistics.median(each[name] for each in readings) for name in readings[0]}
+
+    def _read(self, clock: str) -> dict[str, float]:
+        if clock != "time":
+            return {"device_time": self._device_clock(clock)()}
+        return {"time": time_once(self._trial.call), **(self._trial.step.timings or dict)()}

@@ -1,0 +1,108 @@
+"""`tunewatch sweep`: a table for each case, release by release, with the steps marked."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tunewatch.analysis.steps import steps_along
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.case import Case
+from tunewatch.core.change import Change, Verdict
+from tunewatch.core.record import Record
+from tunewatch.core.status import Status
+from tunewatch.report.blocks import Block, Heading, Line, Table, count_of
+from tunewatch.report.labels import assignments, keys_of
+from tunewatch.report.terminal import HEADINGS, NOISY, metric_cells
+from tunewatch.report.units import relative
+from tunewatch.stacks.releases import Release
+
+Swept = Mapping[Release, list[Record]]
+Series = list[tuple[Release, Record]]
+# Beyond this many cases, only those in which something happens get a table.
+_FEW = 6
+
+
+def sweep_blocks(package: str, swept: Swept, thresholds: Thresholds) -> Iterator[Block]:
+    series, quiet = _by_case(swept), 0
+    for points in series:
+        steps = steps_along([record for _, record in points], thresholds)
+        statuses = {record.outcome.status for _, record in points}
+        confirmed = any(
+            each.verdict is not Verdict.INCONCLUSIVE for step in steps for each in step.values()
+        )
+        if (
+            len(series) > _FEW
+            and len(statuses) == 1
+            and not (confirmed or any("device_time" in each for each in steps))
+        ):
+            quiet += 1
+        else:
+            yield from _section(package, points, steps)
+    yield Line("")
+    if quiet:
+        yield Line(
+            f"In {count_of(quiet, 'case')} no count or status changed; -b shows their times."
+        )
+    yield Line("▲ and ▼ mark a step from the last release that ran.")
+    if any("time" in record.outcome.metrics for records in swept.values() for record in records):
+        yield Line(
+            f"? is a suspicion. To settle it: tunewatch compare {package}==OLD {package}==NEW"
+        )
+        yield NOISY
+
+
+def steps_document(package: str, swept: Swept, thresholds: Thresholds) -> list[dict[str, Any]]:
+    return [
+        {"package": package, "version": str(release.version), **change.to_json()}
+        for points in _by_case(swept)
+        for (release, _), step in zip(
+            points, steps_along([each for _, each in points], thresholds), strict=True
+        )
+        for change in step.values()
+    ]
+
+
+def _by_case(swept: Swept) -> list[Series]:
+    """A hand-written class has a series for each method, which its version tells apart."""
+    series: dict[tuple[Case, str], Series] = defaultdict(list)
+    for release, records in swept.items():
+        for record in records:
+            series[record.case, record.benchmark_version].append((release, record))
+    return list(series.values())
+
+
+def _section(package: str, points: Series, steps: list[dict[str, Change]]) -> Iterator[Block]:
+    case = points[0][1].case
+    yield Heading(f"{case.benchmark}  {assignments(case.params)}")
+    rows = []
+    for (release, record), step in zip(points, steps, strict=True):
+        cells = {package: f"{release.version}{' (yanked)' * release.yanked}"}
+        cells |= {"date": str(release.day or "-"), "status": str(record.outcome.status)}
+        if record.outcome.status is Status.OK:
+            numbers = metric_cells(record.outcome, also=keys_of(steps))
+            numbers.pop("tokens_per_second", None)
+            cells |= {
+                name: f"{_mark(step.get(name))} {cell}".strip() for name, cell in numbers.items()
+            }
+        rows.append(cells)
+    filled = keys_of(rows)
+    numbers_shown = [name for name in dict.fromkeys([*HEADINGS, *filled[3:]]) if name in filled]
+    columns = [*filled[:3], *numbers_shown]
+    yield Table(
+        [HEADINGS.get(name, name) for name in columns],
+        [[row.get(name, "-") for name in columns] for row in rows],
+        numbers=len(numbers_shown),
+    )
+    why = defaultdict(list)
+    for release, record in points:
+        if record.outcome.status is not Status.OK:
+            why[record.outcome.status, record.outcome.reason].append(str(release.version))
+    for (status, reason), versions in why.items():
+        yield Line(f"{', '.join(versions)}: {status}: {reason}", status.broken)
+
+
+def _mark(step: Change | None) -> str:
+    if step is None:
+        return ""
+    arrow = "▲" if (step.new or 0) > (step.old or 0) else "▼"
+    return f"{arrow}{relative(step.ratio)}{'?' * (step.verdict is Verdict.INCONCLUSIVE)}"

@@ -1,0 +1,134 @@
+"""`tunewatch compare` and `tunewatch nightly`: what changed, and what to do about it."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from tunewatch.analysis.counts import SINGLE_READINGS
+from tunewatch.core.change import Change, Verdict
+from tunewatch.report.blocks import Block, Heading, Line, Table, count_of
+from tunewatch.report.labels import assignments, shared, varied
+from tunewatch.report.units import human, relative
+from tunewatch.tracking.night import PROJECT, Advice, Decision
+
+if TYPE_CHECKING:
+    from tunewatch.tracking.compare import Findings
+
+# So that Markdown fits in a pull request's comment.
+_MOST_ROWS = 40
+_SHOWN = (Verdict.REGRESSED, Verdict.IMPROVED, Verdict.INCONCLUSIVE)
+
+
+def findings_blocks(findings: "Findings") -> Iterator[Block]:
+    old, new = findings.old, findings.new
+    changes = [each for each in findings.changes if each.metric not in SINGLE_READINGS]
+    yield Heading(f"{_short(old.side)} → {_short(new.side)}: {_headline(findings, changes)}")
+    moved = [
+        f"{name} {old.versions[name]} → {version}"
+        for name, version in new.versions.items()
+        if old.versions.get(name, version) != version
+    ]
+    yield Line("; ".join([str(findings.machine), *moved]))
+    # With so few, the unchanged ones are worth seeing too.
+    shown = (*_SHOWN, Verdict.SAME) if len({each.case for each in changes}) <= 2 else _SHOWN
+    numbered = [
+        each for each in changes if each.verdict in shown and (each.interval or not each.reason)
+    ]
+    numbered.sort(
+        key=lambda each: (shown.index(each.verdict), -max(each.ratio or 1e9, 1 / (each.ratio or 1)))
+    )
+    by_benchmark = defaultdict(list)
+    for change in numbered[:_MOST_ROWS]:
+        by_benchmark[change.case.benchmark].append(change)
+    for benchmark, group in by_benchmark.items():
+        yield from _table(benchmark, group)
+    if len(numbered) > _MOST_ROWS:
+        yield Line(f"{count_of(len(numbered) - _MOST_ROWS, 'more row')}: --json has them all.")
+    yield from _unnumbered([each for each in changes if each.reason and not each.interval])
+
+
+def night_blocks(
+    advice: Sequence[Advice], findings: Sequence["Findings"], title: str
+) -> Iterator[Block]:
+    yield Heading(title)
+    for each in advice:
+        yield Line(f"{each.target}: {sentence(each)}", each.announced)
+    if not findings and all(each.decision is not Decision.UNKNOWN for each in advice):
+        yield Line("Nothing is new.")
+    if any(each.decision is Decision.HOLD for each in advice):
+        yield Line("To take a change as known: tunewatch accept PACKAGE==VERSION, or commit=REV")
+    for found in findings:
+        yield from findings_blocks(found)
+
+
+def sentence(advice: Advice) -> str:
+    version, candidate = (
+        _short(advice.version or "what is installed"),
+        _short(advice.candidate or ""),
+    )
+    if advice.decision is Decision.HOLD:
+        since = "" if advice.announced else " (as reported before)"
+        return f"hold at {version}, because with {candidate} {advice.reason}{since}"
+    if advice.decision is Decision.UNKNOWN:
+        return f"not checked, because {advice.reason}"
+    if advice.version is None:
+        return str(advice.reason)
+    is_commit = advice.target == PROJECT or "@" in advice.target
+    state = f"{version} is fine" if is_commit else f"{version} is up to date"
+    verdict = f"upgrade to {version}" if advice.decision is Decision.UPGRADE else state
+    return verdict + f" ({advice.reason})" * bool(advice.reason)
+
+
+def _headline(findings: "Findings", changes: list[Change]) -> str:
+    if not findings.compared_anything:
+        return "nothing could be compared"
+    broken = len({each.case for each in changes if each.verdict is Verdict.BROKEN})
+    counts: Counter[Verdict] = Counter(
+        each.verdict for each in changes if each.verdict is not Verdict.BROKEN
+    )
+    parts = [f"{count_of(broken, 'case')} broken"] * bool(broken)
+    return ", ".join(parts + [f"{counts[each]} {each}" for each in Verdict if counts[each]])
+
+
+def _table(benchmark: str, changes: list[Change]) -> Iterator[Block]:
+    params = [each.case.params for each in changes]
+    names = varied(params)
+    yield Line("")
+    yield Line(f"{benchmark}  {assignments(shared(params))}")
+    yield Table(
+        [*names, "metric", "verdict", "old", "new", "change", "95% interval"],
+        [
+            [
+                *(str(each.case.params[name]) for name in names),
+                each.metric,
+                each.verdict,
+                *(
+                    "-" if value is None else human(value, each.unit)
+                    for value in (each.old, each.new)
+                ),
+                relative(each.ratio),
+                " to ".join(map(relative, each.interval or [])) if each.pairs else "exact",
+            ]
+            for each in changes
+        ],
+        numbers=4,
+    )
+
+
+def _unnumbered(changes: list[Change]) -> Iterator[Block]:
+    """A line for each reason, naming its first case."""
+    groups = defaultdict(list)
+    for change in sorted(changes, key=lambda each: each.verdict is not Verdict.BROKEN):
+        groups[change.verdict, change.reason].append(change.case)
+    if groups:
+        yield Line("")
+    for (verdict, reason), cases in list(groups.items())[:_MOST_ROWS]:
+        first, *others = dict.fromkeys(cases)
+        more = f" and {len(others)} more" * bool(others)
+        yield Line(f"{verdict}: {first}{more}: {reason}", verdict.alarming)
+
+
+def _short(text: str) -> str:
+    """With each commit's hash cut to eight digits."""
+    return re.sub(r"\b([0-9a-f]{8})[0-9a-f]{32}\b", r"\1", text)

@@ -1,0 +1,147 @@
+"""Time one case on two sides, in a fresh pair of processes that take turns."""
+
+import contextlib
+import math
+import random
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from tunewatch.core.case import Case
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
+from tunewatch.runners.bench import Bench
+from tunewatch.runners.worker import LiveJob
+
+# The first call after a switch of process finds the caches cold, so short calls go in a row.
+_SHORTEST_TURN = 0.002
+_MOST_CALLS_A_TURN = 100
+_WARMUP_TURNS = 8
+_LEAST_TURNS, _MOST_TURNS = 5, 2000
+_TURNS_BETWEEN_CHECKS = 10
+_LONGEST_IN_BUDGETS = 8
+
+Reading = dict[str, float]
+Turns = list[tuple[float, float]]
+Enough = Callable[[str, Turns], bool]
+
+
+class PairFailed(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(f"{outcome.status} while taking turns: {outcome.reason}")
+        self.outcome = outcome
+
+
+@dataclass
+class Pairs:
+    """`enough` says whether a metric's turns in one pair are precise enough."""
+
+    old: Bench
+    new: Bench
+    enough: Enough
+    _too_large: set[Case] = field(default_factory=set)
+
+    def time(self, case: Case, clocks: Sequence[str], timeout: float) -> dict[str, Turns]:
+        """By metric, the two sides' seconds in each turn. `clocks` are those of `Turns.take`."""
+        if case not in self._too_large:
+            try:
+                return self._in_turns(case, clocks, 2 * timeout)
+            except PairFailed as failure:
+                if failure.outcome.status is not Status.OUT_OF_MEMORY:
+                    raise
+                self._too_large.add(case)
+        return self._in_blocks(case, clocks, timeout)
+
+    def renew(self) -> None:
+        """Forks share their parent's memory layout, which may favour one side."""
+        workers = (self.old.worker, self.new.worker)
+        for worker in workers:
+            worker.close()
+            worker.begin_importing()
+        for worker in workers:
+            worker.import_stack()
+
+    def _in_turns(self, case: Case, clocks: Sequence[str], timeout: float) -> dict[str, Turns]:
+        on_gpu, jobs = self.old.run.device.gpu is not None, {}
+        with contextlib.ExitStack() as live:
+            for side in _either_order():
+                jobs[side] = live.enter_context((self.old, self.new)[side].go_live(case, timeout))
+                # Autotuning needs the card to itself.
+                if on_gpu:
+                    _answer(jobs[side])
+            for job in () if on_gpu else jobs.values():
+                _answer(job)
+            return _by_metric(*self._readings([jobs[0], jobs[1]], clocks))
+
+    def _in_blocks(self, case: Case, clocks: Sequence[str], timeout: float) -> dict[str, Turns]:
+        """One side after the other, as they do not fit together."""
+        readings = {}
+        for side in _either_order():
+            with (self.old, self.new)[side].go_live(case, timeout) as job:
+                _answer(job)
+                (readings[side],) = self._readings([job], clocks)
+        return _by_metric(readings[0], readings[1])
+
+    def _readings(self, jobs: list[LiveJob], clocks: Sequence[str]) -> list[list[Reading]]:
+        """For each job, the readings of its turns, one clock after another."""
+        budget = self.old.run.effort.budget
+        every: list[list[Reading]] = [[] for _ in jobs]
+        for clock in clocks:
+            calls = _warm_up(jobs, clock, budget / 4)
+            own: list[list[Reading]] = [[] for _ in jobs]
+            began = time.monotonic()
+            for count in range(1, _MOST_TURNS + 1):
+                for readings, reading in zip(own, _turn(jobs, clock, calls), strict=True):
+                    readings.append(reading)
+                budgets = (time.monotonic() - began) / budget
+                if count >= _LEAST_TURNS and self._finished(own, budgets):
+                    break
+            for readings, more in zip(every, own, strict=True):
+                readings += more
+        return every
+
+    def _finished(self, readings: list[list[Reading]], budgets: float) -> bool:
+        if len(readings) == 1 or budgets >= _LONGEST_IN_BUDGETS:
+            return budgets >= 1
+        if budgets < 0.5 or len(readings[0]) % _TURNS_BETWEEN_CHECKS:
+            return False
+        return all(self.enough(*each) for each in _by_metric(*readings).items())
+
+
+def _either_order(count: int = 2) -> list[int]:
+    return random.sample(range(count), count)
+
+
+def _answer(job: LiveJob, question: object = None) -> Reading:
+    answer: Reading | None = job.answer(question)
+    if answer is None:
+        raise PairFailed(job.ending().outcome())
+    return answer
+
+
+def _turn(jobs: list[LiveJob], clock: str, calls: int) -> list[Reading]:
+    question = {"clock": clock, "calls": calls}
+    readings = {index: _answer(jobs[index], question) for index in _either_order(len(jobs))}
+    return [readings[index] for index in range(len(jobs))]
+
+
+def _warm_up(jobs: list[LiveJob], clock: str, seconds: float) -> int:
+    """Gives how many calls a turn should have."""
+    deadline, quickest = time.monotonic() + seconds, math.inf
+    for _ in range(_WARMUP_TURNS):
+        quickest = min(quickest, *(each.get("time", math.inf) for each in _turn(jobs, clock, 1)))
+        if time.monotonic() > deadline:
+            break
+    return max(1, math.ceil(_SHORTEST_TURN / max(quickest, _SHORTEST_TURN / _MOST_CALLS_A_TURN)))
+
+
+def _by_metric(old: list[Reading], new: list[Reading]) -> dict[str, Turns]:
+    sides: list[dict[str, list[float]]] = [defaultdict(list), defaultdict(list)]
+    for values, readings in zip(sides, (old, new), strict=True):
+        for metric, seconds in (item for reading in readings for item in reading.items()):
+            values[metric].append(seconds)
+    turns = {
+        metric: list(zip(each, sides[1][metric], strict=False)) for metric, each in sides[0].items()
+    }
+    return {metric: each for metric, each in turns.items() if len(each) >= _LEAST_TURNS}

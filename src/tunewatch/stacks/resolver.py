@@ -1,0 +1,82 @@
+"""Find what must be installed for some pins, changing as little as the requirements allow."""
+
+import importlib.metadata
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from tunewatch.core.stack import TRACKED, canonical_name
+from tunewatch.stacks.installer import uv_install
+from tunewatch.stacks.pins import admits
+
+_TOGETHER = {"torch", "triton"}
+# The stack imports these if they are there, so they must suit whatever else moves.
+_COMPANIONS = ("accelerate", "kernels")
+
+
+def resolve(
+    pins: Sequence[Requirement], constraints: Sequence[Requirement], *options: str
+) -> list[str]:
+    """Exact requirements for all that differs from the running environment.
+
+    uv keeps an installed version wherever it can, and needs no source for one that it keeps.
+    """
+    installed = _installed()
+    named = {canonical_name(pin.name): pin for pin in pins}
+    fixed = set() if _TOGETHER & named.keys() else _TOGETHER
+    staying = [
+        f"{name}=={installed[name].version}" if name in fixed else name
+        for name in (*TRACKED, *_COMPANIONS)
+        if name in installed and name not in named
+    ]
+    with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
+        stand_in, limits = Path(scratch, "installed"), Path(scratch, "constraints.txt")
+        _describe(installed, stand_in)
+        limits.write_text("".join(f"{each}\n" for each in constraints))
+        # As a line among the requirements, so that it adds to the user's own constraints.
+        lines = [*map(str, pins), *staying, *[f"-c {limits}"] * bool(constraints)]
+        plan = uv_install(lines, stand_in, "--dry-run", *options)
+    added = re.findall(r"^ [+~] ([\w.-]+)(==\S+)?", plan, re.MULTILINE)
+    # uv prints an address without its credentials.
+    return [
+        str(named[name]) if name in named and named[name].url else name + version
+        for name, version in added
+    ]
+
+
+def _installed() -> dict[str, importlib.metadata.Distribution]:
+    """Where a package is on the path twice, the first."""
+    found = [each for each in importlib.metadata.distributions() if each.metadata["Name"]]
+    return {canonical_name(each.name): each for each in reversed(found)}
+
+
+def _describe(installed: dict[str, importlib.metadata.Distribution], folder: Path) -> None:
+    """A folder that looks to uv like the running environment, which may span several."""
+    versions = {name: each.version for name, each in installed.items()}
+    for name, distribution in installed.items():
+        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {versions[name]}"]
+        lines += [
+            f"Requires-Dist: {each}"
+            for each in distribution.requires or []
+            if _holds(each, versions)
+        ]
+        info = folder / f"{name.replace('-', '_')}-{versions[name]}.dist-info"
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text("\n".join(lines) + "\n")
+
+
+def _holds(line: str, versions: dict[str, str]) -> bool:
+    """A requirement that the user already lives without is not for us to put right."""
+    # Most lines are for extras that nobody has, and parsing them all takes a while.
+    version = versions.get(canonical_name(re.split(r"[^\w.-]", line, maxsplit=1)[0]))
+    try:
+        return (
+            version is not None
+            and not (wanted := Requirement(line)).url
+            and admits(wanted, version)
+        )
+    except InvalidRequirement:
+        return False

@@ -1,0 +1,126 @@
+"""A side: a stack and a commit, as in `peft==0.19.1,commit=HEAD~1`."""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from tunewatch.core.errors import UsageError, suggest
+from tunewatch.core.stack import canonical_name
+from tunewatch.stacks.sources import Unreachable, without_credentials
+
+_FORMS = "write installed, peft==0.19.1, peft==latest, peft@git+URL@REF or commit=REV"
+_NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
+_SCHEMES = ("git+https", "git+http", "git+ssh", "git+file")
+_GIT_TIMEOUT = 120
+
+
+@dataclass(frozen=True)
+class Side:
+    """Pins by package, over what is installed. Without a commit it is the working tree."""
+
+    pins: dict[str, Requirement] = field(default_factory=dict)
+    commit: str | None = None
+
+    def over(self, other: "Side") -> "Side":
+        """With whatever `other` has that this one leaves open."""
+        return Side(other.pins | self.pins, self.commit or other.commit)
+
+    def __str__(self) -> str:
+        """In a form that `parse_side` reads back, but for any credentials."""
+        parts = [f"{name}@{pin.url}" if pin.url else str(pin) for name, pin in self.pins.items()]
+        parts += [f"commit={self.commit}"] * bool(self.commit)
+        return without_credentials(",".join(parts)) or "installed"
+
+
+def pinning(package: str, version: object) -> Side:
+    return Side({package: Requirement(f"{package}=={version}")})
+
+
+def package_name(text: str) -> str:
+    if not re.fullmatch(_NAME, text.strip(), re.ASCII):
+        raise UsageError(f"{text!r} is not the name of a package: write one such as liger-kernel")
+    return canonical_name(text.strip())
+
+
+def parse_side(text: str) -> Side:
+    """`latest` and git references are looked up now, so the side stays the same from here on."""
+    side = Side()
+    for part in filter(lambda each: each != "installed", map(str.strip, text.split(","))):
+        one = _parse_part(part)
+        if repeated := one.pins.keys() & side.pins.keys() or (
+            one.commit and side.commit and {"commit"}
+        ):
+            raise UsageError(f"the side names {min(repeated)} twice: keep one")
+        side = one.over(side)
+    return side
+
+
+def frozen(pin: Requirement) -> Requirement:
+    """With the commit that a git reference names today. Other pins are left as they are."""
+    if not (pin.url or "").startswith("git+"):
+        return pin
+    address = urlsplit(str(pin.url))
+    path, at, reference = address.path.partition("@")
+    shown = without_credentials(str(pin.url))
+    if address.scheme not in _SCHEMES or (address.hostname or "").startswith("-"):
+        raise UsageError(f"{shown} is not a git address: begin it with {', '.join(_SCHEMES)}")
+    repository = f"{address.scheme.removeprefix('git+')}://{address.netloc}{path}"
+    if not re.fullmatch(r"[0-9a-f]{40}", reference):
+        reference = _commit_of(repository, reference if at else "HEAD")
+    fragment = f"#{address.fragment}" * bool(address.fragment)
+    return Requirement(f"{pin.name} @ git+{repository}@{reference}{fragment}")
+
+
+def _parse_part(part: str) -> Side:
+    if commit := re.fullmatch(r"commit *= *([^\s=-].*)", part):
+        return Side(commit=commit[1])
+    if exact := re.fullmatch(rf"({_NAME}) *== *([\w.!+-]+)", part, re.ASCII):
+        name, version = canonical_name(exact[1]), exact[2]
+        try:
+            return pinning(name, version)
+        except InvalidRequirement:
+            from tunewatch.stacks.releases import find_release
+
+            return pinning(name, find_release(name, version).version)
+    if git := re.fullmatch(rf"({_NAME}) *@ *(git\+[^\s;]+)", part, re.ASCII):
+        name = canonical_name(git[1])
+        return Side({name: frozen(Requirement(f"{name} @ {git[2]}"))})
+    raise UsageError(f"{without_credentials(part)!r} is not a side: {_FORMS}")
+
+
+def _commit_of(repository: str, reference: str) -> str:
+    shown = without_credentials(repository)
+    try:
+        listed = subprocess.run(
+            ["git", "ls-remote", "--", repository],
+            env=os.environ | {"GIT_TERMINAL_PROMPT": "0"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=_GIT_TIMEOUT,
+        )
+    except subprocess.TimeoutExpired:
+        raise Unreachable(f"{shown} does not answer") from None
+    if listed.returncode:
+        said = without_credentials(listed.stderr).strip().partition("\n")[0]
+        raise Unreachable(f"{shown} cannot be reached ({said})")
+    # An annotated tag is listed twice, the second time with its commit.
+    commits = {
+        name.removesuffix("^{}"): commit
+        for commit, name in map(str.split, listed.stdout.splitlines())
+    }
+    for prefix in ("", "refs/tags/", "refs/heads/"):
+        if commit := commits.get(prefix + reference):
+            return commit
+    if re.fullmatch(r"[0-9a-f]{7,39}", reference):
+        return reference
+    names = [
+        name.split("/", 2)[-1] for name in commits if name.startswith(("refs/heads", "refs/tags"))
+    ]
+    raise UsageError(
+        f"{shown} has no branch or tag {reference!r}: {suggest(reference, names[-200:])}"
+    )

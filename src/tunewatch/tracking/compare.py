@@ -1,0 +1,202 @@
+"""Compare two sides: counts exactly, and times in pairs until the interval decides."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from tunewatch.analysis.counts import is_timed, judge_outcomes
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.analysis.timings import Pair, Timings, is_precise, judge_timings
+from tunewatch.core.case import Case
+from tunewatch.core.change import Change, Verdict
+from tunewatch.core.machine import Machine
+from tunewatch.core.record import Outcome, Record, Source
+from tunewatch.history import Journal
+from tunewatch.runners.asv_plugin.project import Project, Selection
+from tunewatch.runners.asv_plugin.suite import Entry
+from tunewatch.runners.bench import Bench
+from tunewatch.runners.pairs import PairFailed, Pairs
+from tunewatch.stacks.sides import Side
+
+# The pairs that decide a change then come from two sets of imports.
+_RENEW_AFTER = (3, 7)
+_DECIDED = (Verdict.REGRESSED, Verdict.IMPROVED, Verdict.BROKEN)
+
+Judge = Callable[[Timings, Thresholds], list[Change]]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`seconds` is the budget for all of the pairs."""
+
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    max_pairs: int = 12
+    seconds: float = math.inf
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What a side turned out to be. `problem` says why its packages could not be installed."""
+
+    side: str
+    source: Source
+    versions: dict[str, str]
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class Findings:
+    started: str
+    machine: Machine
+    old: Measured
+    new: Measured
+    changes: list[Change]
+
+    @property
+    def compared_anything(self) -> bool:
+        return any(each.interval or each.verdict is Verdict.BROKEN for each in self.changes)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(replace(self, changes=[])) | {
+            "changes": [each.to_json() for each in self.changes]
+        }
+
+
+def compare(
+    project: Project, old: Side, new: Side, selection: Selection, limits: Limits
+) -> Findings:
+    """Also keeps each side's records, and the findings, in the history."""
+    started, sides = datetime.now(UTC).isoformat(timespec="microseconds"), {"old": old, "new": new}
+    entries = [entry for entry in selection.entries if not entry.plain]
+    if len(entries) < len(selection.entries):
+        project.run.progress.say("Hand-written asv benchmarks are measured, but not compared.")
+    # Both at once, and before either is timed.
+    for bench in [project.prepare_side(side, role) for role, side in sides.items()]:
+        bench.worker.import_stack()
+    project.run.progress.expect_batches(len(sides))
+    benches, records = zip(
+        *(project.measure_side(side, selection, role) for role, side in sides.items()), strict=True
+    )
+    rows: dict[tuple[Case, str], Change] = {}
+    clocks = {}
+    for entry in entries:
+        before, after = (_outcome_of(entry, each) for each in records)
+        changes = _confirmed(
+            entry,
+            benches,
+            judge_outcomes(entry.case, before, after, limits.thresholds),
+            limits,
+            project.timeout,
+        )
+        rows |= {(entry.case, each.metric): each for each in changes}
+        if found := _clocks(before, after):
+            clocks[entry] = found
+    timed, failures = time_in_pairs(benches, clocks, limits, project.timeout)
+    rows |= {(each.case, each.metric): each for each in timed}
+    for key, row in rows.items():
+        if (
+            row.case in failures
+            and is_timed(row.metric, row.unit)
+            and row.verdict is Verdict.INCONCLUSIVE
+        ):
+            rows[key] = replace(row, reason=failures[row.case])
+    measured = map(_measured, sides.values(), benches, records)
+    findings = Findings(
+        started, project.run.machine, next(measured), next(measured), [*rows.values()]
+    )
+    Journal(project.run.history, "comparisons").add(findings.to_json())
+    return findings
+
+
+def time_in_pairs(
+    benches: Sequence[Bench],
+    clocks: dict[Entry, list[str]],
+    limits: Limits,
+    timeout: float,
+    judge: Judge = judge_timings,
+) -> tuple[list[Change], dict[Case, str]]:
+    """Each round gives every undecided case one more pair. Also gives why any could not go on."""
+    old, new = benches
+    pairs = Pairs(old, new, lambda metric, turns: is_precise(turns, limits.thresholds.of(metric)))
+    progress, deadline = old.run.progress, time.monotonic() + limits.seconds
+    timings: dict[tuple[Case, str], list[Pair]] = {}
+    failures: dict[Case, str] = {}
+    changes: list[Change] = []
+    undecided = list(clocks)
+    for number in range(limits.max_pairs):
+        if not undecided or time.monotonic() > deadline:
+            break
+        if number in _RENEW_AFTER:
+            pairs.renew()
+        for entry in progress.round(f"Pair {number + 1} of at most {limits.max_pairs}", undecided):
+            if time.monotonic() > deadline:
+                break
+            try:
+                found = pairs.time(entry.case, clocks[entry], entry.timeout or timeout)
+            except PairFailed as failure:
+                failures[entry.case] = str(failure)
+                continue
+            for metric, turns in found.items():
+                timings.setdefault((entry.case, metric), []).append(turns)
+        changes = judge(timings, limits.thresholds)
+        still_open = {each.case for each in changes if each.verdict is Verdict.INCONCLUSIVE}
+        # A larger family may take back a verdict, so a case can come up again.
+        undecided = [
+            each
+            for each in clocks
+            if each.case not in failures and (number == 0 or each.case in still_open)
+        ]
+    return changes, failures
+
+
+def _outcome_of(entry: Entry, records: list[Record]) -> Outcome:
+    return next(
+        each.outcome for each in records if (each.case, each.benchmark_version) == entry[:2]
+    )
+
+
+def _confirmed(
+    entry: Entry, benches: Sequence[Bench], changes: list[Change], limits: Limits, timeout: float
+) -> list[Change]:
+    """A count or a status may depend on chance too, so a difference has to show twice."""
+    if not any(each.verdict in _DECIDED for each in changes):
+        return changes
+    run = benches[0].run
+    run.progress.say(f"Confirming {entry.case}")
+    old, new = (
+        bench.measure(entry.case, entry.version, run.effort, entry.timeout or timeout)[0]
+        for bench in benches
+    )
+    again = {
+        each.metric: each.verdict
+        for each in judge_outcomes(entry.case, old, new, limits.thresholds)
+    }
+    return [
+        each
+        if each.verdict not in _DECIDED or again.get(each.metric) == each.verdict
+        else replace(each, verdict=Verdict.INCONCLUSIVE, interval=None, reason="it did not repeat")
+        for each in changes
+    ]
+
+
+def _clocks(old: Outcome, new: Outcome) -> list[str]:
+    """`time` goes first, as the profiler slows every later launch."""
+    if old.status.broken or new.status.broken:
+        return []
+    clocks = ["time"] if "time" in old.metrics.keys() & new.metrics.keys() else []
+    if "device_time" in old.metrics.keys() & new.metrics.keys():
+        methods = {each.metrics["device_time"].details["method"] for each in (old, new)}
+        clocks.append("held_stream" if methods == {"held_stream"} else "kernel_sum")
+    return clocks
+
+
+def _measured(side: Side, bench: Bench, records: list[Record]) -> Measured:
+    versions = {
+        name: version for each in records for name, version in each.outcome.versions.items()
+    }
+    return Measured(
+        str(side.over(bench.run.options.side)), bench.source, versions, bench.stack.problem
+    )
