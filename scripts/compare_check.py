@@ -1,6 +1,6 @@
 """Count the false alarms and the catches of `tunewatch compare`, beside stock `asv continuous`.
 
-    python scripts/compare_check.py [--trials 100] [--asv-trials 15]
+    python scripts/compare_check.py [--trials 100] [--asv-trials 20]
 
 Other processes compete for every core meanwhile. Each trial has its own pairs of processes and is
 judged alone; ten trials share their imports. The exit code is 1 if a target is missed.
@@ -160,7 +160,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--trials", type=int, default=100)
-    parser.add_argument("--asv-trials", type=int, default=15)
+    parser.add_argument("--asv-trials", type=int, default=20)
     chosen = parser.parse_args()
     for _ in os.sched_getaffinity(0):
         multiprocessing.Process(target=compete, daemon=True).start()

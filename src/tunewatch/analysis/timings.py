@@ -1,7 +1,7 @@
 """Verdicts on times that two sides took in turns.
 
 Calls in one process agree far better than processes do, so each pair of processes counts as one
-observation: the trimmed mean of its turns' log ratios.
+observation: the trimmed mean of the log ratios within it.
 """
 
 import math
@@ -23,9 +23,10 @@ PAIRS_FOR_SAME = 3
 PAIRS_FOR_CHANGE = 5
 FALSE_DISCOVERY_RATE = 0.05
 # Testing after every pair gives chance several tries: about this many, as they overlap.
-_LOOKS = 4
+_LOOKS = 5
 _TRIMMED_SHARE = 0.2
-_PAIR_PRECISION = 0.25
+_NEIGHBOURS, _LEAST_GROUPS = 5, 5
+_PAIR_PRECISION = 0.3
 _SHORTEST = 1e-9
 
 
@@ -87,7 +88,15 @@ def _chance(found: _Estimate, limit: float) -> float:
 
 
 def _within(pair: Pair) -> _Estimate:
-    return _trimmed([math.log(max(new, _SHORTEST) / max(old, _SHORTEST)) for old, new in pair])
+    """Other work only ever adds time, so a few neighbouring turns count by each side's best."""
+    size = max(1, min(_NEIGHBOURS, len(pair) // _LEAST_GROUPS))
+    groups = (
+        zip(*pair[start : start + size], strict=True)
+        for start in range(0, len(pair) - size + 1, size)
+    )
+    return _trimmed(
+        [math.log(max(min(new), _SHORTEST) / max(min(old), _SHORTEST)) for old, new in groups]
+    )
 
 
 def _across(pairs: Sequence[Pair]) -> _Estimate:

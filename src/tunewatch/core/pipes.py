@@ -39,8 +39,8 @@ class Pipes:
 
 
 def answer_questions(folder: Path, answer: Callable[..., object]) -> None:
-    """The job's end. It first says that it is ready. A question holds `answer`'s arguments."""
+    """The job's end. Its first answer is its process id. A question holds `answer`'s arguments."""
     with (folder / _QUESTIONS).open() as questions, (folder / _ANSWERS).open("w", 1) as answers:
-        print(json.dumps("ready"), file=answers)
+        print(os.getpid(), file=answers)
         while question := json.loads(questions.readline() or "null"):
             print(json.dumps(answer(**question)), file=answers)

@@ -62,7 +62,7 @@ class Settings:
     confirm_rounds: int = 5
     requirements: str | None = None
     thresholds: dict[str, float] = field(default_factory=dict)
-    max_pairs: int = 12
+    max_pairs: int = 20
     track: list[str] = field(default_factory=lambda: list(DEFAULT_TRACK))
 
     @classmethod
@@ -122,7 +122,7 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "confirm_rounds": ("a whole number from 0 to 100", lambda n: type(n) is int and 0 <= n <= 100),
     "requirements": ('a path in the repository, such as "uv.lock"', _is_text),
     "thresholds": ('fractions above 0 by metric, such as {"time": 0.05}', _are_thresholds),
-    "max_pairs": ("a whole number from 4 to 100", lambda n: type(n) is int and 4 <= n <= 100),
+    "max_pairs": ("a whole number from 5 to 100", lambda n: type(n) is int and 5 <= n <= 100),
     "track": (
         'a list of packages, such as ["peft", "peft@git+URL@main"]',
         lambda value: isinstance(value, list) and all(map(_is_text, value)),

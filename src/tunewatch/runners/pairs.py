@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from tunewatch.core.case import Case
 from tunewatch.core.record import Outcome
@@ -15,13 +16,14 @@ from tunewatch.runners.bench import Bench
 from tunewatch.runners.worker import LiveJob
 
 # The first call after a switch of process finds the caches cold, so short calls go in a row.
-_SHORTEST_TURN = 0.002
+_SHORTEST_TURN = 0.001
 _MOST_CALLS_A_TURN = 100
 _WARMUP_TURNS = 8
 _LEAST_TURNS, _MOST_TURNS = 5, 2000
 _TURNS_BETWEEN_CHECKS = 10
-_LONGEST_IN_BUDGETS = 8
+_LONGEST_IN_BUDGETS = 4
 
+T = TypeVar("T")
 Reading = dict[str, float]
 Turns = list[tuple[float, float]]
 Enough = Callable[[str, Turns], bool]
@@ -69,9 +71,9 @@ class Pairs:
                 jobs[side] = live.enter_context((self.old, self.new)[side].go_live(case, timeout))
                 # Autotuning needs the card to itself.
                 if on_gpu:
-                    _answer(jobs[side])
-            for job in () if on_gpu else jobs.values():
-                _answer(job)
+                    _from(jobs[side], jobs[side].ready())
+            for job in jobs.values():
+                _from(job, job.ready())
             return _by_metric(*self._readings([jobs[0], jobs[1]], clocks))
 
     def _in_blocks(self, case: Case, clocks: Sequence[str], timeout: float) -> dict[str, Turns]:
@@ -79,7 +81,7 @@ class Pairs:
         readings = {}
         for side in _either_order():
             with (self.old, self.new)[side].go_live(case, timeout) as job:
-                _answer(job)
+                _from(job, job.ready())
                 (readings[side],) = self._readings([job], clocks)
         return _by_metric(readings[0], readings[1])
 
@@ -113,17 +115,18 @@ def _either_order(count: int = 2) -> list[int]:
     return random.sample(range(count), count)
 
 
-def _answer(job: LiveJob, question: object = None) -> Reading:
-    answer: Reading | None = job.answer(question)
+def _from(job: LiveJob, answer: T | None) -> T:
     if answer is None:
         raise PairFailed(job.ending().outcome())
+    # After a call, torch's threads spin for some milliseconds, on the cores that the other needs.
+    job.freeze()
     return answer
 
 
 def _turn(jobs: list[LiveJob], clock: str, calls: int) -> list[Reading]:
     question = {"clock": clock, "calls": calls}
-    readings = {index: _answer(jobs[index], question) for index in _either_order(len(jobs))}
-    return [readings[index] for index in range(len(jobs))]
+    readings = {n: _from(jobs[n], jobs[n].ask(question)) for n in _either_order(len(jobs))}
+    return [readings[n] for n in range(len(jobs))]
 
 
 def _warm_up(jobs: list[LiveJob], clock: str, seconds: float) -> int:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -41,19 +42,40 @@ class Ending:
         return self.failure or Outcome.from_json(self.result or {})
 
 
-@dataclass(frozen=True)
 class LiveJob:
-    pipes: Pipes
-    server: "_Server | None"
-    ending: Callable[[], Ending]
+    """A job that waits for questions. Each method gives None once the job has ended instead."""
 
-    def answer(self, question: object = None) -> Any:
-        """The job's next answer, to `question` if there is one; None if it has ended instead."""
-        if self.server is None or self.server.closed:
+    def __init__(
+        self, pipes: Pipes, server: "_Server | None", ending: Callable[[], Ending]
+    ) -> None:
+        self._pipes, self._server, self.ending = pipes, server, ending
+        self._pid: int | None = None
+
+    def ready(self) -> int | None:
+        self._pid = self._pid or self._answer()
+        return self._pid
+
+    def ask(self, question: object) -> Any:
+        self._pipes.ask(question)
+        self._signal(signal.SIGCONT)
+        return None if question is None else self._answer()
+
+    def freeze(self) -> None:
+        """Until the next question."""
+        self._signal(signal.SIGSTOP)
+
+    def _answer(self) -> Any:
+        if self._server is None or self._server.closed:
             return None
-        if question is not None:
-            self.pipes.ask(question)
-        return self.pipes.answer(unless_readable=self.server.fileno())
+        answer = self._pipes.answer(unless_readable=self._server.fileno())
+        if answer is None:
+            self._pid = None
+        return answer
+
+    def _signal(self, number: int) -> None:
+        if self._pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, number)
 
 
 class Worker:
@@ -120,12 +142,13 @@ class Worker:
         with _scratch() as name, contextlib.closing(Pipes(Path(name))) as pipes:
             server = self._begin(function, arguments, timeout, name, None)
             ending = functools.cache(lambda: self._ending(server, name, timeout))
+            job = LiveJob(pipes, server if isinstance(server, _Server) else None, ending)
             try:
-                yield LiveJob(pipes, server if isinstance(server, _Server) else None, ending)
+                yield job
             except BaseException:
                 self.close()
                 raise
-            pipes.ask(None)
+            job.ask(None)
             ending()
 
     def _begin(

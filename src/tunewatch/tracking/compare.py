@@ -14,6 +14,7 @@ from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Outcome, Record, Source
+from tunewatch.core.settings import Settings
 from tunewatch.history import Journal
 from tunewatch.runners.asv_plugin.project import Project, Selection
 from tunewatch.runners.asv_plugin.suite import Entry
@@ -22,7 +23,7 @@ from tunewatch.runners.pairs import PairFailed, Pairs
 from tunewatch.stacks.sides import Side
 
 # The pairs that decide a change then come from two sets of imports.
-_RENEW_AFTER = (3, 7)
+_RENEW_AFTER = (3, 7, 13)
 _DECIDED = (Verdict.REGRESSED, Verdict.IMPROVED, Verdict.BROKEN)
 
 Judge = Callable[[Timings, Thresholds], list[Change]]
@@ -33,7 +34,7 @@ class Limits:
     """`seconds` is the budget for all of the pairs."""
 
     thresholds: Thresholds = field(default_factory=Thresholds)
-    max_pairs: int = 12
+    max_pairs: int = Settings.max_pairs
     seconds: float = math.inf
 
 
