@@ -1,9 +1,9 @@
 """Count the false alarms and the catches of `tunewatch compare`, beside stock `asv continuous`.
 
-    python scripts/compare_check.py [--trials 100] [--asv-trials 20]
+    python scripts/compare_check.py [--trials 100] [--asv-trials 10]
 
 Other processes compete for every core meanwhile. Each trial has its own pairs of processes and is
-judged alone; ten trials share their imports. The exit code is 1 if a target is missed.
+judged alone; twenty trials share their imports. The exit code is 1 if a target is missed.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from tunewatch.analysis.thresholds import Thresholds
@@ -29,7 +29,7 @@ from tunewatch.runners.run import Options
 from tunewatch.stacks.sides import Side
 from tunewatch.tracking.compare import Limits, time_in_pairs
 
-TOGETHER = 10
+TOGETHER = 20
 MOST_FALSE_ALARMS = 0.01
 LEAST_CAUGHT = 0.95
 WORK = """
@@ -64,7 +64,7 @@ class Work:
 """
 # asv puts the commit's file where the benchmark finds it, so that it need not install torch anew.
 COPY = 'python -c "import shutil, sys; shutil.copy(*sys.argv[1:])" {build_dir}/work.py {env_dir}'
-KINDS = {"equal code": "HEAD~1", "10% slower": "HEAD"}
+KINDS = {"10% slower": "HEAD", "equal code": "HEAD~1"}
 BASE = "HEAD~2"
 
 
@@ -127,7 +127,7 @@ def theirs(kind: str, trials: int) -> int:
 
 
 @contextlib.contextmanager
-def repository(benchmark: str, settings: dict[str, object]) -> Iterator[Path]:
+def repository(benchmark: str, settings: Mapping[str, object]) -> Iterator[Path]:
     """Three commits: the base, the same with another comment, and one with a tenth more work."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -135,7 +135,7 @@ def repository(benchmark: str, settings: dict[str, object]) -> Iterator[Path]:
         (folder / "benchmarks/__init__.py").touch()
         (folder / "benchmarks/cases.py").write_text(benchmark)
         common = {"version": 1, "project": "check", "repo": ".", "branches": ["HEAD"]}
-        (folder / "asv.conf.json").write_text(json.dumps(common | settings))
+        (folder / "asv.conf.json").write_text(json.dumps({**common, **settings}))
         git = ["git", "-C", name, "-c", "user.name=check", "-c", "user.email=check@example.invalid"]
         subprocess.run([*git, "init", "--quiet"], check=True)
         for layers, comment in ((20, "base"), (20, "equal"), (22, "slower")):
@@ -160,7 +160,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--trials", type=int, default=100)
-    parser.add_argument("--asv-trials", type=int, default=20)
+    parser.add_argument("--asv-trials", type=int, default=10)
     chosen = parser.parse_args()
     for _ in os.sched_getaffinity(0):
         multiprocessing.Process(target=compete, daemon=True).start()
@@ -184,7 +184,7 @@ def main() -> None:
             flush=True,
         )
     if verdicts:
-        equal, slower = verdicts.values()
+        slower, equal = verdicts.values()
         if equal[Verdict.REGRESSED] + equal[Verdict.IMPROVED] > MOST_FALSE_ALARMS * chosen.trials:
             sys.exit("Target missed: too many false alarms")
         if slower[Verdict.REGRESSED] < LEAST_CAUGHT * chosen.trials:

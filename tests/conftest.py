@@ -1,4 +1,5 @@
 import pytest
+from index import Index
 from projects import Project
 
 from tunewatch.core.device import find_gpus
@@ -20,3 +21,12 @@ def _default_choices(monkeypatch):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def index(project, tmp_path):
+    """The project's commands see this index and no other."""
+    index = Index(tmp_path)
+    project.variables |= index.variables
+    yield index
+    index.close()

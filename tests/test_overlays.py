@@ -44,7 +44,7 @@ def test_the_matrix_means_what_it_says(name, version, meant):
 
 def test_each_pin_is_what_gets_imported_and_torch_is_never_reinstalled(project, wheels):
     for version, source in {"0.1": "SIZE = 10", "0.2": "SIZE = 20", "0.3": "import gone"}.items():
-        write_wheel(wheels, "peft", version, source, requires=["torch<1"])
+        write_wheel(wheels, "peft", version, source, requires=["torch"])
     matrix = {"peft": ["0.1", "0.2", "0.3"], "torch": [installed_version("torch")]}
     project.configure({"preload": ["peft"]}, matrix={"req": matrix})
     project.commit({"benchmarks/cases.py": USES.format("from peft import SIZE")})
@@ -78,7 +78,7 @@ def test_a_pin_that_cannot_be_had_is_named(project, wheels):
     project.configure(matrix={"req": {"peft": "0.4"}})
     project.commit()
     (line,) = project.asv("run", code=2).stderr.splitlines()
-    assert "cannot install peft==0.4" in line
+    assert "peft has no release '0.4': the nearest are 0.1" in line
 
 
 def test_the_subject_comes_from_each_commit_and_the_instrument_never_does(project):

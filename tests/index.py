@@ -1,0 +1,88 @@
+"""A package index on loopback, and a small library to release on it."""
+
+import json
+import os
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from projects import write_wheel
+
+USES_LIBRARY = """
+import tunewatch
+
+class Uses(tunewatch.Benchmark):
+    def build(self):
+        import time, torch
+        from fastlib import BYTES, SECONDS
+        return tunewatch.Step(lambda: (torch.empty(BYTES, dtype=torch.uint8), time.sleep(SECONDS)))
+"""
+
+
+def library(seconds=0.004, size=10_000):
+    return f"SECONDS, BYTES = {seconds}, {size}"
+
+
+class Index:
+    def __init__(self, parent):
+        self.wheels, self.installed = parent / "wheels", parent / "installed"
+        self.installed.mkdir()
+        self.files, self.down = {}, False
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.index = self
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        paths = filter(None, [str(self.installed), os.environ.get("PYTHONPATH")])
+        self.variables = {
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_INDEX_URL": f"http://user:s3cret@127.0.0.1:{self._server.server_port}/simple",
+            "PIP_FIND_LINKS": "",
+            "PIP_EXTRA_INDEX_URL": "",
+            "UV_CACHE_DIR": str(parent / "uv"),
+            "UV_HTTP_RETRIES": "0",
+            "PYTHONPATH": os.pathsep.join(paths),
+        }
+
+    def release(self, name, version, source="", requires=(), **fields):
+        write_wheel(self.wheels, name, version, source, requires)
+        filename = f"{name}-{version}-py3-none-any.whl"
+        uploaded = f"2026-03-{len(self.files) + 1:02}T12:00:00Z"
+        entry = {"filename": filename, "url": f"/{filename}", "hashes": {}, "upload-time": uploaded}
+        self.files[name, version] = entry | fields
+
+    def install(self, name, version, source="", requires=()):
+        """Release it, and put it in the environment that the commands run in."""
+        self.release(name, version, source, requires)
+        with zipfile.ZipFile(self.wheels / self.files[name, version]["filename"]) as wheel:
+            wheel.extractall(self.installed)
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        index, name = self.server.index, self.path.strip("/").rpartition("/")[2]
+        files = [entry for (package, _), entry in index.files.items() if package == name]
+        if index.down:
+            self.send_error(503)
+        elif name.endswith(".whl"):
+            self._send((index.wheels / name).read_bytes(), "application/zip")
+        elif files:
+            page = {"meta": {"api-version": "1.0"}, "name": name, "files": files}
+            self._send(json.dumps(page).encode(), "application/vnd.pypi.simple.v1+json")
+        else:
+            self.send_error(404)
+
+    do_HEAD = do_GET
+
+    def _send(self, body, kind):
+        self.send_response(200)
+        self.send_header("Content-Type", kind)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass

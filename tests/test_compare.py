@@ -1,0 +1,163 @@
+"""`tunewatch compare`, with real pairs of processes."""
+
+import itertools
+import json
+import re
+import time
+from pathlib import Path
+
+import pytest
+from projects import Project
+
+SUITE = """
+import fcntl, os, time, tunewatch
+
+class Work(tunewatch.Benchmark):
+    param_names = ["kind"]
+    params = [["slower", "equal", "hungrier", "breaks", "flaky", "large", "dies"]]
+
+    def build(self, kind):
+        import torch
+        from own import NEW
+
+        scratch = os.environ["SCRATCH"]
+        with open(f"{scratch}/{kind}.builds", "a+") as builds:
+            earlier = builds.tell()
+            builds.write(".")
+        if kind == "breaks" and NEW:
+            raise RuntimeError("<b>no</b> | more")
+        if kind == "dies" and earlier > 1:
+            os.abort()
+        if kind == "large":
+            # Stands for a GPU's memory, of which there is enough for one.
+            self.held = open(f"{scratch}/memory", "w")
+            try:
+                fcntl.flock(self.held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
+                raise MemoryError from None
+        size = 20_000 if {"hungrier": NEW, "flaky": earlier == 1}.get(kind) else 10_000
+        seconds = 0.006 if kind in ("slower", "large") and NEW else 0.003
+        log = open(f"{scratch}/{kind}.calls", "a", buffering=1)
+
+        def run():
+            time.sleep(seconds)
+            return torch.empty(size, dtype=torch.uint8)
+
+        return tunewatch.Step(run, reset=lambda: print(NEW, os.getpid(), os.getppid(), file=log))
+"""
+
+
+@pytest.fixture(scope="module")
+def compared(tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("compare")
+    project = Project(scratch)
+    project.variables["SCRATCH"] = str(scratch)
+    project.commit({"benchmarks/cases.py": SUITE, "own.py": "NEW = 0"})
+    project.write("own.py", "NEW = 1")
+    options = ["--json", "--threshold", "20%", "--output", "verdict.md"]
+    done = project.tunewatch("compare", "commit=HEAD", "installed", *options, code=1)
+    rows = {
+        (each["params"]["kind"], each["metric"]): each
+        for each in json.loads(done.stdout)["changes"]
+    }
+    return project, scratch, rows
+
+
+def test_every_case_and_metric_has_a_verdict(compared):
+    _, _, rows = compared
+    metrics = [
+        "time",
+        "first_call_time",
+        "peak_memory",
+        "total_memory",
+        "saved_memory",
+        "flops",
+        "launches",
+    ]
+    assert len(rows) == 7 * len(metrics) and {metric for _, metric in rows} == set(metrics)
+    unusual = {
+        key: row["verdict"]
+        for key, row in rows.items()
+        if row["verdict"] != "same" and key[1] != "first_call_time"
+    }
+    assert unusual == {
+        ("slower", "time"): "regressed",
+        ("large", "time"): "regressed",
+        ("hungrier", "peak_memory"): "regressed",
+        ("hungrier", "total_memory"): "regressed",
+        ("flaky", "peak_memory"): "inconclusive",
+        ("flaky", "total_memory"): "inconclusive",
+        ("dies", "time"): "inconclusive",
+        **{("breaks", metric): "broken" for metric in metrics if metric != "first_call_time"},
+    }
+    slower = rows["slower", "time"]
+    assert 1.5 < slower["interval"][0] <= slower["ratio"] <= slower["interval"][1] < 2.2
+    assert rows["hungrier", "peak_memory"]["interval"] == [2.0, 2.0]
+    assert rows["flaky", "peak_memory"]["reason"] == "it did not repeat"
+    assert "crashed" in rows["dies", "time"]["reason"]
+
+
+def calls(scratch, kind):
+    return [line.split() for line in (scratch / f"{kind}.calls").read_text().splitlines()]
+
+
+def test_the_sides_take_turns_in_random_order_in_fresh_processes(compared):
+    _, scratch, rows = compared
+    made = calls(scratch, "slower")
+    runs = [len(list(group)) for _, group in itertools.groupby(made, key=lambda call: call[0])]
+    # A side goes twice in a row when the order flips between two turns.
+    assert min(runs.count(1), runs.count(2)) > 10
+    assert len({call[1] for call in made}) == 2 + 2 * rows["slower", "time"]["pairs"]
+    assert len({call[2] for call in made}) >= 4
+
+
+def test_sides_that_do_not_fit_together_alternate_in_blocks(compared):
+    _, scratch, rows = compared
+    processes = [pid for pid, _ in itertools.groupby(call[1] for call in calls(scratch, "large"))]
+    assert len(processes) == len(set(processes)) >= 2 * rows["large", "time"]["pairs"]
+
+
+def test_markdown_and_the_journal(compared):
+    project, _, rows = compared
+    text = (project.folder / "verdict.md").read_text()
+    assert re.match(
+        r"### commit=HEAD → installed: 1 case broken, 4 regressed, \d+ same, 3 inconclusive", text
+    )
+    assert "| hungrier | peak_memory | regressed | 9.77 KiB | 19.5 KiB | 2x | exact |" in text
+    assert r"RuntimeError: \<b\>no\</b\> \| more" in text
+    (stored,) = project.folder.glob("history/journal/comparisons/*.json")
+    assert json.loads(stored.read_text())["changes"] == list(rows.values())
+
+
+def test_a_spent_budget_is_inconclusive_and_nothing_to_compare_is_exit_code_3(compared):
+    project, _, _ = compared
+    output = project.tunewatch(
+        "compare", "installed", "installed", "-b", "equal", "--budget", "1ms"
+    ).stdout
+    assert "5 same, 1 inconclusive" in output
+    output = project.tunewatch("compare", "installed", "installed", "-b", "breaks", code=3).stdout
+    assert "nothing could be compared" in output and "failed on both sides" in output
+
+
+def test_no_frozen_process_outlives_a_killed_comparison(compared):
+    project, scratch, _ = compared
+    known = len({call[1] for call in calls(scratch, "slower")})
+    with project.start(
+        "tunewatch", "compare", "commit=HEAD", "installed", "-b", "slower"
+    ) as process:
+        while (
+            len(pids := {call[1] for call in calls(scratch, "slower") if len(call) == 3})
+            < known + 4
+        ):
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.kill()
+
+    def living():
+        states = (Path(f"/proc/{pid}/stat") for pid in pids)
+        return [each for each in states if each.exists() and ") Z " not in each.read_text()]
+
+    deadline = time.monotonic() + 30
+    while living() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert living() == []

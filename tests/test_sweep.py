@@ -1,0 +1,229 @@
+"""Releases, resolution and overlays, through `sweep`, `--with` and `prune`."""
+
+import json
+import os
+import re
+import shutil
+
+import pytest
+from index import USES_LIBRARY, library
+from projects import IDLE, Project, packaged
+
+from tunewatch.core.errors import UsageError
+from tunewatch.core.stack import installed_version
+from tunewatch.stacks.project_pins import read_pins
+from tunewatch.stacks.sides import parse_side
+
+
+@pytest.fixture
+def released(project, index):
+    index.install("helper", "3.0")
+    index.release("helper", "1.0")
+    index.release("helper", "2.0")
+    index.release("fastlib", "0.9", "import helper\n" + library(size=5000), requires=["helper<3"])
+    index.install("fastlib", "1.0", library(), requires=["helper"])
+    index.release("fastlib", "1.1", library(size=1), yanked=True)
+    index.release("fastlib", "1.2", library(), requires=["torch<1"])
+    index.release("fastlib", "1.3", library(), **{"requires-python": "<3"})
+    index.release("fastlib", "1.10rc1", library(size=2))
+    index.release("fastlib", "1.10", library(size=30_000), requires=["helper"])
+    project.commit({"benchmarks/cases.py": USES_LIBRARY, "benchmarks/other.py": IDLE})
+    return index
+
+
+def swept(project, *arguments, **options):
+    document = json.loads(
+        project.tunewatch("sweep", "fastlib", *arguments, "--json", **options).stdout
+    )
+    return document["results"], document["steps"]
+
+
+def test_a_sweep_measures_each_release_marks_the_steps_and_resumes(project, released):
+    swept(project, "0.9", "-b", "Uses")
+    (begun,) = project.records()
+    results, steps = swept(project, "0.9..latest")
+    uses, idle = (
+        [each for each in results if each["benchmark"] == name]
+        for name in ("cases.Uses", "other.Idle")
+    )
+    assert [(each["pins"]["fastlib"], each["status"]) for each in uses] == [
+        ("==0.9", "ok"),
+        ("==1.0", "ok"),
+        ("==1.2", "incompatible"),
+        ("==1.10", "ok"),
+    ]
+    assert (
+        "fastlib==1.2 cannot be installed" in uses[2]["reason"] and "torch<1" in uses[2]["reason"]
+    )
+    assert [each["status"] for each in idle] == ["ok"] * 4
+    assert uses[0]["started"] == begun.started and len(project.records()) == 8
+    # The newest that will do, and only for the release that needs it.
+    assert uses[0]["versions"]["helper"] == "2.0"
+    assert len(list(project.folder.glob(".asv/env/overlays/*/lib/*/site-packages/helper"))) == 1
+    assert {each["versions"]["torch"] for each in results} == {installed_version("torch")}
+    peaks = [(each["version"], each["ratio"]) for each in steps if each["metric"] == "peak_memory"]
+    assert peaks == [("1.0", 2.0), ("1.10", 3.0)]
+    assert len(list(project.folder.glob(".asv/results/*/*fastlib*.json"))) == 4
+
+    table = project.tunewatch("sweep", "fastlib", "0.9..1.10", "-b", "Uses").stdout
+    assert re.search(r"\n1.10 +2026-03-10 +ok .* ▲3x 29.3 KiB", table)
+    assert len(project.records()) == 8
+    project.asv("publish")
+
+
+def test_yanked_releases_and_pre_releases_are_measured_when_named(project, released):
+    results, _ = swept(project, "1.10rc1", "1.1", "-b", "Uses")
+    assert [each["metrics"]["peak_memory"] for each in results] == [1, 2]
+
+
+def test_a_folder_of_wheels_needs_no_network_and_constraints_hold(project, released, tmp_path):
+    released.down = True
+    (tmp_path / "limits.txt").write_text("helper!=2.0")
+    project.variables |= {
+        "PIP_NO_INDEX": "1",
+        "PIP_FIND_LINKS": str(released.wheels),
+        "PIP_CONSTRAINT": str(tmp_path / "limits.txt"),
+    }
+    results, _ = swept(project, "..1.0", "-b", "Uses")
+    assert [each["versions"]["fastlib"] for each in results] == ["0.9", "1.0"]
+    assert results[0]["versions"]["helper"] == "1.0"
+
+
+def test_an_index_that_is_down_is_no_verdict_on_a_release(project, released):
+    released.down = True
+    for command in (["sweep", "fastlib", "0.9"], ["run", "--with", "fastlib==0.9"]):
+        (line,) = project.tunewatch(*command, code=3).stderr.splitlines()
+        assert "cannot be reached" in line and "s3cret" not in line
+    assert project.records() == []
+
+
+def test_overlays_follow_the_base_and_can_be_pruned(project, released):
+    def overlays():
+        return set(project.folder.glob(".asv/env/overlays/[!.]*"))
+
+    project.tunewatch("list", "--with", "fastlib==1.10")
+    first = overlays()
+    project.tunewatch("list", "--with", "fastlib==latest")
+    assert overlays() == first
+    shutil.rmtree(released.installed / "helper-3.0.dist-info")
+    project.tunewatch("list", "--with", "fastlib==1.10")
+    (second,) = overlays() - first
+    assert list(second.glob("lib/*/site-packages/helper-3.0.dist-info"))
+    for folder in first:
+        os.utime(folder, (0, 0))
+    project.tunewatch("prune")
+    assert overlays() == {second}
+    assert json.loads(project.tunewatch("prune", "--days", "0", "--json").stdout)["folders"] == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("sweep fastlbi 1.0", "no package source has 'fastlbi': did you mean 'fastlib'?"),
+        ("sweep fastlib 1.0..1.5", "no release '1.5': the nearest are 1.0, 1.2, 1.10"),
+        ("sweep fastlib newest", "no release 'newest': the nearest are 1.0, 1.2, 1.10"),
+        ("sweep fastlib 1.10..0.9", "is reversed: write 0.9..1.10"),
+        ("sweep -- --index=x 1.0", "not the name of a package"),
+        ("compare installed fastlib==0.8", "no release '0.8': the nearest are 0.9, 1.0"),
+        ("compare installed fastlbi==1.0", "did you mean 'fastlib'?"),
+        ("compare installed commit=nowhere", "does not know 'nowhere'"),
+        ("compare HEAD~1 HEAD", "is not a side"),
+        ("compare installed installed --threshold 5", "write 5%"),
+        ("compare installed installed --threshold tiem=5%", "did you mean 'time'?"),
+        ("run HEAD --with commit=HEAD", "keep one"),
+        ("accept fastlib==7", "the nearest are"),
+        ("accept installed", "only a release or a commit"),
+    ],
+)
+def test_what_does_not_exist_gets_the_nearest_choices(project, released, arguments, message):
+    (line,) = project.tunewatch(*arguments.split(), code=2).stderr.splitlines()
+    assert message in line
+    assert project.records() == []
+
+
+@pytest.mark.parametrize(
+    "side",
+    [
+        "peft>=1",
+        "peft==1;x",
+        "commit=--all",
+        "a==1,A==2",
+        "a@git+ext::sh",
+        "a@git+ssh://-oX/y",
+        "a==1,",
+    ],
+)
+def test_a_side_never_becomes_an_option_or_a_command(side):
+    with pytest.raises(UsageError):
+        parse_side(side)
+
+
+def test_a_git_reference_is_a_side_and_means_its_commit_of_today(project, index, tmp_path):
+    (tmp_path / "other").mkdir()
+    upstream = Project(tmp_path / "other")
+    upstream.write(
+        "pyproject.toml", packaged("fastlib") + "[tool.setuptools]\n    packages = ['fastlib']"
+    )
+    project.commit({"benchmarks/cases.py": USES_LIBRARY})
+    side = f"fastlib@git+{upstream.folder.as_uri()}"
+    for size in (1, 2):
+        commit = upstream.commit({"fastlib/__init__.py": library(size=size)})
+        (result,) = project.results("--with", f"{side}@trunk")
+        assert result["metrics"]["peak_memory"] == size and result["pins"]["fastlib"].endswith(
+            commit
+        )
+    assert (
+        "did you mean 'trunk'?" in project.tunewatch("run", "--with", f"{side}@trnk", code=2).stderr
+    )
+
+
+def test_each_commit_is_measured_under_its_own_pins(project, released):
+    project.configure({"requirements": "requirements.txt"})
+    project.commit()
+    for text in ("fastlib==0.9\nhelper==1.0", "fastlib==5", "fastlib = 1", "fastlib==1.10"):
+        project.commit({"requirements.txt": text})
+    project.asv("run", "HEAD~5..HEAD", "-b", "Uses", code=2)
+    newest, malformed, gone, oldest, before = (each.outcome for each in project.records())
+    assert [each.metrics["peak_memory"].value for each in (before, oldest, newest)] == [
+        10_000,
+        5000,
+        30_000,
+    ]
+    assert oldest.versions["helper"] == "1.0"
+    assert (gone.status, malformed.status) == ("incompatible", "incompatible")
+    assert "no release '5'" in gone.reason and "requirements.txt, line 1" in malformed.reason
+    (result,) = project.results("-b", "Uses", "--with", "fastlib==1.0")
+    assert result["metrics"]["peak_memory"] == 10_000
+
+
+def test_a_lock_file_that_uv_wrote(project, released):
+    project.configure({"requirements": "uv.lock"})
+    wanted = "dependencies = ['fastlib==0.9', 'helper<2; python_version > \"4\"']"
+    project.write(
+        "pyproject.toml",
+        f"[project]\nname = 'demo'\nversion = '1'\nrequires-python = '>=3.11,<4'\n{wanted}",
+    )
+    index = released.variables["PIP_INDEX_URL"]
+    project.call("uv", "lock", "--default-index", index, "--upgrade-package", "helper==1.0")
+    (result,) = project.results("-b", "Uses")
+    assert (result["versions"]["fastlib"], result["versions"]["helper"]) == ("0.9", "1.0")
+
+
+def test_a_requirements_file_as_tools_and_people_write_it():
+    lines = [
+        "# Pins",
+        "-r base.txt",
+        "--index-url x",
+        "-e .",
+        "B==2 \\",
+        "  --hash=sha256:0 # via a",
+    ]
+    files = {
+        "env/all.txt": "\r\n".join(lines).encode("utf-8-sig"),
+        "env/base.txt": "a[x]>=1\nc==1 ; os_name == 'none'\n-c ../limits.txt".encode("utf-16"),
+        "limits.txt": b"d<4",
+    }
+    pins, constraints = read_pins("env/all.txt", files.get)
+    assert ([*map(str, pins)], [*map(str, constraints)]) == (["a[x]>=1", "B==2"], ["d<4"])
+    with pytest.raises(ValueError, match="includes itself"):
+        read_pins("a.txt", lambda _: b"-r a.txt")

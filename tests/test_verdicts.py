@@ -1,0 +1,138 @@
+"""The rules behind verdicts, on made-up measurements whose truth is known."""
+
+import math
+import random
+from collections import Counter
+
+import pytest
+
+from tunewatch.analysis.counts import judge_outcomes
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.analysis.timings import judge_timings
+from tunewatch.core.case import Case
+from tunewatch.core.metric import Measurement
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
+
+CASE = Case("cases.Work")
+
+
+def pair(chance, ratio, between=0.02, disturbed=0.3):
+    """Each process has a speed of its own, the machine drifts, and other work stalls some calls."""
+    speeds = [math.exp(chance.gauss(0, between / 2**0.5)) * each for each in (1, ratio)]
+    turns, drift = [], 1.0
+    for _ in range(40):
+        drift *= math.exp(chance.gauss(0, 0.005))
+        stalls = [chance.expovariate(0.5) * (chance.random() < disturbed) for _ in speeds]
+        turns.append(
+            tuple(drift * (each + stall) for each, stall in zip(speeds, stalls, strict=True))
+        )
+    return turns
+
+
+def sequentially(ratios, seed, thresholds=None, **noise):
+    """As `compare` does it: another pair for whatever is still inconclusive."""
+    chance, timings = random.Random(seed), {(Case(f"c{n}"), "time"): [] for n in range(len(ratios))}
+    undecided = set(timings)
+    for number in range(20):
+        for key, ratio in zip(timings, ratios, strict=True):
+            if key in undecided:
+                timings[key].append(pair(chance, ratio, **noise))
+        changes = judge_timings(timings, thresholds or Thresholds())
+        if number:
+            undecided = {(each.case, "time") for each in changes if each.verdict == "inconclusive"}
+        if not undecided:
+            break
+    return changes
+
+
+def verdicts(ratio, trials=100, **options):
+    return Counter(sequentially([ratio], seed, **options)[0].verdict for seed in range(trials))
+
+
+def test_equal_code_raises_no_alarm_however_much_processes_differ():
+    assert verdicts(1.0) == {"same": 100}
+    wild = verdicts(1.0, between=0.2)
+    assert wild["regressed"] + wild["improved"] <= 2 and wild["inconclusive"] > 80
+
+
+def test_a_tenth_is_found_in_either_direction():
+    assert verdicts(1.1)["regressed"] >= 98
+    assert verdicts(1 / 1.1)["improved"] >= 98
+
+
+def test_a_verdict_needs_a_size_that_matters():
+    assert verdicts(1.02, 20, between=0.002) == {"same": 20}
+    assert verdicts(1.02, 20, between=0.002, thresholds=Thresholds({"time": 0.01})) == {
+        "regressed": 20
+    }
+
+
+def test_the_interval_holds_the_truth_nineteen_times_in_twenty():
+    chance = random.Random(0)
+    timings = {(Case(f"c{n}"), "time"): [pair(chance, 1.07) for _ in range(6)] for n in range(400)}
+    intervals = [each.interval for each in judge_timings(timings, Thresholds())]
+    assert 0.92 <= sum(low <= 1.07 <= high for low, high in intervals) / 400 <= 0.99
+
+
+def test_what_is_significant_alone_need_not_be_among_many():
+    chance = random.Random(0)
+    lucky = {
+        (CASE, "time"): [[(1.0, each)] * 5 for each in (1.06, 1.08, 1.09, 1.1, 1.11, 1.12, 1.14)]
+    }
+    others = {(Case(f"c{n}"), "time"): [pair(chance, 1.0) for _ in range(3)] for n in range(200)}
+    assert judge_timings(lucky, Thresholds())[0].verdict == "regressed"
+    assert judge_timings(lucky | others, Thresholds())[0].verdict == "inconclusive"
+    found = sequentially([1.1] + [1.0] * 100, seed=0)
+    assert [each.case.benchmark for each in found if each.verdict != "same"] == ["c0"]
+
+
+def outcome(metric, value, unit, **fields):
+    return Outcome(Status.OK, metrics={metric: Measurement(value, unit, **fields)})
+
+
+@pytest.mark.parametrize(
+    ("metric", "unit", "old", "new", "verdict"),
+    [
+        ("peak_memory", "bytes", 1e6, 1.011e6, "regressed"),
+        ("peak_memory", "bytes", 1e6, 1.009e6, "same"),
+        ("peak_memory", "bytes", 100, 200, "same"),
+        ("saved_memory", "bytes", 0, 4096, "regressed"),
+        ("saved_memory", "bytes", 4096, 0, "improved"),
+        ("flops", "FLOP", 0, 0, "same"),
+        ("error", "ratio", 1e-3, 1.9e-3, "same"),
+        ("error", "ratio", 1e-3, 5e-3, "regressed"),
+        ("error", "ratio", 1e-7, 1e-5, "same"),
+        ("energy", "J", 1, 9, "inconclusive"),
+        ("first_call_time", "s", 1, 9, "inconclusive"),
+        ("time", "s", 1, 9, "inconclusive"),
+    ],
+)
+def test_counts(metric, unit, old, new, verdict):
+    details = {"tolerance": 0.03} if metric == "error" else {}
+    sides = (outcome(metric, each, unit, details=details) for each in (old, new))
+    (change,) = judge_outcomes(CASE, *sides, Thresholds())
+    assert (change.verdict, change.old, change.new) == (verdict, old, new)
+
+
+def test_work_that_leaves_a_custom_kernel_is_not_more_work():
+    hidden = outcome("flops", 1e6, "FLOP", partial=True, details={"opaque": ["fused"]})
+    (change,) = judge_outcomes(CASE, hidden, outcome("flops", 3e6, "FLOP"), Thresholds())
+    assert change.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ("ok", "failed", "broken"),
+        ("skipped", "incompatible", "broken"),
+        ("failed", "wrong", "broken"),
+        ("failed", "failed", "inconclusive"),
+        ("failed", "ok", "inconclusive"),
+        ("ok", "skipped", "inconclusive"),
+    ],
+)
+def test_only_what_is_newly_broken_is_broken(old, new, verdict):
+    sides = (Outcome(Status(each), None if each == "ok" else "why") for each in (old, new))
+    (change,) = judge_outcomes(CASE, *sides, Thresholds())
+    assert change.verdict == verdict and "why" in change.reason
