@@ -172,7 +172,8 @@ def main() -> None:
         print(
             f"tunewatch, {kind}: {counts}; median ratio "
             f"{statistics.median(each.ratio or 0 for each in changes):.3f}, "
-            f"{statistics.fmean(each.pairs for each in changes):.1f} pairs and "
+            f"{statistics.fmean(each.pairs for each in changes):.1f} pairs, "
+            f"{sum(each.one_thread for each in changes)} trials on one thread, "
             f"{(time.monotonic() - began) / chosen.trials:.0f} s a trial",
             flush=True,
         )

@@ -5,7 +5,9 @@ import inspect
 import pytest
 from asv import runner
 from asv.benchmarks import Benchmarks
+from asv.build_cache import BuildCache
 from asv.commands import Command, asv_profiling, compare, continuous, find, run
+from asv.commands.publish import Publish
 from asv.environment import Environment
 from asv.plugins.git import Git
 from asv.results import Results
@@ -23,6 +25,8 @@ from asv.results import Results
         (Benchmarks.discover, "conf repo environments commit_hash regex check"),
         (Environment.__init__, "self conf python requirements tagged_env_vars"),
         (Environment.install_project, "self conf repo commit_hash"),
+        (BuildCache.__init__, "self conf root"),
+        (Publish.run, "conf range_spec pull"),
         (Git.get_hashes_from_range, "self range_spec"),
         (Results.__init__, "self params requirements commit_hash date python env_name env_vars"),
         (compare.unroll_result, "benchmark_name params values"),

@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 
 import pytest
-from projects import Project
+from index import USES_LIBRARY, library
+from projects import Project, packaged
 
 SUITE = """
 import fcntl, os, time, tunewatch
@@ -161,3 +162,17 @@ def test_no_frozen_process_outlives_a_killed_comparison(compared):
     while living() and time.monotonic() < deadline:
         time.sleep(0.1)
     assert living() == []
+
+
+def test_two_commits_with_their_own_build_command_do_not_share_an_install(project):
+    project.configure(
+        build_command=[
+            "python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} {build_dir}"
+        ]
+    )
+    project.write("benchmarks/cases.py", USES_LIBRARY.replace("fastlib", "demo"))
+    project.commit({"pyproject.toml": packaged(), "src/demo/__init__.py": library(size=10_000)})
+    project.commit({"src/demo/__init__.py": library(size=20_000)})
+    sides = ["commit=HEAD~1", "commit=HEAD", "--budget=1ms", "--json"]
+    changes = json.loads(project.tunewatch("compare", *sides, code=1).stdout)["changes"]
+    assert {each["metric"]: each["ratio"] for each in changes}["peak_memory"] == 2

@@ -21,7 +21,10 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Change:
-    """`ratio` is new over old. `pairs` counts the pairs of processes behind a timed one."""
+    """`ratio` is new over old. `pairs` counts the pairs of processes behind a timed one.
+
+    `one_thread` says that it was timed so, because other work was using the cores.
+    """
 
     case: Case
     metric: str
@@ -33,6 +36,7 @@ class Change:
     interval: list[float] | None = None
     pairs: int = 0
     reason: str | None = None
+    one_thread: bool = False
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)

@@ -74,8 +74,11 @@ def take_turns(
     device: str,
     effort: Json,
     packages: list[str],
+    one_thread: bool,
 ) -> Json:
     """Build one case, and time its calls whenever the runner asks."""
+    if one_thread:
+        importlib.import_module("torch").set_num_threads(1)
     folder = Path.cwd()
 
     def serve(instance: Benchmark, values: Values) -> Json:

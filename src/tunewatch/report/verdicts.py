@@ -30,6 +30,11 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
         if old.versions.get(name, version) != version
     ]
     yield Line("; ".join([str(findings.machine), *moved]))
+    yield from (Line(each.problem, alarming=True) for each in (old, new) if each.problem)
+    if crowded := {each.case for each in changes if each.one_thread}:
+        yield Line(
+            f"Other work was using the cores, so {count_of(len(crowded), 'case')} ran on one thread."
+        )
     # With so few, the unchanged ones are worth seeing too.
     shown = (*_SHOWN, Verdict.SAME) if len({each.case for each in changes}) <= 2 else _SHOWN
     numbered = [
@@ -101,7 +106,7 @@ def _table(benchmark: str, changes: list[Change]) -> Iterator[Block]:
         [
             [
                 *(str(each.case.params[name]) for name in names),
-                each.metric,
+                each.metric + " (1 thread)" * each.one_thread,
                 each.verdict,
                 *(
                     "-" if value is None else human(value, each.unit)

@@ -80,9 +80,14 @@ class Bench:
         found = (ending.result or {}).get("profile")
         return ending.outcome(), Profile.from_json(found) if found else None
 
-    def go_live(self, case: Case, timeout: float) -> AbstractContextManager[LiveJob]:
+    def go_live(
+        self, case: Case, timeout: float, one_thread: bool
+    ) -> AbstractContextManager[LiveJob]:
         """A fresh process that builds the case, and then times calls as it is asked."""
-        arguments = self._arguments(case) | {"effort": asdict(self.run.effort)}
+        arguments = self._arguments(case) | {
+            "effort": asdict(self.run.effort),
+            "one_thread": one_thread,
+        }
         return self.worker.converse("take_turns", arguments, timeout)
 
     def signatures(self, cases: Sequence[Case], timeout: float) -> Signatures:

@@ -6,6 +6,7 @@ import random
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -22,6 +23,7 @@ _WARMUP_TURNS = 8
 _LEAST_TURNS, _MOST_TURNS = 5, 2000
 _TURNS_BETWEEN_CHECKS = 10
 _LONGEST_IN_BUDGETS = 4
+_MOST_WAITING = 0.15
 
 T = TypeVar("T")
 Reading = dict[str, float]
@@ -43,17 +45,25 @@ class Pairs:
     new: Bench
     enough: Enough
     _too_large: set[Case] = field(default_factory=set)
+    # Threads that share their cores with other work wait for each other at every barrier, and the
+    # time is then the scheduler's. These cases are timed on one thread from then on.
+    crowded: set[Case] = field(default_factory=set)
 
     def time(self, case: Case, clocks: Sequence[str], timeout: float) -> dict[str, Turns]:
         """By metric, the two sides' seconds in each turn. `clocks` are those of `Turns.take`."""
-        if case not in self._too_large:
-            try:
-                return self._in_turns(case, clocks, 2 * timeout)
-            except PairFailed as failure:
-                if failure.outcome.status is not Status.OUT_OF_MEMORY:
-                    raise
-                self._too_large.add(case)
-        return self._in_blocks(case, clocks, timeout)
+        if case in self._too_large:
+            return self._in_blocks(case, clocks, timeout)
+        try:
+            turns, waited = self._in_turns(case, clocks, 2 * timeout)
+        except PairFailed as failure:
+            if failure.outcome.status is not Status.OUT_OF_MEMORY:
+                raise
+            self._too_large.add(case)
+        else:
+            if waited <= _MOST_WAITING or case in self.crowded or self.old.run.device.gpu:
+                return turns
+            self.crowded.add(case)
+        return self.time(case, clocks, timeout)
 
     def renew(self) -> None:
         """Forks share their parent's memory layout, which may favour one side."""
@@ -64,23 +74,36 @@ class Pairs:
         for worker in workers:
             worker.import_stack()
 
-    def _in_turns(self, case: Case, clocks: Sequence[str], timeout: float) -> dict[str, Turns]:
-        on_gpu, jobs = self.old.run.device.gpu is not None, {}
+    def _in_turns(
+        self, case: Case, clocks: Sequence[str], timeout: float
+    ) -> tuple[dict[str, Turns], float]:
+        """Also gives the share of their time that both sides' threads waited for a core."""
+        started = {}
         with contextlib.ExitStack() as live:
             for side in _either_order():
-                jobs[side] = live.enter_context((self.old, self.new)[side].go_live(case, timeout))
+                started[side] = job = live.enter_context(self._go_live(side, case, timeout))
                 # Autotuning needs the card to itself.
-                if on_gpu:
-                    _from(jobs[side], jobs[side].ready())
-            for job in jobs.values():
+                if self.old.run.device.gpu:
+                    _from(job, job.ready())
+            jobs = [started[0], started[1]]
+            for job in jobs:
                 _from(job, job.ready())
-            return _by_metric(*self._readings([jobs[0], jobs[1]], clocks))
+            before, began = _turn(jobs, "waiting", 1), time.monotonic()
+            turns = _by_metric(*self._readings(jobs, clocks))
+            seconds, after = time.monotonic() - began, _turn(jobs, "waiting", 1)
+        waits = (
+            end["waiting"] - start["waiting"] for start, end in zip(before, after, strict=True)
+        )
+        return turns, len(jobs) * min(waits) / seconds
+
+    def _go_live(self, side: int, case: Case, timeout: float) -> AbstractContextManager[LiveJob]:
+        return (self.old, self.new)[side].go_live(case, timeout, one_thread=case in self.crowded)
 
     def _in_blocks(self, case: Case, clocks: Sequence[str], timeout: float) -> dict[str, Turns]:
         """One side after the other, as they do not fit together."""
         readings = {}
         for side in _either_order():
-            with (self.old, self.new)[side].go_live(case, timeout) as job:
+            with self._go_live(side, case, timeout) as job:
                 _from(job, job.ready())
                 (readings[side],) = self._readings([job], clocks)
         return _by_metric(readings[0], readings[1])

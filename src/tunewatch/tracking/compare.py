@@ -22,8 +22,8 @@ from tunewatch.runners.bench import Bench
 from tunewatch.runners.pairs import PairFailed, Pairs
 from tunewatch.stacks.sides import Side
 
-# The pairs that decide a change then come from two sets of imports.
-_RENEW_AFTER = (3, 7, 13)
+# Any five pairs in a row, which is the least for a change, then span two sets of imports.
+_RENEW_AFTER = range(3, 100, 4)
 _DECIDED = (Verdict.REGRESSED, Verdict.IMPROVED, Verdict.BROKEN)
 
 Judge = Callable[[Timings, Thresholds], list[Change]]
@@ -81,33 +81,17 @@ def compare(
     benches, records = zip(
         *(project.measure_side(side, selection, role) for role, side in sides.items()), strict=True
     )
-    rows: dict[tuple[Case, str], Change] = {}
+    counted: list[Change] = []
     clocks = {}
     for entry in entries:
         before, after = (_outcome_of(entry, each) for each in records)
-        changes = _confirmed(
-            entry,
-            benches,
-            judge_outcomes(entry.case, before, after, limits.thresholds),
-            limits,
-            project.timeout,
-        )
-        rows |= {(entry.case, each.metric): each for each in changes}
+        changes = judge_outcomes(entry.case, before, after, limits.thresholds)
+        counted += _confirmed(entry, benches, changes, limits, project.timeout)
         if found := _clocks(before, after):
             clocks[entry] = found
-    timed, failures = time_in_pairs(benches, clocks, limits, project.timeout)
-    rows |= {(each.case, each.metric): each for each in timed}
-    for key, row in rows.items():
-        if (
-            row.case in failures
-            and is_timed(row.metric, row.unit)
-            and row.verdict is Verdict.INCONCLUSIVE
-        ):
-            rows[key] = replace(row, reason=failures[row.case])
-    measured = map(_measured, sides.values(), benches, records)
-    findings = Findings(
-        started, project.run.machine, next(measured), next(measured), [*rows.values()]
-    )
+    changes = _with_times(counted, *time_in_pairs(benches, clocks, limits, project.timeout))
+    first, second = map(_measured, sides.values(), benches, records)
+    findings = Findings(started, project.run.machine, first, second, changes)
     Journal(project.run.history, "comparisons").add(findings.to_json())
     return findings
 
@@ -135,22 +119,37 @@ def time_in_pairs(
         for entry in progress.round(f"Pair {number + 1} of at most {limits.max_pairs}", undecided):
             if time.monotonic() > deadline:
                 break
+            case, was_crowded = entry.case, entry.case in pairs.crowded
             try:
-                found = pairs.time(entry.case, clocks[entry], entry.timeout or timeout)
+                found = pairs.time(case, clocks[entry], entry.timeout or timeout)
             except PairFailed as failure:
-                failures[entry.case] = str(failure)
+                failures[case] = str(failure)
                 continue
             for metric, turns in found.items():
-                timings.setdefault((entry.case, metric), []).append(turns)
+                # A verdict rests on one number of threads.
+                earlier = (
+                    timings.get((case, metric), [])
+                    if was_crowded == (case in pairs.crowded)
+                    else []
+                )
+                timings[case, metric] = [*earlier, turns]
         changes = judge(timings, limits.thresholds)
-        still_open = {each.case for each in changes if each.verdict is Verdict.INCONCLUSIVE}
         # A larger family may take back a verdict, so a case can come up again.
-        undecided = [
-            each
-            for each in clocks
-            if each.case not in failures and (number == 0 or each.case in still_open)
-        ]
-    return changes, failures
+        still_open = {each.case for each in changes if each.verdict is Verdict.INCONCLUSIVE}
+        closed = ({each.case for each in changes} - still_open) | failures.keys()
+        undecided = [each for each in clocks if each.case not in closed]
+    return [replace(each, one_thread=each.case in pairs.crowded) for each in changes], failures
+
+
+def _with_times(
+    counted: list[Change], timed: list[Change], failures: dict[Case, str]
+) -> list[Change]:
+    rows = {(each.case, each.metric): each for each in [*counted, *timed]}
+    for key, row in rows.items():
+        undecided = row.verdict is Verdict.INCONCLUSIVE and is_timed(row.metric, row.unit)
+        if undecided and row.case in failures:
+            rows[key] = replace(row, reason=failures[row.case])
+    return list(rows.values())
 
 
 def _outcome_of(entry: Entry, records: list[Record]) -> Outcome:

@@ -38,29 +38,16 @@ class Watch:
     findings: list[Findings] = field(default_factory=list)
 
     def run(self) -> None:
-        is_first, head = not self.night.accepted, self.project.head()
-        checks: dict[str, Callable[[], Advice]] = {}
-        if head:
-            self.night.accepted.setdefault(PROJECT, head)
-            checks[PROJECT] = functools.partial(self._check_project, head)
-        packages = []
-        for entry in self.project.settings.track:
-            name = package_name(entry.partition("@")[0])
-            if "@" in entry:
-                target = (
-                    f"{name}@{urlsplit(entry.partition('@')[2]).path.partition('@')[2] or 'HEAD'}"
-                )
-                checks[target] = functools.partial(self._check_branch, target, entry)
-            elif name != canonical_name(self.project.name):
-                packages.append(name)
-                checks[name] = functools.partial(self._check_package, name)
-        versions = {
-            name: self.night.accepted.get(name) or installed_version(name) for name in packages
+        before, checks = self.night.accepted, self._checks()
+        starts = {
+            name: self.project.head() if name == PROJECT else installed_version(name)
+            for name in checks
+            if "@" not in name
         }
-        self.night.accepted = {name: each for name, each in versions.items() if each} | (
-            {PROJECT: self.night.accepted[PROJECT]} if head else {}
-        )
-        if is_first:
+        self.night.accepted = {
+            name: version for name, start in starts.items() if (version := before.get(name, start))
+        }
+        if not before:
             self.project.measure_side(self._accepted(), self.selection, "old")
         for target, check in checks.items():
             try:
@@ -70,6 +57,20 @@ class Watch:
                 self.night.advice.append(
                     Advice(target, Decision.UNKNOWN, accepted, reason=str(error))
                 )
+
+    def _checks(self) -> dict[str, Callable[[], Advice]]:
+        checks: dict[str, Callable[[], Advice]] = {}
+        if head := self.project.head():
+            checks[PROJECT] = functools.partial(self._check_project, head)
+        for entry in self.project.settings.track:
+            written, _, address = entry.partition("@")
+            name = package_name(written)
+            if address:
+                target = f"{name}@{urlsplit(address).path.partition('@')[2] or 'HEAD'}"
+                checks[target] = functools.partial(self._check_branch, target, entry)
+            elif name != canonical_name(self.project.name):
+                checks[name] = functools.partial(self._check_package, name)
+        return checks
 
     def _accepted(self) -> Side:
         side = Side(commit=self.night.accepted.get(PROJECT))

@@ -13,8 +13,8 @@ from torch import Tensor
 from tunewatch.core.status import Skip
 from tunewatch.workloads.engines import Engine, Generated, Sampling
 
-# The rest is for this process, which computes the reference on the same device.
-_MEMORY_SHARE = 0.5
+# The rest is for the reference, and for the other side of a comparison.
+_MEMORY_SHARE = 0.4
 _COUNTERS = {
     "vllm:spec_decode_num_draft_tokens": "drafted",
     "vllm:spec_decode_num_accepted_tokens": "accepted",

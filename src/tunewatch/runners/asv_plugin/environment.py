@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from asv import util
+from asv.build_cache import BuildCache
 from asv.console import log
 from asv.environment import Environment
 from packaging.requirements import Requirement
@@ -83,12 +84,17 @@ class OverlayEnvironment(Environment):
         self._root = Path(conf.env_dir).absolute()
         # A project's own commands install into the overlay, which then cannot be shared.
         self._own_commands = conf.build_command is not None or conf.install_command is not None
-        variant = [sorted(requirements.items()), sorted(tagged_env_vars.items())]
+        variant = [
+            sorted(requirements.items()),
+            sorted(tagged_env_vars.items()),
+            side and side.commit,
+        ]
         self._variant = self._own_commands and variant
         self.overlay = Overlay(self._root / "overlays", self.pins, self._variant)
         self._subjects = Subjects(
             conf.project, settings_of(conf).subjects, Path(conf.benchmark_dir).name
         )
+        self._conf = conf
         self._commit: str | None = None
         try:
             super().__init__(conf, python, requirements, tagged_env_vars)
@@ -110,6 +116,7 @@ class OverlayEnvironment(Environment):
         # asv has derived these from `dir_name`, but the overlay may have become another.
         self._path = self._global_env_vars["ASV_ENV_DIR"] = str(self.overlay.folder)
         self._build_root = str(self.overlay.folder / "project")
+        self._cache = BuildCache(self._conf, self._path)
         (self._root / ".gitignore").write_text("*\n")
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str | None) -> None:
