@@ -176,3 +176,27 @@ def test_two_commits_with_their_own_build_command_do_not_share_an_install(projec
     sides = ["commit=HEAD~1", "commit=HEAD", "--budget=1ms", "--json"]
     changes = json.loads(project.tunewatch("compare", *sides, code=1).stdout)["changes"]
     assert {each["metric"]: each["ratio"] for each in changes}["peak_memory"] == 2
+
+
+def test_threads_that_are_crowded_out_give_way_to_one(project):
+    source = """
+    import os, tunewatch
+
+    class Threads(tunewatch.Benchmark):
+        param_names = ["parallel"]
+        params = [[True, False]]
+
+        def build(self, parallel):
+            import torch
+            # Two threads on one core are as crowded as other work could make them.
+            os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+            x = torch.ones(1 << 20 if parallel else 16)
+            return tunewatch.Step(x.tanh)
+    """
+    project.write("benchmarks/cases.py", source)
+    project.configure({"max_pairs": 5, "thresholds": {"time": 0.5}})
+    project.variables["OMP_NUM_THREADS"] = "2"
+    changes = json.loads(project.tunewatch("compare", "installed", "installed", "--json").stdout)[
+        "changes"
+    ]
+    assert [each["one_thread"] for each in changes if each["metric"] == "time"] == [True, False]

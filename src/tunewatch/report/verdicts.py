@@ -31,10 +31,8 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
     ]
     yield Line("; ".join([str(findings.machine), *moved]))
     yield from (Line(each.problem, alarming=True) for each in (old, new) if each.problem)
-    if crowded := {each.case for each in changes if each.one_thread}:
-        yield Line(
-            f"Other work was using the cores, so {count_of(len(crowded), 'case')} ran on one thread."
-        )
+    if crowded := len({each.case for each in changes if each.one_thread}):
+        yield Line(f"The cores were busy, so {count_of(crowded, 'case')} ran on one thread.")
     # With so few, the unchanged ones are worth seeing too.
     shown = (*_SHOWN, Verdict.SAME) if len({each.case for each in changes}) <= 2 else _SHOWN
     numbered = [

@@ -79,6 +79,12 @@ class Watch:
                 side = pinning(name, version).over(side)
         return side
 
+    def _waive(self, target: str, version: str) -> None:
+        """What was held for the accepted change may pass against the new baseline."""
+        self.night.accepted[target] = version
+        tried = self.night.trials.items()
+        self.night.trials = {name: each for name, each in tried if name.partition("@")[0] != target}
+
     def _check_project(self, head: str) -> Advice:
         accepted, note = self.night.accepted, None
         try:
@@ -89,9 +95,8 @@ class Watch:
             )
             accepted[PROJECT] = head
         waived = [commit for target, commit in self.waived if target == PROJECT]
-        accepted[PROJECT] = (
-            self.project.newest_of(waived, after=accepted[PROJECT]) or accepted[PROJECT]
-        )
+        if commit := self.project.newest_of(waived, after=accepted[PROJECT]):
+            self._waive(PROJECT, commit)
         candidates = {} if accepted[PROJECT] == head else {head: Side(commit=head)}
         return self._decide(PROJECT, candidates, in_use=accepted[PROJECT], note=note)
 
@@ -114,7 +119,7 @@ class Watch:
         waived = {Version(version) for target, version in self.waived if target == name}
         usable = [each for each in waived & releases.keys() if not releases[each].yanked]
         if newer := [each for each in usable if each > Version(accepted[name])]:
-            accepted[name] = str(max(newer))
+            self._waive(name, str(max(newer)))
             note = f"you accepted {accepted[name]}"
         offered = [
             each for each in releases if releases[each].offered and each > Version(accepted[name])
