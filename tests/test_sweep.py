@@ -89,6 +89,20 @@ def test_a_folder_of_wheels_needs_no_network_and_constraints_hold(project, relea
     assert results[0]["versions"]["helper"] == "1.0"
 
 
+def test_torch_and_triton_move_together_and_only_when_asked(project, released):
+    released.release("triton", "3.99")
+    released.release("torch", "2.99", requires=["triton==3.99"])
+    released.release("fastlib", "2.0", requires=["torch>=2.99"])
+
+    def moved(side):
+        project.tunewatch("list", "--with", side)
+        found = project.folder.glob(".asv/env/overlays/*/lib/*/site-packages/*.dist-info")
+        return sorted(each.stem for each in found)
+
+    assert moved("fastlib==2.0") == []
+    assert moved("fastlib==2.0,torch==2.99") == ["fastlib-2.0", "torch-2.99", "triton-3.99"]
+
+
 def test_an_index_that_is_down_is_no_verdict_on_a_release(project, released):
     released.down = True
     for command in (["sweep", "fastlib", "0.9"], ["run", "--with", "fastlib==0.9"]):

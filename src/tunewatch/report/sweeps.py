@@ -26,18 +26,10 @@ def sweep_blocks(package: str, swept: Swept, thresholds: Thresholds) -> Iterator
     series, quiet = _by_case(swept), 0
     for points in series:
         steps = steps_along([record for _, record in points], thresholds)
-        statuses = {record.outcome.status for _, record in points}
-        confirmed = any(
-            each.verdict is not Verdict.INCONCLUSIVE for step in steps for each in step.values()
-        )
-        if (
-            len(series) > _FEW
-            and len(statuses) == 1
-            and not (confirmed or any("device_time" in each for each in steps))
-        ):
-            quiet += 1
-        else:
+        if len(series) <= _FEW or _is_eventful(points, steps):
             yield from _section(package, points, steps)
+        else:
+            quiet += 1
     yield Line("")
     if quiet:
         yield Line(
@@ -69,6 +61,16 @@ def _by_case(swept: Swept) -> list[Series]:
         for record in records:
             series[record.case, record.benchmark_version].append((release, record))
     return list(series.values())
+
+
+def _is_eventful(points: Series, steps: list[dict[str, Change]]) -> bool:
+    """Wall times that were measured apart differ too often to count here."""
+    statuses = {record.outcome.status for _, record in points}
+    return statuses not in ({Status.OK}, {Status.SKIPPED}) or any(
+        each.verdict is not Verdict.INCONCLUSIVE or each.metric == "device_time"
+        for step in steps
+        for each in step.values()
+    )
 
 
 def _section(package: str, points: Series, steps: list[dict[str, Change]]) -> Iterator[Block]:
