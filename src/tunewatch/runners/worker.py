@@ -1,13 +1,10 @@
-"""The runner's end of a fork server: start it, give it jobs, and learn how they ended."""
+"""Give jobs to a stack's fork server, and learn how they ended."""
 
 import contextlib
 import functools
 import json
 import os
 import signal
-import socket
-import subprocess
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +15,7 @@ from tunewatch.core.pipes import Pipes
 from tunewatch.core.record import LOG_LIMIT, Outcome
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
+from tunewatch.runners.server import Server, ServerLost, scratch_folder, tail_of
 
 _OUTPUT_LIMIT = 20_000
 _PRELOAD_TIMEOUT = 600
@@ -45,9 +43,7 @@ class Ending:
 class LiveJob:
     """A job that waits for questions. Each method gives None once the job has ended instead."""
 
-    def __init__(
-        self, pipes: Pipes, server: "_Server | None", ending: Callable[[], Ending]
-    ) -> None:
+    def __init__(self, pipes: Pipes, server: Server | None, ending: Callable[[], Ending]) -> None:
         self._pipes, self._server, self.ending = pipes, server, ending
         self._pid: int | None = None
 
@@ -94,7 +90,7 @@ class Worker:
         self._capability = device.gpu and device.gpu.capability
         self._preload = list(preload) if shared else []
         self._shared = shared
-        self._server: _Server | None = None
+        self._server: Server | None = None
         self._subject = Subject()
         self._commit_variables: dict[str, str] = {}
         self._prime_compiler = False
@@ -115,23 +111,23 @@ class Worker:
         variables = self._variables | self._commit_variables
         return Worker(self._python, variables, Device(), [], shared=False)
 
-    def begin_importing(self) -> "_Server":
+    def begin_importing(self) -> Server:
         """Returns at once, so that other work can go on meanwhile."""
         if self._server is None:
-            self._server = _Server(self._python, self._variables | self._commit_variables)
+            self._server = Server(self._python, self._variables | self._commit_variables)
             self._server.send(modules=self._preload, capability=self._capability)
         return self._server
 
     def import_stack(self) -> None:
         """Ahead of the first job, which reports any failure."""
-        with contextlib.suppress(_ServerLost):
+        with contextlib.suppress(ServerLost):
             self._started()
 
     def run(
         self, function: str, arguments: Mapping[str, object], timeout: float, cwd: str | None = None
     ) -> Ending:
         """Run a function of `harness.jobs` in a fresh process."""
-        with _scratch() as name:
+        with scratch_folder() as name:
             return self._ending(self._begin(function, arguments, timeout, name, cwd), name, timeout)
 
     @contextlib.contextmanager
@@ -139,24 +135,26 @@ class Worker:
         self, function: str, arguments: Mapping[str, object], timeout: float
     ) -> Iterator[LiveJob]:
         """Likewise, but the job stays to answer questions until the block ends."""
-        with _scratch() as name, contextlib.closing(Pipes(Path(name))) as pipes:
+        with scratch_folder() as name, contextlib.closing(Pipes(Path(name))) as pipes:
             server = self._begin(function, arguments, timeout, name, None)
             ending = functools.cache(lambda: self._ending(server, name, timeout))
-            job = LiveJob(pipes, server if isinstance(server, _Server) else None, ending)
+            job = LiveJob(pipes, server if isinstance(server, Server) else None, ending)
             try:
                 yield job
-            except BaseException:
+            except KeyboardInterrupt:
+                # It may be in the middle of a long call.
                 self.close()
                 raise
-            job.ask(None)
-            ending()
+            finally:
+                job.ask(None)
+                ending()
 
     def _begin(
         self, function: str, arguments: object, timeout: float, folder: str, cwd: str | None
-    ) -> "_Server | _ServerLost":
+    ) -> Server | ServerLost:
         try:
             server = self._started()
-        except _ServerLost as lost:
+        except ServerLost as lost:
             return lost
         server.send(
             function=function,
@@ -169,18 +167,18 @@ class Worker:
         )
         return server
 
-    def _ending(self, server: "_Server | _ServerLost", folder: str, timeout: float) -> Ending:
+    def _ending(self, server: Server | ServerLost, folder: str, timeout: float) -> Ending:
         try:
-            if isinstance(server, _ServerLost):
+            if isinstance(server, ServerLost):
                 raise server
             reply = server.receive()
-        except _ServerLost as lost:
+        except ServerLost as lost:
             self.close()
             reason = _with_last_line("the process that holds the imports died", str(lost))
             return Ending(None, str(lost), Outcome(Status.FAILED, reason, log=str(lost)))
         if not self._shared:
             self.close()
-        output, file = _tail(Path(folder, "output"), _OUTPUT_LIMIT), Path(folder, "result")
+        output, file = tail_of(Path(folder, "output"), _OUTPUT_LIMIT), Path(folder, "result")
         if reply["exit_code"] == 0 and file.exists():
             result = json.loads(file.read_bytes())
             self._prime_compiler |= bool(result.get("prime_compiler"))
@@ -192,11 +190,11 @@ class Worker:
             self._server.stop()
         self._server = self._packages_sought = None
 
-    def _started(self) -> "_Server":
+    def _started(self) -> Server:
         while self._packages_sought is None:
             try:
                 reply = self.begin_importing().receive(_PRELOAD_TIMEOUT)
-            except _ServerLost:
+            except ServerLost:
                 self.close()
                 if not self._preload:
                     raise
@@ -208,64 +206,6 @@ class Worker:
                 self._preload = [module for module in self._preload if module not in unsafe]
                 self.close()
         return self.begin_importing()
-
-
-class _ServerLost(Exception):
-    """The message is the end of the server's output."""
-
-
-class _Server:
-    def __init__(self, python: Path, variables: Mapping[str, str]) -> None:
-        self._folder = _scratch()
-        self._log = Path(self._folder.name, "output")
-        self._socket, theirs = socket.socketpair()
-        self._replies = self._socket.makefile("rb")
-        with theirs, self._log.open("wb") as log:
-            self._process = subprocess.Popen(
-                [python, "-P", "-m", "tunewatch.harness.fork_server", str(theirs.fileno())],
-                env=variables,
-                cwd=self._folder.name,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-
-    @property
-    def closed(self) -> bool:
-        return self._replies.closed
-
-    def fileno(self) -> int:
-        """It becomes readable when a job has ended."""
-        return self._socket.fileno()
-
-    def send(self, **message: object) -> None:
-        """If the server has gone, `receive` says so."""
-        with contextlib.suppress(OSError):
-            self._socket.sendall(json.dumps(message).encode() + b"\n")
-
-    def receive(self, patience: float | None = None) -> dict[str, Any]:
-        try:
-            self._socket.settimeout(patience)
-            reply: dict[str, Any] = json.loads(self._replies.readline())
-        except (OSError, ValueError) as error:
-            raise _ServerLost(_tail(self._log, LOG_LIMIT)) from error
-        return reply
-
-    def stop(self) -> None:
-        self._replies.close()
-        self._socket.close()
-        self._process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(timeout=10)
-        self._process.kill()
-        self._process.wait()
-        self._folder.cleanup()
-
-
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="tunewatch-", ignore_cleanup_errors=True)
 
 
 def _explain(exit_code: int | None, timeout: float, output: str) -> Outcome:
@@ -284,12 +224,3 @@ def _explain(exit_code: int | None, timeout: float, output: str) -> Outcome:
 def _with_last_line(reason: str, output: str) -> str:
     lines = output.strip().splitlines()
     return f"{reason}: {lines[-1].strip()[:200]}" if lines else reason
-
-
-def _tail(path: Path, limit: int) -> str:
-    try:
-        with path.open("rb") as file:
-            file.seek(max(0, path.stat().st_size - limit))
-            return file.read().decode(errors="replace")
-    except FileNotFoundError:
-        return ""

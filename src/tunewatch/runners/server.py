@@ -1,0 +1,79 @@
+"""The process of a fork server, and the messages to and from it."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tunewatch.core.record import LOG_LIMIT
+
+
+class ServerLost(Exception):
+    """The message is the end of the server's output."""
+
+
+class Server:
+    def __init__(self, python: Path, variables: Mapping[str, str]) -> None:
+        self._folder = scratch_folder()
+        self._log = Path(self._folder.name, "output")
+        self._socket, theirs = socket.socketpair()
+        self._replies = self._socket.makefile("rb")
+        with theirs, self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [python, "-P", "-m", "tunewatch.harness.fork_server", str(theirs.fileno())],
+                env=variables,
+                cwd=self._folder.name,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    @property
+    def closed(self) -> bool:
+        return self._replies.closed
+
+    def fileno(self) -> int:
+        """It becomes readable when a job has ended."""
+        return self._socket.fileno()
+
+    def send(self, **message: object) -> None:
+        """If the server has gone, `receive` says so."""
+        with contextlib.suppress(OSError):
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def receive(self, patience: float | None = None) -> dict[str, Any]:
+        try:
+            self._socket.settimeout(patience)
+            reply: dict[str, Any] = json.loads(self._replies.readline())
+        except (OSError, ValueError) as error:
+            raise ServerLost(tail_of(self._log, LOG_LIMIT)) from error
+        return reply
+
+    def stop(self) -> None:
+        self._replies.close()
+        self._socket.close()
+        self._process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=10)
+        self._process.kill()
+        self._process.wait()
+        self._folder.cleanup()
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="tunewatch-", ignore_cleanup_errors=True)
+
+
+def tail_of(path: Path, limit: int) -> str:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - limit))
+            return file.read().decode(errors="replace")
+    except FileNotFoundError:
+        return ""
