@@ -12,6 +12,7 @@ import json
 import multiprocessing
 import os
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -105,25 +106,25 @@ def theirs(kind: str, trials: int) -> int:
         "uninstall_command": [],
     }
     with repository(THEIRS, settings) as folder:
-        variables = os.environ | {
-            "HOME": str(folder),
-            "ASV_PYTHONPATH": os.pathsep.join(sys.path[1:]),
-        }
-        benchmarks = folder / "benchmarks/__init__.py"
-        benchmarks.write_text("import os, sys\nsys.path.insert(0, os.environ['ASV_ENV_DIR'])\n")
+        paths = f"sys.path += [os.environ['ASV_ENV_DIR'], *{sys.path[1:]}]"
+        (folder / "benchmarks/__init__.py").write_text(f"import os, sys\n{paths}\n")
 
         def asv(*arguments: str) -> str:
             command = [sys.executable, "-m", "asv", *arguments]
-            done = subprocess.run(
+            variables = os.environ | {"HOME": str(folder)}
+            return subprocess.run(
                 command, cwd=folder, env=variables, capture_output=True, text=True
-            )
-            if done.returncode > 1 or "failed" in done.stdout:
-                sys.exit(f"asv {arguments[0]} failed:\n{done.stdout}{done.stderr}")
-            return done.stdout
+            ).stdout
 
         asv("machine", "--yes")
-        reports = (asv("continuous", "--factor", "1.05", BASE, KINDS[kind]) for _ in range(trials))
-        return sum("PERFORMANCE DECREASED" in each for each in reports)
+        alarms = 0
+        for _ in range(trials):
+            report = asv("continuous", "--factor", "1.05", BASE, KINDS[kind])
+            # Its exit code is 1 for a regression and for a failure alike.
+            if len(re.findall(r"time_work +[\d.]+±", report)) != 2:
+                sys.exit(f"asv did not time both commits:\n{report}")
+            alarms += "PERFORMANCE DECREASED" in report
+        return alarms
 
 
 @contextlib.contextmanager
