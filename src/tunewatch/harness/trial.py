@@ -107,8 +107,6 @@ class Trial:
     def profile(self, trace: Path) -> Profile:
         if self.step.external:
             raise Skip(f"it cannot be profiled, as {_EXTERNAL}")
-        # Whatever a step makes on first use exists after two calls.
-        time_once(self.call)
         operators, kernels = profile_operators(self.call, trace)
         self._try("flops", lambda: measure_flops(self.call))
         flops = self._metrics.get("flops")

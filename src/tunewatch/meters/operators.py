@@ -18,7 +18,7 @@ _NODE_PREFIX = "autograd::engine::evaluate_function: "
 def profile_operators(call: Call, trace: Path) -> tuple[list[Operator], list[Operator]]:
     """The host's operators and the GPU's kernels, slowest first. Also writes a Chrome trace."""
     activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * call.on_gpu]
-    # The first recording pays for the profiler's own start.
+    # The first recording pays for the profiler's own start, and for what a step makes on first use.
     for _ in range(2):
         call.prepare()
         recording = profile(activities=activities, profile_memory=True, record_shapes=True)

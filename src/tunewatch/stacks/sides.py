@@ -75,6 +75,11 @@ def frozen(pin: Requirement) -> Requirement:
     return Requirement(f"{pin.name} @ git+{repository}@{reference}{fragment}")
 
 
+def pinned_commit(pin: Requirement) -> str:
+    """Of a git pin that has been frozen."""
+    return str(pin.url).partition("#")[0].rpartition("@")[2]
+
+
 def _parse_part(part: str) -> Side:
     if commit := re.fullmatch(r"commit *= *([^\s=-].*)", part):
         return Side(commit=commit[1])

@@ -13,7 +13,7 @@ from tunewatch.core.errors import UsageError
 from tunewatch.core.stack import canonical_name, installed_version
 from tunewatch.runners.asv_plugin.project import Project, Selection
 from tunewatch.stacks.releases import list_releases
-from tunewatch.stacks.sides import Side, package_name, parse_side, pinning
+from tunewatch.stacks.sides import Side, package_name, parse_side, pinned_commit, pinning
 from tunewatch.stacks.sources import Unreachable
 from tunewatch.tracking.compare import Findings, Limits, compare
 from tunewatch.tracking.night import PROJECT, Advice, Decision, Night, Trial
@@ -131,7 +131,7 @@ class Watch:
         """A warning of what is coming. A branch never joins the accepted stack."""
         side = parse_side(entry)
         (pin,) = side.pins.values()
-        commit = str(pin.url).partition("#")[0].rpartition("@")[2]
+        commit = pinned_commit(pin)
         trial, announced = self._try(target, commit, side)
         self.night.trials[target] = {commit: trial}
         if trial.faults:

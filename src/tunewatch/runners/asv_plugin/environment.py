@@ -24,7 +24,7 @@ from tunewatch.stacks.folders import content_key
 from tunewatch.stacks.overlay import Overlay
 from tunewatch.stacks.pins import parse_matrix
 from tunewatch.stacks.project_pins import Wanted, read_pins
-from tunewatch.stacks.sides import Side, frozen
+from tunewatch.stacks.sides import Side, frozen, pinned_commit
 from tunewatch.stacks.sources import Unreachable
 from tunewatch.stacks.subjects import Subjects
 
@@ -47,7 +47,7 @@ def settings_of(conf: Any) -> Settings:
 def _asv_label(pin: Requirement) -> str:
     """It becomes part of a file's name."""
     if pin.url:
-        return f"git.{pin.url.partition('#')[0].rpartition('@')[2][:12]}"
+        return f"git.{pinned_commit(pin)[:12]}"
     return str(pin.specifier).removeprefix("==")
 
 
@@ -78,7 +78,8 @@ class OverlayEnvironment(Environment):
         requirements |= {name: _asv_label(pin) for name, pin in replacing.items()}
         # With those of the project's own file, at the current commit.
         self.all_pins = self.pins
-        self._pins_file = settings_of(conf).requirements
+        settings = settings_of(conf)
+        self._pins_file = settings.requirements
         self.subject = Subject()
         self.first_failure: str | None = None
         self._root = Path(conf.env_dir).absolute()
@@ -91,9 +92,7 @@ class OverlayEnvironment(Environment):
         ]
         self._variant = self._own_commands and variant
         self.overlay = Overlay(self._root / "overlays", self.pins, self._variant)
-        self._subjects = Subjects(
-            conf.project, settings_of(conf).subjects, Path(conf.benchmark_dir).name
-        )
+        self._subjects = Subjects(conf.project, settings.subjects, Path(conf.benchmark_dir).name)
         self._conf = conf
         self._commit: str | None = None
         try:

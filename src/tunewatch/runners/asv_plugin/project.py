@@ -108,17 +108,13 @@ class Project:
     def measure_side(
         self, side: Side, selection: Selection, role: str = ""
     ) -> tuple[Bench, list[Record]]:
-        """Measure one side, over that of `--with`. The matrix's versions play no part."""
-        side, known = side.over(self.run.options.side), len(self.run.records)
-        env = self._environment(self._cells[0], {}, side)
-        bench = self._measure_selection(selection, env, self.commit_of(side.commit), role)
+        known = len(self.run.records)
+        bench = self._measure_selection(selection, *self._place_of(side), role)
         return bench, self.run.records[known:]
 
     def prepare_side(self, side: Side, role: str) -> Bench:
         """Refuse a side that does not exist, and otherwise start on its imports."""
-        side = side.over(self.run.options.side)
-        env, commit = self._environment(self._cells[0], {}, side), self.commit_of(side.commit)
-        bench = bench_for(self.run, self._conf, env, commit, role)
+        bench = bench_for(self.run, self._conf, *self._place_of(side), role)
         bench.worker.begin_importing()
         return bench
 
@@ -149,6 +145,11 @@ class Project:
             alarms.exempt_from_regressions_page(self._conf)
             Publish.run(self._conf)
         return Path(self._conf.html_dir).absolute()
+
+    def _place_of(self, side: Side) -> tuple[Any, str | None]:
+        """Its environment and commit, over `--with`. The matrix's versions play no part."""
+        side = side.over(self.run.options.side)
+        return self._environment(self._cells[0], {}, side), self.commit_of(side.commit)
 
     def _environment(self, cell: Any, requirements: dict[str, str], side: Side) -> Any:
         return OverlayEnvironment(
