@@ -53,6 +53,13 @@ def _supervise(job: dict[str, Any], connection: socket.socket) -> int | None:
         os.close(connection.detach())
         _work(job)
     os.close(running)
+
+    def end_with_job(*_: object) -> NoReturn:
+        _kill(child)
+        sys.exit(1)
+
+    # A dying runner closes the socket and signals at once, and the signal may cut `finally` short.
+    on_termination = signal.signal(signal.SIGTERM, end_with_job)
     deadline = time.monotonic() + job["timeout"]
     try:
         # The pipe closes when the child ends, unless a process that it started still holds it.
@@ -66,11 +73,17 @@ def _supervise(job: dict[str, Any], connection: socket.socket) -> int | None:
                 time.sleep(0.002)
     finally:
         os.close(ended)
-        for kill in (os.killpg, os.kill):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                kill(child, signal.SIGKILL)
+        _kill(child)
+        signal.signal(signal.SIGTERM, on_termination)
         _, status = os.waitpid(child, 0)
     return os.waitstatus_to_exitcode(status)
+
+
+def _kill(child: int) -> None:
+    """With whatever it has started."""
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(child, signal.SIGKILL)
 
 
 def _work(job: dict[str, Any]) -> NoReturn:
