@@ -1,0 +1,195 @@
+"""Find the steps in one series of measurements. docs/causes.md explains the method."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Points = NDArray[np.float64]
+
+# Fewer points than this at another level are outliers.
+SHORTEST_LEVEL = 3
+# The squared t statistics that a step needs: in the points' order, and in their size.
+_BY_RANK, _BY_SIZE = 11.5, 17.0
+# A step that shows only in a part of the series was chosen from many more places.
+_STRICTER_IN_PART = 1.6
+_CLIP = 2.5
+_MOST_CORRELATION = 0.8
+# Two levels this many of their own ranges apart need no statistics.
+_CLEAR_GAP = 2.0
+_PROPOSAL = 5.0
+_MOST_PROPOSALS = 64
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class ChangePoint:
+    """`index` is the first point at the new level, and `ratio` the new level over the old.
+
+    `old` and `new` are the medians of the two levels. A rise from zero has an infinite ratio.
+    """
+
+    index: int
+    ratio: float
+    old: float
+    new: float
+
+
+class _Cut(NamedTuple):
+    """It is a step if its `evidence` reaches 1."""
+
+    at: int
+    evidence: float
+
+
+def find_changes(values: Iterable[float | None], threshold: float = 0.01) -> list[ChangePoint]:
+    """The steps of at least `threshold` (a share), up and down, in order.
+
+    None, NaN and infinities are gaps: they keep their place, and count for nothing.
+    """
+    every = np.array([*values], dtype=np.float64)
+    if every.ndim != 1:
+        raise ValueError("find_changes takes one series: a flat sequence of numbers")
+    places = np.flatnonzero(np.isfinite(every))
+    series = every[places]
+    if len(series) < 2 * SHORTEST_LEVEL or series.min() == series.max():
+        return []
+    logs, least = _logarithms(series), math.log1p(threshold)
+    coarse = _pruned(logs, _proposals(logs, least), least)
+    cuts = [at for start, end in pairwise(coarse) for at in _divided(logs, start, end, least)]
+    levels = [_median(series[start:end]) for start, end in pairwise([*cuts, len(series)])]
+    return [
+        ChangePoint(int(places[at]), new / old if old else math.copysign(math.inf, new), old, new)
+        for at, (old, new) in zip(cuts[1:], pairwise(levels), strict=True)
+        if abs(new - old) >= threshold * min(abs(old), abs(new)) and new != old
+    ]
+
+
+def _logarithms(series: Points) -> Points:
+    if series.min() > 0:
+        return np.log(series)
+    # Like the logarithm for all but values near zero.
+    sizes = np.abs(series)
+    small = max(_median(sizes[sizes > 0]) / 100, sizes.max() * 1e-300, 1e-300)
+    return np.arcsinh(series / small)
+
+
+def _proposals(logs: Points, least: float) -> list[int]:
+    """Where the means of two neighbouring windows differ far more than is usual."""
+    low, high = np.minimum(logs[:-2], logs[2:]), np.maximum(logs[:-2], logs[2:])
+    smooth = np.minimum(np.maximum(logs[1:-1], low), high)
+    sums = np.cumsum(np.concatenate(([0, smooth[0]], smooth, smooth[-1:])))
+    found: list[int] = []
+    width, noise = SHORTEST_LEVEL, 0.0
+    while 2 * width <= len(logs):
+        jumps = np.abs(sums[2 * width :] - 2 * sums[width:-width] + sums[: -2 * width]) / width
+        if width == SHORTEST_LEVEL:
+            noise = _deviation(jumps) * math.sqrt(width)
+        bar = max(_PROPOSAL * noise / math.sqrt(width), least / 2, _TINY)
+        for at in found:
+            jumps[max(0, at - 2 * width + 1) : at] = 0
+        while len(found) < _MOST_PROPOSALS and jumps[peak := int(jumps.argmax())] > bar:
+            found.append(peak + width)
+            jumps[max(0, peak - width + 1) : peak + width] = 0
+        width *= 2
+    return sorted(found)
+
+
+def _pruned(logs: Points, proposals: list[int], least: float) -> list[int]:
+    """With both ends. Each is judged between its neighbours, and the weakest goes first."""
+    edges = [0, *proposals, len(logs)]
+    judged: dict[tuple[int, int], _Cut] = {}
+    while len(edges) > 2:
+        spans = list(zip(edges, edges[2:], strict=False))
+        judged |= {span: _best_cut(logs, *span, least) for span in spans if span not in judged}
+        weakest = min(range(len(spans)), key=lambda n: judged[spans[n]].evidence)
+        if judged[spans[weakest]].evidence >= 1:
+            break
+        del edges[weakest + 1]
+    for n, span in enumerate(zip(edges[:-2], edges[2:], strict=True), start=1):
+        if edges[n - 1] + SHORTEST_LEVEL <= judged[span].at:
+            edges[n] = judged[span].at
+    return edges
+
+
+def _divided(logs: Points, start: int, end: int, least: float) -> Iterator[int]:
+    """Where each level begins. This finds the steps that only a long stretch shows."""
+    cut = _best_cut(logs, start, end, least)
+    if cut.evidence < 1:
+        yield start
+    else:
+        yield from _divided(logs, start, cut.at, least)
+        yield from _divided(logs, cut.at, end, least)
+
+
+def _best_cut(logs: Points, start: int, end: int, least: float) -> _Cut:
+    points, count = logs[start:end], end - start
+    if count < 2 * SHORTEST_LEVEL:
+        return _Cut(start, 0.0)
+    ordered = np.sort(points)
+    ranks = (ordered.searchsorted(points) + ordered.searchsorted(points, "right") - count) / count
+    inner = slice(SHORTEST_LEVEL - 1, count - SHORTEST_LEVEL)
+    before = np.arange(SHORTEST_LEVEL, count - SHORTEST_LEVEL + 1)
+    at = int(before[(ranks.cumsum()[inner] ** 2 / (before * (count - before))).argmax()])
+    # Ranks do not know how large a step is, and so place a large one less well than sizes do.
+    old, new = _median(points[:at]), _median(points[at:])
+    if abs(new - old) < max(least / 2, _TINY):
+        return _Cut(start + at, 0.0)
+    reach = abs(new - old) / 2 + _deviation(_residuals(points, at, old, new))
+    leaning = np.minimum(np.maximum(points - (old + new) / 2, -reach), reach).cumsum()[inner]
+    at = int(before[leaning.argmin() if new > old else leaning.argmax()])
+    strictness = 1.0 if count == len(logs) else _STRICTER_IN_PART
+    return _Cut(start + at, _evidence(points, ranks, at, least, strictness))
+
+
+def _evidence(points: Points, ranks: Points, at: int, least: float, strictness: float) -> float:
+    first, second = np.sort(points[:at]), np.sort(points[at:])
+    old, new = _middle(first), _middle(second)
+    if abs(new - old) < max(least, _TINY):
+        return 0.0
+    gap = max(second[0] - first[-1], first[0] - second[-1])
+    clear = gap > _CLEAR_GAP * (first[-1] - first[0] + second[-1] - second[0])
+    by_rank = _t_squared(ranks, at) / _BY_RANK / strictness
+    if clear or by_rank < 1:
+        return max(by_rank, float(clear))
+    residuals = _residuals(points, at, old, new)
+    limit = _CLIP * _deviation(residuals)
+    clipped = points - residuals + np.minimum(np.maximum(residuals, -limit), limit)
+    return min(by_rank, _t_squared(clipped, at) / _BY_SIZE / strictness)
+
+
+def _t_squared(points: Points, at: int) -> float:
+    """Neighbours that move together count for fewer points, as in a first-order autoregression."""
+    count = len(points)
+    old, new = points[:at].sum() / at, points[at:].sum() / (count - at)
+    residuals = _residuals(points, at, old, new)
+    squares = residuals @ residuals + _TINY**2
+    # Taking out two means biases the estimate downwards.
+    lagged = float(residuals[1:] @ residuals[:-1] / squares)
+    correlation = min(max(lagged + 2 / count, 0), _MOST_CORRELATION)
+    variance = squares / (count - 2) * (1 + correlation) / (1 - correlation)
+    return float((new - old) ** 2 * at * (count - at) / count / variance)
+
+
+def _residuals(points: Points, at: int, old: float, new: float) -> Points:
+    residuals = points - new
+    residuals[:at] += new - old
+    return residuals
+
+
+def _deviation(residuals: Points) -> float:
+    """The standard deviation, if they were normal and had no outliers."""
+    return 1.4826 * _median(np.abs(residuals))
+
+
+def _median(points: Points) -> float:
+    # numpy's own takes several times as long on so few points.
+    return _middle(np.sort(points))
+
+
+def _middle(ordered: Points) -> float:
+    return float(ordered[len(ordered) // 2]) / 2 + float(ordered[(len(ordered) - 1) // 2]) / 2

@@ -1,0 +1,44 @@
+"""A series: one metric of one case over time, under conditions that make its points comparable."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from tunewatch.analysis.change_points import ChangePoint, find_changes
+from tunewatch.analysis.counts import LEAST_BYTES, SINGLE_READINGS, is_timed
+from tunewatch.core.record import Record
+
+
+def comparable_groups(records: Iterable[Record]) -> list[list[Record]]:
+    """Records of different machines, benchmark versions or labels are never in one group."""
+    groups = defaultdict(list)
+    for record in records:
+        labels = (record.pins, record.variables, record.options)
+        key = (record.machine, record.case, record.benchmark_version, record.python)
+        groups[key, *(frozenset(each.items()) for each in labels)].append(record)
+    return list(groups.values())
+
+
+def steps_in(
+    values: Sequence[float | None], metric: str, unit: str, threshold: float
+) -> list[ChangePoint]:
+    """A count is exact, so each of its moves is a step. None is a gap."""
+    if is_timed(metric, unit) or metric in (*SINGLE_READINGS, "error"):
+        return find_changes(values, threshold)
+    least = LEAST_BYTES if unit == "bytes" else 0
+    present = [(index, value) for index, value in enumerate(values) if value is not None]
+    return [
+        ChangePoint(index, new / old if old else math.inf, old, new)
+        for (_, old), (index, new) in pairwise(present)
+        if old != new and abs(new - old) >= max(least, threshold * min(old, new))
+    ]
+
+
+def lasting_rises(steps: Sequence[ChangePoint], threshold: float) -> list[ChangePoint]:
+    """Those that no later step takes back."""
+    return [
+        step
+        for number, step in enumerate(steps)
+        if all(later.new > step.old * (1 + threshold) for later in steps[number:])
+    ]
