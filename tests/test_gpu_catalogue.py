@@ -20,6 +20,8 @@ SELECTIONS = [
     "-b Architectures -p compiled=yes -p layers=4",
     "-b Architectures",
     "-b LoRA.*axolotl.*step",
+    "-b LoRA.*axolotl.*bf16.*step -p provider=axolotl-mlp,axolotl-qkv,axolotl-o",
+    "-b LoRA.*axolotl.*bf16.*step -p provider=axolotl-mlp-qkv,axolotl-mlp-o,axolotl-qkv-o",
     "-b LoRA.*(peft|liger).*nf4.*step",
     "-b Adapters",
     "-b FusedLinearCrossEntropy.*full",
