@@ -13,7 +13,7 @@ from projects import ROOT, Project, packaged
 @pytest.fixture
 def night(project, index):
     index.install("fastlib", "1.0", library())
-    project.configure({"track": ["fastlib"], "thresholds": {"time": 0.2}})
+    project.configure({"track": ["fastlib"], "thresholds": {"time": 0.2}, "blame_budget": 0})
     project.commit({"benchmarks/cases.py": USES_LIBRARY})
 
     def run(code=0):
@@ -94,7 +94,9 @@ def test_the_projects_own_commits_and_a_branch_upstream(night, project, tmp_path
     upstream = Project(tmp_path / "other")
     pyproject = packaged("fastlib") + "[tool.setuptools]\n    packages = ['fastlib']"
     upstream.commit({"pyproject.toml": pyproject, "fastlib/__init__.py": "import gone"})
-    project.configure({"track": [f"fastlib@git+{upstream.folder.as_uri()}@trunk"]})
+    project.configure(
+        {"track": [f"fastlib@git+{upstream.folder.as_uri()}@trunk"], "blame_budget": 0}
+    )
     extra = USES_LIBRARY.replace("import time, torch", "import time, torch; from own import MORE")
     good = project.commit(
         {"benchmarks/cases.py": extra.replace("(BYTES", "(BYTES + MORE"), "own.py": "MORE = 0"}
@@ -103,13 +105,40 @@ def test_the_projects_own_commits_and_a_branch_upstream(night, project, tmp_path
     assert "No module named 'gone'" in said["fastlib@trunk"]
     assert said["the project"] == f"{good[:8]} is fine"
 
-    project.configure({"track": []})
+    project.configure({"track": [], "blame_budget": 0})
     bad = project.commit({"own.py": "MORE = 5000"})
     said, _, _ = night(code=1)
     assert said["the project"].startswith(f"hold at {good[:8]}, because with {bad[:8]} ")
     project.tunewatch("accept", "commit=HEAD")
     said, _, measured = night()
     assert said["the project"] == f"{bad[:8]} is fine" and not measured
+
+
+def test_small_steps_add_up_against_the_baseline(night, index, project):
+    thresholds = {"time": 0.2, "peak_memory": 0.5, "total_memory": 1}
+    project.configure({"track": ["fastlib"], "thresholds": thresholds})
+    index.release("fastlib", "1.1", library(size=13_000))
+    assert night()[0]["fastlib"].startswith("upgrade to 1.1")
+    index.release("fastlib", "1.2", library(size=17_000))
+    said, _, _ = night(code=1)
+    assert said["fastlib"].startswith("hold at 1.1, because with 1.2 peak_memory of cases.Uses")
+    assert "grows by 70% since the baseline, fastlib==1.0" in said["fastlib"]
+    assert said["### fastlib 1.0 → 1.2"] == "cases.Uses peak_memory +70.0%"
+
+
+def test_a_step_in_the_history_is_confirmed_and_blamed_once(night, project):
+    project.configure({"track": []})
+    project.write("benchmarks/cases.py", USES_LIBRARY.replace("fastlib", "own"))
+    sizes = (10_000, 10_000, 30_000)
+    first, good, bad = (project.commit({"own.py": library(size=size)}) for size in sizes)
+    for commit in (first, bad):
+        project.results(f"{commit}^!")
+    said, changes, _ = night(code=1)
+    assert "grows by 200%" in said[f"a step in the history, commit={first[:8]} → commit={bad[:8]}"]
+    assert changes["peak_memory"]["verdict"] == "regressed"
+    assert f"### demo {good[:8]} → {bad[:8]}" in said
+    said, _, measured = night(code=0)
+    assert said["nothing new"] and not measured
 
 
 def test_the_workflow_keeps_the_history_on_a_branch(project, tmp_path):

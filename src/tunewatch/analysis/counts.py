@@ -9,7 +9,7 @@ from tunewatch.core.status import Status
 
 SINGLE_READINGS = ("first_call_time", "energy")
 # A few more scalars are a large share of a tiny case's memory, and of no real one's.
-_LEAST_BYTES = 1024
+LEAST_BYTES = 1024
 # An error this far below its tolerance is rounding, whatever it is a multiple of.
 _LEAST_SHARE_OF_TOLERANCE = 0.01
 
@@ -65,7 +65,7 @@ def _judge(case: Case, metric: str, old: Outcome, new: Outcome, threshold: float
 
 def _negligible(difference: float, measurement: Measurement) -> bool:
     if measurement.unit == "bytes":
-        return difference < _LEAST_BYTES
+        return difference < LEAST_BYTES
     return bool(difference < _LEAST_SHARE_OF_TOLERANCE * measurement.details.get("tolerance", 0))
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tunewatch.cli import options, reporting, tracking
+from tunewatch.cli import blaming, options, reporting, tracking
 from tunewatch.cli.exit_codes import NOTHING_MEASURED, exit_code
 from tunewatch.cli.options import Device, Json, Patterns, Tier
 from tunewatch.cli.support import opened_project, print_json
@@ -127,6 +127,7 @@ def doctor(
 
 app.command(short_help="Measure one package across its releases.")(tracking.sweep)
 app.command(short_help="Give verdicts on two stacks or commits.")(tracking.compare)
+app.command(short_help="Name the package, release, commit and operator.")(blaming.blame)
 app.command(short_help="Check what is new: upgrade, or hold?")(tracking.nightly)
 app.command(short_help="Take a held release or commit as the baseline.")(tracking.accept)
 app.command(short_help="Delete overlays that are no longer used.")(tracking.prune)

@@ -56,6 +56,20 @@ Repeat = Annotated[
 ]
 FlushL2 = Annotated[bool, typer.Option(help="Empty the GPU's L2 cache before each device_time.")]
 Cooldown = Annotated[str | None, typer.Option(metavar="TIME", help="Rest between cases, as 5s.")]
+Thresholds = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--threshold", metavar="[METRIC=]SIZE", help="The least change that matters, as 5%."
+    ),
+]
+Budget = Annotated[
+    str | None, typer.Option(metavar="TIME", help="For a comparison's pairs, as 10min.")
+]
+Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown instead of tables.")]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write Markdown, here.")
+]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Measure again what has a record.")]
 PrintModel = Annotated[bool, typer.Option("--print-model", help="Print each model's modules.")]
 
 

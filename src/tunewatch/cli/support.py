@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tunewatch.cli.options import read_seconds, read_thresholds
 from tunewatch.core.errors import UsageError
 
 if TYPE_CHECKING:
     from tunewatch.report.blocks import Block
     from tunewatch.runners.asv_plugin.project import Project
+    from tunewatch.tracking.compare import Limits
 
 
 @contextlib.contextmanager
@@ -32,6 +34,18 @@ def opened_project(
     # asv writes its progress to standard output, which is for results alone.
     with contextlib.redirect_stdout(sys.stderr), open_project(options) as project:
         yield project
+
+
+def limits_of(project: "Project", thresholds: list[str] | None, budget: str | None) -> "Limits":
+    from tunewatch.analysis.thresholds import Thresholds
+    from tunewatch.tracking.compare import Limits
+
+    chosen = Thresholds.checked(project.settings.thresholds | read_thresholds(thresholds or []))
+    if budget is None:
+        return Limits(chosen, project.settings.max_pairs)
+    if not (seconds := read_seconds("--budget", budget)):
+        raise UsageError("--budget 0 would time nothing: give more")
+    return Limits(chosen, project.settings.max_pairs, seconds)
 
 
 def put_report(

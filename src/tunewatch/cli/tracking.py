@@ -2,37 +2,27 @@
 
 import contextlib
 import sys
+import time
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from tunewatch.cli import options
 from tunewatch.cli.exit_codes import ALARM, FINE, NOTHING_MEASURED
-from tunewatch.cli.support import opened_project, print_json, put_report, require_writable
-from tunewatch.core.errors import UsageError, printable
+from tunewatch.cli.support import (
+    limits_of,
+    opened_project,
+    print_json,
+    put_report,
+    require_writable,
+)
+from tunewatch.core.errors import printable
 from tunewatch.core.status import Status
 
-if TYPE_CHECKING:
-    from tunewatch.runners.asv_plugin.project import Project
-    from tunewatch.tracking.compare import Limits
-
 _DAY = 24 * 3600
-Thresholds = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--threshold", metavar="[METRIC=]SIZE", help="The least change that matters, as 5%."
-    ),
-]
-Budget = Annotated[
-    str | None, typer.Option(metavar="TIME", help="For a comparison's pairs, as 10min.")
-]
-Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown instead of tables.")]
-Output = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write Markdown, here.")
-]
 
 
 def sweep(
@@ -45,13 +35,11 @@ def sweep(
     side: options.With = None,
     tier: options.Tier = None,
     device: options.Device = None,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Measure again what has a record.")
-    ] = False,
-    thresholds: Thresholds = None,
+    fresh: options.Fresh = False,
+    thresholds: options.Thresholds = None,
     history: options.HistoryFolder = None,
-    as_markdown: Markdown = False,
-    output: Output = None,
+    as_markdown: options.Markdown = False,
+    output: options.Output = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure one package across its releases. It resumes where it stopped."""
@@ -64,7 +52,7 @@ def sweep(
     releases = choose_releases(name, versions)
     require_writable(output)
     with opened_project(side, device, tier, history, resume=not fresh) as project:
-        limits = _limits(project, thresholds, None)
+        limits = limits_of(project, thresholds, None)
         swept = sweep(project, name, releases, project.select(patterns or [], overrides))
     records = [record for each in swept.values() for record in each]
     document = documents.results_document(records)
@@ -85,11 +73,11 @@ def compare(
     side: options.With = None,
     tier: options.Tier = None,
     device: options.Device = None,
-    thresholds: Thresholds = None,
-    budget: Budget = None,
+    thresholds: options.Thresholds = None,
+    budget: options.Budget = None,
     history: options.HistoryFolder = None,
-    as_markdown: Markdown = False,
-    output: Output = None,
+    as_markdown: options.Markdown = False,
+    output: options.Output = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure two sides together, and give a verdict on every case and metric."""
@@ -103,7 +91,7 @@ def compare(
     )
     require_writable(output)
     with opened_project(side, device, tier, history) as project:
-        limits = _limits(project, thresholds, budget)
+        limits = limits_of(project, thresholds, budget)
         findings = compare(project, *sides, project.select(patterns or [], overrides), limits)
     put_report(
         findings_blocks(findings), findings.to_json() if as_json else None, as_markdown, output
@@ -121,15 +109,18 @@ def nightly(
     side: options.With = None,
     tier: options.Tier = None,
     device: options.Device = None,
-    thresholds: Thresholds = None,
-    budget: Budget = None,
+    thresholds: options.Thresholds = None,
+    budget: options.Budget = None,
     history: options.HistoryFolder = None,
-    as_markdown: Markdown = False,
-    output: Output = None,
+    as_markdown: options.Markdown = False,
+    output: options.Output = None,
     as_json: options.Json = False,
 ) -> None:
     """Try new releases and commits against the last accepted stack, advise, and publish."""
+    from tunewatch.report.causes import causes_blocks
     from tunewatch.report.verdicts import night_blocks
+    from tunewatch.stacks.upstream import Upstreams
+    from tunewatch.tracking.blame import Inquiry
     from tunewatch.tracking.night import Decision
     from tunewatch.tracking.nights import one_night
 
@@ -141,31 +132,40 @@ def nightly(
     require_writable(output)
     with opened_project(side, device, tier, history, resume=True) as project:
         limits, selection = (
-            _limits(project, thresholds, budget),
+            limits_of(project, thresholds, budget),
             project.select(patterns or [], overrides),
         )
+        upstreams = Upstreams().with_settings(project.settings.repositories)
         # The night is stored only once its report is out, so no announcement can be lost.
         with one_night(
             project, selection, limits, [patterns, params, str(cases), zip_lists]
         ) as watch:
-            advice, findings = watch.night.advice, watch.findings
+            advice, findings, checks = watch.night.advice, watch.findings, watch.night.checks
+            seconds = project.settings.blame_budget
+            inquiry = Inquiry(project, selection, limits, upstreams, time.monotonic() + seconds)
+            blames = list(inquiry.blame_each(watch.alarms)) if seconds else []
             document = {
                 "advice": [asdict(each) for each in advice],
                 "accepted": watch.night.accepted,
+                "baseline": watch.night.baseline,
+                "checks": [asdict(each) for each in checks],
+                "causes": [cause.to_json() for each in blames for cause in each.causes],
                 "changes": [
                     change.to_json() | {"old_side": each.old.side, "new_side": each.new.side}
                     for each in findings
                     for change in each.changes
                 ],
             }
-            blocks = night_blocks(advice, findings, f"{date.today()} on {project.run.machine}")
+            title = f"{date.today()} on {project.run.machine}"
+            blocks = [*night_blocks(advice, findings, title, checks)]
+            blocks += [block for each in blames for block in causes_blocks(each)]
             with contextlib.redirect_stdout(stdout):
                 put_report(
                     blocks, document if as_json else None, as_markdown, output and here / output
                 )
         if site := project.publish(again=bool(project.run.records)):
             project.run.progress.say(f"The site is in {site}")
-    if any(each.announced for each in advice):
+    if any(each.announced for each in advice) or any(each.confirmed for each in checks):
         raise typer.Exit(ALARM)
     if any(each.decision is Decision.UNKNOWN for each in advice):
         raise typer.Exit(NOTHING_MEASURED)
@@ -190,28 +190,14 @@ def prune(
     days: Annotated[float, typer.Option(min=0, help="Keep what was used this recently.")] = 14,
     as_json: options.Json = False,
 ) -> None:
-    """Delete overlays and built commits that are no longer used. They are rebuilt on demand."""
+    """Delete overlays, built commits and clones that are no longer used. They are made anew."""
     from tunewatch.report.units import human
     from tunewatch.stacks import folders
 
     with opened_project() as project:
-        kinds = (project.cache / kind for kind in ("overlays", "commits"))
+        kinds = (project.cache / kind for kind in ("overlays", "commits", "repositories"))
         sizes = [size for kind in kinds for size in folders.prune(kind, unused_seconds=days * _DAY)]
     if as_json:
         print_json({"folders": len(sizes), "bytes": sum(sizes)})
     else:
         print(printable(f"Deleted {len(sizes)} from {project.cache}: {human(sum(sizes), 'bytes')}"))
-
-
-def _limits(project: "Project", thresholds: list[str] | None, budget: str | None) -> "Limits":
-    from tunewatch.analysis.thresholds import Thresholds
-    from tunewatch.tracking.compare import Limits
-
-    chosen = Thresholds.checked(
-        project.settings.thresholds | options.read_thresholds(thresholds or [])
-    )
-    if budget is None:
-        return Limits(chosen, project.settings.max_pairs)
-    if not (seconds := options.read_seconds("--budget", budget)):
-        raise UsageError("--budget 0 would time nothing: give more")
-    return Limits(chosen, project.settings.max_pairs, seconds)

@@ -1,9 +1,23 @@
 """A profile: where one call of a case spends its time, memory and FLOPs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from tunewatch.core.metric import Measurement
+
+# How the names begin of the operators that only allocate, mostly for others.
+ALLOCATORS = ("aten::empty", "aten::resize_", "aten::new_empty")
+
+
+@dataclass
+class SourceLine:
+    """A line that calls an operator. `file` begins at its package."""
+
+    file: str
+    number: int
+    code: str
+    calls: int = 0
+    output_bytes: int = 0
 
 
 @dataclass
@@ -15,6 +29,12 @@ class Operator:
     host_seconds: float = 0.0
     device_seconds: float = 0.0
     allocated_bytes: int = 0
+    lines: list[SourceLine] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        lines = [SourceLine(**each) for each in data.get("lines", [])]
+        return replace(cls(**data), lines=lines)
 
 
 @dataclass(frozen=True)
@@ -30,8 +50,8 @@ class Profile:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         return cls(
-            [Operator(**each) for each in data["operators"]],
-            [Operator(**each) for each in data["kernels"]],
+            [Operator.from_json(each) for each in data["operators"]],
+            [Operator.from_json(each) for each in data["kernels"]],
             data["flops"] and Measurement(**data["flops"]),
             data["flops_absent"],
             data["interpreted"],

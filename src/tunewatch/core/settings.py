@@ -64,6 +64,9 @@ class Settings:
     thresholds: dict[str, float] = field(default_factory=dict)
     max_pairs: int = 20
     track: list[str] = field(default_factory=lambda: list(DEFAULT_TRACK))
+    baseline: str | None = None
+    repositories: dict[str, str] = field(default_factory=dict)
+    blame_budget: float = 1800
 
     @classmethod
     def parse(cls, section: object) -> Self:
@@ -126,5 +129,14 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "track": (
         'a list of packages, such as ["peft", "peft@git+URL@main"]',
         lambda value: isinstance(value, list) and all(map(_is_text, value)),
+    ),
+    "baseline": ('a side, such as "peft==0.18.0,commit=v1.0"', _is_text),
+    "repositories": (
+        'an address or folder by package, such as {"peft": "../peft"}',
+        lambda value: isinstance(value, dict) and all(map(_is_text, value.values())),
+    ),
+    "blame_budget": (
+        "a number of seconds from 0 to 86400",
+        lambda value: type(value) in (int, float) and 0 <= value <= 86400,
     ),
 }

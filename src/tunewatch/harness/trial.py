@@ -31,6 +31,7 @@ from tunewatch.meters.flops import measure_flops
 from tunewatch.meters.launches import count_launches, measure_gpu_launches
 from tunewatch.meters.operators import profile_operators
 from tunewatch.meters.saved_memory import measure_saved_memory
+from tunewatch.meters.source_lines import trace_source_lines
 from tunewatch.meters.triton_launches import watch_triton
 from tunewatch.meters.wall_time import measure_time_and_parts, time_once
 
@@ -108,6 +109,11 @@ class Trial:
         if self.step.external:
             raise Skip(f"it cannot be profiled, as {_EXTERNAL}")
         operators, kernels = profile_operators(self.call, trace)
+        # Some operators cannot run under a dispatch mode, and the profile is good without lines.
+        with contextlib.suppress(Exception):
+            lines = {} if self.compiled else trace_source_lines(self.call)
+            for operator in operators:
+                operator.lines = lines.get(operator.name, [])
         self._try("flops", lambda: measure_flops(self.call))
         flops = self._metrics.get("flops")
         return Profile(operators, kernels, flops, self._absent.get("flops"), self.interpreted)

@@ -1,30 +1,31 @@
 """The operators and GPU kernels of one call, from torch's profiler."""
 
+import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from torch._C._autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
-from tunewatch.core.profile import Operator
+from tunewatch.core.profile import ALLOCATORS, Operator
 from tunewatch.meters.call import Call
 from tunewatch.meters.launches import short_name
 from tunewatch.meters.triton_launches import watch_triton
 
 # Autograd wraps each backward node in an event of this name, which is the same work.
 _NODE_PREFIX = "autograd::engine::evaluate_function: "
+_MOST_RECORDINGS, _SECONDS = 6, 1.0
 
 
 def profile_operators(call: Call, trace: Path) -> tuple[list[Operator], list[Operator]]:
     """The host's operators and the GPU's kernels, slowest first. Also writes a Chrome trace."""
-    activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * call.on_gpu]
     # The first recording pays for the profiler's own start, and for what a step makes on first use.
-    for _ in range(2):
-        call.prepare()
-        recording = profile(activities=activities, profile_memory=True, record_shapes=True)
-        with watch_triton(), recording:
-            call.run()
-            call.synchronize()
+    _record(call)
+    deadline, recordings = time.monotonic() + _SECONDS, [_record(call)]
+    while len(recordings) < _MOST_RECORDINGS and time.monotonic() < deadline:
+        recordings.append(_record(call))
+    _, recording = min(recordings, key=lambda each: each[0])
     recording.export_chrome_trace(str(trace))
     operators: dict[str, Operator] = {}
     kernels: dict[str, Operator] = {}
@@ -39,8 +40,31 @@ def profile_operators(call: Call, trace: Path) -> tuple[list[Operator], list[Ope
         row.host_seconds += event.self_cpu_time_total / 1e6
         row.device_seconds += event.self_device_time_total / 1e6
         net = event.self_device_memory_usage if call.on_gpu else event.self_cpu_memory_usage
-        row.allocated_bytes += max(0, net)
+        if net > 0:
+            owner = short_name(_allocated_for(event).name.removeprefix(_NODE_PREFIX))
+            operators.setdefault(owner, Operator(owner)).allocated_bytes += net
     return _slowest_first(operators.values()), _slowest_first(kernels.values())
+
+
+def _record(call: Call) -> tuple[float, Any]:
+    """With the seconds that the call took."""
+    call.prepare()
+    activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * call.on_gpu]
+    recording = profile(activities=activities, profile_memory=True, record_shapes=True)
+    with watch_triton(), recording:
+        began = time.perf_counter()
+        call.run()
+        call.synchronize()
+        return time.perf_counter() - began, recording
+
+
+def _allocated_for(event: Any) -> Any:
+    """That `aten::empty` allocates says nothing: the operator that called it does."""
+    while event.name.startswith(ALLOCATORS) and (parent := event.cpu_parent):
+        if not parent.name.startswith("aten::"):
+            break
+        event = parent
+    return event
 
 
 def _slowest_first(rows: Iterable[Operator]) -> list[Operator]:

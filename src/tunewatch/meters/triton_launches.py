@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch.profiler import record_function
@@ -15,13 +15,15 @@ _LAUNCHERS = {
 
 
 @contextlib.contextmanager
-def watch_triton() -> Iterator[list[str]]:
-    """Collect the names of launched kernels, and show each to a running profiler."""
+def watch_triton(notify: Callable[[str], None] | None = None) -> Iterator[list[str]]:
+    """Collect the names of launched kernels, and show each to the profiler and to `notify`."""
     launched: list[str] = []
 
     def watched(run: Any) -> Any:
         def launch(kernel: Any, *args: object, **kwargs: object) -> object:
             launched.append(kernel.fn.__name__)
+            if notify:
+                notify(kernel.fn.__name__)
             with record_function(LAUNCH_PREFIX + kernel.fn.__name__):
                 return run(kernel, *args, **kwargs)
 

@@ -29,6 +29,13 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Code:
+    """One line, to be copied as it is."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Table:
     """The last `numbers` columns are aligned to the right."""
 
@@ -40,7 +47,7 @@ class Table:
         return column >= len(self.headings) - self.numbers
 
 
-Block = Heading | Line | Table
+Block = Heading | Line | Code | Table
 
 
 def show(blocks: Iterable[Block]) -> None:
@@ -51,6 +58,8 @@ def show(blocks: Iterable[Block]) -> None:
         if isinstance(block, Table):
             # Never narrowed: a wrapped or cut number is a wrong one.
             Console(width=_UNLIMITED_WIDTH).print(_rich_table(block))
+        elif isinstance(block, Code):
+            console.print(Text(f"    {printable(block.text)}"), soft_wrap=True)
         else:
             style = "bold" if isinstance(block, Heading) else "red" * block.alarming
             console.print(Text(printable(block.text), style), soft_wrap=True)
@@ -81,6 +90,9 @@ def _markdown(block: Block) -> str:
         return f"### {_escaped(block.text)}"
     if isinstance(block, Line):
         return _LIST_MARKER.sub(r"\1\\\2", _escaped(block.text))
+    if isinstance(block, Code):
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
+        return f"{fence}\n{printable(block.text)}\n{fence}"
     rule = ["---:" if block.is_number(index) else "---" for index in range(len(block.headings))]
     rows = [map(_escaped, block.headings), rule, *(map(_escaped, row) for row in block.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from tunewatch.core.case import Case
 from tunewatch.core.profile import Operator, Profile
@@ -42,9 +43,8 @@ def _operators(noun: str, rows: list[Operator], top: int, host: bool, device: bo
 
     total = sum(map(seconds, rows)) or 1
     if len(rest := rows[top:]) > 1:
-        sums = {
-            name: sum(vars(row)[name] for row in rest) for name in vars(rest[0]) if name != "name"
-        }
+        counted = vars(rest[0]).keys() - {"name", "lines"}
+        sums: dict[str, Any] = {name: sum(vars(row)[name] for row in rest) for name in counted}
         rows = [*rows[:top], Operator(count_of(len(rest), "other"), **sums)]
     columns = {
         "calls": [human(row.calls, "count") for row in rows],

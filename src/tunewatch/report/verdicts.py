@@ -10,7 +10,7 @@ from tunewatch.core.change import Change, Verdict
 from tunewatch.report.blocks import Block, Heading, Line, Table, count_of
 from tunewatch.report.labels import assignments, shared, varied
 from tunewatch.report.units import human, relative
-from tunewatch.tracking.night import PROJECT, Advice, Decision
+from tunewatch.tracking.night import PROJECT, Advice, Check, Decision
 
 if TYPE_CHECKING:
     from tunewatch.tracking.compare import Findings
@@ -23,7 +23,7 @@ _SHOWN = (Verdict.REGRESSED, Verdict.IMPROVED, Verdict.INCONCLUSIVE)
 def findings_blocks(findings: "Findings") -> Iterator[Block]:
     old, new = findings.old, findings.new
     changes = [each for each in findings.changes if each.metric not in SINGLE_READINGS]
-    yield Heading(f"{_short(old.side)} → {_short(new.side)}: {_headline(findings, changes)}")
+    yield Heading(f"{short(old.side)} → {short(new.side)}: {_headline(findings, changes)}")
     moved = [
         f"{name} {old.versions[name]} → {version}"
         for name, version in new.versions.items()
@@ -45,18 +45,24 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
     for change in numbered[:_MOST_ROWS]:
         by_benchmark[change.case.benchmark].append(change)
     for benchmark, group in by_benchmark.items():
-        yield from _table(benchmark, group)
+        yield from change_table(benchmark, group)
     if len(numbered) > _MOST_ROWS:
         yield Line(f"{count_of(len(numbered) - _MOST_ROWS, 'more row')}: --json has them all.")
     yield from _unnumbered([each for each in changes if each.reason and not each.interval])
 
 
 def night_blocks(
-    advice: Sequence[Advice], findings: Sequence["Findings"], title: str
+    advice: Sequence[Advice],
+    findings: Sequence["Findings"],
+    title: str,
+    checks: Sequence[Check] = (),
 ) -> Iterator[Block]:
     yield Heading(title)
     for each in advice:
         yield Line(f"{each.target}: {sentence(each)}", each.announced)
+    for check in checks:
+        sides = f"{short(check.old)} → {short(check.new)}"
+        yield Line(f"a step in the history, {sides}: {check.summary}", check.confirmed)
     if not findings and all(each.decision is not Decision.UNKNOWN for each in advice):
         yield Line("Nothing is new.")
     if any(each.decision is Decision.HOLD for each in advice):
@@ -67,12 +73,12 @@ def night_blocks(
 
 def sentence(advice: Advice) -> str:
     version, candidate = (
-        _short(advice.version or "what is installed"),
-        _short(advice.candidate or ""),
+        short(advice.version or "what is installed"),
+        short(advice.candidate or ""),
     )
     if advice.decision is Decision.HOLD:
         since = "" if advice.announced else " (as reported before)"
-        return f"hold at {version}, because with {candidate} {advice.reason}{since}"
+        return f"hold at {version}, because with {candidate} {short(str(advice.reason))}{since}"
     if advice.decision is Decision.UNKNOWN:
         return f"not checked, because {advice.reason}"
     if advice.version is None:
@@ -94,7 +100,7 @@ def _headline(findings: "Findings", changes: list[Change]) -> str:
     return ", ".join(parts + [f"{counts[each]} {each}" for each in Verdict if counts[each]])
 
 
-def _table(benchmark: str, changes: list[Change]) -> Iterator[Block]:
+def change_table(benchmark: str, changes: list[Change]) -> Iterator[Block]:
     params = [each.case.params for each in changes]
     names = varied(params)
     yield Line("")
@@ -132,6 +138,6 @@ def _unnumbered(changes: list[Change]) -> Iterator[Block]:
         yield Line(f"{verdict}: {first}{more}: {reason}", verdict.alarming)
 
 
-def _short(text: str) -> str:
+def short(text: str) -> str:
     """With each commit's hash cut to eight digits."""
     return re.sub(r"\b([0-9a-f]{8})[0-9a-f]{32}\b", r"\1", text)

@@ -35,6 +35,7 @@ class Stack:
     installed: list[str] = field(default_factory=list)
     digest: str | None = None
     problem: str | None = None
+    site_packages: Path | None = None
 
 
 @dataclass(frozen=True)

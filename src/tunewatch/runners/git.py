@@ -10,10 +10,11 @@ from tunewatch.core.errors import UsageError
 from tunewatch.core.record import Source
 from tunewatch.core.subject import Subject
 from tunewatch.stacks.folders import content_key
+from tunewatch.stacks.repository import ask_git
 
 
 def describe_commit(repository: Path, revision: str) -> Source:
-    shown = _git(
+    shown = ask_git(
         repository,
         "show",
         "-s",
@@ -27,14 +28,16 @@ def describe_commit(repository: Path, revision: str) -> Source:
 
 def describe_working_tree(repository: Path, subject: Subject) -> Source:
     """It is dirty if a tracked file is edited, or the subject has files that git does not track."""
-    changes = _git(repository, "diff", "--no-ext-diff", "HEAD", "--") or ""
+    changes = ask_git(repository, "diff", "--no-ext-diff", "HEAD", "--") or ""
     if subject.folder and subject.packages:
         paths = [
             f"{subject.folder}/{name}{end}" for name in subject.packages for end in ("/*.py", ".py")
         ]
-        listed = _git(repository, "ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
+        listed = ask_git(
+            repository, "ls-files", "-z", "--others", "--exclude-standard", "--", *paths
+        )
         if untracked := [name for name in (listed or "").split("\0") if name]:
-            changes += f"{untracked}{_git(repository, 'hash-object', '--', *untracked)}"
+            changes += f"{untracked}{ask_git(repository, 'hash-object', '--', *untracked)}"
     source = describe_commit(repository, "HEAD")
     if not (changes and source.commit):
         return source
@@ -58,19 +61,19 @@ def commits_in(repository: Path, commit_range: str) -> list[str]:
         words = shlex.split(commit_range)
     except ValueError as error:
         raise UsageError(f"the range {commit_range!r} has a stray quote: remove it") from error
-    listed = _git(repository, "rev-list", "--first-parent", *words, "--")
+    listed = ask_git(repository, "rev-list", "--first-parent", *words, "--")
     if listed is None:
         raise UsageError(why_unknown(repository, commit_range))
     return listed.split()
 
 
 def why_unknown(repository: Path, commit_range: str) -> str:
-    if _git(repository, "rev-parse", "HEAD") is None:
+    if ask_git(repository, "rev-parse", "HEAD") is None:
         return f"there are no commits in {repository} for {commit_range!r}: commit something first"
     for tip, steps in re.findall(r"([^\s.^~][^\s^~]*?)~(\d+)", commit_range.replace("..", " ")):
-        count = _git(repository, "rev-list", "--first-parent", "--count", tip, "--")
+        count = ask_git(repository, "rev-list", "--first-parent", "--count", tip, "--")
         if count and int(count) <= int(steps):
-            shallow = _git(repository, "rev-parse", "--is-shallow-repository") == "true"
+            shallow = ask_git(repository, "rev-parse", "--is-shallow-repository") == "true"
             longest = f"{tip}~{int(count) - 1}..{tip}" if int(count) > 1 else f"{tip}^!"
             fix = "run `git fetch --unshallow`" if shallow else f"use {longest}"
             return (
@@ -78,14 +81,3 @@ def why_unknown(repository: Path, commit_range: str) -> str:
                 f"which has {count} commit{'' if count == '1' else 's'}: {fix}"
             )
     return f"git does not know {commit_range!r}: name a commit, or a range such as HEAD~3..HEAD"
-
-
-def _git(repository: Path, *arguments: str) -> str | None:
-    """The output, or None if git refuses or is not installed."""
-    try:
-        done = subprocess.run(
-            ["git", *arguments], cwd=repository, capture_output=True, text=True, errors="replace"
-        )
-    except OSError:
-        return None
-    return None if done.returncode else done.stdout.strip()

@@ -4,13 +4,17 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.request import url2pathname
 
 from tunewatch.core.errors import UsageError
+from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sources import Unreachable, user_sources, without_credentials
 
 _MESSAGE_LIMIT = 400
+_LOCAL_COMMIT = re.compile(r"([\w.-]+) ?@ git\+file://(/[^@]*)@([0-9a-f]+)(#.*)?")
 _NETWORK_FAULT = re.compile(
     r"Failed to fetch:|error sending request|Git operation failed|Network connectivity is disabled"
 )
@@ -27,6 +31,28 @@ def install(requirements: Sequence[str], target: Path, *options: str) -> None:
 
 def uv_install(requirements: Sequence[str], target: Path, *options: str) -> str:
     """Gives what uv reports."""
+    try:
+        return _run_uv(requirements, target, options)
+    except Unreachable:
+        # uv clones with every file of every commit, which a partial copy does not have.
+        with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
+            lines = [
+                _checked_out(line, Path(scratch, str(n))) for n, line in enumerate(requirements)
+            ]
+            if lines == list(requirements):
+                raise
+            return _run_uv(lines, target, options)
+
+
+def _checked_out(requirement: str, target: Path) -> str:
+    """A commit of a local repository as a folder. Any other requirement stays as it is."""
+    local = _LOCAL_COMMIT.fullmatch(requirement)
+    if local and Repository(Path(url2pathname(local[2]))).check_out(local[3], target):
+        return f"{local[1]} @ {target.as_uri()}{local[4] or ''}"
+    return requirement
+
+
+def _run_uv(requirements: Sequence[str], target: Path, options: Sequence[str]) -> str:
     sources = user_sources()
     command = [_uv(), "pip", "install", "--color=never", "--no-progress", *options]
     command += ["--no-index"] * sources.no_index

@@ -1,8 +1,6 @@
 """A side: a stack and a commit, as in `peft==0.19.1,commit=HEAD~1`."""
 
-import os
 import re
-import subprocess
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -10,7 +8,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from tunewatch.core.errors import UsageError, suggest
 from tunewatch.core.stack import canonical_name
-from tunewatch.stacks.sources import Unreachable, without_credentials
+from tunewatch.stacks.repository import reach_with_git
+from tunewatch.stacks.sources import without_credentials
 
 _FORMS = "write installed, peft==0.19.1, peft==latest, peft@git+URL@REF or commit=REV"
 _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
@@ -80,6 +79,11 @@ def pinned_commit(pin: Requirement) -> str:
     return str(pin.url).partition("#")[0].rpartition("@")[2]
 
 
+def pinned_version(pin: Requirement) -> str:
+    """Of a side's pin: its release, or its commit."""
+    return pinned_commit(pin) if pin.url else str(pin.specifier).removeprefix("==")
+
+
 def _parse_part(part: str) -> Side:
     if commit := re.fullmatch(r"commit *= *([^\s=-].*)", part):
         return Side(commit=commit[1])
@@ -99,24 +103,10 @@ def _parse_part(part: str) -> Side:
 
 def _commit_of(repository: str, reference: str) -> str:
     shown = without_credentials(repository)
-    try:
-        listed = subprocess.run(
-            ["git", "ls-remote", "--", repository],
-            env=os.environ | {"GIT_TERMINAL_PROMPT": "0"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=_GIT_TIMEOUT,
-        )
-    except subprocess.TimeoutExpired:
-        raise Unreachable(f"{shown} does not answer") from None
-    if listed.returncode:
-        said = without_credentials(listed.stderr).strip().partition("\n")[0]
-        raise Unreachable(f"{shown} cannot be reached ({said})")
+    listed = reach_with_git(repository, _GIT_TIMEOUT, "ls-remote", "--", repository)
     # An annotated tag is listed twice, the second time with its commit.
     commits = {
-        name.removesuffix("^{}"): commit
-        for commit, name in map(str.split, listed.stdout.splitlines())
+        name.removesuffix("^{}"): commit for commit, name in map(str.split, listed.splitlines())
     }
     for prefix in ("", "refs/tags/", "refs/heads/"):
         if commit := commits.get(prefix + reference):

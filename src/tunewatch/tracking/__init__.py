@@ -1,1 +1,1 @@
-"""Sweeps, comparisons and the nightly job."""
+"""Sweeps, comparisons, blame and the nightly job."""

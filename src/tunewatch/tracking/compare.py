@@ -1,8 +1,9 @@
 """Compare two sides: counts exactly, and times in pairs until the interval decides."""
 
+import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -67,9 +68,14 @@ class Findings:
 
 
 def compare(
-    project: Project, old: Side, new: Side, selection: Selection, limits: Limits
+    project: Project,
+    old: Side,
+    new: Side,
+    selection: Selection,
+    limits: Limits,
+    metrics: Collection[str] | None = None,
 ) -> Findings:
-    """Also keeps each side's records, and the findings, in the history."""
+    """Judge these `metrics`, or all. The records and the findings are also kept in the history."""
     started, sides = datetime.now(UTC).isoformat(timespec="microseconds"), {"old": old, "new": new}
     entries = [entry for entry in selection.entries if not entry.plain]
     if len(entries) < len(selection.entries):
@@ -86,10 +92,15 @@ def compare(
     for entry in entries:
         before, after = (_outcome_of(entry, each) for each in records)
         changes = judge_outcomes(entry.case, before, after, limits.thresholds)
+        if metrics is not None:
+            changes = [
+                each for each in changes if each.metric in metrics or each.verdict is Verdict.BROKEN
+            ]
         counted += _confirmed(entry, benches, changes, limits, project.timeout)
-        if found := _clocks(before, after):
+        if found := clocks_for(before, after, metrics):
             clocks[entry] = found
-    changes = _with_times(counted, *time_in_pairs(benches, clocks, limits, project.timeout))
+    judge = functools.partial(_judge_among, metrics)
+    changes = _with_times(counted, *time_in_pairs(benches, clocks, limits, project.timeout, judge))
     first, second = map(_measured, sides.values(), benches, records)
     findings = Findings(started, project.run.machine, first, second, changes)
     Journal(project.run.history, "comparisons").add(findings.to_json())
@@ -141,6 +152,13 @@ def time_in_pairs(
     return [replace(each, one_thread=each.case in pairs.crowded) for each in changes], failures
 
 
+def _judge_among(
+    metrics: Collection[str] | None, timings: Timings, thresholds: Thresholds
+) -> list[Change]:
+    wanted = {key: pairs for key, pairs in timings.items() if metrics is None or key[1] in metrics}
+    return judge_timings(wanted, thresholds)
+
+
 def _with_times(
     counted: list[Change], timed: list[Change], failures: dict[Case, str]
 ) -> list[Change]:
@@ -182,12 +200,19 @@ def _confirmed(
     ]
 
 
-def _clocks(old: Outcome, new: Outcome) -> list[str]:
-    """`time` goes first, as the profiler slows every later launch."""
+def clocks_for(old: Outcome, new: Outcome, metrics: Collection[str] | None) -> list[str]:
+    """For these metrics, or all. `time` goes first, as the profiler slows later launches."""
     if old.status.broken or new.status.broken:
         return []
-    clocks = ["time"] if "time" in old.metrics.keys() & new.metrics.keys() else []
-    if "device_time" in old.metrics.keys() & new.metrics.keys():
+    timed = {
+        name
+        for name, each in new.metrics.items()
+        if name in old.metrics
+        and is_timed(name, each.unit)
+        and (metrics is None or name in metrics)
+    }
+    clocks = ["time"] if timed - {"device_time"} else []
+    if "device_time" in timed:
         methods = {each.metrics["device_time"].details["method"] for each in (old, new)}
         clocks.append("held_stream" if methods == {"held_stream"} else "kernel_sum")
     return clocks

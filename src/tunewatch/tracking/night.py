@@ -4,7 +4,14 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
+from tunewatch.core.case import Case
+
 PROJECT = "the project"
+_MOST_SPANS = 500
+
+
+def fault_key(case: Case, metric: str) -> str:
+    return f"{case}: {metric}"
 
 
 class Decision(StrEnum):
@@ -39,13 +46,45 @@ class Advice:
     announced: bool = False
 
 
+@dataclass(frozen=True)
+class Span:
+    """Faults that were looked at, and the two ends of all that moved."""
+
+    faults: list[str]
+    old: dict[str, str]
+    new: dict[str, str]
+
+    @classmethod
+    def between(cls, old: dict[str, str], new: dict[str, str], faults: list[str]) -> Self:
+        moved = [name for name in old if new.get(name, old[name]) != old[name]]
+        return cls(faults, *({name: end[name] for name in moved} for end in (old, new)))
+
+
+@dataclass(frozen=True)
+class Check:
+    """A step in the history, and whether a comparison of its two sides confirmed it."""
+
+    old: str
+    new: str
+    confirmed: bool
+    summary: str
+
+
 @dataclass
 class Night:
-    """`accepted` has a version for each package, and a commit for the project."""
+    """`accepted` and `baseline` have a version for each package, and a commit for the project.
+
+    pinned: the `baseline` setting that the baseline began from.
+    settled: what needs no more checks.
+    """
 
     accepted: dict[str, str] = field(default_factory=dict)
     trials: dict[str, dict[str, Trial]] = field(default_factory=dict)
     advice: list[Advice] = field(default_factory=list)
+    baseline: dict[str, str] = field(default_factory=dict)
+    pinned: str | None = None
+    settled: list[Span] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -60,4 +99,13 @@ class Night:
             }
             for target, tried in data["trials"].items()
         }
-        return cls(dict(data["accepted"]), trials)
+        return cls(
+            dict(data["accepted"]),
+            trials,
+            baseline=dict(data.get("baseline", {})),
+            pinned=data.get("pinned"),
+            settled=[
+                Span(each["faults"], each["old"], each["new"])
+                for each in data.get("settled", [])[-_MOST_SPANS:]
+            ],
+        )

@@ -7,19 +7,29 @@ from urllib.parse import urlsplit
 
 from packaging.version import Version
 
-from tunewatch.analysis.counts import is_timed
-from tunewatch.core.change import Change, Verdict
+from tunewatch.core.change import Verdict
 from tunewatch.core.errors import UsageError
 from tunewatch.core.stack import canonical_name, installed_version
 from tunewatch.runners.asv_plugin.project import Project, Selection
 from tunewatch.stacks.releases import list_releases
-from tunewatch.stacks.sides import Side, package_name, parse_side, pinned_commit, pinning
+from tunewatch.stacks.sides import (
+    Side,
+    package_name,
+    parse_side,
+    pinned_commit,
+    pinned_version,
+    pinning,
+)
 from tunewatch.stacks.sources import Unreachable
 from tunewatch.tracking.compare import Findings, Limits, compare
-from tunewatch.tracking.night import PROJECT, Advice, Decision, Night, Trial
+from tunewatch.tracking.night import PROJECT, Advice, Check, Decision, Night, Trial
+from tunewatch.tracking.suspicions import find_suspicions
+from tunewatch.tracking.trials import span_of, trial_of
 
 # When the newest release is held, the ones before it are tried, up to this many in all.
 _MOST_CANDIDATES = 3
+# The other steps in the history wait for the next night.
+_MOST_CHECKS = 3
 
 
 class _NothingCompared(Exception):
@@ -28,7 +38,10 @@ class _NothingCompared(Exception):
 
 @dataclass
 class Watch:
-    """Works through one night. `waived` has the versions and commits that the user has accepted."""
+    """Works through one night. `waived` has the versions and commits that the user has accepted.
+
+    `alarms` are those of the `findings` that are news, each with its two sides.
+    """
 
     project: Project
     selection: Selection
@@ -36,6 +49,7 @@ class Watch:
     night: Night
     waived: set[tuple[str, str]]
     findings: list[Findings] = field(default_factory=list)
+    alarms: list[tuple[Side, Side, Findings]] = field(default_factory=list)
 
     def run(self) -> None:
         before, checks = self.night.accepted, self._checks()
@@ -47,8 +61,9 @@ class Watch:
         self.night.accepted = {
             name: version for name, start in starts.items() if (version := before.get(name, start))
         }
+        self._pin_baseline()
         if not before:
-            self.project.measure_side(self._accepted(), self.selection, "old")
+            self.project.measure_side(_side_of(self.night.accepted), self.selection, "old")
         for target, check in checks.items():
             try:
                 self.night.advice.append(check())
@@ -57,6 +72,42 @@ class Watch:
                 self.night.advice.append(
                     Advice(target, Decision.UNKNOWN, accepted, reason=str(error))
                 )
+        self._check_history()
+
+    def _pin_baseline(self) -> None:
+        night, setting = self.night, self.project.settings.baseline
+        if setting != night.pinned:
+            side = self.project.settled(parse_side(setting or "installed"))
+            if any(pin.url for pin in side.pins.values()):
+                raise UsageError('asv.conf.json: "baseline" takes releases and commit=REV only')
+            night.baseline = {name: pinned_version(pin) for name, pin in side.pins.items()}
+            night.baseline |= {PROJECT: side.commit} if side.commit else {}
+            night.pinned = setting
+        night.baseline = night.accepted | night.baseline
+
+    def _check_history(self) -> None:
+        found = find_suspicions(
+            self.project, self.selection, self.limits.thresholds, self.night.settled
+        )
+        for each in found[:_MOST_CHECKS]:
+            selection = self.selection.only(each.cases)
+            try:
+                findings = compare(
+                    self.project, each.old, each.new, selection, self.limits, each.metrics
+                )
+            except Unreachable:
+                continue
+            except UsageError as error:
+                trial = Trial([], f"it cannot be repeated: {error}")
+            else:
+                self.findings.append(findings)
+                regressed = any(change.verdict is Verdict.REGRESSED for change in findings.changes)
+                trial = trial_of(findings) if regressed else Trial([], "it did not repeat")
+                self.alarms += [(each.old, each.new, findings)] * regressed
+            self.night.settled.append(each.span)
+            self.night.checks.append(
+                Check(str(each.old), str(each.new), bool(trial.faults), trial.summary)
+            )
 
     def _checks(self) -> dict[str, Callable[[], Advice]]:
         checks: dict[str, Callable[[], Advice]] = {}
@@ -72,16 +123,10 @@ class Watch:
                 checks[name] = functools.partial(self._check_package, name)
         return checks
 
-    def _accepted(self) -> Side:
-        side = Side(commit=self.night.accepted.get(PROJECT))
-        for name, version in self.night.accepted.items():
-            if name != PROJECT:
-                side = pinning(name, version).over(side)
-        return side
-
     def _waive(self, target: str, version: str) -> None:
         """What was held for the accepted change may pass against the new baseline."""
         self.night.accepted[target] = version
+        self.night.baseline = dict(self.night.accepted)
         tried = self.night.trials.items()
         self.night.trials = {name: each for name, each in tried if name.partition("@")[0] != target}
 
@@ -172,46 +217,53 @@ class Watch:
 
     def _try(self, target: str, name: str, side: Side) -> tuple[Trial, bool]:
         """The candidate's trial, an earlier night's if that still holds, and whether it is news."""
-        earlier, stack = self.night.trials.setdefault(target, {}), self._accepted()
+        earlier, stack = self.night.trials.setdefault(target, {}), _side_of(self.night.accepted)
         if name in earlier and earlier[name].depends_on in (None, str(stack)):
             return earlier[name], False
-        findings = compare(self.project, stack, side.over(stack), self.selection, self.limits)
+        old, new = stack, side.over(stack)
+        findings = compare(self.project, old, new, self.selection, self.limits)
         self.findings.append(findings)
         if findings.old.problem or not (findings.compared_anything or findings.new.problem):
             raise _NothingCompared(findings.old.problem or f"no case could be compared on {name}")
-        trial = _trial_of(findings)
+        trial = trial_of(findings)
         if findings.new.problem or any(each.verdict is Verdict.BROKEN for each in findings.changes):
             trial = replace(trial, depends_on=str(stack))
+        if not trial.faults and (crept := self._creep(new)):
+            old, findings, trial = _side_of(self.night.baseline), crept, trial_of(crept)
+            trial = replace(trial, summary=f"{trial.summary} since the baseline, {old}")
         known = {fault for each in earlier.values() for fault in each.faults}
-        return trial, not known.issuperset(trial.faults)
+        is_news = not known.issuperset(trial.faults)
+        self.alarms += [(old, new, findings)] * is_news
+        self.night.settled += [span_of(findings)] * bool(trial.faults)
+        return trial, is_news
+
+    def _creep(self, candidate: Side) -> Findings | None:
+        """Changes too small for any one night to see, which add up to a regression."""
+        night = self.night
+        if night.baseline == night.accepted:
+            return None
+        try:
+            old = _side_of(night.baseline)
+            findings = compare(self.project, old, candidate, self.selection, self.limits)
+            if findings.old.problem:
+                raise UsageError(findings.old.problem)
+        except Unreachable:
+            raise
+        except UsageError as error:
+            self.project.run.progress.say(f"The accepted stack replaces the baseline: {error}")
+            night.baseline = dict(night.accepted)
+            return None
+        # A case that was broken on the accepted stack as well is known, and is no creep.
+        kept = [each for each in findings.changes if each.verdict is not Verdict.BROKEN]
+        if not any(each.verdict is Verdict.REGRESSED for each in kept):
+            return None
+        self.findings.append(replace(findings, changes=kept))
+        return self.findings[-1]
 
 
-def _trial_of(findings: Findings) -> Trial:
-    alarms = [each for each in findings.changes if each.verdict.alarming]
-    faults = {
-        f"{each.case}: {each.metric if each.verdict is Verdict.REGRESSED else 'status'}"
-        for each in alarms
-    }
-    if findings.new.problem:
-        return Trial(sorted({*faults, "installation"}), findings.new.problem)
-    if alarms:
-        worst = max(
-            alarms,
-            key=lambda each: (each.verdict is Verdict.BROKEN, each.ratio is None, each.ratio or 0),
-        )
-        others = len({each.case for each in alarms}) - 1
-        return Trial(sorted(faults), _fault(worst) + f" (and {others} more)" * bool(others))
-    cases = len({each.case for each in findings.changes if each.interval})
-    timed = [each for each in findings.changes if is_timed(each.metric, each.unit)]
-    unsure = sum(each.verdict is Verdict.INCONCLUSIVE for each in timed)
-    summary = f"nothing regressed in {cases} case{'s' * (cases != 1)}"
-    return Trial(
-        [], summary + f", but {unsure} of {len(timed)} times were inconclusive" * bool(unsure)
-    )
-
-
-def _fault(change: Change) -> str:
-    if change.verdict is Verdict.BROKEN:
-        return f"{change.case} is {change.reason}"
-    size = f"by {change.ratio - 1:.0%}" if change.ratio else "from zero"
-    return f"{change.metric} of {change.case} grows {size}"
+def _side_of(stack: dict[str, str]) -> Side:
+    side = Side(commit=stack.get(PROJECT))
+    for name, version in stack.items():
+        if name != PROJECT:
+            side = pinning(name, version).over(side)
+    return side

@@ -11,7 +11,7 @@ from tunewatch.history import Journal
 from tunewatch.runners.asv_plugin.project import Project, Selection
 from tunewatch.stacks.folders import content_key
 from tunewatch.stacks.releases import find_release
-from tunewatch.stacks.sides import Side
+from tunewatch.stacks.sides import Side, pinned_version
 from tunewatch.tracking.compare import Limits
 from tunewatch.tracking.night import PROJECT, Night
 from tunewatch.tracking.nightly import Watch
@@ -49,7 +49,7 @@ def accept(project: Project, side: Side, because: str | None) -> Side:
             "only a release or a commit can be accepted: write peft==0.22.0 or commit=HEAD"
         )
     accepted = {
-        name: str(find_release(name, str(pin.specifier).removeprefix("==")).version)
+        name: str(find_release(name, pinned_version(pin)).version)
         for name, pin in side.pins.items()
     }
     if commit := project.commit_of(side.commit):

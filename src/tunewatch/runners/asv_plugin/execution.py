@@ -81,7 +81,14 @@ def bench_for(run: Run, conf: Any, env: Any, commit: str | None, role: str = "")
         overlay, subject = env.overlay, env.subject
         key = (role, overlay.folder, repr(env.env_vars))
         worker = run.worker_for(key, overlay.python, env.variables(os.environ))
-        stack = Stack(env.pins, env.all_pins, overlay.installed, overlay.digest, overlay.problem)
+        stack = Stack(
+            env.pins,
+            env.all_pins,
+            overlay.installed,
+            overlay.digest,
+            overlay.problem,
+            overlay.site_packages,
+        )
     else:
         worker = run.worker_for(env.name, Path(sys.executable), os.environ | env.env_vars)
         subject, stack = Subject(), Stack()

@@ -17,6 +17,7 @@ from asv.environment import get_environments
 from asv.repo import NoRepository, get_repo
 from asv.results import Results
 
+from tunewatch.core.case import Case
 from tunewatch.core.errors import UsageError
 from tunewatch.core.record import Record
 from tunewatch.core.tier import TIER_VARIABLE
@@ -34,6 +35,7 @@ from tunewatch.runners.bench import Bench
 from tunewatch.runners.config_file import find_config, read_config
 from tunewatch.runners.overrides import Overrides
 from tunewatch.runners.run import Options, Run
+from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sides import Side
 from tunewatch.stacks.sources import without_credentials
 
@@ -47,6 +49,11 @@ class Selection:
     benchmarks: Any
     entries: list[suite.Entry]
     overridden: bool
+
+    def only(self, cases: Collection[Case]) -> "Selection":
+        """These cases, measured into records alone."""
+        entries = [each for each in self.entries if each.case in cases and not each.plain]
+        return Selection(self.benchmarks.filter_out(set(self.benchmarks)), entries, overridden=True)
 
 
 class Project:
@@ -71,6 +78,11 @@ class Project:
     @property
     def name(self) -> str:
         return str(self._conf.project)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those of the matrix that every side runs with."""
+        return dict(self._cells[0].env_vars)
 
     @property
     def cache(self) -> Path:
@@ -114,9 +126,20 @@ class Project:
 
     def prepare_side(self, side: Side, role: str) -> Bench:
         """Refuse a side that does not exist, and otherwise start on its imports."""
-        bench = bench_for(self.run, self._conf, *self._place_of(side), role)
+        bench = self.bench_of(side, role)
         bench.worker.begin_importing()
         return bench
+
+    def bench_of(self, side: Side, role: str = "") -> Bench:
+        return bench_for(self.run, self._conf, *self._place_of(side), role)
+
+    def settled(self, side: Side) -> Side:
+        """Over `--with`, and with its commit in full."""
+        side = side.over(self.run.options.side)
+        return Side(side.pins, self.commit_of(side.commit))
+
+    def repository(self) -> Repository:
+        return Repository(self._repository())
 
     def bench(self) -> Bench:
         """The first stack, on the working tree unless `--with` names a commit."""
@@ -131,6 +154,10 @@ class Project:
             return self.commit_of("HEAD")
         except (UsageError, util.UserError):
             return None
+
+    def mainline(self) -> list[str]:
+        """HEAD and its first parents, newest first."""
+        return git.commits_in(self._repository(), "HEAD") if self.head() else []
 
     def newest_of(self, commits: Collection[str], after: str) -> str | None:
         """Among those that lead from `after` to HEAD."""
@@ -148,8 +175,8 @@ class Project:
 
     def _place_of(self, side: Side) -> tuple[Any, str | None]:
         """Its environment and commit, over `--with`. The matrix's versions play no part."""
-        side = side.over(self.run.options.side)
-        return self._environment(self._cells[0], {}, side), self.commit_of(side.commit)
+        side = self.settled(side)
+        return self._environment(self._cells[0], {}, side), side.commit
 
     def _environment(self, cell: Any, requirements: dict[str, str], side: Side) -> Any:
         return OverlayEnvironment(

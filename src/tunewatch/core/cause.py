@@ -1,0 +1,81 @@
+"""A cause: the package, release, commit and operators behind a change."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from tunewatch.core.change import Change
+from tunewatch.core.profile import Operator
+
+
+@dataclass(frozen=True)
+class OperatorChange:
+    """`source` is the line that calls an operator, as `file:number`, and `code` its text."""
+
+    name: str
+    kind: Literal["operator", "kernel"]
+    change: Literal["appeared", "vanished", "grew", "shrank"]
+    old: Operator
+    new: Operator
+    source: str | None = None
+    code: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        data = asdict(self)
+        for side in ("old", "new"):
+            data[side] = {k: v for k, v in data[side].items() if k not in ("name", "lines")}
+        return data
+
+
+@dataclass(frozen=True)
+class Origin:
+    """`last_good` and `first_bad` are releases, or commits where there are none.
+
+    untested: what lies between them, and could not be measured.
+    commit_range: the last good and first bad commit, if no single `commit` was found.
+    together_with: other packages, without whose upgrade the change does not show or nothing runs.
+    brought_by: the upgrade that moved this package.
+    notes: why the search went no further.
+    """
+
+    package: str
+    last_good: str | None
+    first_bad: str | None
+    commit: str | None = None
+    commit_subject: str | None = None
+    commit_range: list[str] | None = None
+    repository: str | None = None
+    untested: list[str] = field(default_factory=list)
+    together_with: list[str] = field(default_factory=list)
+    brought_by: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Cause:
+    """`change` led to it, and is among the `changes` that its last comparison showed.
+
+    `sides` and `versions` are the old and the new ones of that comparison.
+    """
+
+    origin: Origin
+    change: Change
+    changes: list[Change]
+    sides: list[str]
+    versions: list[dict[str, str]]
+    command: str
+    operators: list[OperatorChange]
+    no_operators: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **asdict(self.origin),
+            **self.change.to_json(),
+            "old_side": self.sides[0],
+            "new_side": self.sides[1],
+            "old_versions": self.versions[0],
+            "new_versions": self.versions[1],
+            "command": self.command,
+            "changes": [each.to_json() for each in self.changes],
+            "operators": [each.to_json() for each in self.operators],
+            "no_operators": self.no_operators,
+        }

@@ -1,0 +1,63 @@
+"""The lines of Python that call each operator. The profiler knows only the function."""
+
+import linecache
+import sys
+from collections import defaultdict
+from pathlib import PurePath
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from tunewatch.core.profile import SourceLine
+from tunewatch.meters.call import Call
+from tunewatch.meters.triton_launches import LAUNCH_PREFIX, watch_triton
+
+_PASSED_OVER = ("torch.", "triton.", "tunewatch.meters.", "contextlib.")
+_LONGEST_CODE = 200
+
+
+class _Watcher(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: dict[str, dict[tuple[str, int], SourceLine]] = defaultdict(dict)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        tensors = (each for each in tree_leaves(result) if isinstance(each, torch.Tensor))
+        self.note(func._schema.name, sum(each.numel() * each.element_size() for each in tensors))
+        return result
+
+    def note(self, operator: str, size: int = 0) -> None:
+        if not (frame := _caller()):
+            return
+        path, module = PurePath(frame.f_code.co_filename), frame.f_globals.get("__name__", "")
+        depth = module.count(".") + 1 + (path.stem == "__init__")
+        # From its package down, which is the same on every machine.
+        place = "/".join(path.parts[-depth:]), frame.f_lineno
+        if place not in self.lines[operator]:
+            code = linecache.getline(str(path), frame.f_lineno).strip()[:_LONGEST_CODE]
+            self.lines[operator][place] = SourceLine(*place, code)
+        self.lines[operator][place].calls += 1
+        self.lines[operator][place].output_bytes += size
+
+
+def trace_source_lines(call: Call) -> dict[str, list[SourceLine]]:
+    """By operator. Compiled code would run uncompiled here, so this is not for it."""
+    call.prepare()
+    watcher = _Watcher()
+    with watch_triton(lambda name: watcher.note(LAUNCH_PREFIX + name)), watcher:
+        call.run()
+    return {operator: list(lines.values()) for operator, lines in watcher.lines.items()}
+
+
+def _caller() -> FrameType | None:
+    """The nearest frame outside torch. Autograd's own backward nodes have none."""
+    frame: FrameType | None = sys._getframe()
+    while frame and f"{frame.f_globals.get('__name__')}.".startswith(_PASSED_OVER):
+        if frame.f_code.co_name == "_engine_run_backward":
+            return None
+        frame = frame.f_back
+    return frame

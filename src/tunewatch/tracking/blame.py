@@ -1,0 +1,186 @@
+"""From the changes between two sides to their confirmed causes."""
+
+import math
+import tempfile
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tunewatch.analysis.operators import changed_operators
+from tunewatch.core.cause import Cause, OperatorChange
+from tunewatch.core.change import Change, Verdict
+from tunewatch.core.errors import UsageError
+from tunewatch.history import Journal
+from tunewatch.runners.asv_plugin.project import Project, Selection
+from tunewatch.stacks.sides import Side, pinned_version
+from tunewatch.stacks.upstream import Upstreams
+from tunewatch.tracking.commit_search import CommitSearch
+from tunewatch.tracking.compare import Findings, Limits, Measured, compare
+from tunewatch.tracking.package_search import PackageSearch
+from tunewatch.tracking.probes import OUT_OF_TIME, Probes
+from tunewatch.tracking.reproduction import reproducing_command
+from tunewatch.tracking.suspects import Suspect
+
+
+@dataclass
+class Blame:
+    """`unexplained` has the changes that no cause accounts for, each with why."""
+
+    findings: Findings
+    causes: list[Cause] = field(default_factory=list)
+    unexplained: list[tuple[Change, str]] = field(default_factory=list)
+    probes: list[dict[str, object]] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.findings.to_json() | {
+            "causes": [each.to_json() for each in self.causes],
+            "unexplained": [change.to_json() | {"reason": why} for change, why in self.unexplained],
+            "probes": self.probes,
+        }
+
+
+@dataclass
+class Inquiry:
+    """No probe begins after `deadline`. What was found by then is still confirmed."""
+
+    project: Project
+    selection: Selection
+    limits: Limits
+    upstreams: Upstreams
+    deadline: float = math.inf
+    _confirmations: dict[object, Findings] = field(default_factory=dict)
+
+    def blame(self, old: Side, new: Side, findings: Findings) -> Blame:
+        """`findings` are those of these two sides. The result is also kept in the history."""
+        ends = self.project.settled(old), self.project.settled(new)
+        result, open_changes = Blame(findings), _worth_explaining(findings.changes)
+        while open_changes:
+            lead = open_changes[0]
+            if time.monotonic() > self.deadline:
+                result.unexplained += [(each, OUT_OF_TIME) for each in open_changes]
+                break
+            self.project.run.progress.say(f"Looking for what changed {_subject(lead)}")
+            probes = Probes(self.project, self.selection, lead, ends, self.limits, self.deadline)
+            suspects = PackageSearch(probes, CommitSearch(probes, self.upstreams)).suspects(*ends)
+            causes = [cause for each in suspects for cause in self._confirmed(each, open_changes)]
+            if not causes:
+                result.unexplained.append((lead, "no one package or commit shows it by itself"))
+            result.causes += causes
+            result.probes += [asdict(lead.case) | {"metric": lead.metric} | p for p in probes.log]
+            open_changes = [each for each in open_changes[1:] if not _explains(causes, each)]
+        if result.causes:
+            Journal(self.project.run.history, "causes").add(result.to_json())
+        return result
+
+    def blame_each(self, alarms: Sequence[tuple[Side, Side, Findings]]) -> Iterator[Blame]:
+        """For a night, whose alarms must get out whatever goes wrong here."""
+        for old, new, findings in alarms:
+            try:
+                yield self.blame(old, new, findings)
+            except UsageError as error:
+                changes = _worth_explaining(findings.changes)
+                yield Blame(findings, unexplained=[(each, str(error)) for each in changes])
+
+    def _confirmed(self, suspect: Suspect, changes: list[Change]) -> list[Cause]:
+        """The finest suspects whose two sides show the first of `changes` in a new comparison."""
+        if causes := [cause for each in suspect.finer for cause in self._confirmed(each, changes)]:
+            return causes
+        if any((each.good, each.bad) != (suspect.good, suspect.bad) for each in suspect.finer):
+            suspect = suspect.noting("No single step within it moves it by the threshold.")
+        findings = self._compared(suspect, changes)
+        shown = [each for each in findings.changes if any(_alike(each, known) for known in changes)]
+        if not (lead := next((each for each in shown if _alike(each, changes[0])), None)):
+            return []
+        sides = suspect.public or (suspect.good, suspect.bad)
+        operators, why_none = self._operators(suspect, lead)
+        return [
+            Cause(
+                suspect.origin,
+                lead,
+                shown,
+                [findings.old.side, findings.new.side],
+                [_versions(findings.old, suspect.good), _versions(findings.new, suspect.bad)],
+                reproducing_command(self.project.run, *sides, lead.case, self.limits.thresholds),
+                operators,
+                why_none,
+            )
+        ]
+
+    def _compared(self, suspect: Suspect, changes: list[Change]) -> Findings:
+        key = repr((suspect.good, suspect.bad, changes))
+        if key not in self._confirmations:
+            self.project.run.progress.say(f"Confirming {suspect.good} against {suspect.bad}")
+            selection = self.selection.only({each.case for each in changes})
+            metrics = {each.metric for each in changes if each.verdict is not Verdict.BROKEN}
+            self._confirmations[key] = compare(
+                self.project, suspect.good, suspect.bad, selection, self.limits, metrics
+            )
+        return self._confirmations[key]
+
+    def _operators(
+        self, suspect: Suspect, change: Change
+    ) -> tuple[list[OperatorChange], str | None]:
+        """Or else why there are none."""
+        if change.verdict is Verdict.BROKEN:
+            return [], None
+        (entry,), profiles = self.selection.only([change.case]).entries, []
+        for side, role in ((suspect.good, "old"), (suspect.bad, "new")):
+            bench, timeout = (
+                self.project.bench_of(side, role),
+                entry.timeout or self.project.timeout,
+            )
+            with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
+                outcome, profile = bench.profile(change.case, Path(scratch, "trace.json"), timeout)
+            if profile is None:
+                return [], f"The {role} side has no profile ({outcome.status}: {outcome.reason})."
+            profiles.append(profile)
+        found = changed_operators(profiles[0], profiles[1], change)
+        return (
+            found,
+            None if found else "No operator changed: it is in code that torch does not see.",
+        )
+
+
+def _worth_explaining(changes: Collection[Change]) -> list[Change]:
+    """The alarms, or without any the improvements. Faults come first, and then the largest."""
+    alarms = [each for each in changes if each.verdict.alarming]
+    chosen = alarms or [each for each in changes if each.verdict is Verdict.IMPROVED]
+    return sorted(_one_fault_a_case(chosen), key=_size, reverse=True)
+
+
+def _one_fault_a_case(changes: list[Change]) -> Iterator[Change]:
+    broken = set()
+    for change in changes:
+        if change.case not in broken:
+            yield change
+        if change.verdict is Verdict.BROKEN:
+            broken.add(change.case)
+
+
+def _size(change: Change) -> tuple[bool, float]:
+    size = abs(math.log(change.ratio)) if change.ratio else math.inf
+    return change.verdict is Verdict.BROKEN, size
+
+
+def _alike(one: Change, other: Change) -> bool:
+    same_metric = one.metric == other.metric or one.verdict is Verdict.BROKEN
+    return (one.case, one.verdict) == (other.case, other.verdict) and same_metric
+
+
+def _explains(causes: list[Cause], change: Change) -> bool:
+    """Whether they make at least half of it."""
+    parts = [_size(each)[1] for cause in causes for each in cause.changes if _alike(each, change)]
+    return bool(parts) and (change.verdict is Verdict.BROKEN or sum(parts) >= _size(change)[1] / 2)
+
+
+def _versions(measured: Measured, side: Side) -> dict[str, str]:
+    """A package that was built from git goes by its commit."""
+    return measured.versions | {
+        name: pinned_version(pin) for name, pin in side.pins.items() if pin.url
+    }
+
+
+def _subject(change: Change) -> str:
+    return f"{'the status' if change.verdict is Verdict.BROKEN else change.metric} of {change.case}"

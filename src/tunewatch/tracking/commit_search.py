@@ -1,0 +1,119 @@
+"""Narrow a suspect down to commits, of the project or of a package's repository."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from tunewatch.core.errors import UsageError
+from tunewatch.stacks.repository import Repository
+from tunewatch.stacks.sides import Side
+from tunewatch.stacks.sources import without_credentials
+from tunewatch.stacks.upstream import Upstream, Upstreams
+from tunewatch.tracking.probes import Probes
+from tunewatch.tracking.suspects import WORKING_TREE, Suspect, steps_of
+
+
+@dataclass(frozen=True)
+class CommitSearch:
+    probes: Probes
+    upstreams: Upstreams
+
+    def in_project(self, suspect: Suspect) -> list[Suspect]:
+        project = self.probes.project
+        repository, ends = (
+            project.repository(),
+            (suspect.origin.last_good, suspect.origin.first_bad),
+        )
+        old, new = (project.head() if end == WORKING_TREE else end for end in ends)
+        if not (old and new and (commits := repository.path(old, new))):
+            return [suspect.noting("The two commits have no history in common.")]
+        edits = [[WORKING_TREE] * (end == WORKING_TREE) for end in ends]
+        return [
+            step.found(last_good=span[0], first_bad=span[-1], untested=span[1:-1])
+            for step, span in self._commits(
+                suspect,
+                repository,
+                [*edits[0], *commits, *edits[1]],
+                lambda commit: Side(suspect.good.pins, commit),
+            )
+        ]
+
+    def in_upstream(self, name: str, suspect: Suspect) -> Suspect:
+        try:
+            return self._bisect_upstream(name, suspect)
+        except UsageError as error:
+            return suspect.noting(f"No commit is named, because {error}.")
+
+    def _bisect_upstream(self, name: str, suspect: Suspect) -> Suspect:
+        """A `UsageError` says why the search has to stop."""
+        project, ends = self.probes.project, (suspect.good, suspect.bad)
+        pinned = [side.pins[name] for side in ends if name in side.pins and side.pins[name].url]
+        if not (suspect.origin.last_good and suspect.origin.first_bad):
+            raise UsageError("one side does not have the package")
+        upstream = (
+            Upstream.of_pin(pinned[-1])
+            if pinned
+            else self.upstreams.find(name, project.bench_of(suspect.bad).stack.site_packages)
+        )
+        repository, shown = upstream.open(project.cache), without_credentials(upstream.address)
+
+        def commit_of(side: Side, version: str) -> str:
+            from_git = name in side.pins and side.pins[name].url
+            commit = repository.commit_of(version) if from_git else repository.tagged(name, version)
+            if commit is None:
+                raise UsageError(f"{shown} has no {'commit' if from_git else 'tag for'} {version}")
+            return commit
+
+        def side_of(commit: str) -> Side:
+            return upstream.at(commit).over(suspect.good)
+
+        old = commit_of(suspect.good, suspect.origin.last_good)
+        new = commit_of(suspect.bad, suspect.origin.first_bad)
+        if old == new or not (commits := repository.path(old, new)):
+            raise UsageError(f"no commits lie between the two in {shown}")
+        for end in map(side_of, (new, old)):
+            if not self.probes.level(end):
+                raise UsageError(f"{end} cannot be measured ({self.probes.why_not(end)})")
+        if not self.probes.scale.advances(*(self.probes.level(side_of(c)) for c in (old, new))):
+            raise UsageError(f"the two do not differ when they are built from {shown}")
+        built = replace(
+            suspect.found(repository=shown),
+            good=side_of(old),
+            bad=side_of(new),
+            public=ends if upstream.is_local and not pinned else None,
+        )
+        finer = [step for step, _ in self._commits(built, repository, commits, side_of)]
+        return replace(suspect, finer=finer)
+
+    def _commits(
+        self,
+        suspect: Suspect,
+        repository: Repository,
+        commits: list[str],
+        side_of: Callable[[str], Side],
+    ) -> Iterator[tuple[Suspect, list[str]]]:
+        """With each step's commits, from its good end to its bad one."""
+        for step, span in steps_of(self.probes, suspect, commits, side_of):
+            if len(span) > 2:
+                yield step.found(commit_range=[span[0], span[-1]]), span
+            elif WORKING_TREE in span:
+                yield step, span
+            else:
+                # Going backwards, the commit to name is the one that is taken away.
+                forwards = repository.is_ancestor(*span)
+                commit = span[forwards]
+                inside = forwards and self._inside_merge(step, repository, commit, side_of)
+                named = step.found(commit=commit, commit_subject=repository.subject_of(commit))
+                yield from inside or [(named, span)]
+
+    def _inside_merge(
+        self, step: Suspect, repository: Repository, merge: str, side_of: Callable[[str], Side]
+    ) -> list[tuple[Suspect, list[str]]]:
+        """Nothing if it is no merge, or if its branch does not show the change by itself."""
+        parents = repository.parents_of(merge)
+        fork = repository.fork_point(*parents) if len(parents) == 2 else None
+        if not fork or not (commits := repository.path(fork, parents[1])):
+            return []
+        good, bad = side_of(fork), side_of(parents[1])
+        if not self.probes.scale.advances(self.probes.level(good), self.probes.level(bad)):
+            return []
+        return list(self._commits(replace(step, good=good, bad=bad), repository, commits, side_of))

@@ -1,0 +1,155 @@
+"""One metric of one case on any side, as a level that a search can steer by."""
+
+import math
+import time
+from dataclasses import replace
+
+from tunewatch.analysis.bisection import Level, Scale
+from tunewatch.analysis.counts import LEAST_BYTES, is_timed
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.analysis.timings import Timings, judge_timings
+from tunewatch.core.change import Change, Verdict
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
+from tunewatch.runners.asv_plugin.project import Project, Selection
+from tunewatch.runners.bench import Bench
+from tunewatch.stacks.sides import Side
+from tunewatch.stacks.sources import Unreachable
+from tunewatch.tracking.compare import Limits, clocks_for, time_in_pairs
+
+OUT_OF_TIME = "the time budget ran out"
+# A step with less than this share of the whole change, as a factor, is not followed.
+_MINOR = 0.05
+# A timed probe has enough pairs when its margin is this share of the whole change.
+_PRECISION = 0.125
+
+
+class _Unmeasurable(Exception):
+    pass
+
+
+class Probes:
+    """`change` is what `old` and `new` are known to show. Times are paired with `old`."""
+
+    def __init__(
+        self,
+        project: Project,
+        selection: Selection,
+        change: Change,
+        ends: tuple[Side, Side],
+        limits: Limits,
+        deadline: float,
+    ) -> None:
+        self.project, self._change = project, change
+        self._selection = selection.only([change.case])
+        (self._old, self._new), self._limits, self._deadline = ends, limits, deadline
+        self._timed = is_timed(change.metric, change.unit) and change.verdict is not Verdict.BROKEN
+        self._size = abs(math.log(change.ratio)) if change.ratio else 0.0
+        self._outcomes: dict[object, Outcome] = {}
+        self._reasons: dict[object, str] = {}
+        self._levels: dict[object, Level | None] = dict(
+            zip(map(_key, ends), self._known_levels(), strict=True)
+        )
+        self.log: list[dict[str, object]] = []
+
+    @property
+    def scale(self) -> Scale:
+        if self._change.verdict is Verdict.BROKEN:
+            return Scale(rising=True, share=0)
+        # A time may read a little under the threshold, and the end is confirmed anyway.
+        threshold = self._limits.thresholds.of(self._change.metric) / (2 if self._timed else 1)
+        return Scale(
+            rising=self._change.verdict is Verdict.REGRESSED,
+            share=max(threshold, math.expm1(_MINOR * self._size)),
+            least=LEAST_BYTES if self._change.unit == "bytes" else 0,
+        )
+
+    def level(self, side: Side) -> Level | None:
+        if _key(side) not in self._levels:
+            level = None
+            try:
+                if time.monotonic() > self._deadline:
+                    self._reasons[_key(side)] = OUT_OF_TIME
+                    return None
+                level = self._measure(side)
+            except (_Unmeasurable, Unreachable) as error:
+                self._reasons[_key(side)] = str(error)
+            self._levels[_key(side)] = level
+            self.log.append(
+                {"side": str(side), "level": level and level.value, "reason": self.why_not(side)}
+            )
+        return self._levels[_key(side)]
+
+    def why_not(self, side: Side) -> str | None:
+        return self._reasons.get(_key(side))
+
+    def _known_levels(self) -> tuple[Level, Level]:
+        if self._change.verdict is Verdict.BROKEN:
+            return Level(0), Level(1)
+        if self._timed:
+            return Level(1), _relative(self._change)
+        return Level(self._change.old or 0), Level(self._change.new or 0)
+
+    def _measure(self, side: Side) -> Level:
+        outcome, metric = self._outcome(side, "new"), self._change.metric
+        if self._change.verdict is Verdict.BROKEN:
+            for level, end in enumerate([(self._old, "old"), (self._new, "new")]):
+                if _fault(outcome) == _fault(self._outcome(*end)):
+                    return Level(level)
+        if outcome.status is not Status.OK:
+            raise _Unmeasurable(f"{outcome.status}: {outcome.reason}")
+        if self._change.verdict is Verdict.BROKEN:
+            return Level(0)
+        if metric not in outcome.metrics:
+            raise _Unmeasurable(f"it has no {metric}: {outcome.absent.get(metric)}")
+        return self._paired(side, outcome) if self._timed else Level(outcome.metrics[metric].value)
+
+    def _outcome(self, side: Side, role: str) -> Outcome:
+        if _key(side) not in self._outcomes:
+            bench, (record,) = self.project.measure_side(side, self._selection, role)
+            if bench.stack.problem and side != self._new:
+                raise _Unmeasurable(bench.stack.problem)
+            self._outcomes[_key(side)] = record.outcome
+        return self._outcomes[_key(side)]
+
+    def _paired(self, side: Side, outcome: Outcome) -> Level:
+        clocks = clocks_for(self._outcome(self._old, "old"), outcome, {self._change.metric})
+        benches: list[Bench] = [
+            self.project.prepare_side(*each) for each in ((self._old, "old"), (side, "new"))
+        ]
+        for bench in benches:
+            bench.worker.import_stack()
+        (entry,) = self._selection.entries
+        limits = replace(self._limits, seconds=self._deadline - time.monotonic())
+        changes, failures = time_in_pairs(
+            benches, {entry: clocks}, limits, self.project.timeout, self._judge
+        )
+        if not changes:
+            raise _Unmeasurable(failures.get(entry.case, OUT_OF_TIME))
+        return _relative(changes[0])
+
+    def _judge(self, timings: Timings, thresholds: Thresholds) -> list[Change]:
+        """A probe need only show which level it is on, and for a large change that takes less."""
+        own = {key: pairs for key, pairs in timings.items() if key[1] == self._change.metric}
+        enough = max(math.log1p(thresholds.of(self._change.metric)) / 2, _PRECISION * self._size)
+        return [
+            replace(each, verdict=Verdict.SAME)
+            if each.interval and math.log(each.interval[1] / each.interval[0]) / 2 <= enough
+            else each
+            for each in judge_timings(own, thresholds)
+        ]
+
+
+def _key(side: Side) -> object:
+    return frozenset(map(str, side.pins.values())), side.commit
+
+
+def _relative(change: Change) -> Level:
+    assert change.ratio is not None and change.interval is not None
+    return Level(change.ratio, (change.interval[1] - change.interval[0]) / 2)
+
+
+def _fault(outcome: Outcome) -> tuple[Status, str]:
+    """With the exception's name, if the reason has one: another fault says nothing of this one."""
+    names = (word for word in (outcome.reason or "").split() if word.endswith("Error:"))
+    return outcome.status, next(names, "")

@@ -1,0 +1,28 @@
+"""The command that shows a change again."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.case import Case, Value
+from tunewatch.runners.run import Run
+from tunewatch.stacks.sides import Side
+
+
+def reproducing_command(run: Run, old: Side, new: Side, case: Case, thresholds: Thresholds) -> str:
+    words = ["tunewatch", "compare", str(old), str(new), "--device", run.device.kind]
+    words += ["--tier", run.tier, "-b", f"^{re.escape(case.benchmark)}\\."]
+    for name, value in case.params.items():
+        words += [word for text in _written(value) for word in ("-p", f"{name}={text}")]
+    for metric, share in thresholds.chosen.items():
+        words += ["--threshold", f"{metric}={100 * share:.6f}".rstrip("0").rstrip(".") + "%"]
+    return shlex.join(words)
+
+
+def _written(value: Value) -> Iterator[str]:
+    """As `--param` reads it. It has no way to write a quote, or nothing at all."""
+    if not isinstance(value, str) or re.fullmatch(r"[A-Za-z][\w./-]*", value):
+        yield str(value)
+    elif value and '"' not in value:
+        yield f'"{value}"'

@@ -1,0 +1,49 @@
+"""A suspect: two sides between which a change lies, and the steps that narrow it down."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tunewatch.analysis.bisection import find_steps
+from tunewatch.core.cause import Origin
+from tunewatch.stacks.sides import Side
+from tunewatch.tracking.probes import Probes
+
+WORKING_TREE = "the working tree"
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """The change is thought to lie between `good` and `bad`, and more exactly in the `finer` ones.
+
+    `public` are two sides that show it and that others can install, if these are not.
+    """
+
+    origin: Origin
+    good: Side
+    bad: Side
+    finer: list["Suspect"] = field(default_factory=list)
+    public: tuple[Side, Side] | None = None
+
+    def noting(self, note: str) -> "Suspect":
+        return self.found(notes=[*self.origin.notes, note])
+
+    def found(self, **facts: Any) -> "Suspect":
+        return replace(self, origin=replace(self.origin, **facts))
+
+
+def steps_of(
+    probes: Probes, suspect: Suspect, names: list[str], side_of: Callable[[str], Side]
+) -> Iterator[tuple[Suspect, list[str]]]:
+    """`names` lead from the good side to the bad one. Each step comes with its own."""
+
+    def side(place: int) -> Side:
+        ends = {0: suspect.good, len(names) - 1: suspect.bad}
+        return ends.get(place) or side_of(names[place])
+
+    scale = probes.scale
+    for low, high in find_steps(len(names), lambda n: probes.level(side(n)), scale):
+        step = replace(suspect, good=side(low), bad=side(high))
+        if reasons := [why for n in range(low + 1, high) if (why := probes.why_not(side(n)))]:
+            step = step.noting(f"What lies between could not be measured ({reasons[0]}).")
+        yield step, names[low : high + 1]

@@ -1,0 +1,114 @@
+"""Steps in the history that no comparison has looked at. They raise no alarm until one has."""
+
+import contextlib
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from packaging.version import InvalidVersion, Version
+
+from tunewatch.analysis.counts import SINGLE_READINGS, is_timed
+from tunewatch.analysis.series import comparable_groups, lasting_rises, steps_in
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.case import Case
+from tunewatch.core.metric import METRICS
+from tunewatch.core.record import Record
+from tunewatch.core.status import Status
+from tunewatch.runners.asv_plugin.project import Project, Selection
+from tunewatch.stacks.sides import Side, pinning
+from tunewatch.tracking.night import PROJECT, Span, fault_key
+
+_MOST_RECORDS = 200
+# A step in time may be placed a little off, so the two sides are taken this many points out.
+_SLACK = 2
+
+
+@dataclass(frozen=True)
+class Suspicion:
+    old: Side
+    new: Side
+    span: Span
+    cases: list[Case]
+    metrics: set[str]
+
+
+def find_suspicions(
+    project: Project, selection: Selection, thresholds: Thresholds, settled: Sequence[Span]
+) -> list[Suspicion]:
+    """On this machine and along HEAD's own line, newest first."""
+    places = {commit: place for place, commit in enumerate(reversed(project.mainline()))}
+    found: dict[tuple[str, str], list[tuple[Record, Record, str]]] = defaultdict(list)
+    for series in _series(project, selection, places):
+        for old, new, metric in _rises(series, thresholds):
+            span = _span(old, new, [fault_key(new.case, metric)])
+            if span.old and not any(_covers(each, span, places) for each in settled):
+                found[str(_side(old, span)), str(_side(new, span))].append((old, new, metric))
+    suspicions = []
+    for rises in sorted(found.values(), key=lambda each: each[0][1].started, reverse=True):
+        old, new, _ = rises[0]
+        span = _span(old, new, [fault_key(record.case, metric) for record, _, metric in rises])
+        cases = [*dict.fromkeys(record.case for record, _, _ in rises)]
+        metrics = {metric for _, _, metric in rises}
+        suspicions.append(Suspicion(_side(old, span), _side(new, span), span, cases, metrics))
+    return suspicions
+
+
+def _series(
+    project: Project, selection: Selection, places: Mapping[str, int]
+) -> Iterator[list[Record]]:
+    run, variables = project.run, project.variables
+    for entry in (each for each in selection.entries if not each.plain):
+        newest = itertools.islice(run.history.newest_first(run.machine, entry.case), _MOST_RECORDS)
+        repeatable = (
+            each
+            for each in newest
+            if (each.benchmark_version, each.variables, each.options)
+            == (entry.version, variables, {})
+            and each.outcome.status is Status.OK
+            and (each.source.commit in places if places else each.source.commit is None)
+            and not (each.source.dirty or any(pin.startswith("@") for pin in each.pins.values()))
+        )
+        for group in comparable_groups(repeatable):
+            yield sorted(
+                group, key=lambda each: (places.get(each.source.commit or ""), each.started)
+            )
+
+
+def _rises(series: list[Record], thresholds: Thresholds) -> Iterator[tuple[Record, Record, str]]:
+    for metric in (name for name in METRICS if name not in SINGLE_READINGS):
+        having = [each for each in series if metric in each.outcome.metrics]
+        values = [each.outcome.metrics[metric].value for each in having]
+        unit, threshold = METRICS[metric].unit, thresholds.of(metric)
+        slack = _SLACK if is_timed(metric, unit) else 0
+        for step in lasting_rises(steps_in(values, metric, unit, threshold), threshold):
+            yield having[step.index - 1 - slack], having[step.index + slack], metric
+
+
+def _span(old: Record, new: Record, faults: list[str]) -> Span:
+    before, after = (
+        {PROJECT: each.source.commit or "", **each.outcome.versions} for each in (old, new)
+    )
+    return Span.between(before, after, faults)
+
+
+def _side(record: Record, span: Span) -> Side:
+    """With the versions that it had of what is pinned or has moved. The rest is as installed."""
+    side = Side(commit=record.source.commit)
+    for name, version in record.outcome.versions.items():
+        if name in record.pins or name in span.old:
+            side = pinning(name, version).over(side)
+    return side
+
+
+def _covers(known: Span, span: Span, places: Mapping[str, int]) -> bool:
+    """Whether the two overlap in anything that moved, and so are likely the same change."""
+
+    def overlap(name: str) -> bool:
+        with contextlib.suppress(InvalidVersion, KeyError):
+            texts = [each[name] for each in (known.old, known.new, span.old, span.new)]
+            ends = [Version(str(places[each]) if name == PROJECT else each) for each in texts]
+            return max(min(ends[:2]), min(ends[2:])) < min(max(ends[:2]), max(ends[2:]))
+        return False
+
+    return span.faults[0] in known.faults and any(map(overlap, span.old))

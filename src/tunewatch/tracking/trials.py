@@ -1,0 +1,45 @@
+"""What a comparison means for a candidate, in a sentence."""
+
+from tunewatch.analysis.counts import is_timed
+from tunewatch.core.change import Change, Verdict
+from tunewatch.tracking.compare import Findings
+from tunewatch.tracking.night import PROJECT, Span, Trial, fault_key
+
+
+def trial_of(findings: Findings) -> Trial:
+    alarms = [each for each in findings.changes if each.verdict.alarming]
+    faults = {
+        fault_key(each.case, each.metric if each.verdict is Verdict.REGRESSED else "status")
+        for each in alarms
+    }
+    if findings.new.problem:
+        return Trial(sorted({*faults, "installation"}), findings.new.problem)
+    if alarms:
+        worst = max(
+            alarms,
+            key=lambda each: (each.verdict is Verdict.BROKEN, each.ratio is None, each.ratio or 0),
+        )
+        others = len({each.case for each in alarms}) - 1
+        return Trial(sorted(faults), _fault(worst) + f" (and {others} more)" * bool(others))
+    cases = len({each.case for each in findings.changes if each.interval})
+    timed = [each for each in findings.changes if is_timed(each.metric, each.unit)]
+    unsure = sum(each.verdict is Verdict.INCONCLUSIVE for each in timed)
+    summary = f"nothing regressed in {cases} case{'s' * (cases != 1)}"
+    return Trial(
+        [], summary + f", but {unsure} of {len(timed)} times were inconclusive" * bool(unsure)
+    )
+
+
+def span_of(findings: Findings) -> Span:
+    old, new = (
+        {PROJECT: side.source.commit or "", **side.versions}
+        for side in (findings.old, findings.new)
+    )
+    return Span.between(old, new, trial_of(findings).faults)
+
+
+def _fault(change: Change) -> str:
+    if change.verdict is Verdict.BROKEN:
+        return f"{change.case} is {change.reason}"
+    size = f"by {change.ratio - 1:.0%}" if change.ratio else "from zero"
+    return f"{change.metric} of {change.case} grows {size}"
