@@ -6,8 +6,11 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from tunewatch.analysis.change_points import ChangePoint, find_changes
-from tunewatch.analysis.counts import LEAST_BYTES, SINGLE_READINGS, is_timed
+from tunewatch.analysis.counts import LEAST_BYTES
+from tunewatch.core.metric import METRICS
 from tunewatch.core.record import Record
+
+COUNTS = {name for name, each in METRICS.items() if each.unit in ("bytes", "FLOP", "count")}
 
 
 def comparable_groups(records: Iterable[Record]) -> list[list[Record]]:
@@ -24,8 +27,10 @@ def steps_in(
     values: Sequence[float | None], metric: str, unit: str, threshold: float
 ) -> list[ChangePoint]:
     """A count is exact, so each of its moves is a step. None is a gap."""
-    if is_timed(metric, unit) or metric in (*SINGLE_READINGS, "error"):
+    if metric not in COUNTS:
         return find_changes(values, threshold)
+    if len(set(values)) < 2:
+        return []
     least = LEAST_BYTES if unit == "bytes" else 0
     present = [(index, value) for index, value in enumerate(values) if value is not None]
     return [
@@ -40,5 +45,5 @@ def lasting_rises(steps: Sequence[ChangePoint], threshold: float) -> list[Change
     return [
         step
         for number, step in enumerate(steps)
-        if all(later.new > step.old * (1 + threshold) for later in steps[number:])
+        if all(later.new > step.old + abs(step.old) * threshold for later in steps[number:])
     ]

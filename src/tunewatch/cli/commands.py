@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tunewatch.cli import blaming, options, reporting, tracking
+from tunewatch.cli import blaming, options, publishing, reporting, tracking
 from tunewatch.cli.exit_codes import NOTHING_MEASURED, exit_code
 from tunewatch.cli.options import Device, Json, Patterns, Tier
 from tunewatch.cli.support import opened_project, print_json
@@ -131,5 +131,6 @@ app.command(short_help="Name the package, release, commit and operator.")(blamin
 app.command(short_help="Check what is new: upgrade, or hold?")(tracking.nightly)
 app.command(short_help="Take a held release or commit as the baseline.")(tracking.accept)
 app.command(short_help="Delete overlays that are no longer used.")(tracking.prune)
+app.command(short_help="Make the site from the history.")(publishing.publish)
 app.command(short_help="Set providers against a baseline.")(reporting.report)
 app.command(short_help="Show where a case spends its time.")(reporting.profile)

@@ -12,6 +12,7 @@ import typer
 
 from tunewatch.cli import options
 from tunewatch.cli.exit_codes import ALARM, FINE, NOTHING_MEASURED
+from tunewatch.cli.publishing import make_site
 from tunewatch.cli.support import (
     limits_of,
     opened_project,
@@ -119,6 +120,7 @@ def nightly(
     """Try new releases and commits against the last accepted stack, advise, and publish."""
     from tunewatch.report.causes import causes_blocks
     from tunewatch.report.verdicts import night_blocks
+    from tunewatch.runners.config_file import find_places
     from tunewatch.stacks.upstream import Upstreams
     from tunewatch.tracking.blame import Inquiry
     from tunewatch.tracking.night import Decision
@@ -163,8 +165,9 @@ def nightly(
                 put_report(
                     blocks, document if as_json else None, as_markdown, output and here / output
                 )
-        if site := project.publish(again=bool(project.run.records)):
-            project.run.progress.say(f"The site is in {site}")
+        project.publish(again=bool(project.run.records))
+        site, *_ = make_site(find_places(), project.run.history.folder, None, False, fresh=False)
+        project.run.progress.say(f"The site is {site / 'index.html'}")
     if any(each.announced for each in advice) or any(each.confirmed for each in checks):
         raise typer.Exit(ALARM)
     if any(each.decision is Decision.UNKNOWN for each in advice):

@@ -38,6 +38,7 @@ class Measurement:
     noisy: bool = False
     partial: bool = False
     details: dict[str, Any] = field(default_factory=dict)
+    higher_is_better: bool = False
 
     def statistics(self) -> dict[str, float]:
         """Mean, deviation and percentiles of the samples; empty with fewer than two."""

@@ -43,12 +43,17 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Source:
-    """The state of the project. If files differed from the commit, `edits` is a digest of how."""
+    """The state of the project. If files differed from the commit, `edits` is a digest of how.
+
+    `commit_depth` counts its first parents, and orders commits that have the same date.
+    """
 
     commit: str | None = None
     commit_date: str | None = None
     dirty: bool = False
     edits: str | None = None
+    commit_subject: str | None = field(default=None, compare=False)
+    commit_depth: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,7 @@ class Record:
     outcome: Outcome
     options: dict[str, Value] = field(default_factory=dict)
     stack: str | None = None
+    peak_flops: dict[str, float] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)

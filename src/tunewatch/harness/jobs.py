@@ -117,6 +117,12 @@ def probe_noise(device: str) -> Json:
     return measure_noise(device)
 
 
+def probe_peak(device: str) -> Json:
+    from tunewatch.meters.peak import measure_peak_flops
+
+    return measure_peak_flops(device)
+
+
 def run_script(argv: list[str], suite: str, packages: list[str]) -> Json:
     """Run a Python file as a program, such as the one through which asv runs a plain benchmark."""
     sys.argv = argv

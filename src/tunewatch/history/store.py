@@ -56,10 +56,14 @@ class History:
 
     def records(self) -> Iterator[Record]:
         """Every record. A file that is not one is named in a warning and left alone."""
-        files = self.folder.rglob("*.json")
-        return _read(
-            sorted(each for each in files if JOURNALS not in each.relative_to(self.folder).parts)
-        )
+        return _read(folder / name for folder, names in self.record_files() for name in names)
+
+    def record_files(self) -> Iterator[tuple[Path, list[str]]]:
+        """Each folder that may have records, with their names."""
+        for folder, inner, files in os.walk(self.folder):
+            inner[:] = sorted(name for name in inner if name not in (JOURNALS, ".git"))
+            if names := sorted(name for name in files if name.endswith(".json")):
+                yield Path(folder), names
 
     def newest_first(self, machine: Machine, case: Case) -> Iterator[Record]:
         return _read(sorted(self._case_folder(machine, case).glob("*.json"), reverse=True))

@@ -24,6 +24,7 @@ from tunewatch.stacks.pins import find_mismatch, labels
 
 # These may not happen again, so a run that resumes tries them anew.
 _TRANSIENT = (Status.TIMEOUT, Status.OUT_OF_MEMORY, Status.FAILED)
+_PEAK_TIMEOUT = 60
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,11 @@ class Bench:
         """Store the outcome, unless its label would be a lie: then store that instead."""
         if mismatch := find_mismatch(self.stack.pins, outcome.versions):
             outcome = Outcome(Status.FAILED, mismatch, versions=outcome.versions)
+        duration = round((datetime.now(UTC) - started).total_seconds(), 3)
+        flops = outcome.metrics.get("flops")
+        peak_flops = (
+            self._peak_flops() if flops and flops.value and "time" in outcome.metrics else {}
+        )
         self.run.keep(
             Record(
                 case=case,
@@ -119,12 +125,13 @@ class Bench:
                 pins=labels(self.stack.label),
                 variables=self.variables,
                 started=started.isoformat(timespec="microseconds"),
-                duration=round((datetime.now(UTC) - started).total_seconds(), 3),
+                duration=duration,
                 python=platform.python_version(),
                 tunewatch=VERSION,
                 outcome=outcome,
                 options=self.run.series_options,
                 stack=self.stack.digest,
+                peak_flops=peak_flops,
             )
         )
         return outcome
@@ -143,6 +150,13 @@ class Bench:
             return [ending.outcome()]
         # One of them took the process down.
         return [self.try_building(benchmark, [case], timeout)[0] for case in cases]
+
+    def _peak_flops(self) -> dict[str, float]:
+        """Measured once a command."""
+        if self.run.peak_flops is None:
+            ending = self.worker.run("probe_peak", {"device": self.run.device.kind}, _PEAK_TIMEOUT)
+            self.run.peak_flops = ending.result or {}
+        return self.run.peak_flops
 
     def _arguments(self, case: Case) -> dict[str, object]:
         return {

@@ -10,20 +10,23 @@ from tunewatch.core.errors import UsageError
 from tunewatch.core.record import Source
 from tunewatch.core.subject import Subject
 from tunewatch.stacks.folders import content_key
-from tunewatch.stacks.repository import ask_git
+from tunewatch.stacks.repository import Repository, ask_git
+
+_LONGEST_SUBJECT = 200
 
 
 def describe_commit(repository: Path, revision: str) -> Source:
-    shown = ask_git(
-        repository,
-        "show",
-        "-s",
-        "--format=%H %cI",
-        "--end-of-options",
-        f"{revision}^{{commit}}",
-        "--",
+    commit = Repository(repository).commit_of(revision)
+    shown = commit and ask_git(
+        repository, "log", "-1", "--no-show-signature", "--format=%cI %s", commit, "--"
     )
-    return Source() if shown is None else Source(shown.split()[-2], shown.split()[-1])
+    if not (commit and shown):
+        return Source()
+    date, _, subject = shown.partition(" ")
+    depth = ask_git(repository, "rev-list", "--first-parent", "--count", commit, "--")
+    return Source(
+        commit, date, commit_subject=subject[:_LONGEST_SUBJECT], commit_depth=int(depth or 0)
+    )
 
 
 def describe_working_tree(repository: Path, subject: Subject) -> Source:
@@ -45,7 +48,7 @@ def describe_working_tree(repository: Path, subject: Subject) -> Source:
 
 
 def full_hash(repository: Path, revision: str) -> str:
-    if commit := describe_commit(repository, revision).commit:
+    if commit := Repository(repository).commit_of(revision):
         return commit
     raise UsageError(why_unknown(repository, revision))
 

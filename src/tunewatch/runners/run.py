@@ -52,6 +52,7 @@ class Run:
     options: Options
     progress: Progress = field(default_factory=Progress)
     records: list[Record] = field(default_factory=list)
+    peak_flops: dict[str, float] | None = None
     _workers: dict[Hashable, Worker] = field(default_factory=dict)
 
     @classmethod

@@ -53,7 +53,7 @@ class Repository:
         return self._ask("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
 
     def subject_of(self, commit: str) -> str | None:
-        return self._ask("log", "--max-count=1", "--format=%s", commit, "--")
+        return self._ask("log", "-1", "--no-show-signature", "--format=%s", commit, "--")
 
     def parents_of(self, commit: str) -> list[str]:
         return (self._ask("rev-parse", f"{commit}^@") or "").split()

@@ -93,7 +93,7 @@ class Inquiry:
         shown = [each for each in findings.changes if any(_alike(each, known) for known in changes)]
         if not (lead := next((each for each in shown if _alike(each, changes[0])), None)):
             return []
-        sides = suspect.public or (suspect.good, suspect.bad)
+        run, (old, new) = self.project.run, map(str, suspect.public or (suspect.good, suspect.bad))
         operators, why_none = self._operators(suspect, lead)
         return [
             Cause(
@@ -102,7 +102,9 @@ class Inquiry:
                 shown,
                 [findings.old.side, findings.new.side],
                 [_versions(findings.old, suspect.good), _versions(findings.new, suspect.bad)],
-                reproducing_command(self.project.run, *sides, lead.case, self.limits.thresholds),
+                reproducing_command(
+                    old, new, lead.case, run.device.kind, run.tier, self.limits.thresholds
+                ),
                 operators,
                 why_none,
             )

@@ -56,6 +56,7 @@ class Findings:
     old: Measured
     new: Measured
     changes: list[Change]
+    tier: str | None = None
 
     @property
     def compared_anything(self) -> bool:
@@ -102,7 +103,7 @@ def compare(
     judge = functools.partial(_judge_among, metrics)
     changes = _with_times(counted, *time_in_pairs(benches, clocks, limits, project.timeout, judge))
     first, second = map(_measured, sides.values(), benches, records)
-    findings = Findings(started, project.run.machine, first, second, changes)
+    findings = Findings(started, project.run.machine, first, second, changes, project.run.tier)
     Journal(project.run.history, "comparisons").add(findings.to_json())
     return findings
 

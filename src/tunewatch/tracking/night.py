@@ -44,6 +44,8 @@ class Advice:
     candidate: str | None = None
     reason: str | None = None
     announced: bool = False
+    installed: str | None = None
+    newest: str | None = None
 
 
 @dataclass(frozen=True)

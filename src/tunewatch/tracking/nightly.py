@@ -170,7 +170,9 @@ class Watch:
             each for each in releases if releases[each].offered and each > Version(accepted[name])
         ]
         candidates = {str(each): pinning(name, each) for each in offered[::-1][:_MOST_CANDIDATES]}
-        return self._decide(name, candidates, installed, note)
+        newest = next(iter(candidates), accepted[name])
+        advice = self._decide(name, candidates, installed, note)
+        return replace(advice, installed=installed, newest=newest)
 
     def _check_branch(self, target: str, entry: str) -> Advice:
         """A warning of what is coming. A branch never joins the accepted stack."""

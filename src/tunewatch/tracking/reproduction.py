@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case, Value
-from tunewatch.runners.run import Run
-from tunewatch.stacks.sides import Side
 
 
-def reproducing_command(run: Run, old: Side, new: Side, case: Case, thresholds: Thresholds) -> str:
-    words = ["tunewatch", "compare", str(old), str(new), "--device", run.device.kind]
-    words += ["--tier", run.tier, "-b", f"^{re.escape(case.benchmark)}\\."]
+def reproducing_command(
+    old: str, new: str, case: Case, device: str, tier: str | None, thresholds: Thresholds
+) -> str:
+    words = ["tunewatch", "compare", old, new, "--device", device]
+    words += ["--tier", tier] if tier else []
+    words += ["-b", f"^{re.escape(case.benchmark)}\\."]
     for name, value in case.params.items():
         words += [word for text in _written(value) for word in ("-p", f"{name}={text}")]
     for metric, share in thresholds.chosen.items():

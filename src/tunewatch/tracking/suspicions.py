@@ -1,15 +1,13 @@
 """Steps in the history that no comparison has looked at. They raise no alarm until one has."""
 
-import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from packaging.version import InvalidVersion, Version
-
 from tunewatch.analysis.counts import SINGLE_READINGS, is_timed
 from tunewatch.analysis.series import comparable_groups, lasting_rises, steps_in
+from tunewatch.analysis.spans import Moves, overlap
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
 from tunewatch.core.metric import METRICS
@@ -102,13 +100,8 @@ def _side(record: Record, span: Span) -> Side:
 
 
 def _covers(known: Span, span: Span, places: Mapping[str, int]) -> bool:
-    """Whether the two overlap in anything that moved, and so are likely the same change."""
+    def moves(each: Span) -> Moves:
+        ends = {name: [each.old[name], each.new[name]] for name in each.old}
+        return ends | {PROJECT: [str(places.get(commit)) for commit in ends.get(PROJECT, "??")]}
 
-    def overlap(name: str) -> bool:
-        with contextlib.suppress(InvalidVersion, KeyError):
-            texts = [each[name] for each in (known.old, known.new, span.old, span.new)]
-            ends = [Version(str(places[each]) if name == PROJECT else each) for each in texts]
-            return max(min(ends[:2]), min(ends[2:])) < min(max(ends[:2]), max(ends[2:]))
-        return False
-
-    return span.faults[0] in known.faults and any(map(overlap, span.old))
+    return span.faults[0] in known.faults and overlap(moves(known), moves(span))

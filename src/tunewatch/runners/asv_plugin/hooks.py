@@ -21,7 +21,7 @@ from asv.plugins.git import Git
 
 from tunewatch.core.errors import UsageError, printable
 from tunewatch.runners import git
-from tunewatch.runners.asv_plugin import alarms, discovery
+from tunewatch.runners.asv_plugin import alarms, discovery, pages
 from tunewatch.runners.asv_plugin.environment import settings_of
 from tunewatch.runners.asv_plugin.execution import begin_importing, run_benchmarks
 from tunewatch.runners.run import Options, Run
@@ -34,7 +34,9 @@ def install_hooks() -> None:
     """asv gives plugins no hook that sees the configuration, so each command is wrapped."""
     for command in util.iter_subclasses(Command):
         if "run_from_conf_args" in vars(command):
-            command.run_from_conf_args = _wrapped(command.__name__, command.run_from_conf_args)
+            name = command.__name__
+            own = pages.publish_command if name == "Publish" else command.run_from_conf_args
+            command.run_from_conf_args = _wrapped(name, own)
 
 
 def _wrapped(name: str, command: Callable[..., Any]) -> Any:
@@ -79,6 +81,8 @@ def _hooks(command: str, conf: Any, args: Any) -> Iterator[None]:
     with contextlib.ExitStack() as hooks:
         hooks.enter_context(mock.patch.object(Git, "get_hashes_from_range", hashes_from_range))
         hooks.enter_context(alarms.insignificant(set()))
+        if command == "Preview":
+            hooks.enter_context(pages.previewing(conf, args))
         if command in _MEASURING:
             _apply_affinity(args)
             unsaved = getattr(args, "dry_run", False) or getattr(args, "skip_save", False)

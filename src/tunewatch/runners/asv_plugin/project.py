@@ -11,7 +11,6 @@ from typing import Any
 from unittest import mock
 
 from asv import util
-from asv.commands.publish import Publish
 from asv.config import Config
 from asv.environment import get_environments
 from asv.repo import NoRepository, get_repo
@@ -22,7 +21,7 @@ from tunewatch.core.errors import UsageError
 from tunewatch.core.record import Record
 from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners import git
-from tunewatch.runners.asv_plugin import alarms, discovery, suite
+from tunewatch.runners.asv_plugin import discovery, pages, suite
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, settings_of
 from tunewatch.runners.asv_plugin.execution import (
     begin_importing,
@@ -35,6 +34,7 @@ from tunewatch.runners.bench import Bench
 from tunewatch.runners.config_file import find_config, read_config
 from tunewatch.runners.overrides import Overrides
 from tunewatch.runners.run import Options, Run
+from tunewatch.runners.site_folder import ASV_PAGES, site_root
 from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sides import Side
 from tunewatch.stacks.sources import without_credentials
@@ -165,13 +165,13 @@ class Project:
         return next((commit for commit in later if commit in commits), None)
 
     def publish(self, again: bool) -> Path | None:
-        """Make asv's site if there are results, unless it is there and need not be made `again`."""
-        if self.head() is None or not any(Path(self._conf.results_dir).glob("*/*.json")):
+        """Make asv's pages if there are results, unless they exist and need not be made `again`."""
+        if self.head() is None or not pages.has_results(self._conf):
             return None
-        if again or not Path(self._conf.html_dir, "index.html").exists():
-            alarms.exempt_from_regressions_page(self._conf)
-            Publish.run(self._conf)
-        return Path(self._conf.html_dir).absolute()
+        folder = site_root(self._conf.html_dir) / ASV_PAGES
+        if again or not (folder / "index.html").exists():
+            pages.publish_pages(self._conf)
+        return folder
 
     def _place_of(self, side: Side) -> tuple[Any, str | None]:
         """Its environment and commit, over `--with`. The matrix's versions play no part."""
@@ -275,6 +275,17 @@ def open_project(options: Options) -> Iterator[Project]:
         project = Project(conf, options)
         stack.callback(project.run.close)
         yield project
+
+
+def publish_asv_pages(site: Path) -> None:
+    """Those of the nearest project, with none of what measuring needs."""
+    file = find_config()
+    assert file is not None
+    with contextlib.chdir(file.parent):
+        conf = _load(file)
+        conf.html_dir = str(site / ASV_PAGES)
+        with usage_errors(conf):
+            pages.publish_pages(conf)
 
 
 def _load(file: Path) -> Any:

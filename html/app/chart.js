@@ -1,0 +1,197 @@
+// One line chart, on uPlot.
+"use strict";
+
+const liveCharts = [];
+const SERIES_COLOURS = 8;
+const DASHES = [[], [7, 4], [2, 3], [10, 3, 2, 3]];
+const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+
+function dropCharts() {
+  for (const drop of liveCharts.splice(0)) drop();
+}
+
+/**
+ * x: ascending numbers. They are dates, unless `xLabel` gives the text of each.
+ * series: {label, values, low, high, dotsOnly, hollow}, each list aligned with x.
+ * marks: {x, text, tone}. chosen: {series, slot}. onPick(series, slot) hears of a click or a key.
+ */
+function chart(plan) {
+  const holder = h("div.chart", { role: "group", "aria-label": plan.title, tabindex: plan.onPick && 0, "data-focus": "chart" });
+  let plot;
+  const observer = new ResizeObserver(() => requestAnimationFrame(() => {
+    const size = { width: holder.clientWidth, height: plan.height ?? 320 };
+    if (!size.width || plot?.width === size.width) return;
+    if (plot) plot.setSize(size);
+    else plot = new uPlot({ ...size, ...chartOptions(plan) }, chartData(plan), holder);
+  }));
+  observer.observe(holder);
+  liveCharts.push(() => (observer.disconnect(), plot?.destroy()));
+  if (plan.onPick) holder.addEventListener("keydown", (event) => stepByKey(plan, event));
+  return holder;
+}
+
+const chartData = ({ x, series }) => [x, ...series.map((each) => each.values)];
+
+function chartOptions(plan) {
+  const { x, series, unit, xLabel } = plan;
+  const largest = Math.max(0, ...series.flatMap((each) => each.values.map((value) => Math.abs(value ?? 0))));
+  const [factor, unitName] = scaleOf(largest, unit);
+  const axis = { stroke: themed("quiet"), grid: { stroke: themed("line"), width: 1 }, ticks: { show: false }, font: "12px system-ui" };
+  const tick = (value) => (["ratio", "count", "share"].includes(unit) ? human(value, unit) : `${+(value / factor).toPrecision(4)} ${unitName}`);
+  return {
+    padding: [22, 34, 0, 0],
+    cursor: { y: false, points: { size: 9 }, drag: { x: true } },
+    scales: {
+      x: { time: !xLabel, range: (_, low, high) => padded(low, high, xLabel ? 0.5 : 3600) },
+      y: { range: (_, low, high) => yRange(plan, low, high) },
+    },
+    tzDate: (seconds) => uPlot.tzDate(dateOf(seconds), "Etc/UTC"),
+    axes: [
+      { ...axis, grid: { show: false }, size: 30, space: 76, ...(xLabel ? ordinalAxis(plan) : { values: dateTicks }) },
+      { ...axis, size: 78, incrs: tickSteps(factor, unit), values: (_, values) => values.map(tick) },
+    ],
+    series: [
+      { label: plan.xTitle, value: (_, value, __, slot) => (value == null ? "" : xLabel ? xLabel(slot) : stamp(value)) },
+      ...series.map((each, n) => seriesOptions(each, n, unit, x.length)),
+    ],
+    hooks: {
+      drawAxes: [(plot) => drawBands(plot, plan), (plot) => drawMarks(plot, plan)],
+      draw: [(plot) => drawRings(plot, plan)],
+      ready: [(plot) => plan.onPick && listenForClicks(plot, plan)],
+    },
+  };
+}
+
+const padded = (low, high, least) => [low - Math.max(least, (high - low) / 50), high + Math.max(least, (high - low) / 50)];
+const colourOf = (n) => themed(`series-${n % SERIES_COLOURS}`);
+
+function yRange({ series, fromZero }, low, high) {
+  if (low == null) return [0, 1];
+  const top = Math.min(2 * Math.abs(high), Math.max(high, ...series.flatMap((each) => each.high ?? []).filter(Boolean)));
+  const margin = Math.max((top - low) / 10, Math.abs(top) / 50) || 1;
+  return [low < 0 ? low - margin : fromZero ? 0 : Math.max(0, low - margin), Math.max(top, high) + margin];
+}
+
+/** Round numbers in the unit that is shown, which for bytes is no power of ten. */
+function tickSteps(factor, unit) {
+  const steps = Array.from({ length: 32 }, (_, n) => [1, 2, 5].map((digit) => factor * Number(`${digit}e${n - 16}`))).flat();
+  return steps.filter((step) => unit !== "count" || step >= 1);
+}
+
+function ordinalAxis({ x, xLabel }) {
+  const splits = (plot, _, low, high) => {
+    const inView = x.filter((value) => value >= low && value <= high);
+    const stride = Math.ceil((inView.length * 70) / (plot.bbox.width / devicePixelRatio));
+    return inView.filter((_, n) => n % stride === 0);
+  };
+  return { splits, values: (_, values) => values.map((value) => xLabel(x.indexOf(value))) };
+}
+
+const dateTicks = (_, values, __, ___, step) => values.map((value) => (step < 86400 ? stamp(value).slice(5, 16) : stamp(value).slice(0, 10)));
+
+function seriesOptions(series, n, unit, slots) {
+  const stroke = series.dotsOnly ? themed("quiet") : colourOf(n);
+  return {
+    label: series.label,
+    stroke,
+    width: 2,
+    dash: DASHES[n % DASHES.length].map((length) => length * devicePixelRatio),
+    spanGaps: true,
+    ...(series.dotsOnly && { paths: () => null }),
+    points: { show: true, size: slots > 90 && !series.dotsOnly ? 3 : 7, fill: series.dotsOnly ? themed("page") : stroke },
+    value: (_, value) => (value == null ? "" : human(value, unit)),
+  };
+}
+
+const pixel = (plot, slot, value) => [plot.valToPos(plot.data[0][slot], "x", true), plot.valToPos(value, "y", true)];
+
+function clipped(plot, draw) {
+  const { ctx, bbox } = plot;
+  ctx.save();
+  ctx.beginPath();
+  ctx.rect(bbox.left, 0, bbox.width, bbox.top + bbox.height);
+  ctx.clip();
+  draw(ctx);
+  ctx.restore();
+}
+
+function drawBands(plot, { series }) {
+  series.forEach((each, n) => {
+    const slots = (each.low ?? []).flatMap((value, slot) => (value == null ? [] : [slot]));
+    if (!slots.length || each.dotsOnly || !plot.series[n + 1].show) return;
+    clipped(plot, (ctx) => {
+      ctx.beginPath();
+      for (const slot of slots) ctx.lineTo(...pixel(plot, slot, each.high[slot]));
+      for (const slot of slots.reverse()) ctx.lineTo(...pixel(plot, slot, each.low[slot]));
+      Object.assign(ctx, { globalAlpha: 0.2, fillStyle: colourOf(n), strokeStyle: colourOf(n), lineWidth: 8 * devicePixelRatio });
+      if (slots.length > 1) ctx.fill();
+      else ctx.stroke();
+    });
+  });
+}
+
+function drawMarks(plot, { marks = [] }) {
+  let free = 0;
+  for (const mark of [...marks].sort((one, other) => one.x - other.x)) {
+    clipped(plot, (ctx) => {
+      const [left, scale] = [plot.valToPos(mark.x, "x", true), devicePixelRatio];
+      Object.assign(ctx, { strokeStyle: themed(mark.tone), fillStyle: themed(mark.tone), lineWidth: scale, textAlign: "center", textBaseline: "alphabetic", font: `600 ${12 * scale}px system-ui` });
+      ctx.setLineDash([3 * scale, 3 * scale]);
+      ctx.beginPath();
+      ctx.moveTo(left, plot.bbox.top);
+      ctx.lineTo(left, plot.bbox.top + plot.bbox.height);
+      ctx.stroke();
+      const half = ctx.measureText(mark.text).width / 2;
+      const centre = Math.min(Math.max(left, plot.bbox.left + half), plot.bbox.left + plot.bbox.width - half);
+      if (centre - half < free) return;
+      ctx.fillText(mark.text, centre, plot.bbox.top - 6 * scale);
+      free = centre + half + 4 * scale;
+    });
+  }
+}
+
+/** Around the chosen point, and hollow ones where the rest of the stack differs. */
+function drawRings(plot, { series, chosen }) {
+  const ring = (n, slot, radius, filled) => series[n].values[slot] != null && clipped(plot, (ctx) => {
+    Object.assign(ctx, { strokeStyle: filled ? colourOf(n) : themed("text"), fillStyle: themed("page"), lineWidth: 1.5 * devicePixelRatio });
+    ctx.setLineDash([]);
+    ctx.beginPath();
+    ctx.arc(...pixel(plot, slot, series[n].values[slot]), radius * devicePixelRatio, 0, 2 * Math.PI);
+    if (filled) ctx.fill();
+    ctx.stroke();
+  });
+  series.forEach((each, n) => plot.series[n + 1].show && each.hollow?.forEach((is, slot) => is && ring(n, slot, 4.5, true)));
+  if (chosen) ring(chosen.series, chosen.slot, 8, false);
+}
+
+function listenForClicks(plot, { series, onPick }) {
+  let down;
+  plot.over.addEventListener("pointerdown", (event) => (down = event.clientX));
+  plot.over.addEventListener("pointerup", (event) => {
+    // A drag zooms.
+    if (Math.abs(event.clientX - down) > 4) return;
+    const box = plot.over.getBoundingClientRect();
+    const [left, top] = [event.clientX - box.left, event.clientY - box.top];
+    const near = series.flatMap((each, n) => each.values.flatMap((value, slot) =>
+      value == null || !plot.series[n + 1].show ? [] : [[Math.hypot(plot.valToPos(plot.data[0][slot], "x") - left, plot.valToPos(value, "y") - top), n, slot]]));
+    const [, n, slot] = near.sort((one, other) => one[0] - other[0])[0] ?? [];
+    if (n != null) onPick(n, slot);
+  });
+}
+
+/** The nearest slot with a value, in one direction from `slot`. */
+function nextSlot(series, slot, direction) {
+  for (let next = slot + direction; next >= 0 && next < series.values.length; next += direction) {
+    if (series.values[next] != null) return next;
+  }
+  return null;
+}
+
+function stepByKey({ series, chosen, onPick }, event) {
+  const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  if (!direction || event.altKey) return;
+  event.preventDefault();
+  const n = chosen?.series ?? 0;
+  const slot = chosen ? nextSlot(series[n], chosen.slot, direction) : nextSlot(series[n], series[n].values.length, -1);
+  if (slot != null) onPick(n, slot);
+}

@@ -1,0 +1,138 @@
+// The first page: may I upgrade, what has regressed, and every benchmark.
+"use strict";
+
+const ANSWER_ORDER = ["hold", "upgrade", "not measured", "up to date"];
+
+pages.set("", (query) => {
+  const { index } = site;
+  if (!index.cases.length && !index.changes.length) return gettingStarted();
+  const machine = site.machines.has(query.machine) ? query.machine : "";
+  const here = (each) => !machine || each.machine === machine;
+  const cases = index.cases.filter(here);
+  const suspicions = index.suspicions.filter((each) => here(site.cases.get(each.case)));
+  return [
+    h("div.title", h("h1", "Overview"), h("div.controls", site.machines.size > 1 && machineSelector([...site.machines.keys()], machine, [["", "All machines"]]))),
+    packagesSection(index.packages.filter(here)),
+    changesSection(index.changes.filter(here)),
+    suspicions.length > 0 && suspicionsSection(suspicions),
+    machinesSection(index.machines.filter((each) => !machine || each.id === machine)),
+    benchmarksSection(cases, query),
+  ];
+});
+
+function gettingStarted() {
+  return [
+    h("h1", "Nothing has been measured yet"),
+    h("p", "Measure the working tree, or a package across its releases. Then publish again."),
+    command("tunewatch run\ntunewatch sweep peft 0.18.0..\ntunewatch publish"),
+  ];
+}
+
+const onMachine = (id) => site.machines.size > 1 && site.machines.has(id) && h("div.params", machineName(site.machines.get(id)));
+
+function packagesSection(packages) {
+  const rank = (each) => ANSWER_ORDER.indexOf(each.answer);
+  // Those of which nothing is known share a row, so that the answers stand out.
+  const isUntried = (each) => !each.newest && !each.when;
+  const untried = [...groupBy(packages.filter(isUntried), (each) => each.machine)].map(([machine, group]) => [
+    [h("span.name", count(group.length, "package")), onMachine(machine)],
+    badge(group[0].answer),
+    h("td.wide", { colspan: 3 }, `${group.map((each) => `${each.name} ${each.installed}`).join(", ")}: ${group[0].reason}`),
+  ]);
+  const rows = packages.filter((each) => !isUntried(each)).sort((one, other) => rank(one) - rank(other) || one.name.localeCompare(other.name)).map((each) => [
+    [Object.hasOwn(site.index.grids, each.name) ? h("a.name", { href: link("releases", { package: each.name, machine: each.machine }) }, each.name) : h("span.name", each.name), onMachine(each.machine)],
+    badge(each.answer),
+    h("td.version", { "data-label": "installed" }, short(each.installed ?? "–")),
+    h("td.version", { "data-label": "newest" }, short(each.newest ?? "–")),
+    h("td.wide", each.change ? h("a", { href: link("change", { id: each.change }) }, each.reason) : each.reason, each.when && h("span.params", " · ", ago(each.when))),
+  ]);
+  return packages.length > 0 && section("May I upgrade?", h("div.cards", table(["Package", "Answer", "Installed", "Newest", "Why"], [...rows, ...untried])));
+}
+
+function changesSection(changes) {
+  const size = ({ worst }) => (worst.verdict === "broken" || !worst.ratio ? Number.MAX_VALUE : Math.abs(Math.log(worst.ratio)));
+  const sorted = [...changes].sort((one, other) => size(other) - size(one));
+  const [better, worse] = [true, false].map((is) => sorted.filter((each) => (each.worst.verdict === "improved") === is));
+  return section("Confirmed regressions",
+    worse.length ? changesTable(worse) : note("None. A regression is confirmed when compare, blame or nightly measures both sides together."),
+    better.length > 0 && h("details", h("summary", count(better.length, "confirmed improvement")), changesTable(better)));
+}
+
+function changesTable(changes) {
+  const rows = changes.map(({ id, worst, ...change }) => () => [
+    worst.verdict === "broken" ? badge("broken") : delta(worst.metric, worst.old, worst.new),
+    [h("a.name", { href: link("change", { id }) }, change.title), onMachine(change.machine)],
+    h("td.wide", worst.verdict !== "broken" && `${worst.metric} of `, caseName(worst), change.alike > 1 && ` and ${count(change.alike - 1, "other case")}`),
+    distinct(change.causes.map((each) => short(`${each.package} ${each.first_bad}${each.commit && each.commit !== each.first_bad ? `, commit ${each.commit}` : ""}`))).join("; "),
+    ago(change.started),
+  ]);
+  return h("div.cards", table(["Size", "Change", "Worst", "Cause", "Found"], rows, 8));
+}
+
+function suspicionsSection(suspicions) {
+  // One row for each place, as one cause moves many cases and metrics.
+  const rows = [...groupBy(suspicions, (each) => `${site.cases.get(each.case).machine} ${each.at}`).values()].map(([worst, ...others]) => () => {
+    const subject = site.cases.get(worst.case);
+    const href = link("case", { id: worst.case, metric: worst.metric, x: worst.package && `releases:${worst.package}`, point: worst.point });
+    return [
+      delta(worst.metric, worst.old, worst.new),
+      [h("a.name", { href }, worst.at), onMachine(subject.machine)],
+      h("td.wide", `${worst.metric} of `, caseName(subject), others.length > 0 && ` and ${count(others.length, "other case")}`),
+      arrow(human(worst.old, unitOf(worst.metric)), human(worst.new, unitOf(worst.metric))),
+    ];
+  });
+  return section("Suspicions",
+    note("Steps in the history that still last. Their two sides were measured apart, so they raise no alarm."),
+    h("div.cards", table(["Size", "At", "Worst", "Level#"], rows, 5)));
+}
+
+function machinesSection(machines) {
+  const rows = machines.map((each) => [
+    h("span.name", machineName(each)),
+    each.gpu ? `driver ${each.driver}; ${each.cpu}, ${count(each.threads, "thread")}` : "no GPU",
+    each.last_run ? ago(each.last_run) : "never",
+  ]);
+  return section("Machines", h("div.cards", table(["Machine", "Details", "Last ran"], rows)));
+}
+
+function benchmarksSection(cases, query) {
+  const metrics = inMetricOrder(distinct(cases.flatMap((each) => Object.keys(each.latest))));
+  const metric = metrics.includes(query.metric) ? query.metric : "";
+  const onlyFaults = query.faults === "1";
+  const chosen = (search) => cases.filter((each) => caseMatches(search, each) && (!onlyFaults || each.fault));
+  const results = h("div");
+  const search = searchBox(results, (text) => {
+    const groups = [...groupBy(chosen(text), (each) => `${each.benchmark}\n${each.machine}`)].sort(([one], [other]) => one.localeCompare(other));
+    const list = h("div.benchmarks");
+    return groups.length ? [list, paged(list, groups, ([, group]) => benchmarkCard(group, metric, groups.length === 1), 60)] : note("No case matches.");
+  });
+  const rows = () => [
+    ["benchmark", "params", "machine", "status", "reason", ...metrics],
+    ...chosen(route().query.q).map((each) => [each.benchmark, assignments(each.params), each.machine, ...(each.fault ?? ["ok", ""]), ...metrics.map((name) => each.latest[name]?.[0])]),
+  ];
+  return section("Benchmarks",
+    h("div.controls", search, selector("Metric", "metric", [["", "The leading one"], ...metrics], metric), checkbox("Only those that are not ok", "faults", onlyFaults), csvButton("latest", rows)),
+    results);
+}
+
+function benchmarkCard(cases, wanted, alone) {
+  const [first] = cases;
+  const { varied, shared } = splitParams(cases);
+  const label = (each) => assignments(each.params, varied) || each.benchmark;
+  const rows = [...cases].sort((one, other) => label(one).localeCompare(label(other), "en", { numeric: true })).map((each) => () => {
+    const metric = wanted || choose(null, Object.keys(each.latest), LEADING_METRICS);
+    const [value, heights] = each.latest[metric] ?? [];
+    return [
+      h("a", { href: link("case", { id: each.id, metric }) }, label(each)),
+      each.fault
+        ? h("td.number", { title: each.fault[1], colspan: 2 }, badge(each.fault[0]))
+        : [h("td.number", h("span.params", `${metric ?? ""} `), human(value, unitOf(metric))), h("td", { title: each.along && `Across ${each.along}'s releases` }, heights && sparkline(heights))],
+    ].flat();
+  });
+  const hasProviders = varied.includes("provider");
+  return h("article",
+    h("h3", first.benchmark, hasProviders && h("a", { href: link("providers", { benchmark: first.benchmark, machine: first.machine }) }, "Providers")),
+    onMachine(first.machine),
+    h("div.params", assignments(first.params, shared)),
+    table(["Case", "Latest#", "Trend"], rows, alone ? 100 : 6));
+}

@@ -1,0 +1,62 @@
+// The data, and the address. All that a view shows follows from those two.
+"use strict";
+
+const site = { index: null, cases: new Map(), machines: new Map() };
+const pages = new Map();
+
+// Each data file is a script that calls this.
+window.tunewatch = { receive: (script, data) => (script.received = data) };
+const loading = new Map();
+
+function loadScript(address) {
+  if (!loading.has(address)) {
+    const script = h("script", { src: address });
+    loading.set(address, new Promise((resolve, reject) => {
+      script.onload = () => resolve(script.received);
+      script.onerror = () => reject(new Error("A data file is missing. The site may have been published again: reload it."));
+      document.head.append(script);
+    }));
+  }
+  return loading.get(address);
+}
+
+const loadPart = (name) => loadScript(`data/parts/${name}.js`);
+
+async function loadIndex() {
+  site.index = await loadScript("data/index.js");
+  site.cases = new Map(site.index.cases.map((each) => [each.id, each]));
+  site.machines = new Map(site.index.machines.map((each) => [each.id, each]));
+}
+
+function route() {
+  const [, page, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
+  return { page, query: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+function link(page, query = {}) {
+  const text = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== ""));
+  return `#/${page}${text.size ? `?${text}` : ""}`;
+}
+
+/** This view with some of its choices changed. */
+const linkHere = (changes) => link(route().page, { ...route().query, ...changes });
+const go = (changes) => (location.hash = linkHere(changes));
+
+/** The wanted choice if there is such a one, or else the first of the preferred that there is. */
+const choose = (wanted, choices, preferred = []) =>
+  [wanted, ...preferred].find((each) => choices.includes(each)) ?? choices[0];
+
+const unitOf = (metric) => site.index.metrics[metric]?.unit ?? "";
+const isWorse = (metric, old, next) => next > old !== Boolean(site.index.metrics[metric]?.higher_is_better);
+const inMetricOrder = (names) => Object.keys(site.index.metrics).filter((name) => names.includes(name));
+const LEADING_METRICS = ["device_time", "time", "peak_memory"];
+const commitLink = (commit) => outside(site.index.commit_url && site.index.commit_url + commit, short(commit));
+
+/** Whether every word of the search occurs in these texts. */
+function matches(search, ...texts) {
+  const haystack = texts.join(" ").toLowerCase();
+  return (search ?? "").toLowerCase().split(/[\s,]+/).every((word) => haystack.includes(word));
+}
+
+const caseMatches = (search, each) =>
+  !search || matches(search, each.benchmark, assignments(each.params), each.fault?.[0] ?? "");

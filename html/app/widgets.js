@@ -1,0 +1,110 @@
+// The controls and tables that the pages share.
+"use strict";
+
+/** `choices` are values, or pairs of a value and its text. `also` are other choices to reset. */
+function selector(label, name, choices, chosen, also = {}) {
+  const options = choices.map((each) => (Array.isArray(each) ? each : [each, each]));
+  return options.length > 1 && h("label", h("span", label),
+    h("select", { "data-focus": name, onchange: (event) => go({ ...also, [name]: event.target.value }) },
+      options.map(([value, text]) => h("option", { value, selected: value === chosen }, String(text)))));
+}
+
+function checkbox(label, name, checked) {
+  const onchange = (event) => go({ [name]: event.target.checked ? "1" : "0" });
+  return h("label.check", h("input", { type: "checkbox", checked, "data-focus": name, onchange }), label);
+}
+
+/** Typing redraws only `results`, and leaves no trail in the browser's history. */
+function searchBox(results, draw) {
+  const update = (search) => fill(results, draw(search));
+  const oninput = (event) => {
+    history.replaceState(null, "", linkHere({ q: event.target.value }));
+    update(event.target.value);
+  };
+  update(route().query.q);
+  return h("label.search", h("span", "Search"),
+    h("input", { type: "search", value: route().query.q, placeholder: "Press / to search", oninput }));
+}
+
+const machineSelector = (ids, chosen, more = []) =>
+  selector("Machine", "machine", [...more, ...ids.map((id) => [id, machineName(site.machines.get(id))])], chosen);
+
+function csvButton(name, rows) {
+  const onclick = () => {
+    const href = URL.createObjectURL(new Blob(["\ufeff", csv(rows())], { type: "text/csv" }));
+    h("a", { href, download: `${name.replace(/[^\w.-]+/g, "_")}.csv` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 10000);
+  };
+  return h("button", { type: "button", onclick }, "Download CSV");
+}
+
+/** A heading that ends in "#" is that of numbers. A row is a list of cells, or a whole <tr>. */
+function table(headings, rows, limit = Infinity) {
+  const kind = (n) => (headings[n]?.endsWith("#") ? ".number" : "");
+  const draw = (row) =>
+    Array.isArray(row) ? h("tr", row.map((cell, n) => (cell?.tagName === "TD" ? cell : h(`td${kind(n)}`, cell)))) : row;
+  const body = h("tbody");
+  const element = h("table", h("thead", h("tr", headings.map((text, n) => h(`th${kind(n)}`, { scope: "col" }, text.replace(/#$/, ""))))), body);
+  return h("div", h("div.scroll", element), paged(body, rows, (row) => draw(typeof row === "function" ? row() : row), limit));
+}
+
+/** Draws `limit` of the items into `parent`, and gives the button for more. */
+function paged(parent, items, draw, limit) {
+  let shown = 0;
+  const button = h("button.more", { type: "button", onclick: () => extend(Math.max(limit, 200)) });
+  function extend(number) {
+    const added = items.slice(shown, (shown += number)).map(draw);
+    parent.append(...added);
+    if (document.activeElement === button) added[0].querySelector("a")?.focus();
+    button.hidden = shown >= items.length;
+    button.textContent = `Show more (${(items.length - shown).toLocaleString("en")} left)`;
+  }
+  extend(limit);
+  return button;
+}
+
+const BADGES = new Map([
+  ["hold", ["bad", "■"]], ["upgrade", ["good", "▲"]], ["up to date", ["quiet", "✓"]], ["not measured", ["warn", "?"]],
+  ["broken", ["bad", "✕"]], ["regressed", ["bad", ""]], ["improved", ["good", ""]],
+  ["skipped", ["quiet", ""]], ["incompatible", ["warn", "⊘"]],
+]);
+
+function badge(word) {
+  const [tone, sign] = BADGES.get(word) ?? ["bad", "✕"];
+  return h(`span.badge.${tone}`, sign && h("span", { "aria-hidden": "true" }, `${sign} `), statusText(word));
+}
+
+/** With an arrow, so that it reads without colour. */
+function delta(metric, old, next) {
+  return h(`span.delta.${isWorse(metric, old, next) ? "bad" : "good"}`, `${next > old ? "▲" : "▼"} ${relative(old ? next / old : null)}`);
+}
+
+/** `heights` has a digit in base 36 for each point, or a space for a gap. */
+function sparkline(heights) {
+  const places = [...heights].flatMap((digit, n) =>
+    digit === " " ? [] : [[3 + (94 * (n + 1e-9)) / (heights.length - 1 + 1e-9), 21 - parseInt(digit, 36) / 2]]);
+  return places.length > 0 && h("svg.spark", { viewBox: "0 0 100 24", role: "img", "aria-label": `The last ${count(places.length, "point")}` },
+    h("path", { d: `M${places.join("L")}` }),
+    h("circle", { cx: places.at(-1)[0], cy: places.at(-1)[1], r: 2 }));
+}
+
+const facts = (pairs) =>
+  h("dl", pairs.filter(([, value]) => value).map(([name, value]) => [h("dt", name), h("dd", value)]));
+
+function command(text) {
+  const code = h("code", text);
+  const onclick = (event) => {
+    getSelection().selectAllChildren(code);
+    navigator.clipboard?.writeText(text).then(() => (event.target.textContent = "Copied"), () => {});
+  };
+  return h("div.command", h("pre", code), h("button", { type: "button", onclick }, "Copy"));
+}
+
+const section = (title, ...content) => h("section", h("h2", title), content);
+const note = (...content) => h("p.note", content);
+
+/** A case by its benchmark, and the parameters that tell it from the benchmark's other cases. */
+function caseName(each) {
+  site.varied ??= new Map([...groupBy(site.index.cases, (one) => one.benchmark)].map(([name, all]) => [name, splitParams(all).varied]));
+  return [each.benchmark, " ", h("span.params", assignments(each.params, site.varied.get(each.benchmark)))];
+}

@@ -1,0 +1,18 @@
+"""Whether two changes may be the same one."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+from packaging.version import InvalidVersion, Version
+
+# For each package that moved, or for the project, the two ends as version numbers.
+Moves = Mapping[str, Sequence[str]]
+
+
+def overlap(one: Moves, other: Moves) -> bool:
+    for name in one.keys() & other.keys():
+        with contextlib.suppress(InvalidVersion):
+            (low, high), (start, end) = (sorted(map(Version, each[name])) for each in (one, other))
+            if max(low, start) < min(high, end):
+                return True
+    return False

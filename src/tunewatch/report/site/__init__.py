@@ -1,0 +1,1 @@
+"""The dashboard's data. docs/dashboard.md describes the files."""

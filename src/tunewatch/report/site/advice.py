@@ -1,0 +1,142 @@
+"""For each package: may it be upgraded?"""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from tunewatch.core.change import Verdict
+from tunewatch.core.machine import Machine
+from tunewatch.history import History, Journal
+from tunewatch.report.site.changes import Comparison
+from tunewatch.report.site.releases import version_order
+from tunewatch.report.units import relative
+from tunewatch.report.verdicts import sentence
+from tunewatch.tracking.night import PROJECT, Advice, Decision
+
+Answer = Literal["hold", "upgrade", "not measured", "up to date"]
+_ANSWERS: dict[Decision, Answer] = {
+    Decision.HOLD: "hold",
+    Decision.UPGRADE: "upgrade",
+    Decision.UNKNOWN: "not measured",
+    Decision.CURRENT: "up to date",
+}
+logger = logging.getLogger(__name__)
+
+
+class Night(Struct):
+    written: str
+    machine: Machine
+    accepted: dict[str, str]
+    advice: list[Advice]
+
+
+class Package(Struct):
+    """`change` is the id of the comparison behind a hold."""
+
+    name: str
+    machine: str
+    installed: str | None
+    newest: str | None
+    answer: Answer
+    reason: str
+    when: str | None = None
+    change: str | None = None
+
+
+def read_nights(history: History, known: dict[str, Night]) -> dict[str, Night]:
+    """By job and file, oldest first. `known` are those that an earlier publish has read."""
+    nights = {}
+    for job in sorted(Journal(history, "nights").folder.glob("*/")):
+        journal = Journal(history, "nights", job.name)
+        for path in journal.files():
+            key = f"{job.name}/{path.name}"
+            try:
+                nights[key] = known.get(key) or msgspec.convert(journal.read(path), Night)
+            except ValueError as error:
+                logger.warning("skipping %s: %s", path, error)
+    return nights
+
+
+def accepted_pins(nights: Mapping[str, Night]) -> set[frozenset[tuple[str, str]]]:
+    return {
+        frozenset((name, f"=={each}") for name, each in night.accepted.items() if name != PROJECT)
+        for night in nights.values()
+    }
+
+
+def advise(
+    machine: Machine,
+    installed: Mapping[str, str],
+    releases: Mapping[str, Sequence[str]],
+    nights: Mapping[str, Night],
+    comparisons: Sequence[Comparison],
+) -> Iterator[Package]:
+    """The last night's word, or else that of the comparisons. `releases` are those measured."""
+    own = [each for each in comparisons if each.machine == machine]
+    last = {key.partition("/")[0]: each for key, each in nights.items() if each.machine == machine}
+    advised: dict[str, Package] = {}
+    # Each choice of cases has its own nights, and a hold in any of them counts.
+    for night in sorted(last.values(), key=lambda each: each.written):
+        for advice in (each for each in night.advice if each.version or each.newest):
+            earlier = advised.get(advice.target)
+            if not earlier or earlier.answer != "hold" or advice.decision is Decision.HOLD:
+                advised[advice.target] = _from_night(advice, night, own)
+    yield from advised.values()
+    for name, versions in releases.items():
+        if name not in advised:
+            newest = max([*versions, *filter(None, [installed.get(name)])], key=version_order)
+            if versions:
+                yield _from_comparisons(name, machine, installed.get(name), newest, own)
+            else:
+                why = "no other release has been tried: run tunewatch nightly"
+                yield Package(name, machine.id, newest, None, "not measured", why)
+
+
+def _from_night(advice: Advice, night: Night, comparisons: list[Comparison]) -> Package:
+    def is_about(each: Comparison) -> bool:
+        if advice.target == PROJECT:
+            return each.new.source.commit == advice.candidate and PROJECT in each.moves()
+        return each.moves().get(advice.target.partition("@")[0], ("", ""))[1] == advice.candidate
+
+    about = (each.id for each in reversed(comparisons) if each.alarming and is_about(each))
+    return Package(
+        advice.target,
+        night.machine.id,
+        advice.installed or advice.version,
+        advice.newest or advice.candidate or advice.version,
+        _ANSWERS[advice.decision],
+        sentence(advice).removesuffix(" (as reported before)"),
+        night.written,
+        next(about, None) if advice.decision is Decision.HOLD else None,
+    )
+
+
+def _from_comparisons(
+    name: str, machine: Machine, installed: str | None, newest: str, comparisons: list[Comparison]
+) -> Package:
+    def package(answer: Answer, reason: str, *more: str | None) -> Package:
+        return Package(name, machine.id, installed, newest, answer, reason, *more)
+
+    if installed == newest:
+        return package("up to date", "it is the newest release that has been measured")
+    direct = [each for each in comparisons if each.moves() == {name: (installed, newest)}]
+    if bad := next((each for each in reversed(direct) if each.alarming), None):
+        worst = max(bad.changes, key=lambda row: row.size)
+        effect = (
+            "breaks"
+            if worst.verdict is Verdict.BROKEN
+            else f"{worst.metric} {relative(worst.ratio)}"
+        )
+        return package("hold", f"with {newest}, {worst.benchmark} {effect}", bad.started, bad.id)
+    if good := max(direct, key=lambda each: each.compared, default=None):
+        if good.new.problem:
+            return package("hold", good.new.problem, good.started)
+        if good.compared:
+            cases = f"{good.compared} case{'s' * (good.compared != 1)}"
+            return package("upgrade", f"nothing regressed in {cases}", good.started)
+    return package(
+        "not measured", f"no verdict yet: run tunewatch compare installed {name}=={newest}"
+    )

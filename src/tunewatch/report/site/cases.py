@@ -1,0 +1,176 @@
+"""Bring each case's files up to date, reading only the records that the last publish had not."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.history import History
+from tunewatch.report.site.files import Parts
+from tunewatch.report.site.lines import Accepted, lines_of
+from tunewatch.report.site.releases import releases_of
+from tunewatch.report.site.summary import Summary, summarize
+from tunewatch.report.site.table import Row, Table, empty_table, read_row
+
+# How many whole records share a file. The front end has the same number.
+CHUNK = 32
+_LARGEST_RECORD = 64 * 2**20
+logger = logging.getLogger(__name__)
+
+
+class Published(Struct):
+    """`file` has the case's table, and `chunks` its whole records."""
+
+    file: str
+    chunks: list[str]
+    summary: Summary
+
+
+class Folder(Struct):
+    """`signature` is that of the names of its records."""
+
+    signature: str
+    cases: list[str]
+
+
+class Cases(Struct):
+    """`judged_by` stands for what a summary depends on besides the records."""
+
+    judged_by: str = ""
+    folders: dict[str, Folder] = field(default_factory=dict)
+    published: dict[str, Published] = field(default_factory=dict)
+
+
+class Outdated(Exception):
+    """A record or a file of the last publish has gone, so nothing of it can be built upon."""
+
+
+class _CaseFile(Struct):
+    table: Table
+    lines: Raw
+    releases: Raw
+
+
+@dataclass
+class CaseWriter:
+    parts: Parts
+    accepted: Accepted
+    thresholds: Thresholds
+    cases: Cases
+
+    def update(self, history: History) -> None:
+        """A folder at a time, so that memory does not grow with the history."""
+        cases, present = self.cases, self.parts.names()
+        judged_by = repr(
+            (sorted(map(sorted, self.accepted)), sorted(self.thresholds.chosen.items()))
+        )
+        judge_again, cases.judged_by = judged_by != cases.judged_by, judged_by
+        if not all(
+            present.issuperset([each.file, *each.chunks]) for each in cases.published.values()
+        ):
+            raise Outdated
+        gone = set(cases.folders)
+        for folder, names in history.record_files():
+            key = os.fsencode(folder.relative_to(history.folder)).hex()
+            gone.discard(key)
+            known = cases.folders.get(key, Folder(_signature([]), []))
+            if judge_again or known.signature != _signature(names):
+                cases.folders[key] = self._update_folder(folder, names, known)
+        if gone:
+            raise Outdated
+
+    def _update_folder(self, folder: Path, names: list[str], known: Folder) -> Folder:
+        tables = {each: self._load(each) for each in known.cases}
+        taken = {file for table in tables.values() for file in table.files}.intersection(names)
+        if _signature(taken) != known.signature:
+            raise Outdated
+        added: dict[str, list[bytes]] = {}
+        identities: dict[object, Table] = {}
+        for name, row, content in _read(folder, [each for each in names if each not in taken]):
+            try:
+                identity = row.benchmark, bytes(row.params), bytes(row.machine)
+                if (table := identities.get(identity)) is None:
+                    table = identities[identity] = self._table_for(row, tables)
+                # The same record may lie in two folders, after a careless copy.
+                if (
+                    table.id in known.cases
+                    or table.id not in self.cases.published
+                    or name not in table.files
+                ):
+                    table.add(name, row)
+                    added.setdefault(table.id, []).append(content)
+                taken.add(name)
+            except (ValueError, OverflowError) as error:
+                logger.warning("skipping %s: %s", folder / name, error)
+        filled = [table for table in tables.values() if table.files]
+        for table in filled:
+            self._write(table, added.get(table.id, []))
+        return Folder(_signature(taken), [table.id for table in filled])
+
+    def _table_for(self, row: Row, tables: dict[str, Table]) -> Table:
+        empty = empty_table(row)
+        if empty.id not in tables:
+            tables[empty.id] = self._load(empty.id) if empty.id in self.cases.published else empty
+        return tables[empty.id]
+
+    def _load(self, case: str) -> Table:
+        try:
+            content = self.parts.get(self.cases.published[case].file)
+            return msgspec.json.decode(content, type=_CaseFile).table
+        except (KeyError, ValueError) as error:
+            raise Outdated from error
+
+    def _write(self, table: Table, added: list[bytes]) -> None:
+        if added:
+            self._extend_chunks(table, added)
+        table.pad()
+        lines = lines_of(table, self.accepted, self.thresholds)
+        releases = releases_of(table, self.thresholds)
+        file = self.parts.put_json({"table": table, "lines": lines, "releases": releases})
+        summary = summarize(table, lines, releases, self.thresholds)
+        self.cases.published[table.id] = Published(file, table.chunks, summary)
+
+    def _extend_chunks(self, table: Table, added: list[bytes]) -> None:
+        first = len(table.files) - len(added)
+        for start in range(first - first % CHUNK, len(table.files), CHUNK):
+            records = added[max(0, start - first) : start + CHUNK - first]
+            if start < first:
+                try:
+                    records.insert(0, self.parts.get(table.chunks.pop())[1:-1])
+                except ValueError as error:
+                    raise Outdated from error
+            identity = os.fsencode("/".join([table.id, *table.files[start : start + CHUNK]]))
+            table.chunks.append(self.parts.put(b"[%b]" % b",".join(records), identity))
+
+
+def _signature(names: Iterable[str]) -> str:
+    return hashlib.sha256(os.fsencode("/".join(sorted(names)))).hexdigest()[:16]
+
+
+def _read(folder: Path, names: list[str]) -> Iterator[tuple[str, Row, bytes]]:
+    """With the fewest system calls, which take as long as all the rest."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        for name in sorted(names):
+            try:
+                name.encode()
+                yield name, *read_row(_content(name, descriptor))
+            except (OSError, ValueError, RecursionError) as error:
+                logger.warning("skipping %s: %s", folder / name, error)
+    finally:
+        os.close(descriptor)
+
+
+def _content(name: str, folder: int) -> bytes:
+    file = os.open(name, os.O_RDONLY | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        content = os.read(file, 2**16)
+        return content + os.read(file, _LARGEST_RECORD) if len(content) == 2**16 else content
+    finally:
+        os.close(file)

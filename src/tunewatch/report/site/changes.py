@@ -1,0 +1,199 @@
+"""The comparisons that found something, each with its causes."""
+
+import hashlib
+import logging
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.case import Case, Value
+from tunewatch.core.change import Verdict
+from tunewatch.core.machine import Machine
+from tunewatch.history import History, Journal
+from tunewatch.report.site.summary import commit_place
+from tunewatch.report.site.table import case_id
+from tunewatch.tracking.night import PROJECT
+from tunewatch.tracking.reproduction import reproducing_command
+
+_DECIDED = (Verdict.BROKEN, Verdict.REGRESSED, Verdict.IMPROVED)
+logger = logging.getLogger(__name__)
+
+
+class Commit(Struct):
+    commit: str | None = None
+    commit_date: datetime | None = None
+    commit_depth: int | None = None
+    commit_subject: str | None = None
+    dirty: bool = False
+    edits: str | None = None
+
+
+class End(Struct):
+    side: str
+    source: Commit
+    versions: dict[str, str]
+    problem: str | None = None
+
+
+class Row(Struct):
+    """A change as the journal has it, with the id of its `case`."""
+
+    benchmark: str
+    params: dict[str, Value]
+    metric: str
+    verdict: Verdict
+    unit: str = ""
+    old: float | None = None
+    new: float | None = None
+    ratio: float | None = None
+    interval: list[float] | None = None
+    pairs: int = 0
+    reason: str | None = None
+    case: str = ""
+
+    @property
+    def size(self) -> tuple[int, float]:
+        """For sorting, the worst last."""
+        ratio = self.ratio or 1e300
+        return -_DECIDED.index(self.verdict), max(ratio, 1 / ratio)
+
+
+class Comparison(Struct):
+    """`changes` keeps only those with a verdict, and `compared` counts the cases."""
+
+    started: str
+    machine: Machine
+    old: End
+    new: End
+    changes: list[Row]
+    tier: str | None = None
+    compared: int = 0
+    causes: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        """The same for every comparison of these two sides on this machine."""
+        ends = [
+            (e.side, e.source.commit, e.source.edits, sorted(e.versions.items())) for e in self.ends
+        ]
+        return hashlib.sha256(repr((self.machine.id, ends)).encode()).hexdigest()[:12]
+
+    @property
+    def ends(self) -> tuple[End, End]:
+        return self.old, self.new
+
+    @property
+    def alarming(self) -> bool:
+        return any(row.verdict.alarming for row in self.changes)
+
+    def moves(self) -> dict[str, tuple[str, str]]:
+        """For the project, its commits' places in the history."""
+        old, new = (_versions(end) for end in self.ends)
+        moves = {
+            name: (old[name], each) for name, each in new.items() if old.get(name, each) != each
+        }
+        before, after = self.old.source, self.new.source
+        if (before.commit, before.edits) != (after.commit, after.edits):
+            moves[PROJECT] = _place(before), _place(after)
+        return moves
+
+    def command(self) -> str:
+        """With what was installed spelt out, where it has moved."""
+        row, sides, moves = self.changes[0], [], self.moves()
+        for number, end in enumerate(self.ends):
+            parts = [part for part in end.side.split(",") if part != "installed"]
+            for name in moves:
+                if name == PROJECT:
+                    unnamed = (
+                        end.source.commit and not end.source.dirty and "commit=" not in end.side
+                    )
+                    parts += [f"commit={end.source.commit}"] * bool(unnamed)
+                elif not any(part.startswith((f"{name}==", f"{name}@")) for part in parts):
+                    parts.append(f"{name}=={moves[name][number]}")
+            sides.append(",".join(parts) or "installed")
+        device, case = "cuda" if self.machine.gpu else "cpu", Case(row.benchmark, row.params)
+        return reproducing_command(sides[0], sides[1], case, device, self.tier, Thresholds())
+
+
+def read_comparisons(history: History, known: dict[str, Comparison]) -> dict[str, Comparison]:
+    """By file, oldest first. `known` are those that an earlier publish has read."""
+    found = {}
+    for journal in (Journal(history, "comparisons"), Journal(history, "causes")):
+        for path in journal.files():
+            if (comparison := known.get(path.name)) is None:
+                try:
+                    comparison = _reduced(msgspec.convert(journal.read(path), Comparison))
+                except ValueError as error:
+                    logger.warning("skipping %s: %s", path, error)
+                    continue
+            found[path.name] = comparison
+    return dict(sorted(found.items()))
+
+
+def distinct_changes(comparisons: list[Comparison]) -> list[Comparison]:
+    """One for two sides, with its worst row first. Those that confirmed a cause are part of it."""
+    merged: dict[str, Comparison] = {}
+    for each in comparisons:
+        earlier = merged.get(each.id, each)
+        rows = {(row.case, row.metric): row for row in [*earlier.changes, *each.changes]}
+        causes = {_cause_key(cause): cause for cause in [*earlier.causes, *each.causes]}
+        merged[each.id] = msgspec.structs.replace(
+            earlier,
+            changes=sorted(rows.values(), key=lambda row: row.size, reverse=True),
+            causes=list(causes.values()),
+        )
+    confirming = set(_confirming_sides(merged.values()))
+    return [
+        each
+        for each in merged.values()
+        if each.changes
+        and (each.causes or (each.machine, each.old.side, each.new.side) not in confirming)
+    ]
+
+
+def _confirming_sides(comparisons: Iterable[Comparison]) -> Iterator[tuple[Machine, str, str]]:
+    for each in comparisons:
+        for cause in each.causes:
+            yield each.machine, str(cause.get("old_side")), str(cause.get("new_side"))
+
+
+def _cause_key(cause: dict[str, Any]) -> str:
+    return repr(
+        [cause.get(name) for name in ("package", "first_bad", "benchmark", "params", "metric")]
+    )
+
+
+def _reduced(comparison: Comparison) -> Comparison:
+    rows, compared = {}, set()
+    for row in comparison.changes:
+        row.case = case_id(comparison.machine, row.benchmark, row.params)
+        if row.interval or row.verdict is Verdict.BROKEN:
+            compared.add(row.case)
+        if row.verdict is Verdict.BROKEN:
+            row = Row(
+                row.benchmark, row.params, "status", row.verdict, reason=row.reason, case=row.case
+            )
+        if row.verdict in _DECIDED:
+            rows[row.case, row.metric] = row
+    return msgspec.structs.replace(comparison, changes=list(rows.values()), compared=len(compared))
+
+
+def _versions(end: End) -> dict[str, str]:
+    """A release that does not import is known by its pin, and a build from git by its commit."""
+    parts = end.side.split(",")
+    pinned = {name: each for name, _, each in (part.partition("==") for part in parts) if each}
+    built = {
+        part.partition("@")[0]: part.partition("#")[0].rpartition("@")[2]
+        for part in parts
+        if "@git+" in part
+    }
+    return pinned | end.versions | built
+
+
+def _place(source: Commit) -> str:
+    seconds = int(source.commit_date.timestamp()) if source.commit_date else 0
+    return commit_place(seconds, source.commit_depth or 0)

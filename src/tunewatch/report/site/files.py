@@ -1,0 +1,50 @@
+"""The site's data files. They are scripts, since a page on a disk may not fetch JSON."""
+
+import hashlib
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+
+from tunewatch.runners.site_folder import replace_file
+
+_START, _END = b"tunewatch.receive(document.currentScript,", b");\n"
+_OURS = re.compile(r"[0-9a-f]{20}\.js|\..*\.tmp")
+
+
+def as_script(payload: bytes) -> bytes:
+    return b"".join((_START, payload, _END))
+
+
+class Parts:
+    """Files that never change, so that a page or a publish that is cut short finds the old ones."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def put(self, payload: bytes, identity: bytes | None = None) -> str:
+        """It is named after `identity`, which stands for its content, or else after that."""
+        name = hashlib.sha256(identity or payload).hexdigest()[:20]
+        replace_file(self._folder / f"{name}.js", as_script(payload))
+        return name
+
+    def put_json(self, data: object) -> str:
+        return self.put(msgspec.json.encode(data))
+
+    def get(self, name: str) -> bytes:
+        """A `ValueError` if it is not whole."""
+        content = (self._folder / f"{name}.js").read_bytes()
+        if not (content.startswith(_START) and content.endswith(_END)):
+            raise ValueError(f"{name}.js is damaged")
+        return content[len(_START) : -len(_END)]
+
+    def names(self) -> set[str]:
+        files = next(os.walk(self._folder))[2]
+        return {name.removesuffix(".js") for name in files if _OURS.fullmatch(name)}
+
+    def keep_only(self, names: Collection[str]) -> None:
+        for name in self.names().difference(names):
+            (self._folder / (name if name.startswith(".") else f"{name}.js")).unlink()

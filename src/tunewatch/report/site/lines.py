@@ -1,0 +1,66 @@
+"""The lines of a case's charts: its points in the order of their commits, and their steps."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from tunewatch.analysis.change_points import ChangePoint
+from tunewatch.analysis.counts import SINGLE_READINGS
+from tunewatch.analysis.series import steps_in
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.report.site.table import Conditions, Table
+
+# The pins of each stack that a night has accepted.
+Accepted = Collection[frozenset[tuple[str, str]]]
+
+
+class Line(Struct):
+    """`in_use` is true of the installed and the accepted stack. A step's index is into `points`."""
+
+    label: str
+    in_use: bool
+    points: list[int]
+    steps: dict[str, list[ChangePoint]]
+
+
+def lines_of(table: Table, accepted: Accepted, thresholds: Thresholds) -> list[Line]:
+    """One for each series, the most recently measured last."""
+    keys = [_series_key(each, accepted) for each in table.known_conditions]
+    groups = defaultdict(list)
+    for point, conditions in enumerate(table.conditions):
+        groups[keys[conditions]].append(point)
+    # Hand-written methods have a version each, and share no chart.
+    varied = [len({key[n] for key in groups}) > 1 for n in range(2)]
+    places = list(zip(table.order, table.started, strict=True))
+    lines = []
+    for (version, python, label, in_use, _), points in groups.items():
+        points.sort(key=places.__getitem__)
+        marks = [f"benchmark version {version[:8]}"] * varied[0] + [f"Python {python}"] * varied[1]
+        steps = {
+            name: found
+            for name, column in table.columns.items()
+            if len(points) > 1
+            and name not in SINGLE_READINGS
+            and (
+                found := steps_in(
+                    [column.values[point] for point in points],
+                    name,
+                    column.unit,
+                    thresholds.of(name),
+                )
+            )
+        }
+        lines.append(Line(", ".join([label, *marks]), in_use, points, steps))
+    return sorted(lines, key=lambda line: max(map(table.started.__getitem__, line.points)))
+
+
+def _series_key(conditions: Conditions, accepted: Accepted) -> tuple[str, str, str, bool, bool]:
+    is_accepted = bool(conditions.pins) and frozenset(conditions.pins.items()) in accepted
+    pins = [name + pin for name, pin in sorted(conditions.pins.items())]
+    others = sorted((conditions.variables | conditions.options).items())
+    words = ["accepted stack"] if is_accepted else pins or ["installed"]
+    words += [f"{name}={value}" for name, value in others] + ["edited"] * conditions.dirty
+    in_use = (is_accepted or not pins) and not conditions.options
+    minor = ".".join(conditions.python.split(".")[:2])
+    return conditions.benchmark_version, minor, ", ".join(words), in_use, conditions.dirty

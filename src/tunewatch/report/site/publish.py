@@ -1,0 +1,97 @@
+"""Write the dashboard. Until its index is replaced, which is the last step, the old one stands."""
+
+import contextlib
+import gc
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.release import VERSION
+from tunewatch.history import History
+from tunewatch.report.site.advice import Night, accepted_pins, read_nights
+from tunewatch.report.site.cases import Cases, CaseWriter, Outdated
+from tunewatch.report.site.changes import Comparison, distinct_changes, read_comparisons
+from tunewatch.report.site.feed import atom_feed
+from tunewatch.report.site.files import Parts, as_script
+from tunewatch.report.site.index import build_index
+from tunewatch.runners.site_folder import (
+    ASV_PAGES,
+    copy_into,
+    front_end,
+    replace_file,
+    writing_site,
+)
+
+# Raise it with any change to the data files.
+_LAYOUT = 1
+_FRONT_END = ("vendor/uplot", "app", "index.html")
+
+
+@dataclass(frozen=True)
+class Site:
+    """`commit_url` is what a hash is added to for a commit's page."""
+
+    folder: Path
+    project: str
+    commit_url: str | None
+    thresholds: Thresholds
+
+
+class _Cache(Struct):
+    """What the last publish had read. Without it everything is read again."""
+
+    version: str = f"{VERSION}/{_LAYOUT}"
+    cases: Cases = field(default_factory=Cases)
+    comparisons: dict[str, Comparison] = field(default_factory=dict)
+    nights: dict[str, Night] = field(default_factory=dict)
+    parts: list[str] = field(default_factory=list)
+
+
+def publish_dashboard(history: History, site: Site, fresh: bool = False) -> tuple[int, int]:
+    """Gives the number of cases and of records."""
+    data = site.folder / "data"
+    # Millions of small lists and no cycles: the collector would take a third of the time.
+    gc.disable()
+    with writing_site(site.folder):
+        parts, old = Parts(data / "parts"), _read_cache(data / "cache.json")
+        start = _Cache() if fresh else old
+        nights = read_nights(history, start.nights)
+        comparisons = read_comparisons(history, start.comparisons)
+        writer = CaseWriter(parts, accepted_pins(nights), site.thresholds, start.cases)
+        try:
+            writer.update(history)
+        except Outdated:
+            writer.cases = Cases()
+            writer.update(history)
+        published = list(writer.cases.published.values())
+        index, used = build_index(published, list(comparisons.values()), nights, parts)
+        used += [name for each in published for name in (each.file, *each.chunks)]
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        index |= {
+            "project": site.project,
+            "commit_url": site.commit_url,
+            "published": now,
+            "has_asv": (site.folder / ASV_PAGES / "index.html").exists(),
+        }
+        copy_into(site.folder, front_end(), _FRONT_END)
+        changes = distinct_changes(list(comparisons.values()))
+        replace_file(data / "feed.xml", atom_feed(site.project, changes, now))
+        replace_file(data / "index.js", as_script(msgspec.json.encode(index)))
+        cache = _Cache(cases=writer.cases, comparisons=comparisons, nights=nights, parts=used)
+        replace_file(data / "cache.json", msgspec.json.encode(cache))
+        # The last publish's parts stay too, for the pages that are open.
+        parts.keep_only({*used, *old.parts})
+    gc.enable()
+    return len(published), sum(each.summary.points for each in published)
+
+
+def _read_cache(path: Path) -> _Cache:
+    with contextlib.suppress(OSError, ValueError):
+        cache = msgspec.json.decode(path.read_bytes(), type=_Cache)
+        if cache.version == _Cache().version:
+            return cache
+    return _Cache()

@@ -1,0 +1,126 @@
+"""A case across one package's releases, with the rest of the stack held as equal as it can be."""
+
+import functools
+from collections import Counter, defaultdict
+
+from msgspec import Struct
+from packaging.version import InvalidVersion, Version
+
+from tunewatch.analysis.counts import LEAST_BYTES, SINGLE_READINGS
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.status import Status
+from tunewatch.report.site.table import Column, Conditions, Table
+
+
+class Release(Struct, omit_defaults=True):
+    """`differs` names what else is not as for the other releases.
+
+    steps: by metric, the last release that ran before it and that one's value, if it has moved.
+    """
+
+    version: str
+    point: int
+    values: dict[str, float]
+    steps: dict[str, tuple[str, float]]
+    differs: list[str]
+    fault: tuple[Status, str | None] | None = None
+
+
+@functools.cache
+def version_order(text: str) -> tuple[Version, str]:
+    try:
+        return Version(text), text
+    except InvalidVersion:
+        return Version("0"), text
+
+
+def releases_of(table: Table, thresholds: Thresholds) -> dict[str, list[Release]]:
+    """For each package that the case has met in more than one release, oldest first."""
+    stacks = [_stack(each) for each in table.known_conditions]
+    versions = Counter(name for name, _ in {item for each in stacks for item in each.items()})
+    packages = sorted(name for name, count in versions.items() if count > 1)
+    candidates = _candidates(table) if packages else []
+    found = {}
+    for package in packages:
+        by_release = defaultdict(list)
+        for point in candidates:
+            version = stacks[table.conditions[point]].get(package, "@")
+            if not version.startswith("@"):
+                by_release[version].append(point)
+        if len(by_release) > 1:
+            found[package] = _releases(table, package, by_release, stacks, thresholds)
+    return found
+
+
+def _stack(conditions: Conditions) -> dict[str, str]:
+    """A release that does not import is known by its pin, and a build from git by its address."""
+    exact = {name: pin[2:] for name, pin in conditions.pins.items() if pin.startswith("==")}
+    built = {name: pin for name, pin in conditions.pins.items() if pin.startswith("@")}
+    return exact | conditions.versions | built
+
+
+def _candidates(table: Table) -> list[int]:
+    """Newest first: one for each commit that several stacks share, and each stack's last."""
+    by_age = sorted(range(len(table.files)), key=table.started.__getitem__)
+    newest = {(table.commits[point], table.conditions[point]): point for point in by_age}
+    stacks_at = Counter(commit for commit, _ in newest)
+    last = {table.conditions[point]: point for point in by_age}
+    shared = (point for (commit, _), point in newest.items() if stacks_at[commit] > 1)
+    return sorted({*shared, *last.values()}, key=table.started.__getitem__, reverse=True)
+
+
+def _releases(
+    table: Table,
+    package: str,
+    by_release: dict[str, list[int]],
+    stacks: list[dict[str, str]],
+    thresholds: Thresholds,
+) -> list[Release]:
+    @functools.cache
+    def rest(point: int) -> dict[str, str]:
+        conditions = table.conditions_of(point)
+        others = {k: v for k, v in stacks[table.conditions[point]].items() if k != package}
+        labels = sorted((conditions.variables | conditions.options).items())
+        return others | {
+            "commit": (table.commits[point] or "none")[:8] + " with edits" * conditions.dirty,
+            "benchmark version": conditions.benchmark_version[:8],
+            "Python": conditions.python,
+            "settings": ", ".join(f"{name}={value}" for name, value in labels) or "none",
+        }
+
+    covered = defaultdict(set)
+    for version, points in by_release.items():
+        for point in points:
+            covered[frozenset(rest(point).items())].add(version)
+    anchor = dict(max(covered, key=lambda each: len(covered[each])))
+
+    def differences(point: int) -> list[str]:
+        return [f"{k} {v}" for k, v in rest(point).items() if anchor.get(k, v) != v]
+
+    releases: list[Release] = []
+    for version in sorted(by_release, key=version_order):
+        point = min(by_release[version], key=lambda each: len(differences(each)))
+        values = {
+            name: value
+            for name, column in table.columns.items()
+            if (value := column.values[point]) is not None
+        }
+        fault, steps = table.faults.get(point), {}
+        before = next((each for each in reversed(releases) if not each.fault), None)
+        # Another version of the benchmark is another workload.
+        if before and rest(before.point)["benchmark version"] == rest(point)["benchmark version"]:
+            steps = {
+                name: (before.version, before.values[name])
+                for name in values.keys() & before.values.keys() - {*SINGLE_READINGS}
+                if _apart(table.columns[name], before.point, point, thresholds.of(name))
+            }
+        releases.append(Release(version, point, values, steps, differences(point), fault))
+    return releases
+
+
+def _apart(column: Column, one: int, other: int, threshold: float) -> bool:
+    """Even the nearest ends of their intervals, if they have any."""
+    lower, upper = sorted((one, other), key=lambda point: column.values[point] or 0)
+    top = (column.high and column.high[lower]) or column.values[lower] or 0
+    bottom = (column.low and column.low[upper]) or column.values[upper] or 0
+    return bottom - top > max(threshold * abs(top), LEAST_BYTES if column.unit == "bytes" else 0)

@@ -1,0 +1,181 @@
+"""All the records of one case on one machine, as columns."""
+
+import hashlib
+import json
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from tunewatch.core.case import Value
+from tunewatch.core.machine import Machine
+from tunewatch.core.record import FORMAT, Record
+from tunewatch.core.status import Status
+
+_NOTHING = Raw(b"{}")
+
+
+class _Reading(Struct, gc=False):
+    value: float
+    unit: str
+    interval: tuple[float, float] | None = None
+    higher_is_better: bool = False
+
+
+class Row(Struct, gc=False):
+    """What the charts need of a record. Parsing its samples too would take most of a publish."""
+
+    format: int
+    benchmark: str
+    params: Raw
+    machine: Raw
+    benchmark_version: str
+    started: datetime
+    python: str
+    status: Status
+    metrics: dict[str, _Reading]
+    pins: Raw
+    variables: Raw
+    versions: Raw = _NOTHING
+    options: Raw = _NOTHING
+    reason: str | None = None
+    commit: str | None = None
+    commit_date: datetime | None = None
+    commit_depth: int | None = None
+    commit_subject: str | None = None
+    dirty: bool = False
+    tokens: int | None = None
+    peak_flops: dict[str, float] | None = None
+    log: str = ""
+
+
+class Conditions(Struct):
+    """All but the commit that a point was measured under."""
+
+    benchmark_version: str
+    python: str
+    pins: dict[str, str]
+    variables: dict[str, str]
+    options: dict[str, Value]
+    versions: dict[str, str]
+    dirty: bool
+
+
+class Column(Struct, omit_defaults=True):
+    """`low` and `high` are the ends of the intervals, if there are any."""
+
+    unit: str
+    higher_is_better: bool
+    values: list[float | None]
+    low: list[float | None] = field(default_factory=list)
+    high: list[float | None] = field(default_factory=list)
+
+
+class Table(Struct, dict=True):
+    """A point has the same index in every list. Points are only ever added, at the end.
+
+    order: the commit's time and its depth, which breaks ties.
+    faults: the status and reason of each point that is not `ok`.
+    """
+
+    id: str
+    benchmark: str
+    params: dict[str, Value]
+    machine: Machine
+    files: list[str] = field(default_factory=list)
+    started: list[float] = field(default_factory=list)
+    commits: list[str | None] = field(default_factory=list)
+    order: list[tuple[int, int]] = field(default_factory=list)
+    conditions: list[int] = field(default_factory=list)
+    known_conditions: list[Conditions] = field(default_factory=list)
+    columns: dict[str, Column] = field(default_factory=dict)
+    faults: dict[int, tuple[Status, str | None]] = field(default_factory=dict)
+    tokens: int | None = None
+    peak_flops: dict[str, float] = field(default_factory=dict)
+    chunks: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._places: dict[object, int] = {}
+
+    def add(self, file: str, row: Row) -> None:
+        """A `ValueError` leaves the table as it was."""
+        point, conditions = len(self.files), self._place_of(row)
+        started = row.started.timestamp()
+        self.files.append(file)
+        self.started.append(round(started, 3))
+        self.commits.append(row.commit)
+        moment = row.commit_date.timestamp() if row.commit_date else started
+        self.order.append((int(moment), row.commit_depth or 0))
+        self.conditions.append(conditions)
+        self.tokens = row.tokens or self.tokens
+        for dtype, peak in (row.peak_flops or {}).items():
+            self.peak_flops[dtype] = max(peak, self.peak_flops.get(dtype, 0))
+        readings = row.metrics
+        if row.status is not Status.OK:
+            self.faults[point] = row.status, row.reason
+            # A wrong kernel's speed is no result, but its error is.
+            readings = {name: each for name, each in readings.items() if name == "error"}
+        for name, reading in readings.items():
+            if (column := self.columns.get(name)) is None:
+                column = self.columns[name] = Column(reading.unit, False, [])
+            column.higher_is_better = reading.higher_is_better
+            _put(column.values, point, reading.value)
+            if reading.interval:
+                _put(column.low, point, reading.interval[0])
+                _put(column.high, point, reading.interval[1])
+
+    def pad(self) -> None:
+        """Give every column the table's length."""
+        for column in self.columns.values():
+            for values in filter(None, (column.values, column.low, column.high)):
+                values += [None] * (len(self.files) - len(values))
+
+    def conditions_of(self, point: int) -> Conditions:
+        return self.known_conditions[self.conditions[point]]
+
+    def _place_of(self, row: Row) -> int:
+        labels = bytes(row.pins), bytes(row.variables), bytes(row.options), bytes(row.versions)
+        key = (row.benchmark_version, row.python, labels, row.dirty)
+        if (place := self._places.get(key)) is None:
+            values = [row.benchmark_version, row.python, *map(json.loads, labels), row.dirty]
+            named = dict(zip(Conditions.__struct_fields__, values, strict=True))
+            found = msgspec.convert(named, Conditions)
+            if found not in self.known_conditions:
+                self.known_conditions.append(found)
+            place = self._places[key] = self.known_conditions.index(found)
+        return place
+
+
+_decode_row = msgspec.json.Decoder(Row).decode
+
+
+def read_row(content: bytes) -> tuple[Row, bytes]:
+    """Also gives the record as the site shows it. A `ValueError` says why it is none."""
+    try:
+        row = _decode_row(content)
+        if row.format <= FORMAT and not row.log:
+            return row, content
+    except ValueError:
+        pass
+    # The slow way, which reads more encodings and has better messages. A log names local paths.
+    data = Record.from_json(json.loads(content)).to_json() | {"log": ""}
+    content = json.dumps(data, allow_nan=False).encode()
+    return _decode_row(content), content
+
+
+def empty_table(row: Row) -> Table:
+    params = msgspec.json.decode(row.params, type=dict[str, Value])
+    machine = msgspec.json.decode(row.machine, type=Machine)
+    return Table(case_id(machine, row.benchmark, params), row.benchmark, params, machine)
+
+
+def case_id(machine: Machine, benchmark: str, params: dict[str, Any]) -> str:
+    identity = json.dumps([machine.id, benchmark, params], sort_keys=True)
+    return hashlib.sha256(identity.encode()).hexdigest()[:12]
+
+
+def _put(values: list[float | None], point: int, value: float) -> None:
+    if len(values) < point:
+        values += [None] * (point - len(values))
+    values.append(value)

@@ -1,0 +1,132 @@
+"""asv's own pages, made to load offline and to show names as text."""
+
+import contextlib
+import http.server
+import json
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+from xml.sax.saxutils import escape
+
+from asv.commands.publish import Publish
+
+from tunewatch.runners.asv_plugin import alarms
+from tunewatch.runners.asv_plugin.environment import settings_of
+from tunewatch.runners.site_folder import (
+    ASV_PAGES,
+    copy_into,
+    front_end,
+    replace_file,
+    require_safe,
+    site_root,
+    writing_site,
+)
+
+_REMOTE = re.compile(r'(src|href)="https://[^"]*/([^"/]+\.(?:js|css))" integrity="[^"]*"[^>]*>')
+# Its scripts build their pages from these strings as markup. Those that are also parts of a file's
+# name take the character that asv itself puts there.
+_IN_PATHS = str.maketrans('<>"', "___")
+_IN_TEXT = str.maketrans('<>"', "‹›″")  # noqa: RUF001
+_PATH_FIELDS = ("params", "graph_param_list", "machines")
+
+
+def has_results(conf: Any) -> bool:
+    return any(Path(conf.results_dir).glob("*/*.json"))
+
+
+def publish_pages(conf: Any, commit_range: str | None = None, pull: bool = True) -> None:
+    """asv empties the folder that it is given, so it is given a draft."""
+    site, history = site_root(conf.html_dir), Path(settings_of(conf).history).expanduser()
+    require_safe(site, [history, Path(conf.results_dir), Path(conf.benchmark_dir)])
+    alarms.exempt_from_regressions_page(conf)
+    draft, pages = site / "data" / ".asv-draft", site / ASV_PAGES
+    with writing_site(site):
+        try:
+            with mock.patch.object(conf, "html_dir", str(draft)):
+                Publish.run(conf, commit_range, pull)
+            _defuse(draft)
+            _localize(draft)
+            last = ["index.json", "index.html"]
+            names = [each.name for each in draft.iterdir() if each.name not in last]
+            copy_into(pages, draft, [*names, *last])
+            for graph in list(pages.glob("graphs/**/*.json")):
+                if not (draft / graph.relative_to(pages)).exists():
+                    graph.unlink()
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def publish_command(conf: Any, args: Any) -> int:
+    """Stands in for `asv publish`."""
+    conf.html_dir = args.html_dir or conf.html_dir
+    if has_results(conf):
+        publish_pages(conf, args.range, pull=not args.no_pull)
+    # The dashboard lies in the layers above this one.
+    command = [sys.executable, "-P", "-m", "tunewatch", "publish", "--no-asv"]
+    command += [f"--output={site_root(conf.html_dir)}", f"--history={settings_of(conf).history}"]
+    return subprocess.run(command).returncode
+
+
+@contextlib.contextmanager
+def previewing(conf: Any, args: Any) -> Iterator[None]:
+    """`asv preview` serves the whole site. What is not at its root is looked for in asv's pages."""
+    args.html_dir = str(site_root(args.html_dir or conf.html_dir))
+    translate = http.server.SimpleHTTPRequestHandler.translate_path
+
+    def translate_path(handler: Any, path: str) -> str:
+        file = translate(handler, path)
+        return file if Path(file).exists() else translate(handler, f"/{ASV_PAGES}{path}")
+
+    with mock.patch.object(http.server.SimpleHTTPRequestHandler, "translate_path", translate_path):
+        yield
+
+
+def _localize(pages: Path) -> None:
+    """Without the `integrity` of each tag, which is that of another build of the same release."""
+    vendor = front_end() / "vendor" / "asv"
+    files = {_library(each.name): each.name for each in vendor.glob("*.*s")}
+
+    def local(tag: re.Match[str]) -> str:
+        name = files.get(_library(tag[2]))
+        return f'{tag[1]}="vendor/{name}">' if name else tag[0]
+
+    shutil.copytree(vendor, pages / "vendor", copy_function=shutil.copyfile, dirs_exist_ok=True)
+    index = pages / "index.html"
+    index.write_text(_REMOTE.sub(local, index.read_text(encoding="utf-8")), encoding="utf-8")
+
+
+def _library(file: str) -> str:
+    return re.sub(r"-[\d.]+\d|\.min", "", file)
+
+
+def _defuse(pages: Path) -> None:
+    index = json.loads((pages / "index.json").read_bytes())
+    names = {name: name.translate(_IN_PATHS) for name in index["benchmarks"]}
+    units = {each.get("unit") or "" for each in index["benchmarks"].values()}
+    for name, benchmark in list(index["benchmarks"].items()):
+        index["benchmarks"][name] = _translated(benchmark, _IN_TEXT) | {"name": names[name]}
+    for field, value in index.items():
+        if not field.endswith("_url"):
+            in_paths = field in (*_PATH_FIELDS, "benchmarks")
+            index[field] = _translated(value, _IN_PATHS if in_paths else _IN_TEXT)
+    replace_file(pages / "index.json", json.dumps(index).encode())
+    for file in [pages / "regressions.json", *pages.glob("graphs/**/summary.json")]:
+        data = json.loads(file.read_bytes())
+        replace_file(file, json.dumps(_translated(data, _IN_PATHS)).encode())
+    feed = (pages / "regressions.xml").read_text(encoding="utf-8")
+    for text in (each for each in (*names, *units) if each != each.translate(_IN_PATHS)):
+        feed = feed.replace(escape(text), escape(text.translate(_IN_PATHS)))
+    replace_file(pages / "regressions.xml", feed.encode())
+
+
+def _translated(data: Any, table: dict[int, int]) -> Any:
+    if isinstance(data, dict):
+        return {_translated(key, table): _translated(each, table) for key, each in data.items()}
+    if isinstance(data, list):
+        return [_translated(each, table) for each in data]
+    return data.translate(table) if isinstance(data, str) else data

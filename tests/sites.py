@@ -1,0 +1,95 @@
+"""Made-up histories, and a real browser to read their sites."""
+
+import contextlib
+import functools
+import os
+import shutil
+import threading
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+from playwright.sync_api import sync_playwright
+from records import RECORD
+
+from tunewatch.core.case import Case
+from tunewatch.core.metric import Measurement
+from tunewatch.core.record import Outcome, Source
+from tunewatch.core.status import Status
+
+MARKUP = "<img src=x onerror=alert(1)></script><b>&amp;\"'"
+
+
+def record(night, time=1.0, memory=2**20, params=(), benchmark="kernels.Fused", **more):
+    """Each night has a commit of its own, unless `commit` names another night's."""
+    moment = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=night)
+    depth = more.pop("commit", night)
+    metrics = {
+        "time": Measurement(time, "s", [time, 1.01 * time], [0.99 * time, 1.01 * time]),
+        "peak_memory": Measurement(memory, "bytes"),
+        "flops": Measurement(1e9, "FLOP"),
+    }
+    versions = {
+        "fastlib": more.get("pins", {}).get("fastlib", "==1.0")[2:],
+        **more.pop("stack", {}),
+    }
+    outcome = Outcome(Status.OK, metrics=metrics, versions=versions, tokens=1000)
+    if fault := more.pop("fault", None):
+        outcome = Outcome(Status.INCOMPATIBLE, fault, log="Traceback in /home/someone")
+    return replace(
+        RECORD,
+        case=Case(benchmark, dict(params)),
+        source=Source(f"{depth:08}" + "a" * 32, RECORD.started, False, None, MARKUP, depth),
+        started=moment.isoformat(),
+        outcome=outcome,
+        **more,
+    )
+
+
+@contextlib.contextmanager
+def chromium():
+    path = (
+        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    )
+    assert path, "install Chromium, or name it in CHROMIUM"
+    quiet = ["--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=quiet)
+
+
+@contextlib.contextmanager
+def watched_page(browser, root, **options):
+    """It must end without an error, a dialog, or a request outside of `root`."""
+    context = browser.new_context(**options)
+    page, faults = context.new_page(), []
+    page.set_default_timeout(20_000)
+    page.on("console", lambda said: said.type == "error" and faults.append(said.text))
+    page.on("pageerror", faults.append)
+    page.on("dialog", lambda dialog: (faults.append("a dialog"), dialog.dismiss()))
+
+    def check(route):
+        if route.request.url.startswith(root):
+            route.continue_()
+        else:
+            faults.append(route.request.url)
+            route.abort()
+
+    page.route("**", check)
+    yield page
+    context.close()
+    assert faults == []
+
+
+class _Quiet(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def served(folder):
+    """Under a prefix, which is its name."""
+    handler = functools.partial(_Quiet, directory=folder.parent)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/{folder.name}/"
+        server.shutdown()

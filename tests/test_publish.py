@@ -1,0 +1,174 @@
+"""What `publish` reads, what it keeps, and where it refuses to write."""
+
+import json
+import random
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+from projects import IDLE
+from sites import record
+
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.history import History
+from tunewatch.report.site.publish import Site, publish_dashboard
+
+
+def payload(file):
+    return json.loads(file.read_text().partition(",")[2].removesuffix(");\n"))
+
+
+def whole(site):
+    """All that the index leads to, which fails if any of it is missing or cut short."""
+    index = payload(site / "data/index.js")
+    cases = {each["id"]: payload(site / f"data/parts/{each['file']}.js") for each in index["cases"]}
+    for case in cases.values():
+        chunks = (payload(site / f"data/parts/{name}.js") for name in case["table"]["chunks"])
+        case["records"] = [each for chunk in chunks for each in chunk]
+        assert len(case["records"]) == len(case["table"]["files"])
+    return index, cases
+
+
+@pytest.fixture
+def history(project):
+    return History(project.folder / "history")
+
+
+@pytest.fixture
+def publish(project, history):
+    def run(name="html"):
+        publish_dashboard(history, Site(project.folder / name, "demo", None, Thresholds()))
+        return whole(project.folder / name)
+
+    return run
+
+
+def test_night_by_night_gives_what_one_publish_does(history, publish):
+    for night in range(70):
+        for size in range(1 + (night > 20)):
+            history.add(record(night, 1 + (night > 50), params={"size": size}))
+        if night in (0, 30, 31, 32, 63, 68):
+            publish()
+    (index, cases), (fresh_index, fresh_cases) = publish(), publish("other")
+    assert cases == fresh_cases
+    assert index["suspicions"] == fresh_index["suspicions"] != []
+
+
+def test_old_records_are_not_read_again_but_their_loss_is_noticed(history, publish):
+    first, _ = (history.add(record(night)) for night in range(2))
+    publish()
+    first.write_text("damaged after it was read")
+    history.add(record(2))
+    assert publish()[0]["cases"][0]["points"] == 3
+    first.unlink()
+    assert publish()[0]["cases"][0]["points"] == 2
+
+
+@pytest.mark.parametrize("damaged", ["cache.json", "parts/*.js"])
+def test_a_damaged_cache_is_rebuilt(project, history, publish, damaged):
+    history.add(record(0))
+    publish()
+    for file in project.folder.glob(f"html/data/{damaged}"):
+        file.write_bytes(file.read_bytes()[:60])
+    history.add(record(1))
+    assert publish()[0]["cases"][0]["points"] == 2
+
+
+def test_a_history_copied_into_itself_counts_once(history, publish):
+    path = history.add(record(0))
+    shutil.copytree(path.parent, history.folder / "copy")
+    history.add(record(1))
+    assert [publish()[0]["cases"][0]["points"] for _ in range(2)] == [2, 2]
+
+
+def test_a_new_workload_or_machine_is_a_new_line_and_no_step(history, publish):
+    for night in range(30):
+        each = record(night, 1 + night // 10, benchmark_version=str(min(night // 10, 1)))
+        history.add(replace(each, machine=replace(each.machine, threads=1 + night // 20)))
+    index, cases = publish()
+    labels = [[line["label"] for line in case["lines"]] for case in cases.values()]
+    assert sorted(labels) == [["installed"], [f"installed, benchmark version {n}" for n in "01"]]
+    assert index["suspicions"] == []
+
+
+def test_it_needs_neither_git_nor_torch_and_shows_no_log(project, history):
+    history.add(record(0, fault="no such name"))
+    code = (
+        "import sys; sys.modules.update(torch=None, asv=None, scipy=None);"
+        "from tunewatch.cli import main; main()"
+    )
+    (project.folder / "asv.conf.json").unlink()
+    shutil.rmtree(project.folder / ".git")
+    command = [sys.executable, "-c", code, "publish"]
+    subprocess.run(command, cwd=project.folder, env={"PATH": ""}, check=True)
+    _, cases = whole(project.folder / "html")
+    assert "no such name" in str(cases) and "/home/someone" not in str(cases)
+
+
+def test_a_killed_or_failed_publish_leaves_the_site_whole(project, history, publish):
+    site, chance = project.folder / "html", random.Random(0)
+    for size in range(150):
+        history.add(record(0, params={"size": size}))
+    publish()
+    killed = 0
+    for night in range(1, 7):
+        for size in range(150):
+            history.add(record(night, params={"size": size}))
+        before = set((site / "data/parts").iterdir())
+        with project.start("tunewatch", "publish") as process:
+            written = chance.randrange(1, 280)
+            while (
+                process.poll() is None
+                and len(set((site / "data/parts").iterdir()) - before) < written
+            ):
+                time.sleep(0.001)
+            process.kill()
+        killed += process.returncode == -signal.SIGKILL
+        assert len(whole(site)[1]) == 150
+    assert killed
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    said = project.tunewatch("publish", code=2, preexec_fn=fill_the_disk).stderr
+    assert "the previous one is unchanged" in said and len(whole(site)[1]) == 150
+    assert {each["points"] for each in publish()[0]["cases"]} == {7}
+    assert not list(site.rglob("*.tmp"))
+
+
+def test_both_commands_make_the_whole_site_and_keep_what_is_not_theirs(project):
+    project.commit({"benchmarks/cases.py": IDLE})
+    project.results()
+    foreign = ["html/CNAME", "html/.git/HEAD", "html/asv/CNAME", "html/data/parts/notes.js"]
+    for command in (project.asv, project.tunewatch):
+        shutil.rmtree(project.folder / "html", ignore_errors=True)
+        for name in foreign:
+            project.write(name, "mine")
+        command("publish")
+        index, _ = whole(project.folder / "html")
+        assert index["has_asv"] and index["cases"][0]["benchmark"] == "cases.Idle"
+        page = (project.folder / "html/asv/index.html").read_text()
+        assert not re.search(r'(src|stylesheet" href)="http', page)
+        assert all((project.folder / name).read_text() == "mine" for name in foreign)
+        assert (project.folder / "html/index.html").exists()
+
+    (project.folder / ".asv/results/benchmarks.json").write_text("{")
+    project.asv("publish", code=2)
+    assert (project.folder / "html/asv/index.html").read_text() == page
+
+
+@pytest.mark.parametrize("command", ["tunewatch", "asv"])
+@pytest.mark.parametrize("place", [".", "history", "history/site", ".asv/results", "lib", "blog"])
+def test_a_folder_with_history_or_source_is_refused(project, history, command, place):
+    history.add(record(0))
+    project.commit({"lib/code.py": "", "blog/index.html": "<p>Mine"})
+    before = sorted(project.folder.rglob("*"))
+    done = project.call(command, "publish", "-o", place, code=2)
+    assert "give the site a folder of its own" in done.stderr
+    assert sorted(project.folder.rglob("*")) == before
