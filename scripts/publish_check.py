@@ -2,7 +2,7 @@
 
     python scripts/publish_check.py FOLDER --series 500 [--metrics 10]
 
-A series is one metric of one case. FOLDER must be new, and takes 2 GB for 5,000 series.
+A series is one metric of one case. FOLDER must be new, and takes 3 GB for 5,000 series.
 """
 
 import argparse
@@ -50,7 +50,7 @@ class Year:
         self.sizes = [str(size) for size in range(CASES_IN_A_CLASS)]
         self.git("init", "--quiet", "--initial-branch=main")
         conf = {"version": 1, "project": "made-up", "repo": ".", "branches": ["main"]}
-        self.write("asv.conf.json", conf | {"html_dir": "peer"})
+        self.write("asv.conf.json", conf | {"html_dir": "site/asv"})
         self.write("results/m/machine.json", {"machine": "m", "version": 1})
         self.write("results/benchmarks.json", {"version": 2, **dict(self.methods())})
 
@@ -144,13 +144,13 @@ def main() -> None:
     args = parser.parse_args()
     folder = args.folder.absolute()
     folder.mkdir(parents=True)
-    year, ours = Year(folder, args.series, args.metrics), ("tunewatch", "publish", "-o", "site")
+    year, ours = Year(folder, args.series, args.metrics), ("tunewatch", "publish")
     for night in range(NIGHTS - 1):
         year.add_night(night)
-    costs = {"tunewatch, cold": cost(folder, *ours, "--no-asv")}
+    costs = {"tunewatch, cold": cost(folder, *ours)}
     year.add_night(NIGHTS - 1)
-    costs["tunewatch, one more night"] = cost(folder, *ours, "--no-asv")
-    costs["asv"] = cost(folder, "asv", "publish")
+    costs["tunewatch, one more night"] = cost(folder, *ours)
+    costs["asv"] = cost(folder, "asv", "publish", "--html-dir=peer")
     for name, (seconds, memory) in costs.items():
         print(f"{name:26} {seconds:6.1f} s  1/{costs['asv'][0] / seconds:<5.1f} {memory:5.0f} MiB")
     print(f"The overview opens in {seconds_to_open(folder / 'site/index.html'):.2f} s")

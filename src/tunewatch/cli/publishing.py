@@ -1,6 +1,9 @@
 """The command `publish`."""
 
+import atexit
 import contextlib
+import gc
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -34,6 +37,11 @@ def publish(
     """Make the site from the history."""
     from tunewatch.runners.config_file import find_places
 
+    # numpy's idle threads would spin for a tenth of the whole time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Millions of small lists and no cycles: the collector would only take time, at the end too.
+    gc.disable()
+    atexit.register(gc.freeze)
     places = find_places()
     if history and not history.exists() and history.absolute() != places.history:
         raise UsageError(f"there is no history at {history}: correct --history")
@@ -83,6 +91,7 @@ def _update_asv_pages(places: "Places", site: Path, insist: bool) -> None:
             raise UsageError("they need git")
         from tunewatch.runners.asv_plugin.project import publish_asv_pages
 
+        gc.enable()
         with contextlib.redirect_stdout(sys.stderr):
             publish_asv_pages(site)
     except UsageError as error:

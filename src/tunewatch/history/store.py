@@ -60,10 +60,7 @@ class History:
 
     def record_files(self) -> Iterator[tuple[Path, list[str]]]:
         """Each folder that may have records, with their names."""
-        for folder, inner, files in os.walk(self.folder):
-            inner[:] = sorted(name for name in inner if name not in (JOURNALS, ".git"))
-            if names := sorted(name for name in files if name.endswith(".json")):
-                yield Path(folder), names
+        return _json_files(self.folder)
 
     def newest_first(self, machine: Machine, case: Case) -> Iterator[Record]:
         return _read(sorted(self._case_folder(machine, case).glob("*.json"), reverse=True))
@@ -79,6 +76,19 @@ class History:
             f"cannot write to the history folder {self.folder} ({error.strerror}): "
             'put that right, or name another with --history or the "history" setting'
         )
+
+
+def _json_files(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    """By their names alone: asking each of a year's records whether it is a folder is slow."""
+    try:
+        names = sorted(os.listdir(folder))  # noqa: PTH208
+    except OSError:
+        return
+    if found := [name for name in names if name.endswith(".json")]:
+        yield folder, found
+    for name in sorted(set(names).difference(found, (JOURNALS, ".git"))):
+        if not (folder / name).is_symlink():
+            yield from _json_files(folder / name)
 
 
 def _read(paths: Iterable[Path]) -> Iterator[Record]:

@@ -7,8 +7,9 @@ from tunewatch.core.cause import Cause, OperatorChange, Origin
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.machine import Machine
 from tunewatch.report.blocks import Block, Code, Heading, Line, Table, count_of
+from tunewatch.report.sentences import short
 from tunewatch.report.units import human, relative
-from tunewatch.report.verdicts import change_table, findings_blocks, short
+from tunewatch.report.verdicts import change_table, findings_blocks
 
 if TYPE_CHECKING:
     from tunewatch.tracking.blame import Blame

@@ -1,6 +1,5 @@
 """`tunewatch compare` and `tunewatch nightly`: what changed, and what to do about it."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -9,8 +8,9 @@ from tunewatch.analysis.counts import SINGLE_READINGS
 from tunewatch.core.change import Change, Verdict
 from tunewatch.report.blocks import Block, Heading, Line, Table, count_of
 from tunewatch.report.labels import assignments, shared, varied
+from tunewatch.report.sentences import sentence, short
 from tunewatch.report.units import human, relative
-from tunewatch.tracking.night import PROJECT, Advice, Check, Decision
+from tunewatch.tracking.night import Advice, Check, Decision
 
 if TYPE_CHECKING:
     from tunewatch.tracking.compare import Findings
@@ -71,24 +71,6 @@ def night_blocks(
         yield from findings_blocks(found)
 
 
-def sentence(advice: Advice) -> str:
-    version, candidate = (
-        short(advice.version or "what is installed"),
-        short(advice.candidate or ""),
-    )
-    if advice.decision is Decision.HOLD:
-        since = "" if advice.announced else " (as reported before)"
-        return f"hold at {version}, because with {candidate} {short(str(advice.reason))}{since}"
-    if advice.decision is Decision.UNKNOWN:
-        return f"not checked, because {advice.reason}"
-    if advice.version is None:
-        return str(advice.reason)
-    is_commit = advice.target == PROJECT or "@" in advice.target
-    state = f"{version} is fine" if is_commit else f"{version} is up to date"
-    verdict = f"upgrade to {version}" if advice.decision is Decision.UPGRADE else state
-    return verdict + f" ({advice.reason})" * bool(advice.reason)
-
-
 def _headline(findings: "Findings", changes: list[Change]) -> str:
     if not findings.compared_anything:
         return "nothing could be compared"
@@ -136,8 +118,3 @@ def _unnumbered(changes: list[Change]) -> Iterator[Block]:
         first, *others = dict.fromkeys(cases)
         more = f" and {len(others)} more" * bool(others)
         yield Line(f"{verdict}: {first}{more}: {reason}", verdict.alarming)
-
-
-def short(text: str) -> str:
-    """With each commit's hash cut to eight digits."""
-    return re.sub(r"\b([0-9a-f]{8})[0-9a-f]{32}\b", r"\1", text)

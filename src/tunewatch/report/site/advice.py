@@ -10,10 +10,10 @@ from msgspec import Struct
 from tunewatch.core.change import Verdict
 from tunewatch.core.machine import Machine
 from tunewatch.history import History, Journal
+from tunewatch.report.sentences import sentence
 from tunewatch.report.site.changes import Comparison
 from tunewatch.report.site.releases import version_order
 from tunewatch.report.units import relative
-from tunewatch.report.verdicts import sentence
 from tunewatch.tracking.night import PROJECT, Advice, Decision
 
 Answer = Literal["hold", "upgrade", "not measured", "up to date"]

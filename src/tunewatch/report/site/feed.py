@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 from tunewatch.core.case import Case
 from tunewatch.core.change import Verdict
 from tunewatch.core.errors import printable
+from tunewatch.report.sentences import short
 from tunewatch.report.site.changes import Comparison, Row
 from tunewatch.report.units import human, relative
-from tunewatch.report.verdicts import short
 from tunewatch.tracking.night import PROJECT
 
 _MOST_ENTRIES, _MOST_ROWS = 100, 10

@@ -1,5 +1,6 @@
 """The lines of a case's charts: its points in the order of their commits, and their steps."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -37,6 +38,7 @@ def lines_of(table: Table, accepted: Accepted, thresholds: Thresholds) -> list[L
     for (version, python, label, in_use, _), points in groups.items():
         points.sort(key=places.__getitem__)
         marks = [f"benchmark version {version[:8]}"] * varied[0] + [f"Python {python}"] * varied[1]
+        in_order = operator.itemgetter(*points)
         steps = {
             name: found
             for name, column in table.columns.items()
@@ -44,7 +46,7 @@ def lines_of(table: Table, accepted: Accepted, thresholds: Thresholds) -> list[L
             and name not in SINGLE_READINGS
             and (
                 found := steps_in(
-                    [column.values[point] for point in points],
+                    in_order(column.values),
                     name,
                     column.unit,
                     thresholds.of(name),

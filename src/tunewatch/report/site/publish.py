@@ -1,7 +1,6 @@
 """Write the dashboard. Until its index is replaced, which is the last step, the old one stands."""
 
 import contextlib
-import gc
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -54,8 +53,6 @@ class _Cache(Struct):
 def publish_dashboard(history: History, site: Site, fresh: bool = False) -> tuple[int, int]:
     """Gives the number of cases and of records."""
     data = site.folder / "data"
-    # Millions of small lists and no cycles: the collector would take a third of the time.
-    gc.disable()
     with writing_site(site.folder):
         parts, old = Parts(data / "parts"), _read_cache(data / "cache.json")
         start = _Cache() if fresh else old
@@ -85,7 +82,6 @@ def publish_dashboard(history: History, site: Site, fresh: bool = False) -> tupl
         replace_file(data / "cache.json", msgspec.json.encode(cache))
         # The last publish's parts stay too, for the pages that are open.
         parts.keep_only({*used, *old.parts})
-    gc.enable()
     return len(published), sum(each.summary.points for each in published)
 
 

@@ -1,6 +1,7 @@
 """A case across one package's releases, with the rest of the stack held as equal as it can be."""
 
 import functools
+import operator
 from collections import Counter, defaultdict
 
 from msgspec import Struct
@@ -62,10 +63,12 @@ def _stack(conditions: Conditions) -> dict[str, str]:
 def _candidates(table: Table) -> list[int]:
     """Newest first: one for each commit that several stacks share, and each stack's last."""
     by_age = sorted(range(len(table.files)), key=table.started.__getitem__)
-    newest = {(table.commits[point], table.conditions[point]): point for point in by_age}
-    stacks_at = Counter(commit for commit, _ in newest)
-    last = {table.conditions[point]: point for point in by_age}
-    shared = (point for (commit, _), point in newest.items() if stacks_at[commit] > 1)
+    commits = list(map(table.commits.__getitem__, by_age))
+    conditions = list(map(table.conditions.__getitem__, by_age))
+    newest = dict(zip(zip(commits, conditions, strict=True), by_age, strict=True))
+    stacks_at = Counter(map(operator.itemgetter(0), newest))
+    last = dict(zip(conditions, by_age, strict=True))
+    shared = [point for (commit, _), point in newest.items() if stacks_at[commit] > 1]
     return sorted({*shared, *last.values()}, key=table.started.__getitem__, reverse=True)
 
 
@@ -120,7 +123,10 @@ def _releases(
 
 def _apart(column: Column, one: int, other: int, threshold: float) -> bool:
     """Even the nearest ends of their intervals, if they have any."""
-    lower, upper = sorted((one, other), key=lambda point: column.values[point] or 0)
+    before, after = column.values[one] or 0, column.values[other] or 0
+    if before == after:
+        return False
+    lower, upper = (one, other) if before < after else (other, one)
     top = (column.high and column.high[lower]) or column.values[lower] or 0
     bottom = (column.low and column.low[upper]) or column.values[upper] or 0
     return bottom - top > max(threshold * abs(top), LEAST_BYTES if column.unit == "bytes" else 0)

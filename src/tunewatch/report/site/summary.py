@@ -127,6 +127,8 @@ def _spark(column: Column, points: list[int]) -> str:
     values = [column.values[point] for point in points]
     present = [value for value in values if value is not None]
     low, high = min(present), max(present)
+    if low == high and len(present) == len(values):
+        return _HEIGHTS[len(_HEIGHTS) // 2] * len(values)
     span = max(high - low, abs(high) / 5, 1e-300)
     base, top = (low + high - span) / 2, len(_HEIGHTS) - 1
     if span == float("inf") or abs(base) == float("inf"):
