@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 import zipfile
 from pathlib import Path
 
@@ -26,7 +27,12 @@ class Project:
         self.folder = parent / "project"
         self.home = parent / "home"
         self.home.mkdir()
-        self.variables = {"HOME": str(self.home), "TUNEWATCH_DEVICE": device}
+        # Its own locks, or the tests would take turns on the cores.
+        self.variables = {
+            "HOME": str(self.home),
+            "TUNEWATCH_DEVICE": device,
+            "TUNEWATCH_LOCKS": str(parent / "locks"),
+        }
         self.write("benchmarks/__init__.py", "")
         self.write(".gitignore", (ROOT / ".gitignore").read_text())
         self.configure()
@@ -124,3 +130,42 @@ def write_wheel(folder, name, version, source, requires=()):
     with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
         for path, text in files.items():
             wheel.writestr(path, text)
+
+
+# Measures in plain Python. With "preload": [] a run then needs no torch, and starts at once.
+LIGHT = """
+import time, tracemalloc, types
+import tunewatch
+from tunewatch.core.metric import Measurement
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
+
+class _Light(tunewatch.Benchmark):
+    def setup(self, *params):
+        pass
+
+    def trial(self, *params):
+        return types.SimpleNamespace(compiled=False)
+
+    def measure(self, *params, effort=None):
+        run = self.build(*params).run
+        tracemalloc.start()
+        run()
+        peak = round(tracemalloc.get_traced_memory()[1], -4)
+        return Outcome(Status.OK, metrics={"peak_memory": Measurement(peak, "bytes")})
+"""
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import shutil
 import threading
@@ -44,6 +45,21 @@ def record(night, time=1.0, memory=2**20, params=(), benchmark="kernels.Fused", 
         outcome=outcome,
         **more,
     )
+
+
+def payload(file):
+    return json.loads(file.read_text().partition(",")[2].removesuffix(");\n"))
+
+
+def whole(site):
+    """All that the index leads to, which fails if any of it is missing or cut short."""
+    index = payload(site / "data/index.js")
+    cases = {each["id"]: payload(site / f"data/parts/{each['file']}.js") for each in index["cases"]}
+    for case in cases.values():
+        chunks = (payload(site / f"data/parts/{name}.js") for name in case["table"]["chunks"])
+        case["records"] = [each for chunk in chunks for each in chunk]
+        assert len(case["records"]) == len(case["table"]["files"])
+    return index, cases
 
 
 @contextlib.contextmanager

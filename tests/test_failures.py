@@ -3,11 +3,9 @@
 import math
 import os
 import signal
-import time
-from pathlib import Path
 
 import pytest
-from projects import IDLE, Project
+from projects import IDLE, Project, is_running, wait_for
 
 CASES = """
 import ctypes, os, sys, time
@@ -116,20 +114,6 @@ def test_no_preloaded_module_takes_the_cases_down(project, preloaded):
     parallel = "__import__('torch').ones(2000, 2000).sin().sum()"
     project.write("benchmarks/cases.py", IDLE.replace("None", parallel))
     assert [each["status"] for each in project.results()] == ["ok"]
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])

@@ -1,6 +1,5 @@
 """What `publish` reads, what it keeps, and where it refuses to write."""
 
-import json
 import random
 import re
 import resource
@@ -13,26 +12,11 @@ from dataclasses import replace
 
 import pytest
 from projects import IDLE
-from sites import record
+from sites import record, whole
 
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.history import History
 from tunewatch.report.site.publish import Site, publish_dashboard
-
-
-def payload(file):
-    return json.loads(file.read_text().partition(",")[2].removesuffix(");\n"))
-
-
-def whole(site):
-    """All that the index leads to, which fails if any of it is missing or cut short."""
-    index = payload(site / "data/index.js")
-    cases = {each["id"]: payload(site / f"data/parts/{each['file']}.js") for each in index["cases"]}
-    for case in cases.values():
-        chunks = (payload(site / f"data/parts/{name}.js") for name in case["table"]["chunks"])
-        case["records"] = [each for chunk in chunks for each in chunk]
-        assert len(case["records"]) == len(case["table"]["files"])
-    return index, cases
 
 
 @pytest.fixture

@@ -53,14 +53,15 @@ def _judge(case: Case, metric: str, old: Outcome, new: Outcome, threshold: float
     if is_timed(metric, after.unit):
         return row(Verdict.INCONCLUSIVE, "it has not been timed in pairs")
     low, high = sorted([before.value, after.value])
-    if high <= low * (1 + threshold) or _negligible(high - low, after):
+    if high <= low + abs(low) * threshold or _negligible(high - low, after):
         return row(Verdict.SAME)
     if (before.partial, before.details.get("opaque")) != (
         after.partial,
         after.details.get("opaque"),
     ):
         return row(Verdict.INCONCLUSIVE, "the two sides hide different work in custom kernels")
-    return row(Verdict.REGRESSED if after.value > before.value else Verdict.IMPROVED)
+    verdict = Verdict.REGRESSED if after.value > before.value else Verdict.IMPROVED
+    return row(verdict.opposite if after.higher_is_better else verdict)
 
 
 def _negligible(difference: float, measurement: Measurement) -> bool:

@@ -18,7 +18,7 @@ def comparable_groups(records: Iterable[Record]) -> list[list[Record]]:
     groups = defaultdict(list)
     for record in records:
         labels = (record.pins, record.variables, record.options)
-        key = (record.machine, record.case, record.benchmark_version, record.python)
+        key = (record.machine, record.case, record.method, record.benchmark_version, record.python)
         groups[key, *(frozenset(each.items()) for each in labels)].append(record)
     return list(groups.values())
 

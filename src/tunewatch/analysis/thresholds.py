@@ -6,6 +6,7 @@ from typing import Self
 
 from tunewatch.core.errors import UsageError, suggest
 
+FALSE_DISCOVERY_RATE = 0.05
 _DEFAULTS = {
     "time": 0.05,
     "device_time": 0.02,
@@ -26,6 +27,7 @@ class Thresholds:
     """Shares by metric, as 0.05 for 5%. A step's own timings have that of `time`."""
 
     chosen: Mapping[str, float] = field(default_factory=dict)
+    false_discovery_rate: float = FALSE_DISCOVERY_RATE
 
     @classmethod
     def checked(cls, chosen: Mapping[str, float]) -> Self:

@@ -21,7 +21,6 @@ Timings = Mapping[tuple[Case, str], Sequence[Pair]]
 
 PAIRS_FOR_SAME = 3
 PAIRS_FOR_CHANGE = 5
-FALSE_DISCOVERY_RATE = 0.05
 # Testing after every pair gives chance several tries: about this many, as they overlap.
 _LOOKS = 5
 _TRIMMED_SHARE = 0.2
@@ -52,7 +51,7 @@ def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
     changes = []
     for (key, pairs), discovery_rate in zip(timings.items(), adjusted, strict=True):
         if key in estimates:
-            significant = discovery_rate <= FALSE_DISCOVERY_RATE
+            significant = discovery_rate <= thresholds.false_discovery_rate
             changes.append(_change(*key, pairs, estimates[key], limits[key], significant))
     return changes
 

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from tunewatch.cli import blaming, options, publishing, reporting, tracking
+from tunewatch.cli import blaming, options, publishing, reporting, starting, tracking
 from tunewatch.cli.exit_codes import NOTHING_MEASURED, exit_code
 from tunewatch.cli.options import Device, Json, Patterns, Tier
-from tunewatch.cli.support import opened_project, print_json
+from tunewatch.cli.support import opened_executor, opened_project, print_json
 from tunewatch.core.release import VERSION
 from tunewatch.core.status import Status
 
@@ -54,12 +54,14 @@ def run(
     print_model: options.PrintModel = False,
     history: options.HistoryFolder = None,
     as_json: Json = False,
+    executor: options.Executor = None,
 ) -> None:
     """Measure a range of commits, or without one the working tree."""
     from tunewatch.report import documents, terminal
 
     overrides = options.read_overrides(params, cases, zip_lists)
-    with opened_project(
+    with opened_executor(
+        executor,
         side,
         device,
         tier,
@@ -67,15 +69,16 @@ def run(
         effort=options.read_effort(warmup, repeat, flush_l2),
         cooldown=options.read_seconds("--cooldown", cooldown),
         print_model=print_model,
-    ) as project:
-        project.measure(commits, patterns or [], overrides)
-    records = project.run.records
+    ) as work:
+        work.measure(commits, patterns or [], overrides)
+    records, folder = work.project.run.records, work.project.run.history
     if as_json:
         print_json(documents.results_document(records))
     else:
         terminal.print_results(records)
-        print(f"Measured on {project.run.machine}. Records are in {project.run.history.folder}")
-    raise typer.Exit(exit_code(records, project.run.history))
+        machines = " and ".join(dict.fromkeys(str(each.machine) for each in records)) or "nothing"
+        print(f"Measured on {machines}. Records are in {folder.folder}")
+    raise typer.Exit(exit_code(records, folder) or NOTHING_MEASURED * bool(work.lost))
 
 
 @app.command("list")
@@ -125,6 +128,8 @@ def doctor(
         raise typer.Exit(NOTHING_MEASURED)
 
 
+app.command(short_help="Set a repository up.")(starting.init)
+app.command("import", short_help="Turn asv's past results into records.")(starting.import_results)
 app.command(short_help="Measure one package across its releases.")(tracking.sweep)
 app.command(short_help="Give verdicts on two stacks or commits.")(tracking.compare)
 app.command(short_help="Name the package, release, commit and operator.")(blaming.blame)

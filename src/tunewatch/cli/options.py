@@ -69,6 +69,7 @@ Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown inste
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write Markdown, here.")
 ]
+Executor = Annotated[str | None, typer.Option(help="local, or slurm to spread it over jobs.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Measure again what has a record.")]
 PrintModel = Annotated[bool, typer.Option("--print-model", help="Print each model's modules.")]
 

@@ -2,18 +2,21 @@
 
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunewatch.cli.options import read_seconds, read_thresholds
-from tunewatch.core.errors import UsageError
+from tunewatch.core.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from tunewatch.report.blocks import Block
     from tunewatch.runners.asv_plugin.project import Project
     from tunewatch.tracking.compare import Limits
+    from tunewatch.tracking.executors import Local
 
 
 @contextlib.contextmanager
@@ -34,6 +37,43 @@ def opened_project(
     # asv writes its progress to standard output, which is for results alone.
     with contextlib.redirect_stdout(sys.stderr), open_project(options) as project:
         yield project
+
+
+@contextlib.contextmanager
+def opened_executor(
+    name: str | None,
+    side: list[str] | None,
+    device: str | None,
+    tier: str | None,
+    history: Path | None,
+    **more: Any,
+) -> Iterator["Local"]:
+    """With the project as `opened_project` gives it. A login node need not have the device."""
+    from tunewatch.core.device import DEVICE_VARIABLE
+    from tunewatch.core.settings import EXECUTORS
+    from tunewatch.core.tier import TIER_VARIABLE
+    from tunewatch.runners.config_file import find_places
+    from tunewatch.stacks.folders import content_key
+    from tunewatch.tracking.executors import Cluster, Local
+
+    settings, identity = find_places().settings, content_key(sys.argv[1:])
+    if (name := name or settings.executor) not in EXECUTORS:
+        raise UsageError(f"unknown executor {name!r}: {suggest(name, EXECUTORS)}")
+    if name == "local":
+        with opened_project(side, device, tier, history, identity=identity, **more) as project:
+            yield Local(project)
+        return
+    from tunewatch.runners.slurm import gpus_to_ask_for
+
+    device = device or os.environ.get(DEVICE_VARIABLE) or settings.device
+    gpus = gpus_to_ask_for(settings.slurm, device)
+    # A job that was given a GPU and cannot use it must say so, and not measure on the CPU.
+    device = "cuda" if gpus and device in (None, "auto") else device
+    usual = "standard" if gpus and device != "cpu" else "smoke"
+    tier = tier or os.environ.get(TIER_VARIABLE) or settings.tier or usual
+    with opened_project(side, "cpu", tier, history, **more) as project:
+        options = replace(project.run.options, device=device, identity=identity)
+        yield Cluster(project, options=options, gpus=gpus)
 
 
 def limits_of(project: "Project", thresholds: list[str] | None, budget: str | None) -> "Limits":

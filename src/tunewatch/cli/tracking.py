@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-import time
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
@@ -15,6 +14,7 @@ from tunewatch.cli.exit_codes import ALARM, FINE, NOTHING_MEASURED
 from tunewatch.cli.publishing import make_site
 from tunewatch.cli.support import (
     limits_of,
+    opened_executor,
     opened_project,
     print_json,
     put_report,
@@ -42,6 +42,7 @@ def sweep(
     as_markdown: options.Markdown = False,
     output: options.Output = None,
     as_json: options.Json = False,
+    executor: options.Executor = None,
 ) -> None:
     """Measure one package across its releases. It resumes where it stopped."""
     from tunewatch.report import documents, sweeps
@@ -52,15 +53,16 @@ def sweep(
     name, overrides = package_name(package), options.read_overrides(params, cases, zip_lists)
     releases = choose_releases(name, versions)
     require_writable(output)
-    with opened_project(side, device, tier, history, resume=not fresh) as project:
+    with opened_executor(executor, side, device, tier, history, resume=not fresh) as work:
+        project = work.project
         limits = limits_of(project, thresholds, None)
-        swept = sweep(project, name, releases, project.select(patterns or [], overrides))
+        swept = sweep(project, name, releases, project.select(patterns or [], overrides), work)
     records = [record for each in swept.values() for record in each]
     document = documents.results_document(records)
     document["steps"] = sweeps.steps_document(name, swept, limits.thresholds)
     blocks = sweeps.sweep_blocks(name, swept, limits.thresholds)
     put_report(blocks, document if as_json else None, as_markdown, output)
-    if not any(record.outcome.status is Status.OK for record in records):
+    if work.lost or not any(record.outcome.status is Status.OK for record in records):
         raise typer.Exit(NOTHING_MEASURED)
 
 
@@ -80,26 +82,27 @@ def compare(
     as_markdown: options.Markdown = False,
     output: options.Output = None,
     as_json: options.Json = False,
+    executor: options.Executor = None,
 ) -> None:
     """Measure two sides together, and give a verdict on every case and metric."""
     from tunewatch.report.verdicts import findings_blocks
     from tunewatch.stacks.sides import parse_side
-    from tunewatch.tracking.compare import compare
 
     sides, overrides = (
         (parse_side(old), parse_side(new)),
         options.read_overrides(params, cases, zip_lists),
     )
     require_writable(output)
-    with opened_project(side, device, tier, history) as project:
+    with opened_executor(executor, side, device, tier, history) as work:
+        project = work.project
         limits = limits_of(project, thresholds, budget)
-        findings = compare(project, *sides, project.select(patterns or [], overrides), limits)
+        findings = work.compare(*sides, project.select(patterns or [], overrides), limits)
     put_report(
         findings_blocks(findings), findings.to_json() if as_json else None, as_markdown, output
     )
     if any(change.verdict.alarming for change in findings.changes):
         raise typer.Exit(ALARM)
-    raise typer.Exit(FINE if findings.compared_anything else NOTHING_MEASURED)
+    raise typer.Exit(FINE if findings.compared_anything and not work.lost else NOTHING_MEASURED)
 
 
 def nightly(
@@ -116,13 +119,13 @@ def nightly(
     as_markdown: options.Markdown = False,
     output: options.Output = None,
     as_json: options.Json = False,
+    executor: options.Executor = None,
 ) -> None:
     """Try new releases and commits against the last accepted stack, advise, and publish."""
     from tunewatch.report.causes import causes_blocks
     from tunewatch.report.verdicts import night_blocks
     from tunewatch.runners.config_file import find_places
     from tunewatch.stacks.upstream import Upstreams
-    from tunewatch.tracking.blame import Inquiry
     from tunewatch.tracking.night import Decision
     from tunewatch.tracking.nights import one_night
 
@@ -132,20 +135,21 @@ def nightly(
         Path.cwd(),
     )
     require_writable(output)
-    with opened_project(side, device, tier, history, resume=True) as project:
+    with opened_executor(executor, side, device, tier, history, resume=True) as work:
+        project = work.project
         limits, selection = (
             limits_of(project, thresholds, budget),
             project.select(patterns or [], overrides),
         )
-        upstreams = Upstreams().with_settings(project.settings.repositories)
+        # So that a bad address is refused now, and not after the night's work.
+        Upstreams().with_settings(project.settings.repositories)
         # The night is stored only once its report is out, so no announcement can be lost.
         with one_night(
-            project, selection, limits, [patterns, params, str(cases), zip_lists]
+            project, selection, limits, [patterns, params, str(cases), zip_lists], work
         ) as watch:
             advice, findings, checks = watch.night.advice, watch.findings, watch.night.checks
-            seconds = project.settings.blame_budget
-            inquiry = Inquiry(project, selection, limits, upstreams, time.monotonic() + seconds)
-            blames = list(inquiry.blame_each(watch.alarms)) if seconds else []
+            alarms = watch.alarms if project.settings.blame_budget else []
+            blames = work.blame(alarms, selection, limits)
             document = {
                 "advice": [asdict(each) for each in advice],
                 "accepted": watch.night.accepted,

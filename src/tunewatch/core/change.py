@@ -15,6 +15,12 @@ class Verdict(StrEnum):
     BROKEN = "broken"
 
     @property
+    def opposite(self) -> "Verdict":
+        """For a metric where higher is better."""
+        swapped = {Verdict.REGRESSED: Verdict.IMPROVED, Verdict.IMPROVED: Verdict.REGRESSED}
+        return swapped.get(self, self)
+
+    @property
     def alarming(self) -> bool:
         return self in (Verdict.REGRESSED, Verdict.BROKEN)
 
@@ -24,6 +30,7 @@ class Change:
     """`ratio` is new over old. `pairs` counts the pairs of processes behind a timed one.
 
     `one_thread` says that it was timed so, because other work was using the cores.
+    If it is `hand_written`, its metric is the name of an asv method.
     """
 
     case: Case
@@ -37,6 +44,7 @@ class Change:
     pairs: int = 0
     reason: str | None = None
     one_thread: bool = False
+    hand_written: bool = False
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)

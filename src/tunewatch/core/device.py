@@ -58,6 +58,14 @@ def choose_device(name: str | None = None) -> Device:
     return Device(gpus[index], index)
 
 
+def spare_devices(chosen: Device, name: str | None) -> list[Device]:
+    """The other GPUs of the same model, unless `name` asks for one by its number."""
+    if chosen.gpu is None or ":" in (name or ""):
+        return []
+    others = (Device(gpu, index) for index, gpu in enumerate(find_gpus()[0]) if gpu != chosen.gpu)
+    return [each for each in others if each.gpu and each.gpu.name == chosen.gpu.name]
+
+
 @functools.cache
 def find_gpus() -> tuple[list[Gpu], str]:
     """The GPUs that torch would see, in its order, and the reason if there are none."""

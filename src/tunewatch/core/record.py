@@ -30,6 +30,7 @@ class Outcome:
     host_memory: int | None = None
     log: str = ""
     figures: dict[str, float] = field(default_factory=dict)
+    gpu_shared_with: int = 0
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -73,6 +74,8 @@ class Record:
     options: dict[str, Value] = field(default_factory=dict)
     stack: str | None = None
     peak_flops: dict[str, float] = field(default_factory=dict)
+    # The name of a hand-written asv method, whose record this is.
+    method: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)

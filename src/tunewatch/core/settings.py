@@ -1,6 +1,7 @@
 """The settings under the "tunewatch" key of asv.conf.json."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -20,6 +21,7 @@ DEFAULT_PRELOAD = (
 # Those that others depend on come first, as each is tried on top of the upgrades before it.
 DEFAULT_TRACK = ("transformers", "bitsandbytes", "peft", "liger-kernel")
 MAX_BUDGET = 3600
+EXECUTORS = ("local", "slurm")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,18 @@ def tier_effort(tier: str) -> Effort:
 
 
 @dataclass(frozen=True)
+class Slurm:
+    """`gpus` and `cpus` are for one job, and `sbatch` has any other of its options."""
+
+    partition: str | None = None
+    gpus: int | None = None
+    cpus: int | None = None
+    minutes: int = 60
+    jobs: int = 4
+    sbatch: dict[str, str | int | bool] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Settings:
     device: str | None = None
     tier: str | None = None
@@ -67,30 +81,59 @@ class Settings:
     baseline: str | None = None
     repositories: dict[str, str] = field(default_factory=dict)
     blame_budget: float = 1800
+    always_overlay: bool = False
+    executor: str = "local"
+    slurm: Slurm = field(default_factory=Slurm)
 
     @classmethod
     def parse(cls, section: object) -> Self:
-        if section is None:
-            return cls()
-        if not isinstance(section, dict):
-            raise UsageError('asv.conf.json: "tunewatch" must be an object, such as {}')
-        for key, value in section.items():
-            if key not in _RULES:
-                raise UsageError(
-                    f'asv.conf.json: unknown key {key!r} under "tunewatch": {suggest(key, _RULES)}'
-                )
-            wanted, accepts = _RULES[key]
-            if value is not None and not accepts(value):
-                raise UsageError(
-                    f'asv.conf.json: {key!r} under "tunewatch" must be {wanted}, '
-                    f"not {json.dumps(value)[:80]}"
-                )
-        return cls(**{key: value for key, value in section.items() if value is not None})
+        given = _checked(section, "tunewatch", _RULES)
+        given["slurm"] = Slurm(**_checked(given.get("slurm"), "slurm", _SLURM_RULES))
+        return cls(**given)
 
     def effort(self, tier: str) -> Effort:
         defaults = vars(tier_effort(tier))
         chosen = {k: v for k, v in vars(self).items() if k in defaults and v is not None}
         return Effort(**defaults | chosen)
+
+
+Rules = dict[str, tuple[str, Callable[[Any], bool]]]
+
+
+def _checked(section: object, name: str, rules: Rules) -> dict[str, Any]:
+    """Its values that are not null."""
+    if section is None:
+        return {}
+    if not isinstance(section, dict):
+        raise UsageError(f'asv.conf.json: "{name}" must be an object, such as {{}}')
+    for key, value in section.items():
+        if key not in rules:
+            raise UsageError(
+                f'asv.conf.json: unknown key {key!r} under "{name}": {suggest(key, rules)}'
+            )
+        wanted, accepts = rules[key]
+        if value is not None and not accepts(value):
+            raise UsageError(
+                f'asv.conf.json: {key!r} under "{name}" must be {wanted}, '
+                f"not {json.dumps(value)[:80]}"
+            )
+    return {key: value for key, value in section.items() if value is not None}
+
+
+def _whole_number(least: int, most: int) -> tuple[str, Callable[[Any], bool]]:
+    return f"a whole number from {least} to {most}", lambda n: type(n) is int and least <= n <= most
+
+
+def _is_word(value: Any) -> bool:
+    """It goes into a batch script."""
+    return isinstance(value, str | int) and bool(re.fullmatch(r"[\w.,:=&|*/@+\[\]-]+", str(value)))
+
+
+def _are_sbatch_options(value: Any) -> bool:
+    return isinstance(value, dict) and all(
+        re.fullmatch(r"[a-z][a-z-]*", name) and _is_word(each) and each is not False
+        for name, each in value.items()
+    )
 
 
 def _is_text(value: Any) -> bool:
@@ -112,7 +155,19 @@ def _are_thresholds(value: Any) -> bool:
 
 
 _FRACTION = ("a fraction above 0 and up to 1, such as 0.01", _is_number_up_to(1))
-_RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
+_SLURM_RULES: Rules = {
+    "partition": ('a name such as "gpu"', _is_word),
+    "gpus": _whole_number(0, 64),
+    "cpus": _whole_number(1, 4096),
+    # A job is told to requeue 90 seconds before its limit.
+    "minutes": _whole_number(3, 525_600),
+    "jobs": _whole_number(1, 1000),
+    "sbatch": ('options without spaces, such as {"account": "ml"}', _are_sbatch_options),
+}
+_RULES: Rules = {
+    "always_overlay": ("true or false", lambda value: isinstance(value, bool)),
+    "executor": (" or ".join(EXECUTORS), lambda value: value in EXECUTORS),
+    "slurm": ("an object", lambda value: isinstance(value, dict)),
     "device": ('a name such as "cuda:0"', _is_text),
     "tier": ('a name such as "smoke"', _is_text),
     "history": ("the path of a folder", _is_text),
@@ -122,10 +177,10 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "noise_limit": _FRACTION,
     "budget": (f"a number of seconds above 0 and up to {MAX_BUDGET}", _is_number_up_to(MAX_BUDGET)),
     "cold_compile": ("true or false", lambda value: isinstance(value, bool)),
-    "confirm_rounds": ("a whole number from 0 to 100", lambda n: type(n) is int and 0 <= n <= 100),
+    "confirm_rounds": _whole_number(0, 100),
     "requirements": ('a path in the repository, such as "uv.lock"', _is_text),
     "thresholds": ('fractions above 0 by metric, such as {"time": 0.05}', _are_thresholds),
-    "max_pairs": ("a whole number from 5 to 100", lambda n: type(n) is int and 5 <= n <= 100),
+    "max_pairs": _whole_number(5, 100),
     "track": (
         'a list of packages, such as ["peft", "peft@git+URL@main"]',
         lambda value: isinstance(value, list) and all(map(_is_text, value)),

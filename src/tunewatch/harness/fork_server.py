@@ -117,6 +117,8 @@ def _signal_when_orphaned(number: int) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    # Slurm sends it to all of a job's processes, and it is for the runner to act on.
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     _signal_when_orphaned(signal.SIGTERM)
     inherited = socket.socket(fileno=int(sys.argv[1]))
     inherited.set_inheritable(False)

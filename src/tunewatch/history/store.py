@@ -36,11 +36,21 @@ class History:
         folder = self._case_folder(record.machine, record.case)
         return self.write(folder, record.started, record.to_json())
 
-    def write(self, folder: Path, moment: str, data: object) -> Path:
+    def add_once(self, record: Record) -> bool:
+        """For one that is made again from the same source. False if the history has it."""
+        data = record.to_json()
+        identity = [data[name] for name in ("commit", "method", "pins", "variables", "python")]
+        mark = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]
+        folder = self._case_folder(record.machine, record.case)
+        if is_new := not (folder / _file_name(record.started, mark)).exists():
+            self.write(folder, record.started, data, mark)
+        return is_new
+
+    def write(self, folder: Path, moment: str, data: object, mark: str | None = None) -> Path:
         """Store JSON under a new name that sorts by `moment`. It appears whole or not at all."""
         text = json.dumps(data, allow_nan=False, separators=(",", ":")) + "\n"
-        path = folder / f"{re.sub(r'[^0-9T]', '', moment)[:21]}-{uuid.uuid4().hex[:8]}.json"
-        draft = path.with_name(f".{path.stem}.tmp")
+        path = folder / _file_name(moment, mark or uuid.uuid4().hex[:8])
+        draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with draft.open("x", encoding="utf-8") as file:
@@ -78,6 +88,10 @@ class History:
         )
 
 
+def _file_name(moment: str, mark: str) -> str:
+    return f"{re.sub(r'[^0-9T]', '', moment)[:21]}-{mark}.json"
+
+
 def _json_files(folder: Path) -> Iterator[tuple[Path, list[str]]]:
     """By their names alone: asking each of a year's records whether it is a folder is slow."""
     try:
@@ -91,9 +105,13 @@ def _json_files(folder: Path) -> Iterator[tuple[Path, list[str]]]:
             yield from _json_files(folder / name)
 
 
+def _refuse(constant: str) -> None:
+    raise ValueError(f"it has {constant} for a number")
+
+
 def _read(paths: Iterable[Path]) -> Iterator[Record]:
     for path in paths:
         try:
-            yield Record.from_json(json.loads(path.read_bytes()))
-        except (OSError, ValueError) as error:
+            yield Record.from_json(json.loads(path.read_bytes(), parse_constant=_refuse))
+        except (OSError, ValueError, RecursionError) as error:
             logger.warning("skipping %s: %s", path, error)

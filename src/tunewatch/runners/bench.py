@@ -3,20 +3,23 @@
 import platform
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from tunewatch.core.case import Case
+from tunewatch.core.device import Device
 from tunewatch.core.errors import UsageError
 from tunewatch.core.parameter import Parameter
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record, Source
 from tunewatch.core.release import VERSION
+from tunewatch.core.secrets import scrubbed
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
+from tunewatch.runners.neighbours import programs_on
 from tunewatch.runners.overrides import Signatures
 from tunewatch.runners.run import Run
 from tunewatch.runners.worker import LiveJob, Worker
@@ -47,6 +50,7 @@ class Bench:
     source: Source
     stack: Stack
     variables: dict[str, str]
+    spare: Device | None = None
 
     @property
     def packages(self) -> list[str]:
@@ -54,15 +58,37 @@ class Bench:
         moved = (Requirement(each).name for each in self.stack.installed if "==" in each)
         return [*(pin.name for pin in self.stack.pins), *moved]
 
+    @property
+    def shown_variables(self) -> dict[str, str]:
+        return {name: scrubbed(value, self.variables) for name, value in self.variables.items()}
+
+    def on(self, device: Device) -> "Bench":
+        """On one of the run's spare devices."""
+        return replace(self, worker=self.worker.twin(device), spare=device)
+
     def earlier_record(self, case: Case, version: str) -> Record | None:
         """If the run resumes, one that was measured under exactly these conditions."""
-        if not (self.run.options.resume and self.stack.digest):
+        run, attempt = self.run, self.run.attempt
+        if not (self.stack.digest and (run.options.resume or (attempt and attempt.goes_on))):
             return None
-        now = (version, self.source, self.stack.digest, labels(self.stack.label), self.variables)
-        for each in self.run.history.newest_first(self.run.machine, case):
+        now = (
+            version,
+            self.source,
+            self.stack.digest,
+            labels(self.stack.label),
+            self.shown_variables,
+        )
+        for each in run.history.newest_first(run.machine, case):
             then = (each.benchmark_version, each.source, each.stack, each.pins, each.variables)
-            if then == now and (each.options, each.tunewatch) == (self.run.series_options, VERSION):
-                return None if each.outcome.status in _TRANSIENT else each
+            if then == now and (each.options, each.tunewatch, each.method) == (
+                run.series_options,
+                VERSION,
+                None,
+            ):
+                usable = run.options.resume or (
+                    attempt and attempt.covers(each.started) and each not in run.records
+                )
+                return each if usable and each.outcome.status not in _TRANSIENT else None
         return None
 
     def measure(
@@ -70,15 +96,20 @@ class Bench:
     ) -> tuple[Outcome, str]:
         """Measure a case in a fresh process and keep its record. Also gives what it printed."""
         arguments = {"effort": asdict(effort), "print_model": self.run.options.print_model}
-        started = datetime.now(UTC)
-        ending = self.worker.run("measure_case", self._arguments(case) | arguments, timeout)
+        gpu = (self.spare or self.run.device).gpu
+        with self.run.holding(self.spare):
+            started, before = datetime.now(UTC), programs_on(gpu) if gpu else 0
+            ending = self.worker.run("measure_case", self._arguments(case) | arguments, timeout)
+            others = max(before, programs_on(gpu)) if gpu else 0
         self.run.progress.note_model((ending.result or {}).get("model"))
-        return self.keep(case, version, started, ending.outcome()), ending.output
+        outcome = replace(ending.outcome(), gpu_shared_with=others)
+        return self.keep(case, version, started, outcome), ending.output
 
     def profile(self, case: Case, trace: Path, timeout: float) -> tuple[Outcome, Profile | None]:
         """Keeps no record, as the profiler slows what it watches."""
         arguments = self._arguments(case) | {"trace": str(trace)}
-        ending = self.worker.run("profile_case", arguments, timeout)
+        with self.run.holding():
+            ending = self.worker.run("profile_case", arguments, timeout)
         found = (ending.result or {}).get("profile")
         return ending.outcome(), Profile.from_json(found) if found else None
 
@@ -106,7 +137,14 @@ class Bench:
             for benchmark, each in ending.result.items()
         }
 
-    def keep(self, case: Case, version: str, started: datetime, outcome: Outcome) -> Outcome:
+    def keep(
+        self,
+        case: Case,
+        version: str,
+        started: datetime,
+        outcome: Outcome,
+        method: str | None = None,
+    ) -> Outcome:
         """Store the outcome, unless its label would be a lie: then store that instead."""
         if mismatch := find_mismatch(self.stack.pins, outcome.versions):
             outcome = Outcome(Status.FAILED, mismatch, versions=outcome.versions)
@@ -123,7 +161,7 @@ class Bench:
                 source=self.source,
                 machine=self.run.machine,
                 pins=labels(self.stack.label),
-                variables=self.variables,
+                variables=self.shown_variables,
                 started=started.isoformat(timespec="microseconds"),
                 duration=duration,
                 python=platform.python_version(),
@@ -132,6 +170,7 @@ class Bench:
                 options=self.run.series_options,
                 stack=self.stack.digest,
                 peak_flops=peak_flops,
+                method=method,
             )
         )
         return outcome
@@ -154,7 +193,10 @@ class Bench:
     def _peak_flops(self) -> dict[str, float]:
         """Measured once a command."""
         if self.run.peak_flops is None:
-            ending = self.worker.run("probe_peak", {"device": self.run.device.kind}, _PEAK_TIMEOUT)
+            with self.run.holding(self.spare):
+                ending = self.worker.run(
+                    "probe_peak", {"device": self.run.device.kind}, _PEAK_TIMEOUT
+                )
             self.run.peak_flops = ending.result or {}
         return self.run.peak_flops
 

@@ -48,7 +48,8 @@ def check_up(project: Project, patterns: list[str]) -> Checkup:
     cases: dict[Case, Outcome] = {}
     bench = project.bench()
     run.progress.announce("this machine's noise")
-    noise = bench.worker.run("probe_noise", {"device": run.device.kind}, project.timeout)
+    with run.holding():
+        noise = bench.worker.run("probe_noise", {"device": run.device.kind}, project.timeout)
     for name, group in itertools.groupby(entries, key=lambda entry: entry.case.benchmark):
         run.progress.announce(f"whether {name} builds")
         together = [entry.case for entry in group]

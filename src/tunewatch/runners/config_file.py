@@ -11,13 +11,13 @@ from tunewatch.core.errors import UsageError
 from tunewatch.core.settings import Settings
 from tunewatch.runners.site_folder import ASV_PAGES, site_root
 
-_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 
 
 def find_config() -> Path | None:
     """The nearest at or above this folder."""
     here = Path.cwd()
-    files = (folder / name for folder in (here, *here.parents) for name in _NAMES)
+    files = (folder / name for folder in (here, *here.parents) for name in CONFIG_NAMES)
     return next(filter(Path.is_file, files), None)
 
 

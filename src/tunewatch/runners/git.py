@@ -13,6 +13,11 @@ from tunewatch.stacks.folders import content_key
 from tunewatch.stacks.repository import Repository, ask_git
 
 _LONGEST_SUBJECT = 200
+# The options of rev-list that only choose commits. Others can write files.
+_LIMITING = re.compile(
+    r"-n?\d*|--(max-count|skip|since|until|after|before|author|committer|grep|invert-grep|not|all"
+    r"|tags|branches|remotes|merges|no-merges|no-walk|first-parent|ancestry-path|reverse)(=.*)?|--"
+)
 
 
 def describe_commit(repository: Path, revision: str) -> Source:
@@ -64,6 +69,8 @@ def commits_in(repository: Path, commit_range: str) -> list[str]:
         words = shlex.split(commit_range)
     except ValueError as error:
         raise UsageError(f"the range {commit_range!r} has a stray quote: remove it") from error
+    for word in (each for each in words if each.startswith("-") and not _LIMITING.fullmatch(each)):
+        raise UsageError(f"{word!r} does not choose commits: write a range such as HEAD~3..HEAD")
     listed = ask_git(repository, "rev-list", "--first-parent", *words, "--")
     if listed is None:
         raise UsageError(why_unknown(repository, commit_range))
@@ -74,7 +81,9 @@ def why_unknown(repository: Path, commit_range: str) -> str:
     if ask_git(repository, "rev-parse", "HEAD") is None:
         return f"there are no commits in {repository} for {commit_range!r}: commit something first"
     for tip, steps in re.findall(r"([^\s.^~][^\s^~]*?)~(\d+)", commit_range.replace("..", " ")):
-        count = ask_git(repository, "rev-list", "--first-parent", "--count", tip, "--")
+        count = ask_git(
+            repository, "rev-list", "--first-parent", "--count", "--end-of-options", tip, "--"
+        )
         if count and int(count) <= int(steps):
             shallow = ask_git(repository, "rev-parse", "--is-shallow-repository") == "true"
             longest = f"{tip}~{int(count) - 1}..{tip}" if int(count) > 1 else f"{tip}^!"

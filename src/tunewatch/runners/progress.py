@@ -24,6 +24,7 @@ class Progress:
         self._batch: list[Case] = []
         self._left_in_batch: list[Case] = []
         self._later_batches = 0
+        self._has_waited = False
         self._model: str | None = None
         self._models_printed: set[str] = set()
 
@@ -36,6 +37,11 @@ class Progress:
 
     def say(self, line: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)
+
+    def waiting(self) -> None:
+        if not self._has_waited:
+            self._has_waited = True
+            self.say("Another run is using the device, so the two take turns.")
 
     def round(self, title: str, items: Sequence[T]) -> Iterator[T]:
         """Yield the items, saying now and then how long the rest will take."""
@@ -75,6 +81,8 @@ class Progress:
             words[0] += f" ({outcome.reason})"
         if noisy := [name for name, measurement in outcome.metrics.items() if measurement.noisy]:
             words.append(f"{' and '.join(noisy)} too noisy")
+        if outcome.gpu_shared_with:
+            words.append("another program had the GPU too")
         if self._done < self._total:
             words.append(f"about {_roughly(self._seconds_left())} left")
         lines = [", ".join(words)]

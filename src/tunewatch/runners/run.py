@@ -1,20 +1,23 @@
 """What stays the same throughout one command: device, tier, machine and history."""
 
+import contextlib
 import os
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from tunewatch.core.case import Value
-from tunewatch.core.device import DEVICE_VARIABLE, Device, choose_device
+from tunewatch.core.device import DEVICE_VARIABLE, Device, choose_device, spare_devices
 from tunewatch.core.machine import Machine, this_machine
 from tunewatch.core.record import Record
 from tunewatch.core.settings import Effort, Settings
 from tunewatch.core.status import Status
 from tunewatch.core.tier import TIER_VARIABLE, choose_tier
 from tunewatch.history import History
+from tunewatch.runners.locks import Attempt, holding
 from tunewatch.runners.progress import Progress
 from tunewatch.runners.worker import Worker
 from tunewatch.stacks.sides import Side
@@ -23,11 +26,15 @@ from tunewatch.stacks.sides import Side
 _LIVE_WORKERS = 4
 # `time`, `device_time` and `energy` each take their own share.
 _CLOCKS = 3
+_MOST_GPUS = 64
 
 
 @dataclass(frozen=True)
 class Options:
-    """What the command line chose. It wins over the environment, and that over the settings."""
+    """What the command line chose. It wins over the environment, and that over the settings.
+
+    A run with an `identity` goes on from where an unfinished one with the same had got to.
+    """
 
     device: str | None = None
     tier: str | None = None
@@ -39,6 +46,7 @@ class Options:
     print_model: bool = False
     side: Side = field(default_factory=Side)
     resume: bool = False
+    identity: str | None = None
 
 
 @dataclass
@@ -53,11 +61,19 @@ class Run:
     progress: Progress = field(default_factory=Progress)
     records: list[Record] = field(default_factory=list)
     peak_flops: dict[str, float] | None = None
+    spares: list[Device] = field(default_factory=list)
+    attempt: Attempt | None = None
+    closed: bool = False
+    # A server ends with the thread that started it, so these last as long as the run.
+    threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(_MOST_GPUS))
     _workers: dict[Hashable, Worker] = field(default_factory=dict)
 
     @classmethod
     def start(cls, settings: Settings, options: Options) -> Self:
-        device = choose_device(options.device or os.environ.get(DEVICE_VARIABLE) or settings.device)
+        name = options.device or os.environ.get(DEVICE_VARIABLE) or settings.device
+        device = choose_device(name)
+        history = History(options.history or Path(settings.history).expanduser())
+        identity = options.save and options.identity
         tier = choose_tier(options.tier or os.environ.get(TIER_VARIABLE) or settings.tier, device)
         return cls(
             device,
@@ -65,8 +81,10 @@ class Run:
             this_machine(device),
             replace(settings.effort(tier), **options.effort),
             list(settings.preload),
-            History(options.history or Path(settings.history).expanduser()),
+            history,
             options,
+            spares=spare_devices(device, name),
+            attempt=Attempt(history.folder, identity) if identity else None,
         )
 
     @property
@@ -100,11 +118,28 @@ class Run:
             worker.close()
         return self._workers[stack]
 
+    def holding(self, device: Device | None = None) -> contextlib.AbstractContextManager[None]:
+        """No other run on this host times anything on the device meanwhile."""
+        return holding(device or self.device, self.progress.waiting)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[Self]:
+        finished = False
+        try:
+            yield self
+            finished = True
+        finally:
+            self.close()
+            if self.attempt:
+                self.attempt.end(finished or not (self.records or self.attempt.goes_on))
+
     def close(self) -> None:
+        self.closed = True
         for worker in self._workers.values():
             worker.close()
 
     def keep(self, record: Record) -> None:
-        if self.options.save:
+        # A thread's case may have been ended with the run.
+        if self.options.save and not self.closed:
             self.history.add(record)
         self.records.append(record)

@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import signal
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 from tunewatch.core.device import Device
 from tunewatch.core.pipes import Pipes
 from tunewatch.core.record import LOG_LIMIT, Outcome
+from tunewatch.core.secrets import scrubbed
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
 from tunewatch.runners.server import Server, ServerLost, scratch_folder, tail_of
@@ -94,6 +96,7 @@ class Worker:
         self._subject = Subject()
         self._commit_variables: dict[str, str] = {}
         self._prime_compiler = False
+        self._twins: dict[int, Worker] = {}
         # None until a server has finished importing.
         self._packages_sought: set[str] | None = None
 
@@ -103,8 +106,18 @@ class Worker:
         if self._server and variables != self._commit_variables:
             self.import_stack()
             if (self._packages_sought or set()) & {*self._subject.packages, *subject.packages}:
-                self.close()
+                self._stop()
         self._subject, self._commit_variables = subject, variables
+
+    def twin(self, device: Device) -> "Worker":
+        """Its like on another device, which serves the same commit."""
+        if device.index not in self._twins:
+            variables = self._variables | device.environment()
+            self._twins[device.index] = Worker(
+                self._python, variables, device, self._preload, self._shared
+            )
+        self._twins[device.index].switch_to(self._subject, self._commit_variables)
+        return self._twins[device.index]
 
     def without_imports(self) -> "Worker":
         """Its like for a quick job that does not need the stack."""
@@ -173,19 +186,27 @@ class Worker:
                 raise server
             reply = server.receive()
         except ServerLost as lost:
-            self.close()
-            reason = _with_last_line("the process that holds the imports died", str(lost))
-            return Ending(None, str(lost), Outcome(Status.FAILED, reason, log=str(lost)))
+            self._stop()
+            # If a signal is ending the whole run, it gets here before this becomes a record.
+            time.sleep(0.2)
+            log = scrubbed(str(lost), self._variables)
+            reason = _with_last_line("the process that holds the imports died", log)
+            return Ending(None, log, Outcome(Status.FAILED, reason, log=log))
         if not self._shared:
-            self.close()
-        output, file = tail_of(Path(folder, "output"), _OUTPUT_LIMIT), Path(folder, "result")
+            self._stop()
+        output = scrubbed(tail_of(Path(folder, "output"), _OUTPUT_LIMIT), self._variables)
+        file = Path(folder, "result")
         if reply["exit_code"] == 0 and file.exists():
-            result = json.loads(file.read_bytes())
+            result = json.loads(scrubbed(file.read_text(), self._variables))
             self._prime_compiler |= bool(result.get("prime_compiler"))
             return Ending(result, output)
         return Ending(None, output, _explain(reply["exit_code"], timeout, output))
 
     def close(self) -> None:
+        for worker in (self, *self._twins.values()):
+            worker._stop()
+
+    def _stop(self) -> None:
         if self._server:
             self._server.stop()
         self._server = self._packages_sought = None
@@ -195,7 +216,7 @@ class Worker:
             try:
                 reply = self.begin_importing().receive(_PRELOAD_TIMEOUT)
             except ServerLost:
-                self.close()
+                self._stop()
                 if not self._preload:
                     raise
                 # Some import crashes or hangs. That may cost only the cases that need it.
@@ -204,7 +225,7 @@ class Worker:
             self._packages_sought = set(reply["packages_sought"])
             if unsafe := reply["started_cuda"]:
                 self._preload = [module for module in self._preload if module not in unsafe]
-                self.close()
+                self._stop()
         return self.begin_importing()
 
 

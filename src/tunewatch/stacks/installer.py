@@ -10,8 +10,9 @@ from pathlib import Path
 from urllib.request import url2pathname
 
 from tunewatch.core.errors import UsageError
+from tunewatch.core.secrets import without_credentials
 from tunewatch.stacks.repository import Repository
-from tunewatch.stacks.sources import Unreachable, user_sources, without_credentials
+from tunewatch.stacks.sources import Unreachable, user_sources
 
 _MESSAGE_LIMIT = 400
 _LOCAL_COMMIT = re.compile(r"([\w.-]+) ?@ git\+file://(/[^@]*)@([0-9a-f]+)(#.*)?")

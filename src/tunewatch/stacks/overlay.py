@@ -12,12 +12,12 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from tunewatch.core.secrets import without_credentials
 from tunewatch.core.stack import canonical_name, installed_version, top_level_modules
 from tunewatch.stacks.folders import build_once, content_key
 from tunewatch.stacks.installer import InstallError, install
 from tunewatch.stacks.pins import is_installed
 from tunewatch.stacks.resolver import resolve
-from tunewatch.stacks.sources import without_credentials
 
 _STARTUP = Path(__file__).with_name("overlay_startup.py")
 _STARTUP_MODULE = "_tunewatch_overlay"

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from packaging.requirements import InvalidRequirement, Requirement
 
 from tunewatch.core.errors import UsageError
+from tunewatch.core.secrets import without_credentials
 from tunewatch.core.stack import canonical_name, installed_version
-from tunewatch.stacks.sources import without_credentials
 
 
 def parse_matrix(requirements: Mapping[str, object]) -> list[Requirement]:

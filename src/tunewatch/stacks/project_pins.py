@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 
+from tunewatch.core.secrets import without_credentials
 from tunewatch.core.stack import TRACKED, canonical_name
-from tunewatch.stacks.sources import without_credentials
 
 Read = Callable[[str], bytes | None]
 _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[ =]*(.+)")

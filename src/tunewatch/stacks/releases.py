@@ -19,8 +19,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from tunewatch.core.errors import UsageError
+from tunewatch.core.secrets import without_credentials
 from tunewatch.core.stack import TRACKED, canonical_name, installed_version
-from tunewatch.stacks.sources import Unreachable, user_sources, without_credentials
+from tunewatch.stacks.sources import Unreachable, user_sources
 
 _TIMEOUT = 30
 File = pypi_simple.DistributionPackage

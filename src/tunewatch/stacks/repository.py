@@ -8,7 +8,8 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from tunewatch.stacks.sources import Unreachable, without_credentials
+from tunewatch.core.secrets import without_credentials
+from tunewatch.stacks.sources import Unreachable
 
 # No prompt for a password, and no program that an address names.
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:http:https:ssh"}

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 
 from tunewatch.core.errors import UsageError, suggest
+from tunewatch.core.secrets import without_credentials
 from tunewatch.core.stack import canonical_name
 from tunewatch.stacks.repository import reach_with_git
-from tunewatch.stacks.sources import without_credentials
 
 _FORMS = "write installed, peft==0.19.1, peft==latest, peft@git+URL@REF or commit=REV"
 _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"

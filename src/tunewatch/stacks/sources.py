@@ -9,8 +9,8 @@ import sys
 from dataclasses import dataclass
 
 from tunewatch.core.errors import UsageError
+from tunewatch.core.secrets import without_credentials as without_credentials
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 _VARIABLES = (
     ("index-url", "UV_INDEX_URL", ""),
     ("extra-index-url", "UV_EXTRA_INDEX_URL", " "),
@@ -71,7 +71,3 @@ def user_sources() -> Sources:
     no_index = pip.get("no-index", "").lower() in ("1", "true", "yes", "on", "y", "t")
     # uv's own variables win over what pip's configuration implies.
     return Sources(variables | dict(os.environ), no_index)
-
-
-def without_credentials(text: str) -> str:
-    return _CREDENTIALS.sub("***@", text)

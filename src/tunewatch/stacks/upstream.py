@@ -12,10 +12,10 @@ from urllib.request import url2pathname
 from packaging.requirements import Requirement
 
 from tunewatch.core.errors import UsageError
+from tunewatch.core.secrets import without_credentials
 from tunewatch.stacks.folders import build_once, content_key
 from tunewatch.stacks.repository import Repository, ask_git, reach_with_git
 from tunewatch.stacks.sides import Side, frozen, package_name
-from tunewatch.stacks.sources import without_credentials
 
 _ANY_PACKAGE = ""
 _CLONE_TIMEOUT = 900

@@ -13,7 +13,8 @@ from tunewatch.core.cause import Cause, OperatorChange
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import UsageError
 from tunewatch.history import Journal
-from tunewatch.runners.asv_plugin.project import Project, Selection
+from tunewatch.runners.asv_plugin.project import Project
+from tunewatch.runners.asv_plugin.selection import Selection
 from tunewatch.stacks.sides import Side, pinned_version
 from tunewatch.stacks.upstream import Upstreams
 from tunewatch.tracking.commit_search import CommitSearch
@@ -147,6 +148,7 @@ class Inquiry:
 
 def _worth_explaining(changes: Collection[Change]) -> list[Change]:
     """The alarms, or without any the improvements. Faults come first, and then the largest."""
+    changes = [each for each in changes if not each.hand_written]
     alarms = [each for each in changes if each.verdict.alarming]
     chosen = alarms or [each for each in changes if each.verdict is Verdict.IMPROVED]
     return sorted(_one_fault_a_case(chosen), key=_size, reverse=True)

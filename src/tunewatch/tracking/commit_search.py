@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from tunewatch.core.errors import UsageError
+from tunewatch.core.secrets import without_credentials
 from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sides import Side
-from tunewatch.stacks.sources import without_credentials
 from tunewatch.stacks.upstream import Upstream, Upstreams
 from tunewatch.tracking.probes import Probes
 from tunewatch.tracking.suspects import WORKING_TREE, Suspect, steps_of

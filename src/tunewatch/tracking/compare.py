@@ -17,11 +17,13 @@ from tunewatch.core.machine import Machine
 from tunewatch.core.record import Outcome, Record, Source
 from tunewatch.core.settings import Settings
 from tunewatch.history import Journal
-from tunewatch.runners.asv_plugin.project import Project, Selection
+from tunewatch.runners.asv_plugin.project import Project
+from tunewatch.runners.asv_plugin.selection import Selection
 from tunewatch.runners.asv_plugin.suite import Entry
 from tunewatch.runners.bench import Bench
 from tunewatch.runners.pairs import PairFailed, Pairs
 from tunewatch.stacks.sides import Side
+from tunewatch.tracking.hand_written import Method, judge_hand_written
 
 # Any five pairs in a row, which is the least for a change, then span two sets of imports.
 _RENEW_AFTER = range(3, 100, 4)
@@ -79,8 +81,6 @@ def compare(
     """Judge these `metrics`, or all. The records and the findings are also kept in the history."""
     started, sides = datetime.now(UTC).isoformat(timespec="microseconds"), {"old": old, "new": new}
     entries = [entry for entry in selection.entries if not entry.plain]
-    if len(entries) < len(selection.entries):
-        project.run.progress.say("Hand-written asv benchmarks are measured, but not compared.")
     # Both at once, and before either is timed.
     for bench in [project.prepare_side(side, role) for role, side in sides.items()]:
         bench.worker.import_stack()
@@ -102,6 +102,14 @@ def compare(
             clocks[entry] = found
     judge = functools.partial(_judge_among, metrics)
     changes = _with_times(counted, *time_in_pairs(benches, clocks, limits, project.timeout, judge))
+    if metrics is None:
+
+        def again(side: int, methods: list[Method]) -> list[Record]:
+            role = list(sides)[side]
+            return project.measure_side(sides[role], selection.hand_written(methods), role)[1]
+
+        deadline = time.monotonic() + limits.seconds
+        changes += judge_hand_written(records, again, limits.thresholds, limits.max_pairs, deadline)
     first, second = map(_measured, sides.values(), benches, records)
     findings = Findings(started, project.run.machine, first, second, changes, project.run.tier)
     Journal(project.run.history, "comparisons").add(findings.to_json())
@@ -133,7 +141,8 @@ def time_in_pairs(
                 break
             case, was_crowded = entry.case, entry.case in pairs.crowded
             try:
-                found = pairs.time(case, clocks[entry], entry.timeout or timeout)
+                with old.run.holding():
+                    found = pairs.time(case, clocks[entry], entry.timeout or timeout)
             except PairFailed as failure:
                 failures[case] = str(failure)
                 continue
@@ -173,7 +182,9 @@ def _with_times(
 
 def _outcome_of(entry: Entry, records: list[Record]) -> Outcome:
     return next(
-        each.outcome for each in records if (each.case, each.benchmark_version) == entry[:2]
+        each.outcome
+        for each in records
+        if (each.case, each.benchmark_version, each.method) == (*entry[:2], None)
     )
 
 

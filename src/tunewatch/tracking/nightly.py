@@ -10,7 +10,8 @@ from packaging.version import Version
 from tunewatch.core.change import Verdict
 from tunewatch.core.errors import UsageError
 from tunewatch.core.stack import canonical_name, installed_version
-from tunewatch.runners.asv_plugin.project import Project, Selection
+from tunewatch.runners.asv_plugin.project import Project
+from tunewatch.runners.asv_plugin.selection import Selection
 from tunewatch.stacks.releases import list_releases
 from tunewatch.stacks.sides import (
     Side,
@@ -21,7 +22,8 @@ from tunewatch.stacks.sides import (
     pinning,
 )
 from tunewatch.stacks.sources import Unreachable
-from tunewatch.tracking.compare import Findings, Limits, compare
+from tunewatch.tracking.compare import Findings, Limits
+from tunewatch.tracking.executors import Alarm, Local
 from tunewatch.tracking.night import PROJECT, Advice, Check, Decision, Night, Trial
 from tunewatch.tracking.suspicions import find_suspicions
 from tunewatch.tracking.trials import span_of, trial_of
@@ -49,7 +51,8 @@ class Watch:
     night: Night
     waived: set[tuple[str, str]]
     findings: list[Findings] = field(default_factory=list)
-    alarms: list[tuple[Side, Side, Findings]] = field(default_factory=list)
+    alarms: list[Alarm] = field(default_factory=list)
+    executor: Local | None = None
 
     def run(self) -> None:
         before, checks = self.night.accepted, self._checks()
@@ -63,7 +66,7 @@ class Watch:
         }
         self._pin_baseline()
         if not before:
-            self.project.measure_side(_side_of(self.night.accepted), self.selection, "old")
+            self._executor.measure_sides([_side_of(self.night.accepted)], self.selection)
         for target, check in checks.items():
             try:
                 self.night.advice.append(check())
@@ -73,6 +76,20 @@ class Watch:
                     Advice(target, Decision.UNKNOWN, accepted, reason=str(error))
                 )
         self._check_history()
+
+    @property
+    def _executor(self) -> Local:
+        return self.executor or Local(self.project)
+
+    def _compare(
+        self, old: Side, new: Side, selection: Selection, metrics: set[str] | None = None
+    ) -> Findings:
+        """What a lost job would have measured is unknown, so nothing passes without it."""
+        lost = len(self._executor.lost)
+        findings = self._executor.compare(old, new, selection, self.limits, metrics)
+        if self._executor.lost[lost:] and not trial_of(findings).faults:
+            raise Unreachable(self._executor.lost[-1])
+        return findings
 
     def _pin_baseline(self) -> None:
         night, setting = self.night, self.project.settings.baseline
@@ -92,9 +109,7 @@ class Watch:
         for each in found[:_MOST_CHECKS]:
             selection = self.selection.only(each.cases)
             try:
-                findings = compare(
-                    self.project, each.old, each.new, selection, self.limits, each.metrics
-                )
+                findings = self._compare(each.old, each.new, selection, each.metrics)
             except Unreachable:
                 continue
             except UsageError as error:
@@ -223,7 +238,7 @@ class Watch:
         if name in earlier and earlier[name].depends_on in (None, str(stack)):
             return earlier[name], False
         old, new = stack, side.over(stack)
-        findings = compare(self.project, old, new, self.selection, self.limits)
+        findings = self._compare(old, new, self.selection)
         self.findings.append(findings)
         if findings.old.problem or not (findings.compared_anything or findings.new.problem):
             raise _NothingCompared(findings.old.problem or f"no case could be compared on {name}")
@@ -246,7 +261,7 @@ class Watch:
             return None
         try:
             old = _side_of(night.baseline)
-            findings = compare(self.project, old, candidate, self.selection, self.limits)
+            findings = self._compare(old, candidate, self.selection)
             if findings.old.problem:
                 raise UsageError(findings.old.problem)
         except Unreachable:

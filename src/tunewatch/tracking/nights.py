@@ -8,11 +8,13 @@ from filelock import FileLock, Timeout
 
 from tunewatch.core.errors import UsageError
 from tunewatch.history import Journal
-from tunewatch.runners.asv_plugin.project import Project, Selection
+from tunewatch.runners.asv_plugin.project import Project
+from tunewatch.runners.asv_plugin.selection import Selection
 from tunewatch.stacks.folders import content_key
 from tunewatch.stacks.releases import find_release
 from tunewatch.stacks.sides import Side, pinned_version
 from tunewatch.tracking.compare import Limits
+from tunewatch.tracking.executors import Local
 from tunewatch.tracking.night import PROJECT, Night
 from tunewatch.tracking.nightly import Watch
 
@@ -21,7 +23,11 @@ _ACCEPTANCES = "acceptances"
 
 @contextlib.contextmanager
 def one_night(
-    project: Project, selection: Selection, limits: Limits, choice: object
+    project: Project,
+    selection: Selection,
+    limits: Limits,
+    choice: object,
+    executor: Local | None = None,
 ) -> Iterator[Watch]:
     """Runs the night, and stores it when the block ends.
 
@@ -30,13 +36,22 @@ def one_night(
     """
     run = project.run
     run.history.require_writable()
+    if executor:
+        executor.find_machine()
     job = f"{run.machine.id}-{content_key(run.tier, choice, str(run.options.side))[:8]}"
     journal = Journal(run.history, "nights", job)
     with _alone(project):
         last = next(journal.newest_first("accepted", "trials"), None)
         acceptances = Journal(run.history, _ACCEPTANCES).newest_first("accepted")
         waived = {item for each in acceptances for item in each["accepted"].items()}
-        watch = Watch(project, selection, limits, Night.after(last) if last else Night(), waived)
+        watch = Watch(
+            project,
+            selection,
+            limits,
+            Night.after(last) if last else Night(),
+            waived,
+            executor=executor,
+        )
         watch.run()
         yield watch
         journal.add({"machine": asdict(run.machine), "tier": run.tier, **watch.night.to_json()})

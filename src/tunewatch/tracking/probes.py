@@ -11,7 +11,8 @@ from tunewatch.analysis.timings import Timings, judge_timings
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
-from tunewatch.runners.asv_plugin.project import Project, Selection
+from tunewatch.runners.asv_plugin.project import Project
+from tunewatch.runners.asv_plugin.selection import Selection
 from tunewatch.runners.bench import Bench
 from tunewatch.stacks.sides import Side
 from tunewatch.stacks.sources import Unreachable

@@ -13,7 +13,8 @@ from tunewatch.core.case import Case
 from tunewatch.core.metric import METRICS
 from tunewatch.core.record import Record
 from tunewatch.core.status import Status
-from tunewatch.runners.asv_plugin.project import Project, Selection
+from tunewatch.runners.asv_plugin.project import Project
+from tunewatch.runners.asv_plugin.selection import Selection
 from tunewatch.stacks.sides import Side, pinning
 from tunewatch.tracking.night import PROJECT, Span, fault_key
 
@@ -64,6 +65,7 @@ def _series(
             if (each.benchmark_version, each.variables, each.options)
             == (entry.version, variables, {})
             and each.outcome.status is Status.OK
+            and each.method is None
             and (each.source.commit in places if places else each.source.commit is None)
             and not (each.source.dirty or any(pin.startswith("@") for pin in each.pins.values()))
         )

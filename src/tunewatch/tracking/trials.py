@@ -41,5 +41,6 @@ def span_of(findings: Findings) -> Span:
 def _fault(change: Change) -> str:
     if change.verdict is Verdict.BROKEN:
         return f"{change.case} is {change.reason}"
-    size = f"by {change.ratio - 1:.0%}" if change.ratio else "from zero"
-    return f"{change.metric} of {change.case} grows {size}"
+    size = f"by {abs(change.ratio - 1):.0%}" if change.ratio is not None else "from zero"
+    verb = "grows" if (change.new or 0) > (change.old or 0) else "falls"
+    return f"{change.metric} of {change.case} {verb} {size}"

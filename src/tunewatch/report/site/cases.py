@@ -94,7 +94,7 @@ class CaseWriter:
         identities: dict[object, Table] = {}
         for name, row, content in _read(folder, [each for each in names if each not in taken]):
             try:
-                identity = row.benchmark, bytes(row.params), bytes(row.machine)
+                identity = row.benchmark, row.method, bytes(row.params), bytes(row.machine)
                 if (table := identities.get(identity)) is None:
                     table = identities[identity] = self._table_for(row, tables)
                 # The same record may lie in two folders, after a careless copy.

@@ -53,6 +53,7 @@ class Row(Struct):
     interval: list[float] | None = None
     pairs: int = 0
     reason: str | None = None
+    hand_written: bool = False
     case: str = ""
 
     @property
@@ -170,7 +171,8 @@ def _cause_key(cause: dict[str, Any]) -> str:
 def _reduced(comparison: Comparison) -> Comparison:
     rows, compared = {}, set()
     for row in comparison.changes:
-        row.case = case_id(comparison.machine, row.benchmark, row.params)
+        name = f"{row.benchmark}.{row.metric}" if row.hand_written else row.benchmark
+        row.case = case_id(comparison.machine, name, row.params)
         if row.interval or row.verdict is Verdict.BROKEN:
             compared.add(row.case)
         if row.verdict is Verdict.BROKEN:

@@ -31,7 +31,6 @@ def lines_of(table: Table, accepted: Accepted, thresholds: Thresholds) -> list[L
     groups = defaultdict(list)
     for point, conditions in enumerate(table.conditions):
         groups[keys[conditions]].append(point)
-    # Hand-written methods have a version each, and share no chart.
     varied = [len({key[n] for key in groups}) > 1 for n in range(2)]
     places = list(zip(table.order, table.started, strict=True))
     lines = []

@@ -75,14 +75,12 @@ def summarize(
         tracks = [swept, *tracks]
     else:
         along = None
-    last = tracks[0][-1]
-    latest = {}
-    for name, column in table.columns.items():
-        # The first track that ends with it: hand-written methods have one each.
-        for points in (each for each in tracks if each[-1] not in table.faults):
-            if (value := column.values[points[-1]]) is not None:
-                latest[name] = Latest(value, _spark(column, points[-_SPARK_POINTS:]))
-                break
+    track, last = tracks[0], tracks[0][-1]
+    latest = {
+        name: Latest(value, _spark(column, track[-_SPARK_POINTS:]))
+        for name, column in table.columns.items()
+        if (value := column.values[last]) is not None
+    }
     conditions = table.conditions_of(last)
     identity = repr((table.commits[last], conditions.dirty, sorted(conditions.versions.items())))
     return Summary(

@@ -47,6 +47,7 @@ class Row(Struct, gc=False):
     dirty: bool = False
     tokens: int | None = None
     peak_flops: dict[str, float] | None = None
+    method: str | None = None
     log: str = ""
 
 
@@ -167,7 +168,9 @@ def read_row(content: bytes) -> tuple[Row, bytes]:
 def empty_table(row: Row) -> Table:
     params = msgspec.json.decode(row.params, type=dict[str, Value])
     machine = msgspec.json.decode(row.machine, type=Machine)
-    return Table(case_id(machine, row.benchmark, params), row.benchmark, params, machine)
+    # Hand-written methods are measured apart, so each is a case of its own.
+    name = f"{row.benchmark}.{row.method}" if row.method else row.benchmark
+    return Table(case_id(machine, name, params), name, params, machine)
 
 
 def case_id(machine: Machine, benchmark: str, params: dict[str, Any]) -> str:

@@ -1,9 +1,11 @@
 """asv's discovery of benchmarks, with errors that name their cause."""
 
 import logging
+import math
 import re
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from asv import util
 from asv.benchmarks import Benchmarks
@@ -12,8 +14,9 @@ from asv.console import log
 from tunewatch.core.errors import UsageError, compile_pattern, suggest
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment
 from tunewatch.runners.asv_plugin.suite import cases_of
+from tunewatch.runners.overrides import MAX_CASES
 
-_asv_discover = Benchmarks.discover
+_asv_discover, _asv_init = Benchmarks.discover, Benchmarks.__init__
 
 
 def discover(
@@ -31,7 +34,10 @@ def discover(
     else:
         try:
             # asv would print the whole traceback once for each commit that it tries.
-            with log.set_level(logging.CRITICAL):
+            with (
+                log.set_level(logging.CRITICAL),
+                mock.patch.object(Benchmarks, "__init__", _init_if_few),
+            ):
                 benchmarks = _asv_discover(conf, repo, envs, commits, patterns)
         except util.UserError as error:
             if envs[0].first_failure is None or str(error) == "Interrupted.":
@@ -40,6 +46,18 @@ def discover(
     if patterns != ["just-discover"]:
         _require_matches(benchmarks, patterns)
     return benchmarks
+
+
+def _init_if_few(benchmarks: Any, conf: Any, methods: Any, regex: Any = None) -> None:
+    """Before asv spells every case out."""
+    methods = list(methods)
+    for method in methods:
+        if (count := math.prod(map(len, method["params"]))) > MAX_CASES:
+            raise UsageError(
+                f"{method['name'].rpartition('.')[0]} declares {count:,} cases, over the limit of "
+                f"{MAX_CASES:,}: shorten its lists"
+            )
+    _asv_init(benchmarks, conf, methods, regex)
 
 
 def _why_unimportable(conf: Any, traceback: str) -> str:

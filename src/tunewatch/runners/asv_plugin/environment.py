@@ -12,10 +12,11 @@ from typing import Any
 from asv import util
 from asv.build_cache import BuildCache
 from asv.console import log
-from asv.environment import Environment
+from asv.environment import Environment, get_env_name
 from packaging.requirements import Requirement
 
 from tunewatch.core.errors import UsageError
+from tunewatch.core.secrets import scrubbed, without_credentials
 from tunewatch.core.settings import Settings
 from tunewatch.core.stack import TRACKED, canonical_name
 from tunewatch.core.subject import Subject
@@ -42,6 +43,11 @@ def settings_of(conf: Any) -> Settings:
     if misspelt := difflib.get_close_matches("tunewatch", others, cutoff=0.75):
         raise UsageError(f'asv.conf.json: unknown key {misspelt[0]!r}: did you mean "tunewatch"?')
     return Settings.parse(getattr(conf, "tunewatch", None))
+
+
+def use_overlays(conf: Any) -> None:
+    """Whatever environments and Pythons the configuration names."""
+    conf.environment_type, conf.pythons = OverlayEnvironment.tool_name, [_RUNNING]
 
 
 def _asv_label(pin: Requirement) -> str:
@@ -75,6 +81,7 @@ class OverlayEnvironment(Environment):
             if canonical_name(name.removeprefix("pip+").partition("[")[0]) not in replacing
         }
         self.pins = [*map(frozen, parse_matrix(requirements)), *replacing.values()]
+        requirements = {name: without_credentials(str(each)) for name, each in requirements.items()}
         requirements |= {name: _asv_label(pin) for name, pin in replacing.items()}
         # With those of the project's own file, at the current commit.
         self.all_pins = self.pins
@@ -101,6 +108,13 @@ class OverlayEnvironment(Environment):
             raise UsageError(f"pyproject.toml, which asv reads, is not valid: {error}") from error
         self._build_command = _BUILD if conf.build_command is None else conf.build_command
         self._install_command = _INSTALL if conf.install_command is None else conf.install_command
+
+    @property
+    def name(self) -> str:
+        """It names result files, and has the matrix's variables in it."""
+        variables = {name: value for (_, name), value in self._tagged_env_vars.items()}
+        plain = {key: scrubbed(value, variables) for key, value in self._tagged_env_vars.items()}
+        return str(get_env_name(self.tool_name, self._python, self._requirements, plain))
 
     @property
     def dir_name(self) -> str:

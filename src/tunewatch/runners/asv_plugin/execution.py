@@ -3,6 +3,8 @@
 import math
 import os
 import sys
+from collections.abc import Callable, Iterator
+from concurrent import futures
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,7 +18,7 @@ from asv.repo import get_repo
 from asv.results import Results
 
 from tunewatch.core.case import Case
-from tunewatch.core.record import Outcome, Source
+from tunewatch.core.record import Outcome, Record, Source
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
@@ -143,24 +145,63 @@ def measure_entries(
     """`attributes` are those of asv's `-a` option."""
     effort, progress = _effort(bench.run.effort, attributes), bench.run.progress
     log.flush()
-    earlier = {entry.case: bench.earlier_record(entry.case, entry.version) for entry in todo}
-    progress.begin_batch([case for case, record in earlier.items() if record is None])
-    if None in earlier.values():
-        bench.worker.import_stack()
-    measured = {}
-    for case, version, own_timeout, _ in todo:
-        if record := earlier[case]:
+    if attempt := bench.run.attempt:
+        attempt.begin()
+    measured: Measured = {}
+    for entry in todo:
+        if record := bench.earlier_record(entry.case, entry.version):
             bench.run.records.append(record)
-            measured[case] = record.outcome, ""
-            continue
-        progress.start(case)
+            measured[entry.case] = record.outcome, ""
+    if measured and not bench.run.options.resume:
+        progress.say(f"Going on from an unfinished run, which had measured {len(measured)}.")
+    left = [entry for entry in todo if entry.case not in measured]
+    progress.begin_batch([entry.case for entry in left])
+
+    def measure(on: Bench, entry: Entry) -> tuple[Outcome, str]:
         bench.run.cool_down()
         limit = attributes.get("timeout") or (
-            (own_timeout or conf.default_benchmark_timeout) + bench.run.time_asked_for
+            (entry.timeout or conf.default_benchmark_timeout) + bench.run.time_asked_for
         )
-        measured[case] = outcome, _ = bench.measure(case, version, effort, limit)
-        progress.finish(case, outcome)
+        return on.measure(entry.case, entry.version, effort, limit)
+
+    if len(left) > 1 and bench.run.spares:
+        for entry, result in _on_every_device(bench, left, measure):
+            progress.start(entry.case)
+            progress.finish(entry.case, result[0])
+            measured[entry.case] = result
+    elif left:
+        bench.worker.import_stack()
+        for entry in left:
+            progress.start(entry.case)
+            measured[entry.case] = outcome, _ = measure(bench, entry)
+            progress.finish(entry.case, outcome)
+    _put_in_order(bench.run.records, todo)
     return measured
+
+
+def _on_every_device(
+    bench: Bench, todo: list[Entry], measure: Callable[[Bench, Entry], tuple[Outcome, str]]
+) -> Iterator[tuple[Entry, tuple[Outcome, str]]]:
+    """In the order in which they finish. Each device takes the next case when it is free."""
+    benches = [bench, *map(bench.on, bench.run.spares[: len(todo) - 1])]
+    for each in benches:
+        each.worker.begin_importing()
+    waiting = todo[::-1]
+    running: dict[futures.Future[tuple[Outcome, str]], tuple[Bench, Entry]] = {}
+    while waiting or running:
+        while waiting and benches:
+            free, entry = benches.pop(), waiting.pop()
+            running[bench.run.threads.submit(measure, free, entry)] = free, entry
+        for done in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+            free, entry = running.pop(done)
+            benches.append(free)
+            yield entry, done.result()
+
+
+def _put_in_order(records: list[Record], todo: list[Entry]) -> None:
+    """The last ones, which are those of `todo`."""
+    place, first = {entry.case: n for n, entry in enumerate(todo)}, len(records) - len(todo)
+    records[first:] = sorted(records[first:], key=lambda record: place[record.case])
 
 
 def _effort(effort: Effort, attributes: dict[str, Any]) -> Effort:

@@ -22,9 +22,11 @@ from asv.plugins.git import Git
 from tunewatch.core.errors import UsageError, printable
 from tunewatch.runners import git
 from tunewatch.runners.asv_plugin import alarms, discovery, pages
-from tunewatch.runners.asv_plugin.environment import settings_of
+from tunewatch.runners.asv_plugin.environment import settings_of, use_overlays
 from tunewatch.runners.asv_plugin.execution import begin_importing, run_benchmarks
+from tunewatch.runners.asv_plugin.result_files import safe_result_files
 from tunewatch.runners.run import Options, Run
+from tunewatch.stacks.folders import content_key
 
 _MEASURING = {"Run", "Continuous", "Find", "Profile", "Check"}
 
@@ -77,9 +79,12 @@ def _hooks(command: str, conf: Any, args: Any) -> Iterator[None]:
         return git.commits_in(Path(repo._path), commit_range)
 
     settings = settings_of(conf)
+    if settings.always_overlay:
+        use_overlays(conf)
     alarms.exempt_from_regressions_page(conf)
     with contextlib.ExitStack() as hooks:
         hooks.enter_context(mock.patch.object(Git, "get_hashes_from_range", hashes_from_range))
+        hooks.enter_context(safe_result_files())
         hooks.enter_context(alarms.insignificant(set()))
         if command == "Preview":
             hooks.enter_context(pages.previewing(conf, args))
@@ -90,8 +95,9 @@ def _hooks(command: str, conf: Any, args: Any) -> Iterator[None]:
             options = Options(
                 save=not unsaved and command not in ("Profile", "Check"),
                 share_imports=launch_method != "spawn",
+                identity=content_key(sys.argv[1:]) if command == "Run" else None,
             )
-            run = hooks.enter_context(contextlib.closing(Run.start(settings, options)))
+            run = hooks.enter_context(Run.start(settings, options).running())
             hooks.enter_context(_measuring_hooks(run, every_commit=command != "Find"))
             if command == "Continuous" and not args.quick:
                 hooks.enter_context(alarms.confirming(run, args.factor, settings.confirm_rounds))

@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import json
+import math
 import re
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from unittest import mock
 from xml.sax.saxutils import escape
 
 from asv.commands.publish import Publish
+from asv.results import Results
 
 from tunewatch.runners.asv_plugin import alarms
 from tunewatch.runners.asv_plugin.environment import settings_of
@@ -47,7 +49,7 @@ def publish_pages(conf: Any, commit_range: str | None = None, pull: bool = True)
     draft, pages = site / "data" / ".asv-draft", site / ASV_PAGES
     with writing_site(site):
         try:
-            with mock.patch.object(conf, "html_dir", str(draft)):
+            with mock.patch.object(conf, "html_dir", str(draft)), _without_infinities():
                 Publish.run(conf, commit_range, pull)
             _defuse(draft)
             _localize(draft)
@@ -84,6 +86,16 @@ def previewing(conf: Any, args: Any) -> Iterator[None]:
 
     with mock.patch.object(http.server.SimpleHTTPRequestHandler, "translate_path", translate_path):
         yield
+
+
+def _without_infinities() -> contextlib.AbstractContextManager[object]:
+    """Plain asv may have stored one, on which its search for steps never ends."""
+    stored = Results.get_result_value
+
+    def finite(*arguments: Any) -> list[Any]:
+        return [None if each in (math.inf, -math.inf) else each for each in stored(*arguments)]
+
+    return mock.patch.object(Results, "get_result_value", finite)
 
 
 def _localize(pages: Path) -> None:

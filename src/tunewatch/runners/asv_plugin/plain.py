@@ -42,8 +42,9 @@ class ForkingSpawner(runner.Spawner):
         # Under tunewatch's own commands, asv's log is off.
         if not logging.getLogger().isEnabledFor(logging.INFO):
             self._bench.run.progress.announce(name)
-        started = datetime.now(UTC)
-        ending = self._bench.worker.run("run_script", arguments, timeout, cwd)
+        with self._bench.run.holding():
+            started = datetime.now(UTC)
+            ending = self._bench.worker.run("run_script", arguments, timeout, cwd)
         outcome, result_file = ending.outcome(), Path(result_file_name)
         method_name, _, index = name.partition("-")
         method = self._benchmarks[method_name]
@@ -51,7 +52,9 @@ class ForkingSpawner(runner.Spawner):
             outcome = _with_result(outcome, method, json.loads(result_file.read_bytes()))
         if quantity_of(method) is None:
             case = cases_of(method)[int(index or 0)]
-            outcome = self._bench.keep(case, method["version"], started, outcome)
+            outcome = self._bench.keep(
+                case, method["version"], started, outcome, method_name.rpartition(".")[2]
+            )
         if outcome.status is Status.SKIPPED:
             result_file.write_text("NaN")
         output = (
@@ -78,5 +81,10 @@ def _with_result(outcome: Outcome, method: dict[str, Any], result: Any) -> Outco
         # One infinity makes `asv publish` grow without bound.
         return replace(outcome, status=Status.WRONG, reason=f"{name} is not finite")
     unit = "s" if method["unit"] == "seconds" else method["unit"]
-    measurement = Measurement(statistics.median(values), unit, samples=values if sampled else [])
+    measurement = Measurement(
+        statistics.median(values),
+        unit,
+        samples=values if sampled else [],
+        higher_is_better=bool(method.get("higher_is_better")),
+    )
     return replace(outcome, metrics={name: measurement})

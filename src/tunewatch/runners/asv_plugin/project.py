@@ -5,7 +5,7 @@ import importlib.util
 import os
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -16,13 +16,13 @@ from asv.environment import get_environments
 from asv.repo import NoRepository, get_repo
 from asv.results import Results
 
-from tunewatch.core.case import Case
 from tunewatch.core.errors import UsageError
 from tunewatch.core.record import Record
+from tunewatch.core.secrets import without_credentials
 from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners import git
 from tunewatch.runners.asv_plugin import discovery, pages, suite
-from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, settings_of
+from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, settings_of, use_overlays
 from tunewatch.runners.asv_plugin.execution import (
     begin_importing,
     bench_for,
@@ -30,6 +30,8 @@ from tunewatch.runners.asv_plugin.execution import (
     run_on_bench,
 )
 from tunewatch.runners.asv_plugin.hooks import asv_machine, usage_errors
+from tunewatch.runners.asv_plugin.result_files import safe_result_files
+from tunewatch.runners.asv_plugin.selection import Selection as Selection
 from tunewatch.runners.bench import Bench
 from tunewatch.runners.config_file import find_config, read_config
 from tunewatch.runners.overrides import Overrides
@@ -37,23 +39,8 @@ from tunewatch.runners.run import Options, Run
 from tunewatch.runners.site_folder import ASV_PAGES, site_root
 from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sides import Side
-from tunewatch.stacks.sources import without_credentials
 
 _BUILT_IN_TIMEOUT = 600
-
-
-@dataclass(frozen=True)
-class Selection:
-    """What to measure. `benchmarks` is asv's list, whose parameters `entries` may have replaced."""
-
-    benchmarks: Any
-    entries: list[suite.Entry]
-    overridden: bool
-
-    def only(self, cases: Collection[Case]) -> "Selection":
-        """These cases, measured into records alone."""
-        entries = [each for each in self.entries if each.case in cases and not each.plain]
-        return Selection(self.benchmarks.filter_out(set(self.benchmarks)), entries, overridden=True)
 
 
 class Project:
@@ -62,6 +49,8 @@ class Project:
         self._conf = conf
         options = replace(options, share_imports=conf.launch_method != "spawn")
         self.settings = settings_of(conf)
+        if self.settings.always_overlay:
+            use_overlays(conf)
         self.run = Run.start(self.settings, options)
         self._cells = list(get_environments(conf, None))
         if not self._cells:
@@ -103,15 +92,17 @@ class Project:
         entries = suite.entries(found)
         if overrides:
             entries = self._overridden(entries, overrides, commits[0])
-        return Selection(found, entries, bool(overrides))
+        return Selection(found, entries, bool(overrides), patterns, overrides)
 
     def measure(
         self, commit_range: str | None, patterns: list[str], overrides: Overrides | None = None
     ) -> None:
         """Measure a range, or else the working tree. The records gather in `self.run`."""
-        commits = self._commits(commit_range)
+        commits = self.commits_of(commit_range)
         begin_importing(self.run, self._conf, self._environments[0], commits[0])
-        selection = self.select(patterns, overrides, commits=commits)
+        self.measure_commits(commits, self.select(patterns, overrides, commits=commits))
+
+    def measure_commits(self, commits: Sequence[str | None], selection: Selection) -> None:
         self.run.progress.expect_batches(len(commits) * len(self._environments))
         for commit in commits:
             for env in self._environments:
@@ -143,7 +134,7 @@ class Project:
 
     def bench(self) -> Bench:
         """The first stack, on the working tree unless `--with` names a commit."""
-        return bench_for(self.run, self._conf, self._environments[0], self._commits(None)[0])
+        return bench_for(self.run, self._conf, self._environments[0], self.commits_of(None)[0])
 
     def commit_of(self, revision: str | None) -> str | None:
         return revision and git.full_hash(self._repository(), revision)
@@ -247,7 +238,7 @@ class Project:
         repo.pull()
         return Path(repo._path)
 
-    def _commits(self, commit_range: str | None) -> list[str | None]:
+    def commits_of(self, commit_range: str | None) -> list[str | None]:
         if commit_range is None:
             return [self.commit_of(self.run.options.side.commit)]
         if self.run.options.side.commit:
@@ -272,8 +263,9 @@ def open_project(options: Options) -> Iterator[Project]:
             stack.enter_context(contextlib.chdir(file.parent))
             conf = _load(file)
         stack.enter_context(usage_errors(conf))
+        stack.enter_context(safe_result_files())
         project = Project(conf, options)
-        stack.callback(project.run.close)
+        stack.enter_context(project.run.running())
         yield project
 
 

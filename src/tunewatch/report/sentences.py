@@ -1,0 +1,28 @@
+"""A night's advice in words, for the terminal and the site alike."""
+
+import re
+
+from tunewatch.tracking.night import PROJECT, Advice, Decision
+
+
+def sentence(advice: Advice) -> str:
+    version, candidate = (
+        short(advice.version or "what is installed"),
+        short(advice.candidate or ""),
+    )
+    if advice.decision is Decision.HOLD:
+        since = "" if advice.announced else " (as reported before)"
+        return f"hold at {version}, because with {candidate} {short(str(advice.reason))}{since}"
+    if advice.decision is Decision.UNKNOWN:
+        return f"not checked, because {advice.reason}"
+    if advice.version is None:
+        return str(advice.reason)
+    is_commit = advice.target == PROJECT or "@" in advice.target
+    state = f"{version} is fine" if is_commit else f"{version} is up to date"
+    verdict = f"upgrade to {version}" if advice.decision is Decision.UPGRADE else state
+    return verdict + f" ({advice.reason})" * bool(advice.reason)
+
+
+def short(text: str) -> str:
+    """With each commit's hash cut to eight digits."""
+    return re.sub(r"\b([0-9a-f]{8})[0-9a-f]{32}\b", r"\1", text)

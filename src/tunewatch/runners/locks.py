@@ -1,0 +1,96 @@
+"""Locks between runs. The system releases them when a process ends, however it ends."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tunewatch.core.device import Device
+
+LOCKS_VARIABLE = "TUNEWATCH_LOCKS"
+# Not the user's own temporary folder: other users' runs must find them too.
+_SHARED_FOLDER = "/tmp/tunewatch-locks"
+
+
+@contextlib.contextmanager
+def holding(device: Device, on_wait: Callable[[], None]) -> Iterator[None]:
+    """A GPU, or else each of the cores that this process may use."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0]
+    names = [device.gpu.uuid] if device.gpu else [f"core-{core}" for core in cores]
+    with contextlib.ExitStack() as held:
+        for name in names:
+            if (file := _open_shared(name)) is None:
+                break
+            held.callback(os.close, file)
+            if not _try_to_lock(file):
+                on_wait()
+                fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+class Attempt:
+    """Marks a command as begun until it finishes, so that its next attempt can go on from there."""
+
+    def __init__(self, folder: Path, identity: str) -> None:
+        self._path, self._file = folder / f".run-{identity}.lock", -1
+        self._began: str | None = None
+        self._unfinished_since: str | None = None
+
+    @property
+    def goes_on(self) -> bool:
+        return self._unfinished_since is not None
+
+    def covers(self, started: str) -> bool:
+        """Whether a record is from an earlier attempt."""
+        return bool(self._unfinished_since and self._unfinished_since <= started < str(self._began))
+
+    def begin(self) -> None:
+        if self._began:
+            return
+        self._began = _iso(datetime.now(UTC).timestamp())
+        with contextlib.suppress(OSError):
+            existed = self._path.exists()
+            file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+            # If it is locked, the same command is still running, and this is another measurement.
+            if not _try_to_lock(file):
+                os.close(file)
+                return
+            self._file = file
+            self._unfinished_since = _iso(os.fstat(file).st_mtime) if existed else None
+
+    def end(self, finished: bool) -> None:
+        if self._file >= 0:
+            if finished:
+                self._path.unlink(missing_ok=True)
+            os.close(self._file)
+            self._file = -1
+
+
+def _iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")
+
+
+def _try_to_lock(file: int) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _open_shared(name: str) -> int | None:
+    """None where there is no such place, as in some containers."""
+    folder = Path(os.environ.get(LOCKS_VARIABLE) or _SHARED_FOLDER)
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
+    # Linux refuses O_CREAT on another user's file in a shared folder, even if it exists.
+    for creating in (0, os.O_CREAT | os.O_EXCL, 0):
+        with contextlib.suppress(OSError):
+            file = os.open(folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | creating)
+            if creating:
+                os.fchmod(file, 0o644)
+            return file
+    return None

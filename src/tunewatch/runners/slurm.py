@@ -1,0 +1,194 @@
+"""Run functions as Slurm jobs, through submitit, and see each of them to its end."""
+
+import contextlib
+import logging
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import submitit
+from submitit.core.utils import DelayedSubmission, FailedJobError, UncompletedJobError
+
+from tunewatch.core.errors import UsageError
+from tunewatch.core.secrets import scrubbed
+from tunewatch.core.settings import Slurm
+from tunewatch.runners.server import tail_of
+
+T = TypeVar("T")
+_MOST_REQUEUES = 20
+_CPUS_FOR_A_GPU = 4
+_LONGEST_POLL = 15
+# A shared file system may show a job's result a while after the job has left the queue.
+_LOOKS_AFTER_THE_END = 4
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Stands for the result of a job that gave none."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class _Task(Generic[T]):
+    work: Callable[[], T]
+
+    def __call__(self) -> T | UsageError:
+        signal.signal(signal.SIGTERM, _stand_still)
+        try:
+            return self.work()
+        except UsageError as error:
+            return error
+
+    def checkpoint(self) -> DelayedSubmission:
+        """Has submitit requeue it at the time limit too. Its records are all the state it has."""
+        return DelayedSubmission(self)
+
+
+def _stand_still(*_: object) -> None:
+    """Slurm is ending the case as well, which is no result. The signal to requeue may follow."""
+    time.sleep(5)
+    sys.exit(128 + signal.SIGTERM)
+
+
+def gpus_to_ask_for(settings: Slurm, device: str | None) -> int:
+    """By default one, if the partition has any."""
+    if not (shutil.which("sbatch") and shutil.which("srun")):
+        raise UsageError("Slurm's sbatch and srun are not on the PATH: run this on a login node")
+    if settings.gpus is not None:
+        return settings.gpus
+    if device == "cpu":
+        return 0
+    rows = [line.split() for line in (_ask("sinfo", "-h", "-o", "%P %G") or "").splitlines()]
+    own = (
+        resources
+        for name, resources, *_ in rows
+        if (name.rstrip("*") == settings.partition if settings.partition else name.endswith("*"))
+    )
+    return int(any("gpu" in each for each in own) or (device or "").startswith("cuda"))
+
+
+def run_jobs(
+    tasks: Sequence[Callable[[], T]],
+    settings: Slurm,
+    gpus: int,
+    folder: Path,
+    say: Callable[[str], None],
+) -> list[T | Lost]:
+    """`folder` must be one that the nodes share. A `UsageError` in a job is raised here."""
+    folder.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=folder))
+    executor = submitit.SlurmExecutor(scratch, _MOST_REQUEUES, python=_python())
+    executor.update_parameters(**_parameters(settings, gpus))
+    logging.getLogger("submitit").setLevel(logging.ERROR)
+    jobs: list[_Watched] = []
+    on_termination = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        for task in tasks:
+            jobs.append(_Watched(_submit(executor, task), say))
+        _wait_for(jobs)
+    finally:
+        signal.signal(signal.SIGTERM, on_termination)
+        if unfinished := [job.id for job in jobs if not job.ended]:
+            _ask("scancel", *unfinished)
+            say(f"Cancelled job {', '.join(unfinished)}")
+        # They hold the sides, with any token that those have.
+        for pickle in scratch.glob("*.pkl"):
+            pickle.unlink()
+    if not any(isinstance(job.result, Lost) for job in jobs):
+        shutil.rmtree(scratch, ignore_errors=True)
+    return [job.result for job in jobs]
+
+
+class _Watched:
+    def __init__(self, job: Any, say: Callable[[str], None]) -> None:
+        self._job, self._say, self.id = job, say, str(job.job_id)
+        self._shown, self._state, self._looks = 0, "", 0
+        self.ended = False
+        self.result: Any = None
+
+    def look(self, queue: dict[str, str] | None) -> None:
+        """`queue` has the state of each job in it, and is None if Slurm does not answer."""
+        has_result = self._job.paths.result_pickle.exists()
+        self._show_output()
+        if has_result:
+            self._collect()
+        elif queue is not None and self.id not in queue:
+            self._looks += 1
+            if self._looks > _LOOKS_AFTER_THE_END:
+                self._lose("it left the queue without a result")
+        elif queue and queue[self.id] != self._state:
+            self._state, self._looks = queue[self.id], 0
+            self._say(f"Job {self.id} is {self._state}")
+
+    def _collect(self) -> None:
+        try:
+            self.result, self.ended = self._job.result(), True
+        except (FailedJobError, UncompletedJobError):
+            self._lose("it failed")
+        if isinstance(self.result, UsageError):
+            raise self.result
+
+    def _lose(self, how: str) -> None:
+        log = self._job.paths.stderr
+        last = tail_of(log, 2000).strip().rpartition("\n")[2]
+        where = f"its log, {log}, ends in: {last}" if last else "it has left no log"
+        self.result, self.ended = Lost(scrubbed(f"job {self.id} was lost: {how}; {where}")), True
+
+    def _show_output(self) -> None:
+        with contextlib.suppress(OSError), self._job.paths.stderr.open("rb") as log:
+            log.seek(self._shown)
+            whole_lines = b"".join(log.read().rpartition(b"\n")[:2])
+            self._shown += len(whole_lines)
+            for line in whole_lines.decode(errors="replace").splitlines():
+                self._say(f"job {self.id}: {line}")
+
+
+def _wait_for(jobs: list[_Watched]) -> None:
+    """By squeue: submitit asks sacct, which knows nothing on a cluster without accounting."""
+    began = time.monotonic()
+    while waiting := [job for job in jobs if not job.ended]:
+        time.sleep(min(_LONGEST_POLL, 0.5 + (time.monotonic() - began) / 60))
+        listed = _ask("squeue", "--me", "--all", "--noheader", "--format=%i|%T|%r")
+        rows = (line.split("|", 2) for line in (listed or "").splitlines())
+        queue = {job: state.lower() + f" ({why})" * (why != "None") for job, state, why in rows}
+        for job in waiting:
+            job.look(None if listed is None else queue)
+
+
+def _submit(executor: Any, task: Callable[[], object]) -> Any:
+    try:
+        return executor.submit(_Task(task))
+    except FailedJobError as error:
+        said = " ".join(str(error).split())
+        raise UsageError(f'Slurm refuses the job ({said}): see the "slurm" setting') from error
+
+
+def _parameters(settings: Slurm, gpus: int) -> dict[str, object]:
+    parameters = {
+        "job_name": "tunewatch",
+        "partition": settings.partition,
+        "time": settings.minutes,
+        "gres": f"gpu:{gpus}" if gpus else None,
+        "cpus_per_task": settings.cpus or _CPUS_FOR_A_GPU * gpus or None,
+        "additional_parameters": {"requeue": True, **settings.sbatch},
+    }
+    return {name: value for name, value in parameters.items() if value is not None}
+
+
+def _python() -> str:
+    """Without the current folder on the path, as for every other process of a run."""
+    return f"{shlex.quote(sys.executable)} -P"
+
+
+def _ask(*command: str) -> str | None:
+    done = subprocess.run(command, capture_output=True, text=True, start_new_session=True)
+    return None if done.returncode else done.stdout

@@ -1,0 +1,1 @@
+"""`tunewatch init`: set a repository up, and overwrite nothing."""

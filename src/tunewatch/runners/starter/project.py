@@ -1,0 +1,170 @@
+"""Decide what a repository needs, and write it."""
+
+import json
+import re
+import tomllib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from tunewatch.core.errors import UsageError, suggest
+from tunewatch.core.settings import Settings
+from tunewatch.runners.config_file import CONFIG_NAMES, read_config
+from tunewatch.runners.site_folder import ASV_PAGES, replace_file, site_root
+from tunewatch.runners.starter import templates
+from tunewatch.runners.starter.config_text import PLUGIN, with_additions
+from tunewatch.stacks.repository import ask_git
+from tunewatch.stacks.subjects import Subjects
+
+_NOT_THE_PACKAGE = {"benchmark", "benchmarks", "examples", "scripts", "tools"}
+
+
+def initialize(here: Path, built_ins: Collection[str]) -> Iterator[str]:
+    """Says what it does, step by step. A second time it does nothing."""
+    if not (top := ask_git(here, "rev-parse", "--show-toplevel")):
+        raise UsageError(f"{here} is not in a git repository: run `git init` first")
+    known = templates.built_in_classes()
+    for name in set(built_ins) - known.keys():
+        raise UsageError(f"there is no built-in benchmark {name!r}: {suggest(name, known)}")
+    root = Path(top)
+    name, packages = _package_of(root)
+    if file := _existing_config(here.resolve(), root):
+        is_new = PLUGIN not in _plugins_of(file)
+        yield from _extend(file, packages)
+    else:
+        file, is_new = root / CONFIG_NAMES[0], True
+        yield from _create(file, json.dumps(_new_config(root, name, packages), indent=4) + "\n")
+    conf = read_config(file)
+    suite = file.parent / conf.get("benchmark_dir", "benchmarks")
+    had_suite = any(suite.glob("[!_]*"))
+    if is_new or not suite.exists():
+        yield from _create(suite / "__init__.py", "")
+        example = "tunewatch_example.py" if had_suite else "example.py"
+        yield from _create(suite / example, templates.example(next(iter(packages), None)))
+    if is_new or built_ins:
+        yield from _create(suite / "builtin.py", templates.picker(built_ins))
+    yield from _ignore(file.parent, conf)
+    if any((file.parent / conf.get("results_dir", "results")).glob("*/*.json")) and is_new:
+        yield "To bring asv's past results into the history: tunewatch import"
+
+
+def _existing_config(here: Path, root: Path) -> Path | None:
+    """Here or above, or else where projects often keep it, in a folder of the root."""
+    above = [each for each in (here, *here.parents) if each.is_relative_to(root)]
+    files = [
+        folder / name for folder in [*above, *sorted(root.glob("[!.]*/"))] for name in CONFIG_NAMES
+    ]
+    return next(filter(Path.is_file, files), None)
+
+
+def _plugins_of(file: Path) -> list[str]:
+    conf = read_config(file)
+    if not isinstance(conf, dict) or not conf or not isinstance(conf.get("plugins", []), list):
+        raise UsageError(f'{file} must be an object with "version": 1, and a list for "plugins"')
+    return list(conf.get("plugins", []))
+
+
+def _package_of(root: Path) -> tuple[str, list[str]]:
+    """The project's name, and its import names with the likeliest first."""
+    name = root.name
+    try:
+        project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8-sig"))
+        name = project.get("project", project.get("tool", {}).get("poetry", {}))["name"]
+    except (OSError, ValueError, KeyError):
+        for file in filter(Path.is_file, (root / "setup.cfg", root / "setup.py")):
+            text = file.read_text(errors="replace")
+            if named := re.search(
+                r"""(?:^name *= *|\bname *= *["'])([\w.-]+)""", text, re.MULTILINE
+            ):
+                name = named[1]
+    subject = Subjects("tunewatch-none", [], "").of_working_tree(root)
+    own = re.sub(r"[-.]", "_", name).lower()
+    packages = [
+        each
+        for each in subject.packages
+        if each == own
+        or (
+            each not in _NOT_THE_PACKAGE and Path(str(subject.folder), each, "__init__.py").exists()
+        )
+    ]
+    return name, sorted(packages, key=lambda each: each != own)
+
+
+def _new_config(root: Path, name: str, packages: list[str]) -> dict[str, Any]:
+    conf = {
+        "version": 1,
+        "project": name,
+        "repo": ".",
+        "branches": [ask_git(root, "symbolic-ref", "--short", "HEAD") or "HEAD"],
+        "plugins": [PLUGIN],
+        "environment_type": "overlay",
+        "benchmark_dir": _unused(root, "benchmarks"),
+        "env_dir": ".asv/env",
+        "results_dir": ".asv/results",
+        "html_dir": f"{_unused(root, 'html')}/{ASV_PAGES}",
+        "default_benchmark_timeout": 600,
+    }
+    origin = ask_git(root, "remote", "get-url", "origin") or ""
+    if forge := re.search(r"(github\.com|gitlab\.com)[:/]([\w./-]+?)(\.git)?/?$", origin):
+        conf["show_commit_url"] = f"https://{forge[1]}/{forge[2]}/commit/"
+    return conf | {"tunewatch": _settings(root, packages)}
+
+
+def _settings(folder: Path, packages: list[str]) -> dict[str, Any]:
+    ours = any(folder.glob("history/*/*/????????T*.json"))
+    history = "history" if ours else _unused(folder, "history")
+    return {"subjects": packages} | ({"history": history} if history != Settings.history else {})
+
+
+def _unused(root: Path, name: str) -> str:
+    """Another name if the project has a folder of this one: asv would import all of its scripts."""
+    taken = (root / name).is_file() or any((root / name).glob("*"))
+    return f"tunewatch_{name}" if taken else name
+
+
+def _extend(file: Path, packages: list[str]) -> Iterator[str]:
+    content, conf = file.read_bytes(), read_config(file)
+    encoding = json.detect_encoding(content)
+    settings = _settings(file.parent, packages)
+    if conf.get("environment_type", "overlay") != "overlay" or "pythons" in conf:
+        settings["always_overlay"] = True
+    keys = {"environment_type": "overlay", "tunewatch": settings}
+    text = with_additions(content.decode(encoding), keys)
+    if text != content.decode(encoding):
+        replace_file(file.resolve(), text.encode(encoding))
+        yield f"Added to {file}"
+        if "always_overlay" in settings and "tunewatch" not in conf:
+            yield 'Benchmarks now run on the packages of this Python, as "always_overlay" says.'
+
+
+def _create(path: Path, text: str) -> Iterator[str]:
+    if path.exists() or path.is_symlink():
+        yield from [f"Kept {path} as it is"] * bool(text)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    yield f"Wrote {path}"
+
+
+def _ignore(folder: Path, conf: dict[str, Any]) -> Iterator[str]:
+    history = Settings.parse(conf.get("tunewatch")).history
+    site = site_root(folder / conf.get("html_dir", "html"))
+    places = [folder / each for each in (".asv", conf.get("env_dir", "env"), history, "profiles")]
+    inside = [each.relative_to(folder) for each in (*places, site) if each.is_relative_to(folder)]
+    rules = [
+        f"/{place.as_posix()}/"
+        for place in inside
+        if ".." not in place.parts
+        and not any(other in place.parents for other in inside)
+        and not ask_git(folder, "ls-files", "--", str(place))
+        and ask_git(folder, "check-ignore", "--", f"{place}/file") is None
+    ]
+    rules += ["__pycache__/"] * (ask_git(folder, "check-ignore", "x/__pycache__/x.pyc") is None)
+    if rules:
+        file = folder / ".gitignore"
+        old = file.read_bytes() if file.exists() else b""
+        newline = "\r\n" if b"\r\n" in old else "\n"
+        lines = [""] * (not old.endswith(b"\n") and bool(old)) + ["# tunewatch", *rules, ""]
+        with file.open("ab") as ignored:
+            ignored.write(newline.join(lines).encode())
+        yield f"Added to {file}: {' '.join(rules)}"

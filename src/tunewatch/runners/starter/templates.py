@@ -1,0 +1,51 @@
+"""The files that a new project begins with."""
+
+import ast
+import importlib.util
+from collections.abc import Collection
+from pathlib import Path
+
+_EXAMPLE = '''import tunewatch
+
+
+class Example(tunewatch.Benchmark):
+    """Put a call of your own code in place of the layer."""
+
+    param_names = ["hidden"]
+    params = [[256, 1024]]
+
+    def build(self, hidden):
+        # Imported here and not above, so that a commit which lacks something costs one case.
+        import torch
+{own}
+        layer = torch.nn.Linear(hidden, hidden, device=self.device)
+        x = torch.randn(512, hidden, device=self.device)
+        return tunewatch.Step(run=lambda: layer(x), tokens=512)
+'''
+
+
+def example(package: str | None) -> str:
+    return _EXAMPLE.format(own=f"\n        import {package}  # noqa: F401\n" if package else "")
+
+
+def built_in_classes() -> dict[str, str]:
+    """The module of each."""
+    package = importlib.util.find_spec("tunewatch.benchmarks")
+    assert package is not None and package.origin is not None
+    return {
+        node.name: file.stem
+        for file in sorted(Path(package.origin).parent.glob("*.py"))
+        for node in ast.parse(file.read_bytes()).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    }
+
+
+def picker(chosen: Collection[str]) -> str:
+    lines = [
+        "# " * (name not in chosen) + f"from tunewatch.benchmarks.{module} import {name}"
+        for name, module in built_in_classes().items()
+    ]
+    header = (
+        '"""The built-in benchmarks that this project tracks: uncomment those that you want."""'
+    )
+    return "\n".join([header, "", "# ruff: noqa: F401, I001", *lines, ""])

@@ -1,0 +1,82 @@
+"""Verdicts on hand-written asv methods. They cannot take turns, so whole runs of them do."""
+
+import random
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tunewatch.analysis.counts import judge_outcomes
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.analysis.timings import judge_timings
+from tunewatch.core.case import Case
+from tunewatch.core.change import Change, Verdict
+from tunewatch.core.record import Outcome, Record
+
+Method = tuple[Case, str]
+Round = tuple[Outcome, Outcome]
+# Measures these methods on the old (0) or the new (1) side.
+Measure = Callable[[int, list[Method]], list[Record]]
+
+
+def judge_hand_written(
+    first: Sequence[list[Record]],
+    measure: Measure,
+    thresholds: Thresholds,
+    most_rounds: int,
+    deadline: float,
+) -> list[Change]:
+    """`first` are the records that the two sides already have."""
+    rounds: dict[Method, list[Round]] = defaultdict(list)
+    records = list(first)
+    while True:
+        old, new = ({(r.case, r.method): r.outcome for r in side if r.method} for side in records)
+        for method in (each for each in old if each in new):
+            rounds[method].append((old[method], new[method]))
+        changes = _judged(rounds, thresholds)
+        undecided = [
+            method
+            for method, change in changes.items()
+            if _needs_more(change, rounds[method]) and len(rounds[method]) < most_rounds
+        ]
+        if not undecided or not (old and new) or time.monotonic() > deadline:
+            return [replace(each, hand_written=True) for each in changes.values()]
+        for side in random.sample(range(2), 2):
+            records[side] = measure(side, undecided)
+
+
+def _needs_more(change: Change, rounds: list[Round]) -> bool:
+    if change.metric.startswith("peakmem_") and change.old is not None and change.new is not None:
+        return False
+    ran = change.old is not None and change.new is not None
+    return change.verdict is Verdict.INCONCLUSIVE and (ran or len(rounds) < 2)
+
+
+def _judged(rounds: dict[Method, list[Round]], thresholds: Thresholds) -> dict[Method, Change]:
+    changes, varying = {}, {}
+    for (case, name), outcomes in rounds.items():
+        rows = [judge_outcomes(case, *each, thresholds)[0] for each in outcomes]
+        values = [(row.old or 0, row.new or 0) for row in rows]
+        change = replace(rows[0], metric=name)
+        if name.startswith("peakmem_") and change.verdict is not Verdict.BROKEN:
+            change = _open(change, "the host's peak memory is mostly imports")
+        elif len(set(values)) > 1 and min(map(min, values)) > 0:
+            # A run gives one value, which stands for all of a pair's turns.
+            varying[case, name] = [[each, each] for each in values]
+        elif len(rows) < 2 or len({(row.verdict, row.old, row.new) for row in rows}) > 1:
+            change = (
+                change
+                if change.verdict is Verdict.INCONCLUSIVE
+                else _open(change, "it did not repeat")
+            )
+        changes[case, name] = change
+    for found in judge_timings(varying, thresholds):
+        method = found.case, found.metric
+        reading = rounds[method][0][1].metrics[found.metric]
+        verdict = found.verdict.opposite if reading.higher_is_better else found.verdict
+        changes[method] = replace(found, verdict=verdict, unit=reading.unit)
+    return changes
+
+
+def _open(change: Change, reason: str) -> Change:
+    return replace(change, verdict=Verdict.INCONCLUSIVE, interval=None, reason=reason)

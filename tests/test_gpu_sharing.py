@@ -1,0 +1,56 @@
+"""A GPU's neighbours and its peak. These need the card to themselves."""
+
+import subprocess
+import sys
+
+import pytest
+from projects import Project
+
+from tunewatch.runners.asv_plugin.project import open_project
+from tunewatch.runners.run import Options
+
+pytestmark = pytest.mark.gpu
+
+PRODUCT = """
+import tunewatch
+
+class Product(tunewatch.Benchmark):
+    param_names = ["size"]
+    params = [[2048, 4096]]
+
+    def build(self, size):
+        import torch
+        x = torch.randn(size, size, device=self.device, dtype=torch.bfloat16)
+        return tunewatch.Step(lambda: x @ x)
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path, device="cuda")
+    project.commit({"benchmarks/cases.py": PRODUCT})
+    return project
+
+
+def test_another_program_on_the_card_is_noted(project):
+    code = "import torch; x = torch.ones(1, device='cuda'); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as other:
+        other.stdout.readline()
+        (result,) = project.results("-b", "2048")
+        other.kill()
+    assert result["gpu_shared_with"] == 1
+
+
+def test_a_spare_device_measures_too_and_the_peak_is_above_the_case(project, monkeypatch):
+    """The one card stands in for a second, so the two take turns on it."""
+    monkeypatch.chdir(project.folder)
+    with open_project(Options(device="cuda")) as opened:
+        opened.run.spares = [opened.run.device]
+        opened.measure(None, [])
+    assert len(opened.run.records) == 2
+    for record in opened.run.records:
+        metrics = record.outcome.metrics
+        rate = metrics["flops"].value / metrics["device_time"].value
+        print(rate, record.peak_flops)
+        assert 0.3 < rate / record.peak_flops["bf16"] < 1.1 and not record.outcome.gpu_shared_with
