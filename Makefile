@@ -9,7 +9,7 @@ SELECTION := -b "SwiGLU.*'(liger|huggingface)', 'full'" -b "LoRA.*'(bf16|nf4)', 
 track: $(INSTALLED)
 	$(BIN)/tunewatch run HEAD $(SELECTION)
 	@$(BIN)/asv publish > .asv/publish.log || { cat .asv/publish.log; exit 1; }
-	@echo "The site is $(CURDIR)/html/asv/index.html. To serve it: $(BIN)/asv preview"
+	@echo "The site is $(CURDIR)/html/index.html"
 
 test: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -35,12 +35,12 @@ function packagesSection(packages) {
   // Those of which nothing is known share a row, so that the answers stand out.
   const isUntried = (each) => !each.newest && !each.when;
   const untried = [...groupBy(packages.filter(isUntried), (each) => each.machine)].map(([machine, group]) => [
-    [h("span.name", count(group.length, "package")), onMachine(machine)],
+    h("td.label", h("span.name", count(group.length, "package")), onMachine(machine)),
     badge(group[0].answer),
     h("td.wide", { colspan: 3 }, `${group.map((each) => `${each.name} ${each.installed}`).join(", ")}: ${group[0].reason}`),
   ]);
   const rows = packages.filter((each) => !isUntried(each)).sort((one, other) => rank(one) - rank(other) || one.name.localeCompare(other.name)).map((each) => [
-    [Object.hasOwn(site.index.grids, each.name) ? h("a.name", { href: link("releases", { package: each.name, machine: each.machine }) }, each.name) : h("span.name", each.name), onMachine(each.machine)],
+    h("td.label", Object.hasOwn(site.index.grids, each.name) ? h("a.name", { href: link("releases", { package: each.name, machine: each.machine }) }, each.name) : h("span.name", each.name), onMachine(each.machine)),
     badge(each.answer),
     h("td.version", { "data-label": "installed" }, short(each.installed ?? "–")),
     h("td.version", { "data-label": "newest" }, short(each.newest ?? "–")),
@@ -61,9 +61,9 @@ function changesSection(changes) {
 function changesTable(changes) {
   const rows = changes.map(({ id, worst, ...change }) => () => [
     worst.verdict === "broken" ? badge("broken") : delta(worst.metric, worst.old, worst.new),
-    [h("a.name", { href: link("change", { id }) }, change.title), onMachine(change.machine)],
+    h("td.label", h("a.name", { href: link("change", { id }) }, change.title), onMachine(change.machine)),
     h("td.wide", worst.verdict !== "broken" && `${worst.metric} of `, caseName(worst), change.alike > 1 && ` and ${count(change.alike - 1, "other case")}`),
-    distinct(change.causes.map((each) => short(`${each.package} ${each.first_bad}${each.commit && each.commit !== each.first_bad ? `, commit ${each.commit}` : ""}`))).join("; "),
+    h("td.label", distinct(change.causes.map((each) => short(`${each.package} ${each.first_bad}${each.commit && each.commit !== each.first_bad ? `, commit ${each.commit}` : ""}`))).join("; ")),
     ago(change.started),
   ]);
   return h("div.cards", table(["Size", "Change", "Worst", "Cause", "Found"], rows, 8));
@@ -76,7 +76,7 @@ function suspicionsSection(suspicions) {
     const href = link("case", { id: worst.case, metric: worst.metric, x: worst.package && `releases:${worst.package}`, point: worst.point });
     return [
       delta(worst.metric, worst.old, worst.new),
-      [h("a.name", { href }, worst.at), onMachine(subject.machine)],
+      h("td.label", h("a.name", { href }, worst.at), onMachine(subject.machine)),
       h("td.wide", `${worst.metric} of `, caseName(subject), others.length > 0 && ` and ${count(others.length, "other case")}`),
       arrow(human(worst.old, unitOf(worst.metric)), human(worst.new, unitOf(worst.metric))),
     ];

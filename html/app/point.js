@@ -33,7 +33,7 @@ function metricsTable(record) {
   return table(["Metric", "Value#", "95% interval#"], Object.entries(record.metrics).map(([name, each]) => [
     name,
     [human(each.value, each.unit), each.noisy && " (noisy)", each.partial && " (partial)"],
-    each.interval?.map((end) => human(end, each.unit)).join(" to "),
+    each.value !== 0 && each.interval?.map((end) => relative(end / each.value)).join(" to "),
   ]));
 }
 
