@@ -81,7 +81,8 @@ function tickSteps(factor, unit) {
 function ordinalAxis({ x, xLabel }) {
   const splits = (plot, _, low, high) => {
     const inView = x.filter((value) => value >= low && value <= high);
-    const stride = Math.ceil((inView.length * 70) / (plot.bbox.width / devicePixelRatio));
+    const widest = 14 + 7.5 * Math.max(...inView.map((value) => String(xLabel(x.indexOf(value))).length));
+    const stride = Math.ceil((inView.length * widest) / (plot.bbox.width / devicePixelRatio));
     return inView.filter((_, n) => n % stride === 0);
   };
   return { splits, values: (_, values) => values.map((value) => xLabel(x.indexOf(value))) };
