@@ -23,6 +23,8 @@ _THROTTLE_REASONS = {
     0x40: "hardware_thermal",
     0x80: "power_brake",
     0x100: "display_clocks",
+    0x200: "board_limit",
+    0x400: "reliability",
 }
 _OBSERVE_EVERY = 0.05
 
@@ -59,11 +61,19 @@ class Card:
         return self._read(self._nvml.nvmlDeviceGetClockInfo, self._nvml.NVML_CLOCK_MEM)
 
     def temperature(self) -> int:
-        return self._read(self._nvml.nvmlDeviceGetTemperature, self._nvml.NVML_TEMPERATURE_GPU)
+        return self._read_renamed("Temperature", "TemperatureV", self._nvml.NVML_TEMPERATURE_GPU)
 
     def throttle_reasons(self) -> set[str]:
-        mask = self._read(self._nvml.nvmlDeviceGetCurrentClocksThrottleReasons)
+        mask = self._read_renamed("CurrentClocksThrottleReasons", "CurrentClocksEventReasons")
         return {name for bit, name in _THROTTLE_REASONS.items() if mask & bit}
+
+    def _read_renamed(self, old: str, new: str, *arguments: object) -> int:
+        """Older drivers lack the new name, and NVML drops the old one with CUDA 14."""
+        for name in (old, new):
+            if query := getattr(self._nvml, f"nvmlDeviceGet{name}", None):
+                with contextlib.suppress(Unavailable):
+                    return self._read(query, *arguments)
+        raise Unavailable(f"NVML gives no {old}")
 
     def _read(self, query: Any, *arguments: object) -> int:
         return int(self._ask(query, self._handle, *arguments))

@@ -142,20 +142,31 @@ def _files(package: str, place: str) -> Iterator[File]:
 
 
 def _fetch(package: str, url: str) -> list[File]:
+    with _get(url) as response:
+        if response.status_code == requests.codes.not_found:
+            return []
+        # PyTorch's index refuses the names that it lacks. Bad credentials lose the front page too.
+        if response.status_code == requests.codes.forbidden and url.endswith(f"/{package}/"):
+            with _get(url.removesuffix(f"{package}/")) as front:
+                if front.ok:
+                    return []
+        response.raise_for_status()
+        return pypi_simple.ProjectPage.from_response(response, package).packages
+
+
+def _get(url: str) -> requests.Response:
+    """The body is read only if it is asked for."""
     sources, address = user_sources(), urlsplit(url)
     trusted = {address.hostname, f"{address.hostname}:{address.port}"} & {
         *sources.listed("UV_INSECURE_HOST")
     }
-    response = requests.get(
+    return requests.get(
         url,
         headers={"Accept": pypi_simple.ACCEPT_JSON_PREFERRED},
         timeout=_TIMEOUT,
         verify=not trusted and sources.variables.get("SSL_CERT_FILE", True),
+        stream=True,
     )
-    if response.status_code == requests.codes.not_found:
-        return []
-    response.raise_for_status()
-    return pypi_simple.ProjectPage.from_response(response, package).packages
 
 
 def _read(package: str, path: Path) -> list[File]:
