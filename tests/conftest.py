@@ -1,8 +1,17 @@
+import shutil
+import signal
+
 import pytest
 from index import Index
-from projects import Project
+from projects import ROOT, Project
 
 from tunewatch.core.device import find_gpus
+from tunewatch.core.settings import DEFAULT_PRELOAD
+
+
+def pytest_configure():
+    # A shell's background jobs ignore Ctrl-C, and so would the commands that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
@@ -30,3 +39,12 @@ def index(project, tmp_path):
     project.variables |= index.variables
     yield index
     index.close()
+
+
+@pytest.fixture(scope="module")
+def built_in(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("built-in"))
+    shutil.copytree(ROOT / "benchmarks", project.folder / "benchmarks", dirs_exist_ok=True)
+    shutil.copytree(ROOT / "src/tunewatch_subjects", project.folder / "src/tunewatch_subjects")
+    project.configure({"preload": list(DEFAULT_PRELOAD)})
+    return project

@@ -6,7 +6,7 @@ import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from projects import write_wheel
+from projects import LIGHT, write_wheel
 
 USES_LIBRARY = """
 import tunewatch
@@ -16,6 +16,16 @@ class Uses(tunewatch.Benchmark):
         import time, torch
         from fastlib import BYTES, SECONDS
         return tunewatch.Step(lambda: (torch.empty(BYTES, dtype=torch.uint8), time.sleep(SECONDS)))
+"""
+
+# For a project with "preload": [], whose commands then start at once.
+USES_LIBRARY_LIGHTLY = f"""{LIGHT}
+class Uses(_Light):
+    digits = -3
+
+    def build(self):
+        from fastlib import BYTES
+        return tunewatch.Step(lambda: bytes(BYTES))
 """
 
 
@@ -28,6 +38,7 @@ class Index:
         self.wheels, self.installed = parent / "wheels", parent / "installed"
         self.installed.mkdir()
         self.files, self.down = {}, False
+        self.code_for_unknown = self.code_for_front = 404
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.index = self
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
@@ -72,7 +83,8 @@ class _Handler(BaseHTTPRequestHandler):
             page = {"meta": {"api-version": "1.0"}, "name": name, "files": files}
             self._send(json.dumps(page).encode(), "application/vnd.pypi.simple.v1+json")
         else:
-            self.send_error(404)
+            self.send_response(index.code_for_front if name == "simple" else index.code_for_unknown)
+            self.end_headers()
 
     do_HEAD = do_GET
 

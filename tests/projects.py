@@ -34,7 +34,7 @@ class Project:
             "TUNEWATCH_LOCKS": str(parent / "locks"),
         }
         self.write("benchmarks/__init__.py", "")
-        self.write(".gitignore", (ROOT / ".gitignore").read_text())
+        self.write(".gitignore", (ROOT / ".gitignore").read_text() + "/html/\n")
         self.configure()
         self.git("init", "--initial-branch=trunk")
 
@@ -141,6 +141,8 @@ from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 
 class _Light(tunewatch.Benchmark):
+    digits = -4
+
     def setup(self, *params):
         pass
 
@@ -151,7 +153,7 @@ class _Light(tunewatch.Benchmark):
         run = self.build(*params).run
         tracemalloc.start()
         run()
-        peak = round(tracemalloc.get_traced_memory()[1], -4)
+        peak = round(tracemalloc.get_traced_memory()[1], self.digits)
         return Outcome(Status.OK, metrics={"peak_memory": Measurement(peak, "bytes")})
 """
 

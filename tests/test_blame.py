@@ -5,9 +5,17 @@ import shlex
 
 import pytest
 from index import Index
-from projects import Project, packaged
+from projects import LIGHT, Project, packaged
 
-CASES = """
+CASES = f"""{LIGHT}
+class Uses(_Light):
+    def build(self):
+        import one, two, own
+
+        both = 8 * getattr(one, "KEY", 0) * getattr(two, "LOCK", 0)
+        return tunewatch.Step(lambda: bytes((one.SIZE + two.SIZE + own.SIZE + both) * 10_000))
+"""
+TORCH_CASES = """
 import tunewatch
 
 class Uses(tunewatch.Benchmark):
@@ -15,29 +23,42 @@ class Uses(tunewatch.Benchmark):
     params = [["a, b"]]
 
     def build(self, text):
-        import time, torch, one, two, own
+        import time, torch, one, two
 
         def run():
-            time.sleep(getattr(two, "SECONDS", 0))
-            both = 8 * getattr(one, "KEY", 0) * getattr(two, "LOCK", 0)
-            return one.work(), torch.empty((two.SIZE + own.SIZE + both) * 10_000, dtype=torch.uint8)
+            time.sleep(two.SECONDS)
+            return one.work(torch), torch.empty(two.SIZE * 10_000, dtype=torch.uint8)
 
         return tunewatch.Step(run)
 """
 
 
 def one(size=1, more=""):
-    return f"import torch\n{more}\ndef work():\n    return torch.ones({size} * 2500)\n"
+    return f"{more}\nSIZE = {size}\ndef work(torch):\n    return torch.ones({size} * 2500)\n"
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
+def project(tmp_path_factory, index):
     """The tests share it, so each takes up the overlays and records of those before it."""
-    folder = tmp_path_factory.mktemp("blame")
-    project, index = Project(folder), Index(folder)
+    project = Project(tmp_path_factory.mktemp("blame"))
+    project.variables |= index.variables
+    project.configure({"preload": []})
+    project.commit({"benchmarks/cases.py": CASES, "own.py": "SIZE = 0"})
+    return project
+
+
+@pytest.fixture(scope="module")
+def with_torch(tmp_path_factory, index):
+    project = Project(tmp_path_factory.mktemp("blame"))
     project.variables |= index.variables
     project.configure({"thresholds": {"time": 0.2}})
-    project.commit({"benchmarks/cases.py": CASES, "own.py": "SIZE = 0"})
+    project.commit({"benchmarks/cases.py": TORCH_CASES})
+    return project
+
+
+@pytest.fixture(scope="module")
+def index(tmp_path_factory):
+    index = Index(tmp_path_factory.mktemp("index"))
     index.install("one", "1.0", one())
     index.install("two", "1.0", "SIZE, SECONDS = 1, 0.004")
     for minor in range(1, 9):
@@ -45,16 +66,14 @@ def project(tmp_path_factory):
     index.release("one", "2.0", one())
     index.release("one", "2.1", one(more="KEY = 1"))
     index.release("one", "2.2", "import gone")
-    index.release("one", "2.3", one(more="import helper").replace("(1 ", "(helper.N "), ["helper"])
-    index.release(
-        "one", "2.4", one(more="import helper").replace("(1 ", "(helper.N "), ["helper>1"]
-    )
+    index.release("one", "2.3", one("helper.N", "import helper"), ["helper"])
+    index.release("one", "2.4", one("helper.N", "import helper"), ["helper>1"])
     index.install("helper", "1", "N = 2")
     index.release("helper", "2", "N = 5")
     index.release("two", "1.1", "SIZE, LOCK, SECONDS = 1, 1, 0.004")
     index.release("two", "1.2", "SIZE, SECONDS = 2, 0.004")
     index.release("two", "1.3", "SIZE, SECONDS = 2, 0.012")
-    yield project
+    yield index
     index.close()
 
 
@@ -92,8 +111,8 @@ def ranges(found):
     return [(each["package"], each["last_good"], each["first_bad"]) for each in found["causes"]]
 
 
-def test_one_of_eight_releases_takes_three_probes_and_its_page_reproduces_it(project):
-    found = blame(project, "installed", "one==1.8")
+def test_one_of_eight_releases_takes_three_probes_and_its_page_reproduces_it(with_torch):
+    found = blame(with_torch, "installed", "one==1.8")
     assert ranges(found) == [("one", "1.5", "1.6")]
     assert [each["side"] for each in found["probes"]] == ["one==1.4", "one==1.6", "one==1.5"]
     (cause,) = found["causes"]
@@ -104,7 +123,9 @@ def test_one_of_eight_releases_takes_three_probes_and_its_page_reproduces_it(pro
     assert top["new"]["allocated_bytes"] - top["old"]["allocated_bytes"] == 20_000
     assert "one 1.5 → 1.6" in found["page"] and "return torch.ones(3 * 2500)" in found["page"]
     command = shlex.split(found["page"].split("```")[-2])
-    again = json.loads(project.call(*command, "--json", "--budget=1ms", code=1).stdout)["changes"]
+    again = json.loads(with_torch.call(*command, "--json", "--budget=1ms", code=1).stdout)[
+        "changes"
+    ]
     assert {each["ratio"] for each in again if each["metric"] == "peak_memory"} == {2.0}
 
 
@@ -157,8 +178,8 @@ def test_a_fault_is_blamed_too(project):
     assert ranges(found) == [("one", "2.1", "2.2")] and found["causes"][0]["verdict"] == "broken"
 
 
-def test_time_is_blamed_in_pairs(project):
-    found = blame(project, "two==1.1", "two==1.3", metric="time")
+def test_time_is_blamed_in_pairs(with_torch):
+    found = blame(with_torch, "two==1.1", "two==1.3", metric="time")
     assert ranges(found) == [("two", "1.2", "1.3")]
     (cause,) = found["causes"]
     assert cause["pairs"] >= 5 and 2 < cause["interval"][0] <= cause["ratio"] < 3.1

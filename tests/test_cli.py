@@ -1,13 +1,8 @@
 import json
-import os
 import re
-import shutil
-import subprocess
-import sys
-import zipfile
 
 import pytest
-from projects import IDLE, ROOT
+from projects import IDLE
 
 from tunewatch.report.units import human
 
@@ -108,26 +103,6 @@ def test_doctor_says_what_will_not_run_and_how_noisy_it_is(project):
     assert [case["status"] for case in document["cases"]] == ["skipped"]
     assert document["variation"]["time"] > 0
     assert project.records() == []
-
-
-def test_the_wheel_is_whole_and_works_in_an_empty_folder(project, tmp_path):
-    source, empty = tmp_path / "source", tmp_path / "empty"
-    empty.mkdir()
-    for name in ("src", "benchmarks"):
-        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("*.egg-info"))
-    for name in ("pyproject.toml", "setup.py", "README.md"):
-        shutil.copy(ROOT / name, source)
-    build = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", source]
-    subprocess.run(build, cwd=tmp_path, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-        modules = {str(path.relative_to(ROOT / "src")) for path in ROOT.glob("src/**/*.py")}
-        assert modules | {"tunewatch/benchmarks/lora.py"} <= set(wheel.namelist())
-    paths = [str(tmp_path / "site"), *filter(None, [os.environ.get("PYTHONPATH")])]
-    project.variables["PYTHONPATH"] = os.pathsep.join(paths)
-    (result,) = project.results("-b", "SwiGLU.*'huggingface', 'full'", cwd=empty)
-    assert (result["status"], result["commit"]) == ("ok", None)
-    assert [path.name for path in empty.iterdir()] == ["history"]
 
 
 @pytest.mark.parametrize(

@@ -139,8 +139,11 @@ def test_it_needs_a_repository_and_a_real_class(bare):
 
 def test_the_wheel_runs_and_publishes_in_an_empty_folder(tmp_path):
     source, target, empty = (tmp_path / name for name in ("source", "installed", "empty"))
-    generated = shutil.ignore_patterns(".*", "*.egg-info", "build", "data", "history", "tests")
-    shutil.copytree(ROOT, source, ignore=generated)
+    for name in ("src", "benchmarks", "html"):
+        generated = shutil.ignore_patterns("*.egg-info", "data")
+        shutil.copytree(ROOT / name, source / name, ignore=generated)
+    for name in ("pyproject.toml", "setup.py", "README.md"):
+        shutil.copy(ROOT / name, source)
     empty.mkdir()
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source], check=True)
@@ -148,6 +151,9 @@ def test_the_wheel_runs_and_publishes_in_an_empty_folder(tmp_path):
         [*pip, "install", "--no-deps", "--target", target, *tmp_path.glob("*.whl")], check=True
     )
     shutil.rmtree(source)
+    assert all(
+        (target / each.relative_to(ROOT / "src")).exists() for each in ROOT.glob("src/**/*.py")
+    )
 
     def python(*arguments):
         variables = os.environ | {
@@ -161,6 +167,7 @@ def test_the_wheel_runs_and_publishes_in_an_empty_folder(tmp_path):
     where = "from tunewatch.runners.site_folder import front_end; print(front_end())"
     assert Path(python("-c", where).strip()).is_relative_to(target)
     python("-m", "tunewatch", "run", "-b", "RMSNorm.*huggingface.*full")
+    assert [path.name for path in empty.iterdir()] == ["history"]
     python("-m", "tunewatch", "publish")
     assert whole(empty / "html")[0]["cases"][0]["benchmark"] == "kernels.RMSNorm"
     assert (empty / "html/vendor/uplot/uPlot.iife.min.js").exists()

@@ -6,15 +6,19 @@ import subprocess
 
 import pytest
 import yaml
-from index import USES_LIBRARY, library
+from index import USES_LIBRARY, USES_LIBRARY_LIGHTLY, library
 from projects import ROOT, Project, packaged
+
+
+def configure(project, **settings):
+    project.configure({"preload": [], "track": ["fastlib"], "blame_budget": 0} | settings)
 
 
 @pytest.fixture
 def night(project, index):
     index.install("fastlib", "1.0", library())
-    project.configure({"track": ["fastlib"], "thresholds": {"time": 0.2}, "blame_budget": 0})
-    project.commit({"benchmarks/cases.py": USES_LIBRARY})
+    configure(project)
+    project.commit({"benchmarks/cases.py": USES_LIBRARY_LIGHTLY})
 
     def run(code=0):
         """The report's line on each target, the changes, and whether anything was measured."""
@@ -31,6 +35,8 @@ def night(project, index):
 
 
 def test_releases_come_and_go(night, index, project):
+    configure(project, preload=["torch"], thresholds={"time": 0.2})
+    project.commit({"benchmarks/cases.py": USES_LIBRARY})
     said, _, measured = night()
     assert said["fastlib"] == "1.0 is up to date" and measured
     assert (project.folder / "html/asv/index.html").exists()
@@ -94,10 +100,8 @@ def test_the_projects_own_commits_and_a_branch_upstream(night, project, tmp_path
     upstream = Project(tmp_path / "other")
     pyproject = packaged("fastlib") + "[tool.setuptools]\n    packages = ['fastlib']"
     upstream.commit({"pyproject.toml": pyproject, "fastlib/__init__.py": "import gone"})
-    project.configure(
-        {"track": [f"fastlib@git+{upstream.folder.as_uri()}@trunk"], "blame_budget": 0}
-    )
-    extra = USES_LIBRARY.replace("import time, torch", "import time, torch; from own import MORE")
+    configure(project, track=[f"fastlib@git+{upstream.folder.as_uri()}@trunk"])
+    extra = USES_LIBRARY_LIGHTLY.replace("import BYTES", "import BYTES; from own import MORE")
     good = project.commit(
         {"benchmarks/cases.py": extra.replace("(BYTES", "(BYTES + MORE"), "own.py": "MORE = 0"}
     )
@@ -105,7 +109,7 @@ def test_the_projects_own_commits_and_a_branch_upstream(night, project, tmp_path
     assert "No module named 'gone'" in said["fastlib@trunk"]
     assert said["the project"] == f"{good[:8]} is fine"
 
-    project.configure({"track": [], "blame_budget": 0})
+    configure(project, track=[])
     bad = project.commit({"own.py": "MORE = 5000"})
     said, _, _ = night(code=1)
     assert said["the project"].startswith(f"hold at {good[:8]}, because with {bad[:8]} ")
@@ -115,8 +119,7 @@ def test_the_projects_own_commits_and_a_branch_upstream(night, project, tmp_path
 
 
 def test_small_steps_add_up_against_the_baseline(night, index, project):
-    thresholds = {"time": 0.2, "peak_memory": 0.5, "total_memory": 1}
-    project.configure({"track": ["fastlib"], "thresholds": thresholds})
+    configure(project, thresholds={"peak_memory": 0.5}, blame_budget=600)
     index.release("fastlib", "1.1", library(size=13_000))
     assert night()[0]["fastlib"].startswith("upgrade to 1.1")
     index.release("fastlib", "1.2", library(size=17_000))
@@ -127,8 +130,8 @@ def test_small_steps_add_up_against_the_baseline(night, index, project):
 
 
 def test_a_step_in_the_history_is_confirmed_and_blamed_once(night, project):
-    project.configure({"track": []})
-    project.write("benchmarks/cases.py", USES_LIBRARY.replace("fastlib", "own"))
+    configure(project, track=[], blame_budget=600)
+    project.write("benchmarks/cases.py", USES_LIBRARY_LIGHTLY.replace("fastlib", "own"))
     sizes = (10_000, 10_000, 30_000)
     first, good, bad = (project.commit({"own.py": library(size=size)}) for size in sizes)
     for commit in (first, bad):

@@ -111,6 +111,17 @@ def test_an_index_that_is_down_is_no_verdict_on_a_release(project, released):
     assert project.records() == []
 
 
+@pytest.mark.parametrize(
+    ("front", "code", "said"), [(200, 2, "no package source has"), (403, 3, "HTTP 403")]
+)
+def test_a_refused_name_is_missing_unless_the_whole_index_refuses(
+    project, index, front, code, said
+):
+    project.commit({"benchmarks/other.py": IDLE})
+    index.code_for_unknown, index.code_for_front = 403, front
+    assert said in project.tunewatch("sweep", "fastlib", "1.0", code=code).stderr
+
+
 def test_overlays_follow_the_base_and_can_be_pruned(project, released):
     def overlays():
         return set(project.folder.glob(".asv/env/overlays/[!.]*"))
