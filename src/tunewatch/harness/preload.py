@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 _CUDA_NOT_INITIALIZED = 3
+_IMPORTED_BY_COMPILING = ("torch._inductor.compile_fx", "torch.distributed.tensor.experimental")
 
 
 def preload(modules: Sequence[str], capability: Sequence[int] | None) -> list[str]:
@@ -45,13 +46,19 @@ def preload(modules: Sequence[str], capability: Sequence[int] | None) -> list[st
 
 @functools.cache
 def prime_cpu_compiler() -> None:
-    """torch.compile probes the CPU and hashes torch and Triton: two seconds in every process."""
+    """Does once what torch.compile would spend seconds on in every process."""
     with contextlib.suppress(Exception):
         from torch._inductor import codecache, cpu_vec_isa
 
         cpu_vec_isa.valid_vec_isa_list()
         codecache.torch_key()
         codecache.CacheBase.get_system()
+        # The first kernel of a process runs g++ over a large header, even if it is cached.
+        source = 'extern "C" void kernel(float* unused) {}'
+        codecache.CppPythonBindingsCodeCache.load_pybinding(["float*"], source)
+    for module in _IMPORTED_BY_COMPILING:
+        _try_to_import(module)
+    gc.freeze()
 
 
 def _import_without_cuda(modules: Sequence[str], capability: Sequence[int]) -> list[str]:

@@ -15,6 +15,7 @@ from unittest import mock
 from xml.sax.saxutils import escape
 
 from asv.commands.publish import Publish
+from asv.console import log
 from asv.results import Results
 
 from tunewatch.runners.asv_plugin import alarms
@@ -51,6 +52,7 @@ def publish_pages(conf: Any, commit_range: str | None = None, pull: bool = True)
         try:
             with mock.patch.object(conf, "html_dir", str(draft)), _without_infinities():
                 Publish.run(conf, commit_range, pull)
+            log.flush()
             _defuse(draft)
             _localize(draft)
             last = ["index.json", "index.html"]
