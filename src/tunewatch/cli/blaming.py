@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tunewatch.cli import options
-from tunewatch.cli.exit_codes import ALARM, FINE, NOTHING_MEASURED
+from tunewatch.cli.exit_codes import comparison_code
 from tunewatch.cli.support import limits_of, opened_project, put_report, require_writable
 from tunewatch.core.errors import UsageError, printable, suggest
 
@@ -75,9 +75,7 @@ def blame(
             _refuse_unless_measured(metric, project.run.records)
         found = Inquiry(project, selection, limits, upstreams, deadline).blame(*sides, findings)
     put_report(blame_blocks(found), found.to_json() if as_json else None, as_markdown, output)
-    if any(change.verdict.alarming for change in findings.changes):
-        raise typer.Exit(ALARM)
-    raise typer.Exit(FINE if findings.compared_anything else NOTHING_MEASURED)
+    raise typer.Exit(comparison_code(findings))
 
 
 def _refuse_unless_measured(metric: str, records: list["Record"]) -> None:

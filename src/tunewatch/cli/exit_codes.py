@@ -1,10 +1,14 @@
-"""What a run's records mean for the exit code."""
+"""What a run's records, or a comparison's findings, mean for the exit code."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tunewatch.core.record import Record
 from tunewatch.core.status import Status
 from tunewatch.history import History
+
+if TYPE_CHECKING:
+    from tunewatch.tracking.compare import Findings
 
 FINE = 0
 ALARM = 1
@@ -20,6 +24,12 @@ def exit_code(records: Sequence[Record], history: History) -> int:
         return NOTHING_MEASURED
     # A case that was broken the last time too is no news.
     return ALARM if None in before else FINE
+
+
+def comparison_code(findings: "Findings", complete: bool = True) -> int:
+    if any(change.verdict.alarming for change in findings.changes):
+        return ALARM
+    return FINE if findings.compared_anything and complete else NOTHING_MEASURED
 
 
 def _status_before(record: Record, history: History) -> Status | None:

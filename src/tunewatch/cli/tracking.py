@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from tunewatch.cli import options
-from tunewatch.cli.exit_codes import ALARM, FINE, NOTHING_MEASURED
+from tunewatch.cli.exit_codes import ALARM, NOTHING_MEASURED, comparison_code
 from tunewatch.cli.publishing import make_site
 from tunewatch.cli.support import (
     limits_of,
@@ -100,9 +100,7 @@ def compare(
     put_report(
         findings_blocks(findings), findings.to_json() if as_json else None, as_markdown, output
     )
-    if any(change.verdict.alarming for change in findings.changes):
-        raise typer.Exit(ALARM)
-    raise typer.Exit(FINE if findings.compared_anything and not work.lost else NOTHING_MEASURED)
+    raise typer.Exit(comparison_code(findings, complete=not work.lost))
 
 
 def nightly(

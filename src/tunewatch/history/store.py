@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tunewatch.core.case import Case
+from tunewatch.core.drafts import write_whole
 from tunewatch.core.errors import UsageError
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Record
@@ -50,17 +51,9 @@ class History:
         """Store JSON under a new name that sorts by `moment`. It appears whole or not at all."""
         text = json.dumps(data, allow_nan=False, separators=(",", ":")) + "\n"
         path = folder / _file_name(moment, mark or uuid.uuid4().hex[:8])
-        draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            with draft.open("x", encoding="utf-8") as file:
-                file.write(text)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.rename(path)
+            write_whole(path, text)
         except OSError as error:
-            if draft.exists():
-                draft.unlink()
             raise self._unwritable(error) from error
         return path
 

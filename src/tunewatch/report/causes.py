@@ -7,8 +7,8 @@ from tunewatch.core.cause import Cause, OperatorChange, Origin
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.machine import Machine
 from tunewatch.report.blocks import Block, Code, Heading, Line, Table, count_of
-from tunewatch.report.sentences import short
-from tunewatch.report.units import human, relative
+from tunewatch.report.sentences import effect, short
+from tunewatch.report.units import human
 from tunewatch.report.verdicts import change_table, findings_blocks
 
 if TYPE_CHECKING:
@@ -80,11 +80,7 @@ def _facts(origin: Origin) -> Iterator[str]:
 
 
 def _effect(change: Change) -> str:
-    return (
-        "breaks"
-        if change.verdict is Verdict.BROKEN
-        else f"{change.metric} {relative(change.ratio)}"
-    )
+    return effect(change.verdict, change.metric, change.ratio)
 
 
 def _operator_blocks(

@@ -1,7 +1,9 @@
-"""A night's advice in words, for the terminal and the site alike."""
+"""Advice and changes in words, for the terminal and the site alike."""
 
 import re
 
+from tunewatch.core.change import Verdict
+from tunewatch.report.units import relative
 from tunewatch.tracking.night import PROJECT, Advice, Decision
 
 
@@ -21,6 +23,10 @@ def sentence(advice: Advice) -> str:
     state = f"{version} is fine" if is_commit else f"{version} is up to date"
     verdict = f"upgrade to {version}" if advice.decision is Decision.UPGRADE else state
     return verdict + f" ({advice.reason})" * bool(advice.reason)
+
+
+def effect(verdict: Verdict, metric: str, ratio: float | None) -> str:
+    return "breaks" if verdict is Verdict.BROKEN else f"{metric} {relative(ratio)}"
 
 
 def short(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import filecmp
-import importlib.util
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,17 +13,6 @@ from tunewatch.core.errors import UsageError
 ASV_PAGES = "asv"
 _SOURCE = ("asv.conf.json", "asv.conf.jsonc", "pyproject.toml", "*.py")
 _OUR_PAGES = (b'name="generator" content="tunewatch"', b"<title>airspeed velocity</title>")
-
-
-def front_end() -> Path:
-    """The hand-written files, in the wheel or in a checkout."""
-    package = Path(__file__).parents[1]
-    if (package / "html").is_dir():
-        return package / "html"
-    # An editable install maps the folders outside src/ by their Python files, and html/ has none.
-    benchmarks = importlib.util.find_spec("tunewatch.benchmarks")
-    assert benchmarks is not None and benchmarks.origin is not None
-    return Path(benchmarks.origin).parents[1] / "html"
 
 
 def site_root(html_dir: str | Path) -> Path:

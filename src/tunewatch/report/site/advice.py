@@ -7,13 +7,11 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from tunewatch.core.change import Verdict
 from tunewatch.core.machine import Machine
 from tunewatch.history import History, Journal
-from tunewatch.report.sentences import sentence
+from tunewatch.report.sentences import effect, sentence
 from tunewatch.report.site.changes import Comparison
 from tunewatch.report.site.releases import version_order
-from tunewatch.report.units import relative
 from tunewatch.tracking.night import PROJECT, Advice, Decision
 
 Answer = Literal["hold", "upgrade", "not measured", "up to date"]
@@ -125,12 +123,8 @@ def _from_comparisons(
     direct = [each for each in comparisons if each.moves() == {name: (installed, newest)}]
     if bad := next((each for each in reversed(direct) if each.alarming), None):
         worst = max(bad.changes, key=lambda row: row.size)
-        effect = (
-            "breaks"
-            if worst.verdict is Verdict.BROKEN
-            else f"{worst.metric} {relative(worst.ratio)}"
-        )
-        return package("hold", f"with {newest}, {worst.benchmark} {effect}", bad.started, bad.id)
+        what = effect(worst.verdict, worst.metric, worst.ratio)
+        return package("hold", f"with {newest}, {worst.benchmark} {what}", bad.started, bad.id)
     if good := max(direct, key=lambda each: each.compared, default=None):
         if good.new.problem:
             return package("hold", good.new.problem, good.started)

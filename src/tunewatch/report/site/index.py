@@ -14,7 +14,7 @@ from tunewatch.core.metric import METRICS
 from tunewatch.core.stack import SUPPORTING
 from tunewatch.report.site.advice import Night, Package, advise
 from tunewatch.report.site.cases import Published
-from tunewatch.report.site.changes import Comparison, distinct_changes
+from tunewatch.report.site.changes import Comparison
 from tunewatch.report.site.feed import title_of
 from tunewatch.report.site.files import Parts
 from tunewatch.report.site.releases import version_order
@@ -34,12 +34,12 @@ _MOST_SUSPICIONS = 500
 def build_index(
     published: Sequence[Published],
     comparisons: Sequence[Comparison],
+    changes: Sequence[Comparison],
     nights: Mapping[str, Night],
     parts: Parts,
 ) -> tuple[dict[str, Any], list[str]]:
-    """Also gives the names of the parts that it wrote."""
+    """`changes` are the distinct ones among `comparisons`. Also names the parts it wrote."""
     summaries = [each.summary for each in published]
-    changes = distinct_changes(list(comparisons))
     grids = {name: _grid(name, summaries, parts) for name in _swept(summaries)}
     listed = [_listed(change, parts) for change in changes]
     machines: list[dict[str, Any]] = []

@@ -17,10 +17,10 @@ from tunewatch.report.site.changes import Comparison, distinct_changes, read_com
 from tunewatch.report.site.feed import atom_feed
 from tunewatch.report.site.files import Parts, as_script
 from tunewatch.report.site.index import build_index
+from tunewatch.runners.packaged import front_end
 from tunewatch.runners.site_folder import (
     ASV_PAGES,
     copy_into,
-    front_end,
     replace_file,
     writing_site,
 )
@@ -65,7 +65,8 @@ def publish_dashboard(history: History, site: Site, fresh: bool = False) -> tupl
             writer.cases = Cases()
             writer.update(history)
         published = list(writer.cases.published.values())
-        index, used = build_index(published, list(comparisons.values()), nights, parts)
+        changes = distinct_changes(list(comparisons.values()))
+        index, used = build_index(published, list(comparisons.values()), changes, nights, parts)
         used += [name for each in published for name in (each.file, *each.chunks)]
         now = datetime.now(UTC).isoformat(timespec="seconds")
         index |= {
@@ -75,7 +76,6 @@ def publish_dashboard(history: History, site: Site, fresh: bool = False) -> tupl
             "has_asv": (site.folder / ASV_PAGES / "index.html").exists(),
         }
         copy_into(site.folder, front_end(), _FRONT_END)
-        changes = distinct_changes(list(comparisons.values()))
         replace_file(data / "feed.xml", atom_feed(site.project, changes, now))
         replace_file(data / "index.js", as_script(msgspec.json.encode(index)))
         cache = _Cache(cases=writer.cases, comparisons=comparisons, nights=nights, parts=used)

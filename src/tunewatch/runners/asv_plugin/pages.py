@@ -20,10 +20,10 @@ from asv.results import Results
 
 from tunewatch.runners.asv_plugin import alarms
 from tunewatch.runners.asv_plugin.environment import settings_of
+from tunewatch.runners.packaged import front_end
 from tunewatch.runners.site_folder import (
     ASV_PAGES,
     copy_into,
-    front_end,
     replace_file,
     require_safe,
     site_root,

@@ -1,7 +1,6 @@
 """The asv project in the current folder, as tunewatch's own commands use it."""
 
 import contextlib
-import importlib.util
 import os
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
@@ -35,6 +34,7 @@ from tunewatch.runners.asv_plugin.selection import Selection as Selection
 from tunewatch.runners.bench import Bench
 from tunewatch.runners.config_file import find_config, read_config
 from tunewatch.runners.overrides import Overrides
+from tunewatch.runners.packaged import built_in_benchmarks
 from tunewatch.runners.run import Options, Run
 from tunewatch.runners.site_folder import ASV_PAGES, site_root
 from tunewatch.stacks.repository import Repository
@@ -290,11 +290,9 @@ def _load(file: Path) -> Any:
 
 
 def _built_in(scratch: str) -> Any:
-    package = importlib.util.find_spec("tunewatch.benchmarks")
-    assert package is not None and package.origin is not None
     conf = Config()
     conf.project = "tunewatch"
-    conf.benchmark_dir = str(Path(package.origin).parent)
+    conf.benchmark_dir = str(built_in_benchmarks())
     conf.env_dir = scratch
     conf.default_benchmark_timeout = _BUILT_IN_TIMEOUT
     return conf

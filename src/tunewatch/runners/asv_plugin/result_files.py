@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from asv.console import log
 from asv.results import Results
 from filelock import FileLock
 
+from tunewatch.core.drafts import write_whole
 from tunewatch.core.errors import UsageError
 from tunewatch.core.secrets import scrubbed
 
@@ -25,31 +25,23 @@ _load_data, _save = Results.load_data, Results.save
 def safe_result_files() -> Iterator[None]:
     replaced: dict[str, Any] = {name: _remembered(getattr(Results, name)) for name in _CHANGES}
     with (
-        mock.patch.object(util, "write_json", _write_whole),
+        mock.patch.object(util, "write_json", _write_json),
         mock.patch.multiple(Results, load_data=_load_if_whole, save=_save_merged, **replaced),
     ):
         yield
 
 
-def _write_whole(
+def _write_json(
     path: str, data: Any, api_version: int | None = None, compact: bool = False
 ) -> None:
     data = data if api_version is None else {**data, "version": api_version}
     text = json.dumps(data) if compact else json.dumps(data, indent=4, sort_keys=True)
+    if isinstance(data, dict) and "result_columns" in data:
+        text = scrubbed(text, data["env_vars"])
     target = Path(path).absolute()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("x", encoding="utf-8") as file:
-            is_result = isinstance(data, dict) and "result_columns" in data
-            file.write(scrubbed(text, data["env_vars"]) if is_result else text)
-            if api_version is not None:
-                file.flush()
-                os.fsync(file.fileno())
-        draft.replace(target)
+        write_whole(target, text, durable=api_version is not None)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
         raise UsageError(
             f"cannot write {target} ({error.strerror}): put that right, and run it again"
         ) from error

@@ -1,9 +1,9 @@
 """The files that a new project begins with."""
 
 import ast
-import importlib.util
 from collections.abc import Collection
-from pathlib import Path
+
+from tunewatch.runners.packaged import built_in_benchmarks
 
 _EXAMPLE = '''import tunewatch
 
@@ -30,11 +30,9 @@ def example(package: str | None) -> str:
 
 def built_in_classes() -> dict[str, str]:
     """The module of each."""
-    package = importlib.util.find_spec("tunewatch.benchmarks")
-    assert package is not None and package.origin is not None
     return {
         node.name: file.stem
-        for file in sorted(Path(package.origin).parent.glob("*.py"))
+        for file in sorted(built_in_benchmarks().glob("*.py"))
         for node in ast.parse(file.read_bytes()).body
         if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
     }
