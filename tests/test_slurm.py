@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 
 import pytest
 from cluster import one_node
@@ -113,7 +114,9 @@ def test_a_preempted_job_goes_on_from_its_last_record(project, cluster, stuck):
         cluster.ask("scancel", f"--signal={number}", stuck.job)
     wait_for(lambda: stuck.job in cluster.jobs("--states=PENDING"))
     (project.home / "gate").unlink()
-    # Slurm would let it wait for two minutes.
+    # Slurm would let it wait for two minutes, and kills it if it starts in the second it ended in.
+    wait_for(lambda: stuck.job not in cluster.jobs("--states=COMPLETING"))
+    time.sleep(1)
     cluster.ask("scontrol", "update", f"JobId={stuck.job}", "StartTime=now")
     out, err = stuck.communicate(timeout=300)
     assert stuck.returncode == 0 and "Going on from an unfinished run" in err
