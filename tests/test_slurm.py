@@ -60,13 +60,14 @@ def seen(project):
 
 
 @pytest.fixture
-def stuck(project):
+def stuck(project, cluster):
     """A run whose second job is done. The first has finished one case, and waits in the next."""
     (project.home / "gate").touch()
     with project.start("tunewatch", "run", *SLURM) as process:
         try:
             wait_for(lambda: len(seen(project)) == 4 and len(project.records()) == 3)
             process.job = dict(seen(project))["2"]
+            wait_for(lambda: cluster.jobs() == [process.job])
             yield process
         finally:
             process.kill()
