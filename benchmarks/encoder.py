@@ -40,7 +40,7 @@ class Encoder(tunewatch.Benchmark):
     version = "1"
     tiers = {
         "smoke": _TINY,
-        "standard": _BASE | {"task": ["mlm", "classification"]},
+        "standard": _BASE | {"task": ["mlm"]},
         "full": _BASE | {"hidden": [768, 1024], "compiled": [False, True]},
     }
 

@@ -15,7 +15,7 @@ _SMOLLM = {
     "dtype": ["bf16"],
     "gamma": [4],
     "prompt": [128],
-    "new_tokens": [16],
+    "new_tokens": [8],
     "samples": [1],
     "batch": [1],
     "temperature": [1.0],

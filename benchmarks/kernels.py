@@ -15,18 +15,20 @@ _LARGE = {
     "dtype": ["bf16"],
 }
 _SMALL = _LARGE | {"dtype": ["fp32"]}
+# Both passes in one case: the standard tier is meant to take minutes.
+_BOTH = {"mode": ["full"]}
 _SEQUENCES = [1024, 2048, 4096, 8192]
 _REDUCTIONS = ["mean", "sum", "none"]
 
 _MLP = _LARGE | {"hidden": [4096], "intermediate": [11008], "batch": [4]}
 _MLP_TIERS = {
     "smoke": _SMALL | {"hidden": [128], "intermediate": [344], "batch": [2], "seq": [8]},
-    "standard": _MLP | {"seq": [1024]},
+    "standard": _MLP | _BOTH | {"seq": [1024]},
     "full": _MLP | {"seq": _SEQUENCES},
 }
 _NORM_TIERS = {
     "smoke": _SMALL | {"hidden": [192], "tokens": [8]},
-    "standard": _LARGE | {"hidden": [4096], "tokens": [4096]},
+    "standard": _LARGE | _BOTH | {"hidden": [4096], "tokens": [4096]},
     "full": _LARGE | {"hidden": [4096], "tokens": [4096, 16384]},
 }
 
@@ -94,7 +96,7 @@ class RoPE(tunewatch.Benchmark):
     tiers = {
         "smoke": _SMALL
         | {"heads": [4], "key_heads": [2], "head_size": [16], "batch": [2], "seq": [4]},
-        "standard": _ATTENTION | {"seq": [1024]},
+        "standard": _ATTENTION | _BOTH | {"seq": [1024]},
         "full": _ATTENTION | {"seq": _SEQUENCES},
     }
 
@@ -124,7 +126,7 @@ class CrossEntropy(tunewatch.Benchmark):
     tiers = {
         "smoke": _LARGE
         | {"mode": ["full"], "reduction": _REDUCTIONS, "vocab": [2000], "tokens": [8]},
-        "standard": _LARGE | {"reduction": ["mean"], "vocab": [128256], "tokens": [4096]},
+        "standard": _LARGE | _BOTH | {"reduction": ["mean"], "vocab": [128256], "tokens": [4096]},
         "full": _LARGE | {"reduction": _REDUCTIONS, "vocab": [32000, 128256], "tokens": [4096]},
     }
 
@@ -159,7 +161,7 @@ class FusedLinearCrossEntropy(tunewatch.Benchmark):
     version = "1"
     tiers = {
         "smoke": _HEAD | {"hidden": [512], "vocab": [2048], "tokens": [8]},
-        "standard": _HEAD,
+        "standard": _HEAD | _BOTH,
         "full": _HEAD
         | {"mode": ["forward", "backward", "full", "no_grad"], "reduction": _REDUCTIONS},
     }

@@ -33,7 +33,7 @@ class LoRA(tunewatch.Benchmark):
         # axolotl's MLP kernel needs a GPU, and its other two do not.
         "smoke": _SMOLLM
         | {"provider": ["peft", "liger", "axolotl-qkv-o"], "model": ["tiny-llama"], "seq": [4]},
-        "standard": _SMOLLM | {"seq": [1024]},
+        "standard": _SMOLLM | {"weights": ["bf16", "nf4"], "phase": ["step"], "seq": [1024]},
         "full": _SMOLLM | {"seq": [1024, 2048, 4096, 8192]},
     }
 

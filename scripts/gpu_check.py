@@ -1,41 +1,163 @@
-"""Check the GPU meters against published figures, and against the tools that people use instead.
+"""Measure tunewatch itself on a GPU, beside the tools that people use instead.
 
-    python scripts/gpu_check.py [memory] [steadiness] [speed]
+    python scripts/gpu_check.py [tier] [speed] [steadiness] [slowdown] [memory]
 
-All three take about nine minutes on an H100. The exit code is 1 if a target is missed.
+Without names it makes every check, which takes about twenty minutes on an H100. The exit code is 1
+if a target is missed.
 """
 
 import argparse
 import contextlib
-import json
-import os
-import shutil
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
+import planted
+from scratch import WITH_PLUGIN, Scratch, files_of, scratch_project
+
+from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.device import choose_device
 from tunewatch.core.errors import UsageError
 from tunewatch.core.machine import this_machine
+from tunewatch.core.record import Record
+from tunewatch.history import History
 
-SUITES = Path(__file__).with_name("gpu_suites")
+ROOT = Path(__file__).parents[1]
+OURS, HANDWRITTEN = (
+    (ROOT / "scripts/gpu_suites" / name).read_text() for name in ("ours.py", "handwritten.py")
+)
+MOST_TIER_SECONDS = 360
+LEAST_SPEED_UP = 10
+PROCESSES, MOST_VARIATION = 10, 0.003
+SLOWDOWN, LEAST_CAUGHT, MOST_FALSE_ALARMS = 0.01, 0.95, 0.05
 # Hugging Face's peak above Liger's, in MiB by sequence length, from Liger-Kernel's A100 data.
-PUBLISHED_GAPS = {1024: 194, 2048: 410, 4096: 906, 8192: 1898}
-GAP_TOLERANCE = 2
-PROCESSES = 10
-MOST_VARIATION = 0.005
-LEAST_SPEED_UP = 4
+PUBLISHED_GAPS, GAP_TOLERANCE = {1024: 194, 2048: 410, 4096: 906, 8192: 1898}, 2
+WORK = """
+import torch
+
+EXTRA_CYCLES = {cycles}  # {comment}
+
+def with_spin(kernel, run):
+    cycles = 2000 + EXTRA_CYCLES.get(kernel, 0)
+    return lambda: (run(), torch.cuda._sleep(cycles))[0]
+"""
+THEIR_TRIAL = """
+import torch, work
+from .steps import make_step
+
+class Work:
+    run = None
+
+    def setup(self):
+        if self.run is None:
+            self.run = work.with_spin("SwiGLU", make_step("SwiGLU", "liger"))
+            self.time_work()
+
+    def time_work(self):
+        self.run()
+        torch.cuda.synchronize()
+"""
 
 
-def check_memory() -> bool:
-    with project("ours") as folder:
-        results = measure(folder, "PublishedStep", tier="smoke")
+def check_tier(_: argparse.Namespace) -> bool:
+    files = files_of(ROOT / "benchmarks", "benchmarks")
+    files |= files_of(ROOT / "src/tunewatch_subjects", "src/tunewatch_subjects")
+    settings = WITH_PLUGIN | {"tunewatch": {"tier": "standard", "subjects": ["tunewatch_subjects"]}}
+    with scratch_project(files, settings) as project:
+        seconds = project.timed("asv", "run", "HEAD^!", check=False)
+        records = records_of(project)
+    statuses = Counter(each.outcome.status.value for each in records)
+    print(f"the standard tier: {seconds:.0f} s for {len(records)} cases, {dict(statuses)}")
+    show_where_time_goes(records, seconds)
+    by_class: dict[str, list[float]] = defaultdict(list)
+    for each in records:
+        by_class[each.case.benchmark].append(each.duration)
+        if each.outcome.status.broken:
+            print(f"  {each.case}: {each.outcome.reason}")
+    for name, durations in sorted(by_class.items()):
+        print(f"  {name}: {len(durations)} cases in {sum(durations):.0f} s")
+    whole = bool(records) and not any(each.outcome.status.broken for each in records)
+    return whole and seconds <= MOST_TIER_SECONDS
+
+
+def check_speed(_: argparse.Namespace) -> bool:
+    """Every side starts with no compiled kernel."""
+    settings = {"environment_type": "existing"}
+    with scratch_project({"benchmarks/cases.py": HANDWRITTEN}, settings) as project:
+        project.execute("asv", "machine", "--yes")
+        theirs = project.timed("asv", "run", "-E", "existing", "--launch-method", "spawn")
+    print(f"hand-written class under spawn, three methods: {theirs:.1f} s")
+    ratios = []
+    for label, methods in (("three", "(time_step|peakmem_host|track_peak_memory)"), ("all", "")):
+        with our_project() as project:
+            ours = project.timed("asv", "run", "HEAD^!", "-b", rf"\.Kernel\.{methods}")
+            records = records_of(project)
+        ratios.append(theirs / ours)
+        print(f"tunewatch, {label} methods: {ours:.1f} s for {len(records)} cases", end="")
+        print(f", {theirs / ours:.1f} times sooner")
+        show_where_time_goes(records, ours)
+    return ratios[0] >= LEAST_SPEED_UP
+
+
+def check_steadiness(_: argparse.Namespace) -> bool:
+    values: dict[tuple[str, str], list[float]] = defaultdict(list)
+    with our_project() as project:
+        for _run in range(PROCESSES):
+            for result in project.results("-b", r"\.Kernel\.track_device_time.*liger|DoBench"):
+                for metric in result["metrics"].keys() & {"device_time", "time", "track_median"}:
+                    method = "do_bench" if metric == "track_median" else metric
+                    values[result["params"]["kernel"], method].append(result["metrics"][metric])
+    variations = []
+    for (kernel, method), series in sorted(values.items()):
+        mean = statistics.fmean(series)
+        variation, spread = statistics.stdev(series) / mean, (max(series) - min(series)) / mean
+        variations += [variation] * (method == "device_time")
+        print(
+            f"{kernel}, {method}: {statistics.median(series) * 1000:.4f} ms, "
+            f"deviation {variation:.2%}, lowest to highest {spread:.2%}"
+        )
+    return max(variations) <= MOST_VARIATION
+
+
+def check_slowdown(chosen: argparse.Namespace) -> bool:
+    """Both sides end each call with a short spin, and the slower side's is longer."""
+    base = {"work.py": WORK.format(cycles={}, comment="base")}
+    settings = {"tunewatch": {"subjects": ["work"]}}
+    with our_project(base, settings) as project:
+        project.results("-b", r"Planted\.track_device_time.* [012]'")
+        cycles = {}
+        for record in records_of(project):
+            measured = record.outcome.metrics["device_time"]
+            hertz = max(measured.details["sm_clock_mhz"]) * 1e6
+            cycles[kernel_of(record.case.params)] = round(SLOWDOWN * measured.value * hertz)
+        plant(project, cycles)
+        found = [
+            planted.paired_trials(project, kind, chosen.trials, "cuda", "Planted")
+            for kind in planted.KINDS
+        ]
+    for kind, changes in zip(planted.KINDS, found, strict=True):
+        for kernel in cycles:
+            if own := [each for each in changes if kernel_of(each.case.params) == kernel]:
+                print(f"  {kernel}, {kind}: {planted.describe(own)}")
+    files = base | {
+        "benchmarks/__init__.py": planted.FINDING_WORK,
+        "benchmarks/steps.py": HANDWRITTEN.partition("class Kernel")[0],
+        "benchmarks/cases.py": THEIR_TRIAL,
+    }
+    with scratch_project(files, planted.COPYING_WORK) as project:
+        plant(project, cycles)
+        threshold = Thresholds().in_pairs("device_time")
+        for kind in planted.KINDS if chosen.asv_trials else ():
+            planted.asv_trials(project, kind, chosen.asv_trials, threshold, "--launch-method=spawn")
+    caught, false = planted.caught_and_false(*found)
+    return caught >= LEAST_CAUGHT and false <= MOST_FALSE_ALARMS
+
+
+def check_memory(_: argparse.Namespace) -> bool:
+    with our_project() as project:
+        results = project.results("-b", r"PublishedStep\.track_peak_memory", "--repeat=1")
     peaks = {tuple(each["params"].values()): each["metrics"]["peak_memory"] for each in results}
     passed = True
     for seq, published in PUBLISHED_GAPS.items():
@@ -45,98 +167,68 @@ def check_memory() -> bool:
     return passed
 
 
-def check_steadiness() -> bool:
-    values: dict[tuple[str, str], list[float]] = defaultdict(list)
-    with project("ours") as folder:
-        for number in range(PROCESSES):
-            print(f"run {number + 1} of {PROCESSES}", file=sys.stderr)
-            for result in measure(folder, r"\.(Kernel|DoBench)\.", tier="standard"):
-                metrics, kernel = result["metrics"], result["params"]["kernel"]
-                if "track_median" in metrics:
-                    values[kernel, "do_bench"].append(metrics["track_median"])
-                else:
-                    values[kernel, "device_time"].append(metrics["device_time"])
-                    values[kernel, "time"].append(metrics["time"])
-    passed = True
-    for (kernel, method), series in sorted(values.items()):
-        mean = statistics.fmean(series)
-        variation, spread = statistics.stdev(series) / mean, (max(series) - min(series)) / mean
-        passed &= method != "device_time" or variation <= MOST_VARIATION
-        print(
-            f"{kernel}, {method}: {statistics.median(series) * 1000:.4f} ms, "
-            f"deviation {variation:.2%}, lowest to highest {spread:.2%}"
-        )
-    return passed
+def our_project(
+    files: Mapping[str, str] | None = None, settings: Mapping[str, object] | None = None
+) -> contextlib.AbstractContextManager[Scratch]:
+    return scratch_project(
+        {"benchmarks/cases.py": OURS, **(files or {})}, {**WITH_PLUGIN, **(settings or {})}
+    )
 
 
-def check_speed() -> bool:
-    """Both sides start with bytecode and the disk cache warm, and with no compiled kernel."""
-    with project("ours") as folder:
-        measure(folder, r"\.Kernel\..*RMSNorm", tier="smoke")
-    with project("ours") as folder:
-        ours = timed(folder, "asv", "run", "HEAD^!", "-b", r"\.Kernel\.")
-    with project("handwritten") as folder:
-        execute(folder, "asv", "machine", "--yes")
-        theirs = timed(folder, "asv", "run", "-E", "existing", "--launch-method", "spawn")
-    print(f"hand-written class under spawn: {theirs:.1f} s for both cases, three methods")
-    print(f"tunewatch: {ours:.1f} s, thirteen methods; {theirs / ours:.1f} times sooner")
-    return theirs / ours >= LEAST_SPEED_UP
+def records_of(project: Scratch) -> list[Record]:
+    return list(History(project.folder / "history").records())
 
 
-@contextlib.contextmanager
-def project(suite: str) -> Iterator[Path]:
-    settings: dict[str, Any] = {"version": 1, "project": "check", "repo": ".", "branches": ["HEAD"]}
-    settings |= {"default_benchmark_timeout": 600, "environment_type": "existing"}
-    if suite == "ours":
-        settings |= {"plugins": [".tunewatch.runners.asv_plugin"], "environment_type": "overlay"}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        shutil.copytree(SUITES / suite, folder / "benchmarks")
-        (folder / "asv.conf.json").write_text(json.dumps(settings))
-        identity = ["-c", "user.name=check", "-c", "user.email=check@example.invalid"]
-        for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "Add the cases"]):
-            subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True)
-        yield folder
+def kernel_of(params: Mapping[str, object]) -> str:
+    return str(params["trial"]).split()[0]
 
 
-def measure(folder: Path, pattern: str, tier: str) -> list[dict[str, Any]]:
-    output = execute(folder, "tunewatch", "run", "--json", "--tier", tier, "-b", pattern)
-    results: list[dict[str, Any]] = json.loads(output)["results"]
-    return results
+def plant(project: Scratch, cycles: dict[str, int]) -> None:
+    project.commit({"work.py": WORK.format(cycles={}, comment="equal")})
+    project.commit({"work.py": WORK.format(cycles=cycles, comment="slower")})
 
 
-def timed(folder: Path, *command: str) -> float:
-    began = time.monotonic()
-    execute(folder, *command)
-    return time.monotonic() - began
+def show_where_time_goes(records: list[Record], seconds: float) -> None:
+    stages: dict[str, float] = defaultdict(float)
+    for record in records:
+        for name, spent in record.outcome.stages.items():
+            stages[name] += spent
+    in_cases = sum(each.duration for each in records)
+    stages["forks and exits"] = in_cases - sum(stages.values())
+    stages["imports and asv"] = seconds - in_cases
+    largest_first = sorted(stages.items(), key=lambda item: -item[1])
+    print("  " + ", ".join(f"{name} {spent:.1f} s" for name, spent in largest_first))
 
 
-def execute(folder: Path, module: str, *arguments: str) -> str:
-    # asv keeps its machine file in the home folder, and drops PYTHONPATH from its children.
-    variables = os.environ | {"HOME": str(folder), "TRITON_CACHE_DIR": str(folder / "triton")}
-    if "existing" in arguments and "PYTHONPATH" in variables:
-        variables["ASV_PYTHONPATH"] = variables["PYTHONPATH"]
-    command = [sys.executable, "-m", module, *arguments]
-    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{module} {arguments[0]} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
-    return done.stdout
+CHECKS: dict[str, Callable[[argparse.Namespace], bool]] = {
+    "tier": check_tier,
+    "speed": check_speed,
+    "steadiness": check_steadiness,
+    "slowdown": check_slowdown,
+    "memory": check_memory,
+}
 
 
 def main() -> None:
-    checks = {"memory": check_memory, "steadiness": check_steadiness, "speed": check_speed}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("checks", nargs="*", default=list(checks))
-    chosen = parser.parse_args().checks
-    if unknown := set(chosen) - checks.keys():
-        parser.error(f"there is no check {unknown.pop()!r}: choose from {', '.join(checks)}")
+    parser.add_argument("checks", nargs="*", default=list(CHECKS))
+    parser.add_argument("--trials", type=int, default=20, help="of each kind, for slowdown")
+    parser.add_argument("--asv-trials", type=int, default=2, help="the same for asv continuous")
+    chosen = parser.parse_args()
+    if unknown := set(chosen.checks) - CHECKS.keys():
+        parser.error(f"there is no check {unknown.pop()!r}: choose from {', '.join(CHECKS)}")
+    if chosen.trials < 1:
+        parser.error("--trials must be 1 or more")
     try:
         print(this_machine(choose_device("cuda")))
     except UsageError as error:
         parser.error(str(error))
-    missed = [name for name in chosen if not checks[name]()]
+    # So that no check pays for bytecode or a cold disk.
+    with our_project() as project:
+        project.results("-b", r"\.Kernel\.time_step.*RMSNorm.*liger")
+    missed = [name for name in chosen.checks if not CHECKS[name](chosen)]
     if missed:
         sys.exit(f"Target missed: {', '.join(missed)}")
 

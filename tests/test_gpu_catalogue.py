@@ -15,11 +15,11 @@ SELECTIONS = [
     "-b Generate.*static",
     "-b Generate.*'(huggingface|speculative)'",
     "-b Generate.*assisted",
-    "-b Encoder.*training",
-    "-b Encoder.*inference",
+    "-b Encoder.*training -p task=mlm,classification",
+    "-b Encoder.*inference -p task=mlm,classification",
     "-b Architectures -p compiled=yes -p layers=4",
     "-b Architectures",
-    "-b LoRA.*axolotl.*step",
+    "-b LoRA.*axolotl -p weights=fp32,bf16,nf4",
     "-b LoRA.*axolotl.*bf16.*step -p provider=axolotl-mlp,axolotl-qkv,axolotl-o",
     "-b LoRA.*axolotl.*bf16.*step -p provider=axolotl-mlp-qkv,axolotl-mlp-o,axolotl-qkv-o",
     "-b LoRA.*(peft|liger).*nf4.*step",
@@ -65,5 +65,5 @@ def test_a_profile_names_the_kernels(project):
 
 
 def test_a_warm_l2_is_marked_on_the_record(project):
-    (result,) = project.results("-b", "RMSNorm.*liger.*forward", "--no-flush-l2")
+    (result,) = project.results("-b", "RMSNorm.*liger.*full", "--no-flush-l2")
     assert result["options"] == {"flush_l2": False}

@@ -33,7 +33,7 @@ def test_steady_calls_stop_long_before_the_budget():
 
 
 def test_scattered_calls_spend_the_budget_and_say_that_they_are_noisy():
-    measurement, spent = simulate(jittering(0.01, 0.6))
+    measurement, spent = simulate(jittering(0.01, 0.6), budget=1)
     assert measurement.details["stopped_by"] == "budget"
     assert measurement.noisy
     assert 1 <= spent < 1.6

@@ -1,1 +1,1 @@
-"""The benchmarks of gpu_check.py."""
+"""Benchmark files that gpu_check.py copies into its projects."""

@@ -20,6 +20,8 @@ _DEFAULTS = {
     # Another order of summation moves it by tens of percent.
     "error": 1.0,
 }
+# Turns on one card resolve far less than a history that spans days and cards.
+_IN_PAIRS = {"device_time": 0.0075}
 
 
 @dataclass(frozen=True)
@@ -38,3 +40,7 @@ class Thresholds:
     def of(self, metric: str) -> float:
         known = _DEFAULTS | dict(self.chosen)
         return known.get(metric, known["time"])
+
+    def in_pairs(self, metric: str) -> float:
+        """Where both sides are measured together."""
+        return (_IN_PAIRS | dict(self.chosen)).get(metric) or self.of(metric)

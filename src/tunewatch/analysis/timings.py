@@ -27,6 +27,8 @@ _TRIMMED_SHARE = 0.2
 _NEIGHBOURS, _LEAST_GROUPS = 5, 5
 _PAIR_PRECISION = 0.3
 _SHORTEST = 1e-9
+# Two processes place the same kernel this far apart, whatever its length.
+_LEAST_DEVICE_SECONDS = 5e-7
 
 
 class _Estimate(NamedTuple):
@@ -45,7 +47,7 @@ def is_precise(pair: Pair, threshold: float) -> bool:
 def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
     """Judged together, so that a large suite raises no more false alarms than a small one."""
     estimates = {key: _across(pairs) for key, pairs in timings.items() if len(pairs) > 1}
-    limits = {key: math.log1p(thresholds.of(key[1])) for key in timings}
+    limits = {key: _limit(key[1], pairs, thresholds) for key, pairs in timings.items()}
     chances = [_chance(estimates[key], limits[key]) if key in estimates else 1.0 for key in timings]
     adjusted = stats.false_discovery_control(chances) if chances else []
     changes = []
@@ -54,6 +56,16 @@ def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
             significant = discovery_rate <= thresholds.false_discovery_rate
             changes.append(_change(*key, pairs, estimates[key], limits[key], significant))
     return changes
+
+
+def _limit(metric: str, pairs: Sequence[Pair], thresholds: Thresholds) -> float:
+    """The least log ratio that matters."""
+    least = _LEAST_DEVICE_SECONDS if metric == "device_time" else 0
+    return math.log1p(max(thresholds.in_pairs(metric), least / max(_old_level(pairs), _SHORTEST)))
+
+
+def _old_level(pairs: Sequence[Pair]) -> float:
+    return statistics.median(turn[0] for pair in pairs for turn in pair)
 
 
 def _change(
@@ -71,11 +83,9 @@ def _change(
     elif abs(found.value) + margin < limit and len(pairs) >= PAIRS_FOR_SAME:
         verdict = Verdict.SAME
     else:
-        reason = f"{len(pairs)} pairs do not show whether it moved by {100 * math.expm1(limit):g}%"
-    old, ratio = (
-        statistics.median(turn[0] for pair in pairs for turn in pair),
-        math.exp(found.value),
-    )
+        share = f"{100 * math.expm1(limit):.3g}%"
+        reason = f"{len(pairs)} pairs do not show whether it moved by {share}"
+    old, ratio = _old_level(pairs), math.exp(found.value)
     interval = [math.exp(found.value - margin), math.exp(found.value + margin)]
     return Change(case, metric, verdict, "s", old, old * ratio, ratio, interval, len(pairs), reason)
 

@@ -119,10 +119,11 @@ def profile(
             folder.mkdir(parents=True, exist_ok=True)
         bench = project.bench()
         project.run.progress.begin_batch([entry.case for entry in entries])
-        for case, _, timeout, _ in entries:
+        for entry in entries:
+            case = entry.case
             trace = folder / f"{file_stem(case.benchmark, case.params)}.json"
             project.run.progress.start(case)
-            outcome, found = bench.profile(case, trace, timeout or project.timeout)
+            outcome, found = bench.profile(case, trace, entry.timeout or project.timeout)
             project.run.progress.finish(case, outcome)
             results.append((case, outcome, found, trace))
     if as_json:

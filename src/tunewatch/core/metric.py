@@ -24,6 +24,10 @@ METRICS = {
     "error": Metric("ratio", "worst relative error over outputs and gradients"),
 }
 
+# Slow to take, and so taken only if a selected method shows them.
+ON_REQUEST = ("device_time", "energy")
+NOT_SELECTED = "its method was not selected"
+
 PERCENTILES = (10, 20, 25, 50, 75, 80, 90)
 
 

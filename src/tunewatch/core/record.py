@@ -31,6 +31,7 @@ class Outcome:
     log: str = ""
     figures: dict[str, float] = field(default_factory=dict)
     gpu_shared_with: int = 0
+    stages: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

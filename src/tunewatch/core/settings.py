@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -30,13 +30,14 @@ class Effort:
 
     precision: float = 0.01
     noise_limit: float = 0.03
-    budget: float = 1.0
+    budget: float = 0.4
     min_samples: int = 5
     max_samples: int = 300
     warmup: float | None = None
     cold_compile: bool = True
     warmup_calls: int | None = None
     flush_l2: bool = True
+    leave_out: Sequence[str] = ()
 
 
 _EFFORT_BY_TIER = {

@@ -14,6 +14,7 @@ from tunewatch.core.settings import Effort, tier_effort
 from tunewatch.core.tier import TIERS, choose_tier
 from tunewatch.core.views import HOST_MEMORY, asv_unit, asv_value
 from tunewatch.harness.fingerprint import fingerprint
+from tunewatch.harness.stages import Stages
 from tunewatch.harness.step import Step
 
 if TYPE_CHECKING:
@@ -115,7 +116,10 @@ class Benchmark(abc.ABC):
             from tunewatch.harness.trial import Trial, build_step
 
             self._built = self._outcome = None
-            self._built = params, Trial(build_step(self, params), self.device)
+            stages = Stages()
+            with stages.of("build"):
+                step = build_step(self, params)
+            self._built = params, Trial(step, self.device, stages)
         return self._built[1]
 
     @_shows("time")

@@ -13,22 +13,25 @@ import numpy
 import torch
 
 from tunewatch.core.errors import summarize
-from tunewatch.core.metric import METRICS, Measurement
+from tunewatch.core.metric import METRICS, NOT_SELECTED, Measurement
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Skip, Status
 from tunewatch.harness.failures import is_out_of_memory
 from tunewatch.harness.interpreter import interpret_triton
+from tunewatch.harness.stages import Stages
 from tunewatch.harness.step import Step
 from tunewatch.meters import memory
 from tunewatch.meters.call import Call, Unavailable
 from tunewatch.meters.cpu_trace import trace_cpu
 from tunewatch.meters.device_time import time_behind_hold, time_by_kernel_sum
-from tunewatch.meters.energy import measure_energy
+from tunewatch.meters.energy import metering
 from tunewatch.meters.error import Mismatch, measure_error
 from tunewatch.meters.flops import measure_flops
+from tunewatch.meters.gpu_trace import KeptTrace
 from tunewatch.meters.launches import count_launches, measure_gpu_launches
+from tunewatch.meters.load import Load
 from tunewatch.meters.operators import profile_operators
 from tunewatch.meters.saved_memory import measure_saved_memory
 from tunewatch.meters.source_lines import trace_source_lines
@@ -63,12 +66,13 @@ def build_step(benchmark: "Benchmark", params: Sequence[object]) -> Step:
 class Trial:
     """A step that has made its first call."""
 
-    def __init__(self, step: Step, device: str) -> None:
+    def __init__(self, step: Step, device: str, stages: Stages | None = None) -> None:
+        self._stages = stages or Stages()
         self.call = Call(step.run, step.reset or (lambda: None), on_gpu=device == "cuda")
         self.step = step
         self._metrics: dict[str, Measurement] = {}
         self._absent: dict[str, str] = {}
-        with contextlib.ExitStack() as watching:
+        with self._stages.of("first_call"), contextlib.ExitStack() as watching:
             kernels = [] if self.call.on_gpu else watching.enter_context(watch_triton())
             self._first_call = time_once(self.call)
         self.interpreted = bool(kernels)
@@ -91,7 +95,8 @@ class Trial:
             fault = self._check_error()
             # Last, since counting runs compiled code uncompiled.
             self._try("flops", lambda: measure_flops(self.call))
-        figures = {name: float(value) for name, value in (self.step.figures or dict)().items()}
+        with self._stages.of("figures"):
+            figures = {name: float(value) for name, value in (self.step.figures or dict)().items()}
         for name in [name for name, value in figures.items() if not math.isfinite(value)]:
             fault = fault or f"{name} is {figures[name]}"
             del figures[name]
@@ -103,6 +108,7 @@ class Trial:
             tokens=self.step.tokens and int(self.step.tokens),
             host_memory=None if self.step.external else self._host_memory,
             figures=figures,
+            stages=self._stages.seconds,
         )
 
     def profile(self, trace: Path) -> Profile:
@@ -121,29 +127,32 @@ class Trial:
     def _measure_from_outside(self, effort: Effort) -> None:
         self._absent |= dict.fromkeys(_IN_PROCESS_ONLY, _EXTERNAL)
         if self.call.on_gpu:
-            self._try("energy", lambda: measure_energy(self.call, effort))
+            self._measure_time_and_energy(effort)
         else:
             self._absent["energy"] = "it needs a GPU"
-        self._measure_time(effort)
+            self._measure_time(effort)
 
     def _measure_on_gpu(self, effort: Effort) -> None:
-        # Whatever a step makes on first use, such as an optimiser's state, exists after two calls.
-        time_once(self.call)
-        self._metrics |= memory.measure_gpu_memory(self.call)
+        with self._stages.of("memory"):
+            # What a step makes on first use, such as an optimiser's state, exists after two calls.
+            time_once(self.call)
+            self._metrics |= memory.measure_gpu_memory(self.call)
         # While the card is still cool.
-        self._try("device_time", lambda: time_behind_hold(self.call, effort))
-        # Its steady load also brings the clocks to where a training loop has them, for `time`.
-        self._try("energy", lambda: measure_energy(self.call, effort))
-        self._measure_time(effort)
+        if "device_time" not in effort.leave_out:
+            self._try("device_time", lambda: time_behind_hold(self.call, effort))
+        self._measure_time_and_energy(effort)
         # Only now the profiler, which slows every later launch.
-        if self._absent.pop("device_time", None):
-            self._try("device_time", lambda: time_by_kernel_sum(self.call, effort))
-        self._try("launches", lambda: measure_gpu_launches(self.call))
+        trace = KeptTrace()
+        if "device_time" in effort.leave_out:
+            self._absent["device_time"] = NOT_SELECTED
+        elif self._absent.pop("device_time", None):
+            self._try("device_time", lambda: time_by_kernel_sum(self.call, effort, trace.take))
+        self._try("launches", lambda: measure_gpu_launches(self.call, trace.reuse))
 
     def _measure_on_cpu(self, effort: Effort) -> None:
         self._absent |= dict.fromkeys(_GPU_ONLY, "it needs a GPU")
         # Before sampling, so that the counts do not depend on how many samples were taken.
-        with memory.collector_paused():
+        with self._stages.of("memory"), memory.collector_paused():
             trace = trace_cpu(self.call)
             self._metrics |= memory.cpu_memory(trace)
         launches = replace(count_launches(trace.operators), partial=self.compiled)
@@ -158,13 +167,27 @@ class Trial:
         else:
             self._measure_time(effort)
 
-    def _measure_time(self, effort: Effort) -> None:
-        self._metrics |= measure_time_and_parts(self.call, effort, self.step.timings or dict)
+    def _measure_time_and_energy(self, effort: Effort) -> None:
+        """Both need a steady load, so the same calls serve both."""
+        if "energy" in effort.leave_out:
+            self._absent["energy"] = NOT_SELECTED
+            self._measure_time(effort)
+            return
+        load = Load(self.call)
+        with metering(load, effort) as read_energy:
+            self._measure_time(effort, load)
+            self._try("energy", read_energy)
+
+    def _measure_time(self, effort: Effort, load: Load | None = None) -> None:
+        parts = self.step.timings or dict
+        with self._stages.of("time"):
+            self._metrics |= measure_time_and_parts(self.call, effort, parts, load)
 
     def _try(self, metric: str, meter: Callable[[], Measurement]) -> None:
         """The step has run by now, so a failure is the meter's and costs only its metric."""
         try:
-            self._metrics[metric] = meter()
+            with self._stages.of(metric):
+                self._metrics[metric] = meter()
         except Unavailable as error:
             self._absent[metric] = str(error)
         except Exception as error:
@@ -177,7 +200,8 @@ class Trial:
             return None
         try:
             checked = replace(self.call, run=self.step.outputs or self.step.run)
-            error = measure_error(checked, self.step.reference, self.step.tolerance)
+            with self._stages.of("error"):
+                error = measure_error(checked, self.step.reference, self.step.tolerance)
         except Mismatch as mismatch:
             self._absent["error"] = str(mismatch)
             return str(mismatch)

@@ -1,15 +1,18 @@
 """`energy`: joules per call from NVML's counter, with mean and peak watts."""
 
+import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple
 
 from tunewatch.core.metric import Measurement
 from tunewatch.core.settings import Effort
 from tunewatch.meters.call import Call, Unavailable
+from tunewatch.meters.load import Load, Tally
 from tunewatch.meters.nvml import Conditions, current_card
 
 # The counter moves about ten times a second, so power is taken between two of its moves.
@@ -19,7 +22,6 @@ _POLL_SECONDS = 0.004
 _MOVES_TO_SETTLE = 2
 _MOVE_UNCERTAINTY = 0.03
 _GIVE_UP_SECONDS = 3.0
-_TRIAL_SECONDS = 0.02
 # A reset below either is taken to draw the same power as the call.
 _NEGLIGIBLE_SHARE = 0.1
 _NEGLIGIBLE_SECONDS = 0.001
@@ -29,67 +31,65 @@ _LEAST_RUN_SHARE = 0.1
 class _Draw(NamedTuple):
     mean_watts: float
     peak_watts: float
-    seconds_per_call: float
+    tally: Tally
+    conditions: Conditions
 
 
 def measure_energy(call: Call, effort: Effort) -> Measurement:
-    conditions = Conditions()
-    resetting = running = 0.0
+    with metering(Load(call), effort) as read_energy:
+        return read_energy()
 
-    def cycle() -> None:
-        nonlocal resetting, running
-        began = time.perf_counter()
-        call.prepare()
-        prepared = time.perf_counter()
-        call.run()
-        call.synchronize()
-        resetting += prepared - began
-        running += time.perf_counter() - prepared
 
-    cycles = 0
-    while resetting + running < _TRIAL_SECONDS:
-        cycle()
-        cycles += 1
-    # A whole number of cycles, since the phases of a long step draw different power.
-    period = (resetting + running) / cycles
-    seconds = period * math.ceil(max(_LEAST_SECONDS, effort.budget / 2) / period)
-    reset_watts = None
-    if resetting > max(_NEGLIGIBLE_SHARE * running, _NEGLIGIBLE_SECONDS * cycles):
-        # The counter cannot tell a reset from a run, and a reset may be a whole forward pass.
-        reset_watts = _draw(call.prepare, _LEAST_SECONDS, Conditions()).mean_watts
-    resetting = running = 0.0
-    both = _draw(cycle, seconds, conditions)
+@contextlib.contextmanager
+def metering(load: Load, effort: Effort) -> Iterator[Callable[[], Measurement]]:
+    """Calls made through `load` within the block count, such as those that sample `time`.
+
+    The function that it gives makes as many more as the counter needs, and returns the energy.
+    """
+    with _watching(load, max(_LEAST_SECONDS, effort.budget / 2)) as finish:
+        yield lambda: _energy(load.call, finish())
+
+
+def _energy(call: Call, both: _Draw) -> Measurement:
+    calls, resetting, running = both.tally
     run_share = running / (resetting + running)
-    watts = (both.mean_watts - (1 - run_share) * (reset_watts or both.mean_watts)) / run_share
+    watts = both.mean_watts
+    if resetting > max(_NEGLIGIBLE_SHARE * running, _NEGLIGIBLE_SECONDS * calls):
+        # The counter cannot tell a reset from a run, and a reset may be a whole forward pass.
+        with _watching(Load(replace(call, run=lambda: None)), _LEAST_SECONDS) as finish:
+            watts = (watts - (1 - run_share) * finish().mean_watts) / run_share
     if watts <= 0 or run_share < _LEAST_RUN_SHARE:
         raise Unavailable("the call is too short to tell its energy from its reset's")
-    return conditions.attach(
-        Measurement(watts * both.seconds_per_call * run_share, "J"),
+    return both.conditions.attach(
+        Measurement(watts * running / calls, "J"),
         mean_watts=round(watts, 1),
         peak_watts=round(max(watts, both.peak_watts), 1),
     )
 
 
-def _draw(work: Callable[[], None], seconds: float, conditions: Conditions) -> _Draw:
-    """Repeat `work` while another thread watches the sensors."""
-    calls, stop = 0, threading.Event()
+@contextlib.contextmanager
+def _watching(load: Load, seconds: float) -> Iterator[Callable[[], _Draw]]:
+    stop = threading.Event()
+
+    def finish() -> _Draw:
+        while not watcher.done():
+            load.time_once()
+        return watcher.result()
+
+    # Here first, as another thread would not know which card is torch's.
+    with contextlib.suppress(Unavailable):
+        current_card()
     with ThreadPoolExecutor(1) as pool:
-        watching = pool.submit(_watch, seconds, conditions, stop)
-        began = time.perf_counter()
+        watcher = pool.submit(_watch, load, seconds, stop)
         try:
-            while not (calls and watching.done()):
-                work()
-                calls += 1
+            yield finish
         finally:
             stop.set()
-        elapsed = time.perf_counter() - began
-    mean_watts, peak_watts = watching.result()
-    return _Draw(mean_watts, peak_watts, elapsed / calls)
 
 
-def _watch(seconds: float, conditions: Conditions, stop: threading.Event) -> tuple[float, float]:
-    """Mean and peak watts between two moves of the counter that are `seconds` apart."""
-    card = current_card()
+def _watch(load: Load, seconds: float, stop: threading.Event) -> _Draw:
+    """Between two moves of the counter that are at least `seconds` apart."""
+    card, conditions = current_card(), Conditions()
     asked = last_move = time.perf_counter()
     joules, moves, peak = card.joules(), 0, 0.0
     start: tuple[float, float] | None = None
@@ -107,6 +107,14 @@ def _watch(seconds: float, conditions: Conditions, stop: threading.Event) -> tup
             continue
         last_move = now
         start = start or (now, joules)
-        if now - start[0] >= seconds:
-            return (joules - start[1]) / (now - start[0]), peak
+        if now - start[0] >= _in_whole_calls(seconds, tally := load.tally):
+            return _Draw((joules - start[1]) / (now - start[0]), peak, tally, conditions)
     raise Unavailable("the card's energy counter does not move")
+
+
+def _in_whole_calls(seconds: float, tally: Tally) -> float:
+    """The phases of a long step draw different power."""
+    if not tally.calls:
+        return math.inf
+    period = (tally.resetting + tally.running) / tally.calls
+    return period * math.ceil(seconds / period)

@@ -1,5 +1,7 @@
 """What the GPU did during one call, from torch's profiler."""
 
+import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch._C._autograd import DeviceType
@@ -18,8 +20,26 @@ class Activity(NamedTuple):
         return not self.name.startswith(("Memcpy", "Memset"))
 
 
+Tracer = Callable[[Call], list[Activity]]
+
+
+class KeptTrace:
+    """A tracer that keeps its last trace, since one of a whole model is slow to take."""
+
+    def __init__(self) -> None:
+        self._last: list[Activity] = []
+
+    def take(self, call: Call) -> list[Activity]:
+        self._last = trace_gpu(call)
+        return self._last
+
+    def reuse(self, call: Call) -> list[Activity]:
+        return self._last or self.take(call)
+
+
 def trace_gpu(call: Call) -> list[Activity]:
     """The kernels, copies and fills of one call, in order of their start."""
+    warnings.filterwarnings("ignore", ".*Profiler clears events")
     call.prepare()
     with profile(activities=[ProfilerActivity.CUDA]) as recording:
         call.run()

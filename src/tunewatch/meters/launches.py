@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from tunewatch.core.metric import Measurement
 from tunewatch.meters.call import Call
-from tunewatch.meters.gpu_trace import trace_gpu
+from tunewatch.meters.gpu_trace import Tracer, trace_gpu
 
 
 def short_name(name: str) -> str:
@@ -18,5 +18,5 @@ def count_launches(names: Iterable[str]) -> Measurement:
     return Measurement(counts.total(), "count", details={"by_name": dict(counts.most_common())})
 
 
-def measure_gpu_launches(call: Call) -> Measurement:
-    return count_launches(activity.name for activity in trace_gpu(call) if activity.is_kernel)
+def measure_gpu_launches(call: Call, trace: Tracer = trace_gpu) -> Measurement:
+    return count_launches(activity.name for activity in trace(call) if activity.is_kernel)

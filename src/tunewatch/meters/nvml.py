@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -99,7 +100,7 @@ class Conditions:
         self._next = 0.0
 
     def observe(self) -> None:
-        """Take a reading if one is due. Call it between samples, never inside one."""
+        """Take a reading if one is due. It takes a millisecond, so no sample may wait for it."""
         if time.monotonic() < self._next:
             return
         with contextlib.suppress(Unavailable):
@@ -115,6 +116,25 @@ class Conditions:
             return seconds
 
         return take_and_observe
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[Self]:
+        """From another thread, which leaves no gap in the load."""
+        stop = threading.Event()
+
+        def watch() -> None:
+            while not stop.wait(_OBSERVE_EVERY):
+                self.observe()
+
+        # Here first, as another thread would not know which card is torch's.
+        self.observe()
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        try:
+            yield self
+        finally:
+            stop.set()
+            watcher.join()
 
     def attach(self, measurement: Measurement, **more: object) -> Measurement:
         details = measurement.details | more

@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tunewatch.core.metric import Measurement
 from tunewatch.core.settings import Effort
@@ -30,6 +31,12 @@ def sample(take: Clock, effort: Effort, now: Clock = time.monotonic) -> Measurem
         samples.append(float(f"{take():.6g}"))
         stopped_by = _reason_to_stop(samples, now() - began, effort)
     return estimate(samples, effort, warmup_calls=warmup_calls, stopped_by=stopped_by)
+
+
+def already_warm(effort: Effort, calls: int = 0) -> Effort:
+    """With only so many calls of warm-up, unless the user has asked for some."""
+    automatic = effort.warmup is None and effort.warmup_calls is None
+    return replace(effort, warmup_calls=calls) if automatic else effort
 
 
 def estimate(samples: list[float], effort: Effort, **details: object) -> Measurement:

@@ -1,21 +1,23 @@
 """`time`: what a training loop pays for one call, host overhead included."""
 
-import time
 from collections.abc import Callable, Mapping
 
 from tunewatch.core.metric import METRICS, Measurement
 from tunewatch.core.settings import Effort
 from tunewatch.meters.call import Call
+from tunewatch.meters.load import Load
 from tunewatch.meters.nvml import Conditions
-from tunewatch.meters.sampling import estimate, sample
+from tunewatch.meters.sampling import already_warm, estimate, sample
+
+# A card takes a while under load to reach the clocks that it then keeps.
+_LEAST_LEAD_IN = 0.4
+_LEAD_IN_SHARE = 0.5
+
+Parts = Callable[[], Mapping[str, float]]
 
 
 def time_once(call: Call) -> float:
-    call.prepare()
-    began = time.perf_counter()
-    call.run()
-    call.synchronize()
-    return time.perf_counter() - began
+    return Load(call).time_once()
 
 
 def measure_time(call: Call, effort: Effort) -> Measurement:
@@ -23,18 +25,24 @@ def measure_time(call: Call, effort: Effort) -> Measurement:
 
 
 def measure_time_and_parts(
-    call: Call, effort: Effort, parts: Callable[[], Mapping[str, float]]
+    call: Call, effort: Effort, parts: Parts, load: Load | None = None
 ) -> dict[str, Measurement]:
-    """`parts` gives the seconds that parts of the last call took."""
+    """`parts` gives the seconds that parts of the last call took. `load` makes the calls."""
+    load = load or Load(call)
     readings: list[Mapping[str, float]] = []
 
     def take() -> float:
-        seconds = time_once(call)
+        seconds = load.time_once()
         readings.append(dict(parts()))
         return seconds
 
-    conditions = Conditions()
-    whole = conditions.attach(sample(conditions.observing(take) if call.on_gpu else take, effort))
+    if call.on_gpu:
+        load.keep_up(max(_LEAST_LEAD_IN, _LEAD_IN_SHARE * effort.budget))
+        with Conditions().watched() as conditions:
+            whole = sample(take, already_warm(effort))
+        whole = conditions.attach(whole)
+    else:
+        whole = sample(take, effort)
     if taken := readings[-1].keys() & METRICS.keys():
         raise ValueError(f"Step's timings may not be called {min(taken)!r}: that is a metric")
     after_warmup = readings[-len(whole.samples) :]

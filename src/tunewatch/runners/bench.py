@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from tunewatch.core.case import Case
 from tunewatch.core.device import Device
 from tunewatch.core.errors import UsageError
+from tunewatch.core.metric import NOT_SELECTED
 from tunewatch.core.parameter import Parameter
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record, Source
@@ -66,7 +67,9 @@ class Bench:
         """On one of the run's spare devices."""
         return replace(self, worker=self.worker.twin(device), spare=device)
 
-    def earlier_record(self, case: Case, version: str) -> Record | None:
+    def earlier_record(
+        self, case: Case, version: str, leave_out: Sequence[str] = ()
+    ) -> Record | None:
         """If the run resumes, one that was measured under exactly these conditions."""
         run, attempt = self.run, self.run.attempt
         if not (self.stack.digest and (run.options.resume or (attempt and attempt.goes_on))):
@@ -88,7 +91,7 @@ class Bench:
                 usable = run.options.resume or (
                     attempt and attempt.covers(each.started) and each not in run.records
                 )
-                return each if usable and each.outcome.status not in _TRANSIENT else None
+                return each if usable and _is_final(each.outcome, leave_out) else None
         return None
 
     def measure(
@@ -208,3 +211,9 @@ class Bench:
             "device": self.run.device.kind,
             "packages": self.packages,
         }
+
+
+def _is_final(outcome: Outcome, leave_out: Sequence[str]) -> bool:
+    """Whether measuring again would add nothing."""
+    left_out = {name for name, reason in outcome.absent.items() if reason == NOT_SELECTED}
+    return outcome.status not in _TRANSIENT and left_out <= set(leave_out)

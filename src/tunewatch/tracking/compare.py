@@ -125,7 +125,9 @@ def time_in_pairs(
 ) -> tuple[list[Change], dict[Case, str]]:
     """Each round gives every undecided case one more pair. Also gives why any could not go on."""
     old, new = benches
-    pairs = Pairs(old, new, lambda metric, turns: is_precise(turns, limits.thresholds.of(metric)))
+    pairs = Pairs(
+        old, new, lambda metric, turns: is_precise(turns, limits.thresholds.in_pairs(metric))
+    )
     progress, deadline = old.run.progress, time.monotonic() + limits.seconds
     timings: dict[tuple[Case, str], list[Pair]] = {}
     failures: dict[Case, str] = {}

@@ -58,7 +58,9 @@ class Probes:
         if self._change.verdict is Verdict.BROKEN:
             return Scale(rising=True, share=0)
         # A time may read a little under the threshold, and the end is confirmed anyway.
-        threshold = self._limits.thresholds.of(self._change.metric) / (2 if self._timed else 1)
+        threshold = self._limits.thresholds.in_pairs(self._change.metric) / (
+            2 if self._timed else 1
+        )
         return Scale(
             rising=self._change.verdict is Verdict.REGRESSED,
             share=max(threshold, math.expm1(_MINOR * self._size)),
@@ -132,7 +134,9 @@ class Probes:
     def _judge(self, timings: Timings, thresholds: Thresholds) -> list[Change]:
         """A probe need only show which level it is on, and for a large change that takes less."""
         own = {key: pairs for key, pairs in timings.items() if key[1] == self._change.metric}
-        enough = max(math.log1p(thresholds.of(self._change.metric)) / 2, _PRECISION * self._size)
+        enough = max(
+            math.log1p(thresholds.in_pairs(self._change.metric)) / 2, _PRECISION * self._size
+        )
         return [
             replace(each, verdict=Verdict.SAME)
             if each.interval and math.log(each.interval[1] / each.interval[0]) / 2 <= enough

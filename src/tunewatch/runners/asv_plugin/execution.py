@@ -149,7 +149,7 @@ def measure_entries(
         attempt.begin()
     measured: Measured = {}
     for entry in todo:
-        if record := bench.earlier_record(entry.case, entry.version):
+        if record := bench.earlier_record(entry.case, entry.version, entry.leave_out):
             bench.run.records.append(record)
             measured[entry.case] = record.outcome, ""
     if measured and not bench.run.options.resume:
@@ -162,7 +162,8 @@ def measure_entries(
         limit = attributes.get("timeout") or (
             (entry.timeout or conf.default_benchmark_timeout) + bench.run.time_asked_for
         )
-        return on.measure(entry.case, entry.version, effort, limit)
+        own = replace(effort, leave_out=entry.leave_out)
+        return on.measure(entry.case, entry.version, own, limit)
 
     if len(left) > 1 and bench.run.spares:
         for entry, result in _on_every_device(bench, left, measure):

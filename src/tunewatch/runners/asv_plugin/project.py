@@ -186,6 +186,11 @@ class Project:
             names = ", ".join(left_out)
             self.run.progress.say(f"Left out, as they do not take those values: {names}")
         plain = [entry for entry in declared if entry.plain]
+        # What any declared case of a class was selected for, all of its new cases measure.
+        for entry in (each for each in declared if not each.plain):
+            name = entry.case.benchmark
+            common = tuple(each for each in ours[name].leave_out if each in entry.leave_out)
+            ours[name] = entry._replace(leave_out=common)
         return [ours[case.benchmark]._replace(case=case) for case in changed] + plain
 
     def _measure_selection(

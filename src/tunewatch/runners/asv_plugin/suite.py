@@ -5,17 +5,22 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tunewatch.core.case import Case, stored_value
+from tunewatch.core.metric import ON_REQUEST
 
 Method = dict[str, Any]
 
 
 class Entry(NamedTuple):
-    """A selected case. `plain` ones belong to hand-written asv methods."""
+    """A selected case. `plain` ones belong to hand-written asv methods.
+
+    `leave_out` has the slow metrics that none of its selected methods shows.
+    """
 
     case: Case
     version: str
     timeout: float | None
     plain: bool
+    leave_out: tuple[str, ...] = ()
 
 
 def quantity_of(method: Method) -> str | None:
@@ -48,9 +53,14 @@ def selected_cases(benchmarks: Any, method: Method) -> Iterator[tuple[int, Case]
 
 
 def entries(benchmarks: Any) -> list[Entry]:
-    found = {}
+    found: dict[tuple[Case, bool], Entry] = {}
     for method in benchmarks.values():
-        plain = quantity_of(method) is None
+        quantity = quantity_of(method)
+        plain = quantity is None
         for _, case in selected_cases(benchmarks, method):
-            found[case, plain] = Entry(case, method["version"], method.get("timeout"), plain)
+            unseen = found[case, plain].leave_out if (case, plain) in found else ON_REQUEST
+            leave_out = () if plain else tuple(name for name in unseen if name != quantity)
+            found[case, plain] = Entry(
+                case, method["version"], method.get("timeout"), plain, leave_out
+            )
     return list(found.values())

@@ -1,1 +1,0 @@
-"""Measured by asv alone."""

@@ -1,0 +1,108 @@
+"""Trials on a project whose last three commits are a base, equal code, and slower code.
+
+Each trial has its own pairs of processes and is judged alone. Twenty trials share their imports.
+"""
+
+import contextlib
+import re
+import statistics
+import sys
+import time
+from collections import Counter
+from dataclasses import replace
+
+from scratch import Scratch
+
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.analysis.timings import Timings, judge_timings
+from tunewatch.core.change import Change, Verdict
+from tunewatch.runners.asv_plugin.project import open_project
+from tunewatch.runners.run import Options
+from tunewatch.stacks.sides import Side
+from tunewatch.tracking.compare import Limits, time_in_pairs
+
+BASE = "HEAD~2"
+KINDS = {"slower": "HEAD", "equal": "HEAD~1"}
+# asv puts the commit's work.py where the benchmark finds it, so that it need not install torch.
+COPYING_WORK = {
+    "environment_type": "virtualenv",
+    "build_command": [],
+    "install_command": [
+        'python -c "import shutil, sys; shutil.copy(*sys.argv[1:])" {build_dir}/work.py {env_dir}'
+    ],
+    "uninstall_command": [],
+}
+FINDING_WORK = f"import os, sys\nsys.path += [os.environ['ASV_ENV_DIR'], *{sys.path[1:]}]\n"
+
+
+def paired_trials(
+    scratch: Scratch, kind: str, trials: int, device: str, benchmark: str
+) -> list[Change]:
+    """Each case of `benchmark` is a trial: of `time` on a CPU, of `device_time` on a GPU."""
+    began, clock = time.monotonic(), "time" if device == "cpu" else "held_stream"
+    changes: list[Change] = []
+    while len(changes) < trials:
+        with (
+            contextlib.chdir(scratch.folder),
+            contextlib.redirect_stdout(sys.stderr),
+            open_project(Options(device)) as project,
+        ):
+            sides = {"old": BASE, "new": KINDS[kind]}
+            benches = [project.prepare_side(Side(commit=at), role) for role, at in sides.items()]
+            entries = project.select([benchmark]).entries[: trials - len(changes)]
+            clocks = {entry: [clock] for entry in entries}
+            found, failures = time_in_pairs(benches, clocks, Limits(), project.timeout, _each_alone)
+        if failures or len(found) < len(clocks):
+            sys.exit(f"A trial gave no verdict: {failures}")
+        changes += found
+    print(f"tunewatch, {kind}: {describe(changes)}", end="")
+    print(f", {(time.monotonic() - began) / trials:.0f} s a trial", flush=True)
+    return changes
+
+
+def describe(changes: list[Change]) -> str:
+    counts = Counter(each.verdict for each in changes).most_common()
+    return (
+        f"{', '.join(f'{count} {verdict}' for verdict, count in counts)}; median ratio "
+        f"{statistics.median(each.ratio or 0 for each in changes):.4f}, "
+        f"{statistics.fmean(each.pairs for each in changes):.1f} pairs, "
+        f"{sum(each.one_thread for each in changes)} on one thread"
+    )
+
+
+def caught_and_false(slower: list[Change], equal: list[Change]) -> tuple[float, float]:
+    """Both as shares of the trials."""
+    alarms = (Verdict.REGRESSED, Verdict.IMPROVED)
+    return (
+        statistics.fmean(each.verdict is Verdict.REGRESSED for each in slower),
+        statistics.fmean(each.verdict in alarms for each in equal),
+    )
+
+
+def asv_trials(scratch: Scratch, kind: str, trials: int, threshold: float, *options: str) -> None:
+    """Say how often stock `asv continuous` reports a change of `time_work`."""
+    scratch.execute("asv", "machine", "--yes")
+    began, reports = time.monotonic(), []
+    for _ in range(trials):
+        arguments = ("continuous", "--factor", str(1 + threshold), *options, BASE, KINDS[kind])
+        # Its exit code is 1 for a regression and for a failure alike.
+        reports.append(scratch.execute("asv", *arguments, check=False))
+        if len(re.findall(r"time_work +[\d.]+±", reports[-1])) != 2:
+            sys.exit(f"asv did not time both commits:\n{reports[-1]}")
+    slower, faster = (
+        sum(f"PERFORMANCE {word}" in each for each in reports)
+        for word in ("DECREASED", "INCREASED")
+    )
+    seconds = (time.monotonic() - began) / trials
+    print(f"asv, {kind}: of {trials}, {slower} regressed, {faster} improved", end="")
+    print(f"; {seconds:.0f} s a trial", flush=True)
+
+
+def _each_alone(timings: Timings, thresholds: Thresholds) -> list[Change]:
+    changes = []
+    for (case, metric), pairs in timings.items():
+        # `compare` judges a GPU case's `time` too, and the two share the allowance for chance.
+        rate = thresholds.false_discovery_rate / (2 if metric == "device_time" else 1)
+        own = replace(thresholds, false_discovery_rate=rate)
+        changes += judge_timings({(case, metric): pairs}, own)
+    return changes

@@ -1,0 +1,69 @@
+"""Throwaway asv projects for the checks."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+WITH_PLUGIN = {"plugins": [".tunewatch.runners.asv_plugin"], "environment_type": "overlay"}
+_COMMON = {"version": 1, "project": "check", "repo": ".", "branches": ["HEAD"]}
+_IDENTITY = ("-c", "user.name=check", "-c", "user.email=check@example.invalid")
+
+
+@dataclass(frozen=True)
+class Scratch:
+    folder: Path
+
+    def commit(self, files: Mapping[str, str]) -> None:
+        for name, text in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_text(text)
+        for arguments in (["add", *files], ["commit", "--quiet", "--message", "Change files"]):
+            subprocess.run(["git", *_IDENTITY, *arguments], cwd=self.folder, check=True)
+
+    def execute(self, module: str, *arguments: str, check: bool = True) -> str:
+        """With a home, where asv keeps its machine file, and a Triton cache of its own."""
+        home = {"HOME": str(self.folder), "TRITON_CACHE_DIR": str(self.folder / "triton")}
+        variables = os.environ | home
+        # asv drops PYTHONPATH from its children.
+        if "existing" in arguments and "PYTHONPATH" in variables:
+            variables["ASV_PYTHONPATH"] = variables["PYTHONPATH"]
+        command = [sys.executable, "-m", module, *arguments]
+        done = subprocess.run(
+            command, cwd=self.folder, env=variables, capture_output=True, text=True
+        )
+        if check and done.returncode:
+            sys.exit(f"{module} {arguments[0]} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
+        return done.stdout
+
+    def timed(self, *command: str, check: bool = True) -> float:
+        began = time.monotonic()
+        self.execute(*command, check=check)
+        return time.monotonic() - began
+
+    def results(self, *options: str) -> list[dict[str, Any]]:
+        output = self.execute("tunewatch", "run", "--json", *options)
+        results: list[dict[str, Any]] = json.loads(output)["results"]
+        return results
+
+
+@contextlib.contextmanager
+def scratch_project(files: Mapping[str, str], settings: Mapping[str, object]) -> Iterator[Scratch]:
+    """A repository with one commit."""
+    conf = json.dumps({**_COMMON, "default_benchmark_timeout": 600, **settings})
+    with tempfile.TemporaryDirectory() as name:
+        subprocess.run(["git", "init", "--quiet", name], check=True)
+        project = Scratch(Path(name))
+        project.commit({"asv.conf.json": conf, "benchmarks/__init__.py": "", **files})
+        yield project
+
+
+def files_of(folder: Path, under: str) -> dict[str, str]:
+    return {f"{under}/{file.name}": file.read_text() for file in folder.glob("*.py")}
