@@ -22,6 +22,8 @@ _BASE = {
     "seq": [512],
     "steps": [10],
 }
+# Layers repeat, so two rounds of local and global attention show as much.
+_SHALLOW = _BASE | {"layers": [6]}
 _TINY = _BASE | {
     "hidden": [128],
     "layers": [2],
@@ -40,7 +42,7 @@ class Encoder(tunewatch.Benchmark):
     version = "1"
     tiers = {
         "smoke": _TINY,
-        "standard": _BASE | {"task": ["mlm"]},
+        "standard": _SHALLOW | {"task": ["mlm"]},
         "full": _BASE | {"hidden": [768, 1024], "compiled": [False, True]},
     }
 
@@ -98,7 +100,7 @@ class Architectures(Encoder):
     version = Encoder.version
     tiers = {
         "smoke": _TINY | _SWITCHED | {"batch": [1], "seq": [5], "steps": [0]},
-        "standard": _BASE | _SWITCHED | {"compiled": [False]},
+        "standard": _SHALLOW | _SWITCHED | {"compiled": [False]},
         "full": _BASE
         | _SWITCHED
         | {"phase": ["training", "inference"], "parallel": [False, True], "window": [0, 128]},

@@ -30,6 +30,7 @@ OURS, HANDWRITTEN = (
 )
 MOST_TIER_SECONDS = 360
 LEAST_SPEED_UP = 10
+STEADY_CASES = r"\.Kernel\.track_device_time.*(RMSNorm|CrossEntropy|SwiGLU).*liger"
 PROCESSES, MOST_VARIATION = 10, 0.003
 SLOWDOWN, LEAST_CAUGHT, MOST_FALSE_ALARMS = 0.01, 0.95, 0.05
 # Hugging Face's peak above Liger's, in MiB by sequence length, from Liger-Kernel's A100 data.
@@ -105,7 +106,7 @@ def check_steadiness(_: argparse.Namespace) -> bool:
     values: dict[tuple[str, str], list[float]] = defaultdict(list)
     with our_project() as project:
         for _run in range(PROCESSES):
-            for result in project.results("-b", r"\.Kernel\.track_device_time.*liger|DoBench"):
+            for result in project.results("-b", STEADY_CASES, "-b", "DoBench"):
                 for metric in result["metrics"].keys() & {"device_time", "time", "track_median"}:
                     method = "do_bench" if metric == "track_median" else metric
                     values[result["params"]["kernel"], method].append(result["metrics"][metric])

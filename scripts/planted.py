@@ -39,7 +39,7 @@ def paired_trials(
     scratch: Scratch, kind: str, trials: int, device: str, benchmark: str
 ) -> list[Change]:
     """Each case of `benchmark` is a trial: of `time` on a CPU, of `device_time` on a GPU."""
-    began, clock = time.monotonic(), "time" if device == "cpu" else "held_stream"
+    began, clock = time.monotonic(), "time" if device == "cpu" else "kernel_sum"
     changes: list[Change] = []
     while len(changes) < trials:
         with (

@@ -10,9 +10,10 @@ from projects import ROOT, Project
 from tunewatch.core.device import choose_device
 from tunewatch.core.metric import METRICS
 from tunewatch.core.settings import DEFAULT_PRELOAD, Effort
-from tunewatch.meters import device_time
-from tunewatch.meters.call import Call
+from tunewatch.meters import device_clocks, device_time
+from tunewatch.meters.call import Call, Unavailable
 from tunewatch.meters.energy import measure_energy
+from tunewatch.meters.gpu_trace import NothingTraced
 from tunewatch.meters.wall_time import measure_time
 
 pytestmark = pytest.mark.gpu
@@ -30,8 +31,8 @@ def spin():
     torch.cuda._sleep(CYCLES)
 
 
-def held(run):
-    return device_time.time_behind_hold(call(run), EFFORT)
+def on_device(run, effort=EFFORT):
+    return device_time.measure_device_time(call(run), effort)
 
 
 def test_the_probe_finds_the_card_that_torch_uses():
@@ -41,14 +42,14 @@ def test_the_probe_finds_the_card_that_torch_uses():
 
 
 def test_device_time_of_a_known_number_of_cycles():
-    measurement = held(spin)
+    measurement = on_device(spin)
     low, high = measurement.details["sm_clock_mhz"]
     assert 0.98 * low <= CYCLES / measurement.value / 1e6 <= 1.02 * high
     assert isinstance(measurement.details["throttle_reasons"], list)
 
 
 def test_time_waits_for_the_gpu():
-    assert measure_time(call(spin), EFFORT).value >= 0.98 * held(spin).value
+    assert measure_time(call(spin), EFFORT).value >= 0.98 * on_device(spin).value
 
 
 def test_device_time_leaves_out_the_gaps_of_the_host():
@@ -57,11 +58,19 @@ def test_device_time_leaves_out_the_gaps_of_the_host():
         time.sleep(0.03)
         spin()
 
-    assert held(with_gap).value == pytest.approx(2 * held(spin).value, rel=0.03)
+    assert on_device(with_gap).value == pytest.approx(2 * on_device(spin).value, rel=0.03)
+
+
+@pytest.fixture
+def without_profiler(monkeypatch):
+    def blind(call):
+        raise NothingTraced
+
+    monkeypatch.setattr(device_clocks, "trace_gpu", blind)
 
 
 @pytest.mark.parametrize("obstacle", ["synchronises", "overfills the queue"])
-def test_a_call_that_cannot_be_held_is_detected_and_summed(obstacle):
+def test_a_call_that_cannot_be_held_needs_the_profiler(obstacle, request):
     x = torch.ones(1, device="cuda")
 
     def run():
@@ -74,17 +83,31 @@ def test_a_call_that_cannot_be_held_is_detected_and_summed(obstacle):
             for _ in range(5000):
                 x.add_(1)
 
-    with pytest.raises(device_time.Unavailable):
-        held(run)
-    summed = device_time.time_by_kernel_sum(call(run), EFFORT)
+    summed = on_device(run)
     assert summed.details["method"] == "kernel_sum"
-    assert 0.98 <= summed.value / (10 * held(spin).value) <= 1.3
+    assert 0.98 <= summed.value / (10 * on_device(spin).value) <= 1.3
+    request.getfixturevalue("without_profiler")
+    with pytest.raises(Unavailable, match="does not wait"):
+        on_device(run)
+
+
+def test_without_the_profiler_events_give_the_same_time(request):
+    summed = on_device(spin)
+    request.getfixturevalue("without_profiler")
+    by_events = on_device(spin)
+    assert by_events.details["method"] == "held_stream"
+    assert by_events.value == pytest.approx(summed.value, rel=0.02)
+
+
+def test_a_call_without_gpu_work_has_no_device_time():
+    with pytest.raises(Unavailable, match="no work"):
+        on_device(lambda: None)
 
 
 def test_the_l2_cache_is_cold_unless_the_flush_is_off():
     x = torch.randn(torch.cuda.get_device_properties(0).L2_cache_size // 16, device="cuda")
-    warm = device_time.time_behind_hold(call(x.sum), Effort(budget=0.3, flush_l2=False))
-    assert held(x.sum).value > 1.1 * warm.value
+    warm = on_device(x.sum, Effort(budget=0.3, flush_l2=False))
+    assert on_device(x.sum).value > 1.1 * warm.value
 
 
 def test_energy_is_power_times_time_and_leaves_out_the_reset():

@@ -51,8 +51,13 @@ def test_warm_up_outlasts_calls_that_are_still_getting_faster():
 
 
 def test_a_call_longer_than_the_budget_still_gets_the_least_number_of_samples():
-    measurement, _ = simulate(itertools.repeat(5.0))
+    measurement, _ = simulate(jittering(5.0, 0.05))
     assert (measurement.details["warmup_calls"], len(measurement.samples)) == (1, 5)
+
+
+def test_three_slow_calls_that_agree_are_enough_unless_a_count_is_given():
+    assert len(simulate(jittering(5.0, 0.0005))[0].samples) == 3
+    assert len(simulate(jittering(5.0, 0.0005), min_samples=5, max_samples=5)[0].samples) == 5
 
 
 def test_rare_stalls_move_neither_the_value_nor_the_verdict():

@@ -38,6 +38,19 @@ def swept(project, *arguments, **options):
     return document["results"], document["steps"]
 
 
+def test_a_slow_metric_is_taken_only_for_its_method_and_then_made_up_for(project, released):
+    swept(project, "1.0", "-b", "Idle.time_step")
+    swept(project, "1.0", "-b", "Idle.track_peak_memory")
+    (partial,) = project.records()
+    assert partial.outcome.absent["flops"] == "its method was not selected"
+    assert {"build", "first_call", "time"} <= partial.outcome.stages.keys()
+    assert sum(partial.outcome.stages.values()) <= partial.duration
+    swept(project, "1.0", "-b", "Idle")
+    swept(project, "1.0", "-b", "Idle.time_step")
+    _, whole = project.records()
+    assert "flops" in whole.outcome.metrics
+
+
 def test_a_sweep_measures_each_release_marks_the_steps_and_resumes(project, released):
     swept(project, "0.9", "-b", "Uses")
     (begun,) = project.records()

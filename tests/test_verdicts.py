@@ -68,6 +68,25 @@ def test_a_verdict_needs_a_size_that_matters():
     }
 
 
+@pytest.mark.parametrize(
+    ("seconds", "ratio", "chosen", "verdict"),
+    [
+        (80e-6, 1.01, {}, "regressed"),
+        (80e-6, 1.004, {}, "same"),
+        (80e-6, 1.01, {"device_time": 0.02}, "same"),
+        (5e-6, 1.02, {}, "same"),
+        (5e-6, 1.06, {}, "regressed"),
+    ],
+)
+def test_paired_device_times_resolve_a_hundredth_but_not_nanoseconds(
+    seconds, ratio, chosen, verdict
+):
+    chance = random.Random(0)
+    pairs = [[(seconds, seconds * ratio * chance.gauss(1, 0.001))] * 5 for _ in range(5)]
+    (change,) = judge_timings({(CASE, "device_time"): pairs}, Thresholds(chosen))
+    assert change.verdict == verdict
+
+
 def test_the_interval_holds_the_truth_nineteen_times_in_twenty():
     chance = random.Random(0)
     timings = {(Case(f"c{n}"), "time"): [pair(chance, 1.07) for _ in range(6)] for n in range(400)}

@@ -21,9 +21,15 @@ def make_step(kernel: str, provider: str) -> Any:
             return lambda: loss(x if fused else x.float(), labels).backward()
         if kernel == "RMSNorm":
             module = (liger.LigerRMSNorm if fused else llama.LlamaRMSNorm)(HIDDEN)
+        elif kernel == "LayerNorm":
+            module = (liger.LigerLayerNorm if fused else torch.nn.LayerNorm)(HIDDEN, bias=True)
         else:
-            config = llama.LlamaConfig(hidden_size=HIDDEN, intermediate_size=INTERMEDIATE)
-            module = (liger.LigerSwiGLUMLP if fused else llama.LlamaMLP)(config)
+            activation = "silu" if kernel == "SwiGLU" else "gelu_pytorch_tanh"
+            config = llama.LlamaConfig(
+                hidden_size=HIDDEN, intermediate_size=INTERMEDIATE, hidden_act=activation
+            )
+            mlp = liger.LigerSwiGLUMLP if kernel == "SwiGLU" else liger.LigerGEGLUMLP
+            module = (mlp if fused else llama.LlamaMLP)(config)
         module.bfloat16()
         upstream = torch.randn_like(x)
     return lambda: module(x).backward(upstream)
@@ -33,7 +39,7 @@ class Kernel:
     """Built once, synchronised, and with one round rather than two."""
 
     param_names = ["kernel", "provider"]
-    params = [["RMSNorm", "CrossEntropy", "SwiGLU"], ["liger", "huggingface"]]
+    params = [["RMSNorm", "CrossEntropy", "SwiGLU", "LayerNorm", "GeGLU"], ["liger", "huggingface"]]
     rounds = 1
     step: Any = None
 

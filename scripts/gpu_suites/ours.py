@@ -1,10 +1,11 @@
-"""The same kernels for tunewatch: one bound by launches, one by memory, one by matrix products."""
+"""The hand-written file's cases for tunewatch, and those of the other checks."""
 
 import importlib
 from dataclasses import replace
 
 import tunewatch
 
+# Bound by launches, by memory, and by matrix products.
 KERNELS = ["RMSNorm", "CrossEntropy", "SwiGLU"]
 
 
@@ -13,6 +14,8 @@ def kernel_step(kernel: str, provider: str) -> tunewatch.Step:
 
     layers = {
         "RMSNorm": lambda: kernels.rms_norm(4096, 4096, "bf16", "cuda"),
+        "LayerNorm": lambda: kernels.layer_norm(4096, 4096, "bf16", "cuda"),
+        "GeGLU": lambda: kernels.geglu(4096, 11008, 4, 1024, "bf16", "cuda"),
         "CrossEntropy": lambda: losses.cross_entropy(128256, 4096, "mean", "bf16", "cuda"),
         "SwiGLU": lambda: kernels.swiglu(4096, 11008, 4, 1024, "bf16", "cuda"),
     }
@@ -21,7 +24,7 @@ def kernel_step(kernel: str, provider: str) -> tunewatch.Step:
 
 class Kernel(tunewatch.Benchmark):
     param_names = ["kernel", "provider"]
-    params = [KERNELS, ["liger", "huggingface"]]
+    params = [[*KERNELS, "LayerNorm", "GeGLU"], ["liger", "huggingface"]]
 
     def build(self, kernel: str, provider: str) -> tunewatch.Step:
         return kernel_step(kernel, provider)

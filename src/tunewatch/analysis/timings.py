@@ -27,8 +27,8 @@ _TRIMMED_SHARE = 0.2
 _NEIGHBOURS, _LEAST_GROUPS = 5, 5
 _PAIR_PRECISION = 0.3
 _SHORTEST = 1e-9
-# Two processes place the same kernel this far apart, whatever its length.
-_LEAST_DEVICE_SECONDS = 5e-7
+# The same kernels can differ by this much between two processes, however short they are.
+_LEAST_DEVICE_SECONDS = 2e-7
 
 
 class _Estimate(NamedTuple):

@@ -25,7 +25,7 @@ METRICS = {
 }
 
 # Slow to take, and so taken only if a selected method shows them.
-ON_REQUEST = ("device_time", "energy")
+ON_REQUEST = ("device_time", "energy", "flops")
 NOT_SELECTED = "its method was not selected"
 
 PERCENTILES = (10, 20, 25, 50, 75, 80, 90)

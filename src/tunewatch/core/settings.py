@@ -37,6 +37,7 @@ class Effort:
     cold_compile: bool = True
     warmup_calls: int | None = None
     flush_l2: bool = True
+    min_if_precise: int = 3
     leave_out: Sequence[str] = ()
 
 

@@ -4,6 +4,7 @@ import contextlib
 import math
 import random
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,11 +26,11 @@ from tunewatch.harness.step import Step
 from tunewatch.meters import memory
 from tunewatch.meters.call import Call, Unavailable
 from tunewatch.meters.cpu_trace import trace_cpu
-from tunewatch.meters.device_time import time_behind_hold, time_by_kernel_sum
+from tunewatch.meters.device_time import measure_device_time
 from tunewatch.meters.energy import metering
 from tunewatch.meters.error import Mismatch, measure_error
 from tunewatch.meters.flops import measure_flops
-from tunewatch.meters.gpu_trace import KeptTrace
+from tunewatch.meters.gpu_trace import Activity
 from tunewatch.meters.launches import count_launches, measure_gpu_launches
 from tunewatch.meters.load import Load
 from tunewatch.meters.operators import profile_operators
@@ -72,6 +73,7 @@ class Trial:
         self.step = step
         self._metrics: dict[str, Measurement] = {}
         self._absent: dict[str, str] = {}
+        self._left_out: Sequence[str] = ()
         with self._stages.of("first_call"), contextlib.ExitStack() as watching:
             kernels = [] if self.call.on_gpu else watching.enter_context(watch_triton())
             self._first_call = time_once(self.call)
@@ -80,6 +82,7 @@ class Trial:
         self._host_memory = memory.peak_host_memory()
 
     def measure(self, effort: Effort) -> Outcome:
+        self._left_out = effort.leave_out
         if self.interpreted:
             self._absent["first_call_time"] = _INTERPRETED
         elif self.compiled and not effort.cold_compile:
@@ -137,17 +140,11 @@ class Trial:
             # What a step makes on first use, such as an optimiser's state, exists after two calls.
             time_once(self.call)
             self._metrics |= memory.measure_gpu_memory(self.call)
-        # While the card is still cool.
-        if "device_time" not in effort.leave_out:
-            self._try("device_time", lambda: time_behind_hold(self.call, effort))
         self._measure_time_and_energy(effort)
         # Only now the profiler, which slows every later launch.
-        trace = KeptTrace()
-        if "device_time" in effort.leave_out:
-            self._absent["device_time"] = NOT_SELECTED
-        elif self._absent.pop("device_time", None):
-            self._try("device_time", lambda: time_by_kernel_sum(self.call, effort, trace.take))
-        self._try("launches", lambda: measure_gpu_launches(self.call, trace.reuse))
+        last: deque[list[Activity]] = deque([[]], maxlen=1)
+        self._try("device_time", lambda: measure_device_time(self.call, effort, last.append))
+        self._try("launches", lambda: measure_gpu_launches(self.call, last[0]))
 
     def _measure_on_cpu(self, effort: Effort) -> None:
         self._absent |= dict.fromkeys(_GPU_ONLY, "it needs a GPU")
@@ -169,10 +166,6 @@ class Trial:
 
     def _measure_time_and_energy(self, effort: Effort) -> None:
         """Both need a steady load, so the same calls serve both."""
-        if "energy" in effort.leave_out:
-            self._absent["energy"] = NOT_SELECTED
-            self._measure_time(effort)
-            return
         load = Load(self.call)
         with metering(load, effort) as read_energy:
             self._measure_time(effort, load)
@@ -185,6 +178,9 @@ class Trial:
 
     def _try(self, metric: str, meter: Callable[[], Measurement]) -> None:
         """The step has run by now, so a failure is the meter's and costs only its metric."""
+        if metric in self._left_out:
+            self._absent[metric] = NOT_SELECTED
+            return
         try:
             with self._stages.of(metric):
                 self._metrics[metric] = meter()

@@ -8,17 +8,17 @@ from tunewatch.core.settings import Effort
 from tunewatch.harness.trial import Trial
 from tunewatch.meters.call import Unavailable
 from tunewatch.meters.contention import helpers_waiting
-from tunewatch.meters.device_time import held_clock, kernel_sum_clock
+from tunewatch.meters.device_clocks import HeldStream, KernelSum
 from tunewatch.meters.wall_time import time_once
 
-_DEVICE_CLOCKS = {"held_stream": held_clock, "kernel_sum": kernel_sum_clock}
+_DEVICE_CLOCKS = {"held_stream": HeldStream, "kernel_sum": KernelSum}
 
 
 class Turns:
     def __init__(self, trial: Trial, effort: Effort) -> None:
         self._trial = trial
         self._device_clock: Callable[[str], Callable[[], float]] = functools.cache(
-            lambda method: _DEVICE_CLOCKS[method](trial.call, effort)
+            lambda method: _DEVICE_CLOCKS[method](trial.call, effort.flush_l2).time_once
         )
 
     def take(self, clock: str, calls: int) -> dict[str, float]:

@@ -1,13 +1,16 @@
 """What the GPU did during one call, from torch's profiler."""
 
 import warnings
-from collections.abc import Callable
 from typing import NamedTuple
 
 from torch._C._autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 from tunewatch.meters.call import Call, Unavailable
+
+
+class NothingTraced(Unavailable):
+    """As happens where CUPTI is missing, or another tool has it."""
 
 
 class Activity(NamedTuple):
@@ -18,23 +21,6 @@ class Activity(NamedTuple):
     @property
     def is_kernel(self) -> bool:
         return not self.name.startswith(("Memcpy", "Memset"))
-
-
-Tracer = Callable[[Call], list[Activity]]
-
-
-class KeptTrace:
-    """A tracer that keeps its last trace, since one of a whole model is slow to take."""
-
-    def __init__(self) -> None:
-        self._last: list[Activity] = []
-
-    def take(self, call: Call) -> list[Activity]:
-        self._last = trace_gpu(call)
-        return self._last
-
-    def reuse(self, call: Call) -> list[Activity]:
-        return self._last or self.take(call)
 
 
 def trace_gpu(call: Call) -> list[Activity]:
@@ -52,7 +38,7 @@ def trace_gpu(call: Call) -> list[Activity]:
         if event.device_type() == DeviceType.CUDA and not event.is_user_annotation()
     )
     if not activities:
-        raise Unavailable("the profiler saw no work on the GPU")
+        raise NothingTraced("the profiler saw no work on the GPU")
     return activities
 
 

@@ -1,11 +1,11 @@
 """`launches`: GPU kernels, or on a CPU operator calls."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tunewatch.core.metric import Measurement
 from tunewatch.meters.call import Call
-from tunewatch.meters.gpu_trace import Tracer, trace_gpu
+from tunewatch.meters.gpu_trace import Activity, trace_gpu
 
 
 def short_name(name: str) -> str:
@@ -18,5 +18,6 @@ def count_launches(names: Iterable[str]) -> Measurement:
     return Measurement(counts.total(), "count", details={"by_name": dict(counts.most_common())})
 
 
-def measure_gpu_launches(call: Call, trace: Tracer = trace_gpu) -> Measurement:
-    return count_launches(activity.name for activity in trace(call) if activity.is_kernel)
+def measure_gpu_launches(call: Call, traced: Sequence[Activity] = ()) -> Measurement:
+    """From an earlier trace if there is one, since one of a whole model is slow to take."""
+    return count_launches(each.name for each in traced or trace_gpu(call) if each.is_kernel)

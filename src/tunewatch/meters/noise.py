@@ -7,7 +7,7 @@ import torch
 
 from tunewatch.core.settings import Effort
 from tunewatch.meters.call import Call
-from tunewatch.meters.device_time import time_behind_hold
+from tunewatch.meters.device_time import measure_device_time
 from tunewatch.meters.wall_time import measure_time
 
 _REPEATS = 8
@@ -20,7 +20,7 @@ def measure_noise(device: str) -> dict[str, Any]:
     size = 2048 if on_gpu else 256
     matrix = torch.randn(size, size, device=device)
     call = Call(run=lambda: (matrix @ matrix).relu_(), reset=lambda: None, on_gpu=on_gpu)
-    meters = {"time": measure_time} | ({"device_time": time_behind_hold} if on_gpu else {})
+    meters = {"time": measure_time} | ({"device_time": measure_device_time} if on_gpu else {})
     variation, throttle_reasons = {}, set()
     for metric, meter in meters.items():
         estimates = [meter(call, _EFFORT) for _ in range(_REPEATS)]

@@ -28,6 +28,7 @@ _THROTTLE_REASONS = {
     0x400: "reliability",
 }
 _OBSERVE_EVERY = 0.05
+_LONGEST_RECOVERY = 0.5
 
 
 class Card:
@@ -89,6 +90,14 @@ class Card:
 @functools.cache
 def current_card() -> Card:
     return Card()
+
+
+def wait_below_power_cap() -> None:
+    """After a load, the card keeps its clocks down for a moment."""
+    deadline = time.monotonic() + _LONGEST_RECOVERY
+    with contextlib.suppress(Unavailable):
+        while "power_cap" in current_card().throttle_reasons() and time.monotonic() < deadline:
+            time.sleep(0.01)
 
 
 class Conditions:

@@ -4,7 +4,6 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from tunewatch.core.metric import Measurement
 from tunewatch.core.settings import Effort
@@ -31,12 +30,6 @@ def sample(take: Clock, effort: Effort, now: Clock = time.monotonic) -> Measurem
         samples.append(float(f"{take():.6g}"))
         stopped_by = _reason_to_stop(samples, now() - began, effort)
     return estimate(samples, effort, warmup_calls=warmup_calls, stopped_by=stopped_by)
-
-
-def already_warm(effort: Effort, calls: int = 0) -> Effort:
-    """With only so many calls of warm-up, unless the user has asked for some."""
-    automatic = effort.warmup is None and effort.warmup_calls is None
-    return replace(effort, warmup_calls=calls) if automatic else effort
 
 
 def estimate(samples: list[float], effort: Effort, **details: object) -> Measurement:
@@ -89,9 +82,17 @@ def _reason_to_stop(samples: list[float], elapsed: float, effort: Effort) -> str
     if len(samples) >= effort.max_samples:
         return "count"
     if len(samples) < effort.min_samples:
-        return None
+        # Of a slow call, a few that agree are enough.
+        few = effort.min_if_precise <= len(samples) and effort.min_samples < effort.max_samples
+        return (
+            "precision" if few and elapsed >= effort.budget and _is_tight(samples, effort) else None
+        )
     due = len(samples) % _BATCHES == 0 and elapsed >= effort.budget * _LEAST_BUDGET_SHARE
-    target = effort.precision
-    if due and target and median_margin(samples) <= target * statistics.median(samples):
+    if due and _is_tight(samples, effort):
         return "precision"
     return "budget" if elapsed >= effort.budget else None
+
+
+def _is_tight(samples: list[float], effort: Effort) -> bool:
+    target = effort.precision
+    return bool(target) and median_margin(samples) <= target * statistics.median(samples)

@@ -7,11 +7,10 @@ from tunewatch.core.settings import Effort
 from tunewatch.meters.call import Call
 from tunewatch.meters.load import Load
 from tunewatch.meters.nvml import Conditions
-from tunewatch.meters.sampling import already_warm, estimate, sample
+from tunewatch.meters.sampling import estimate, sample
 
-# A card takes a while under load to reach the clocks that it then keeps.
-_LEAST_LEAD_IN = 0.4
-_LEAD_IN_SHARE = 0.5
+# A card takes a tenth of a second under load to reach the clocks that it then keeps.
+_LEAD_IN_SECONDS = 0.15
 
 Parts = Callable[[], Mapping[str, float]]
 
@@ -37,9 +36,9 @@ def measure_time_and_parts(
         return seconds
 
     if call.on_gpu:
-        load.keep_up(max(_LEAST_LEAD_IN, _LEAD_IN_SHARE * effort.budget))
+        load.keep_up(_LEAD_IN_SECONDS)
         with Conditions().watched() as conditions:
-            whole = sample(take, already_warm(effort))
+            whole = sample(take, effort)
         whole = conditions.attach(whole)
     else:
         whole = sample(take, effort)

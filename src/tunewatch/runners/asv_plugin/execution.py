@@ -208,7 +208,10 @@ def _put_in_order(records: list[Record], todo: list[Entry]) -> None:
 def _effort(effort: Effort, attributes: dict[str, Any]) -> Effort:
     repeat = attributes.get("repeat")
     if isinstance(repeat, tuple):
-        effort = replace(effort, min_samples=repeat[0], max_samples=repeat[1], budget=repeat[2])
+        least, most, budget = repeat
+        effort = replace(
+            effort, min_samples=least, min_if_precise=least, max_samples=most, budget=budget
+        )
     elif repeat:
         effort = replace(effort, min_samples=repeat, max_samples=repeat)
     if attributes.get("warmup_time", -1) >= 0:

@@ -1,0 +1,114 @@
+"""Two ways to read the GPU's own time for one call.
+
+Events around a small kernel time the Python that launches it. So in both, a spinning kernel holds
+the stream while the host enqueues the call. The hold also rests the card: back-to-back matrix
+products reach its power cap and slow down.
+"""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+
+from tunewatch.meters.call import Call, Unavailable
+from tunewatch.meters.gpu_trace import Activity, NothingTraced, busy_seconds, trace_gpu
+from tunewatch.meters.wall_time import time_once
+
+_FLUSH_TIMES_L2 = 4
+_REST_TIMES_CALL, _LONGEST_REST = 3, 0.15
+# A call that takes the host longer has too many launches to wait in the queue.
+_LEAD_TIMES_CALL, _LEAD_MARGIN, _LONGEST_LEAD = 1.5, 0.001, 0.01
+_HOLD_ATTEMPTS = 3
+_SPIN_KERNEL = "spin_kernel"
+
+
+class _Clock:
+    def __init__(self, call: Call, flush_l2: bool) -> None:
+        self._call = call
+        l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
+        self._filler = torch.zeros(flush_l2 * _FLUSH_TIMES_L2 * l2_bytes // 4, device="cuda")
+        self._wall_seconds = time_once(call)
+        self._cycles_per_second = _spin_rate()
+
+    def _flush(self) -> None:
+        # By reading: a write leaves dirty lines, and the measured call would pay to evict them.
+        self._filler.sum()
+
+    def _hold(self, seconds: float) -> None:
+        torch.cuda._sleep(int(seconds * self._cycles_per_second))
+
+
+class KernelSum(_Clock):
+    """The time in which the profiler saw any kernel or copy running.
+
+    It leaves out the microsecond between two kernels, which differs from process to process.
+    """
+
+    def __init__(
+        self, call: Call, flush_l2: bool, on_trace: Callable[[list[Activity]], None] | None = None
+    ) -> None:
+        super().__init__(call, flush_l2)
+        self._on_trace, self._busy_seconds = on_trace, self._wall_seconds
+
+    def time_once(self) -> float:
+        activities = self._trace()
+        spins = (each for each in activities if _SPIN_KERNEL in each.name)
+        if ours := next(spins, None):
+            activities.remove(ours)
+        if not activities:
+            raise Unavailable("the call does no work on the GPU")
+        if self._on_trace:
+            self._on_trace(activities)
+        self._busy_seconds = busy_seconds(activities)
+        return self._busy_seconds
+
+    def _trace(self) -> list[Activity]:
+        idle_in_call = max(0.0, self._wall_seconds - self._busy_seconds)
+        rest = min(_REST_TIMES_CALL * self._busy_seconds - idle_in_call, _LONGEST_REST)
+        lead = min(_LEAD_TIMES_CALL * self._wall_seconds + _LEAD_MARGIN, _LONGEST_LEAD)
+
+        def reset() -> None:
+            self._call.reset()
+            self._flush()
+
+        def run() -> None:
+            self._hold(max(rest, lead))
+            self._call.run()
+
+        held = replace(self._call, run=run, reset=reset)
+        # One lost trace must not pass for a profiler that does not work.
+        with contextlib.suppress(NothingTraced):
+            return trace_gpu(held)
+        return trace_gpu(held)
+
+
+class HeldStream(_Clock):
+    """Events around the call. It fails for one that synchronises or overfills the launch queue."""
+
+    def time_once(self) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        for attempt in range(_HOLD_ATTEMPTS):
+            self._call.prepare()
+            # A stall on the host can outlast one hold, but not ever longer ones.
+            self._hold(_REST_TIMES_CALL * self._wall_seconds + _LEAD_MARGIN + 0.1 * attempt**2)
+            self._flush()
+            start.record()
+            self._call.run()
+            end.record()
+            held = not start.query()
+            self._call.synchronize()
+            if held:
+                return float(start.elapsed_time(end)) / 1000
+        raise Unavailable("the call does not wait behind a held stream")
+
+
+def _spin_rate() -> float:
+    cycles = 10_000_000
+    torch.cuda._sleep(cycles)
+    torch.cuda.synchronize()
+    began = time.perf_counter()
+    torch.cuda._sleep(cycles)
+    torch.cuda.synchronize()
+    return cycles / (time.perf_counter() - began)
