@@ -4,9 +4,10 @@ import json
 import os
 import re
 import shutil
+from datetime import datetime
 
 import pytest
-from index import USES_LIBRARY, library
+from index import USES_LIBRARY, USES_LIBRARY_LIGHTLY, library
 from projects import IDLE, Project, packaged
 
 from tunewatch.core.errors import UsageError
@@ -82,6 +83,23 @@ def test_a_sweep_measures_each_release_marks_the_steps_and_resumes(project, rele
     assert re.search(r"\n1.10 +2026-03-10 +ok .* ▲3x 29.3 KiB", table)
     assert len(project.records()) == 8
     project.asv("publish")
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_releases_import_together_before_any_is_timed_and_not_to_resume(project, index, tmp_path):
+    log = tmp_path / "imports"
+    for version, seconds in (("1.0", 0), ("2.0", 3)):
+        noting = f"import time; time.sleep({seconds})\n"
+        noting += f"print(time.time(), file=open({str(log)!r}, 'a'), flush=True)\n"
+        index.release("fastlib", version, noting + library())
+    project.configure({"preload": ["fastlib"]})
+    project.commit({"benchmarks/cases.py": USES_LIBRARY_LIGHTLY})
+    swept(project, "1.0", "2.0")
+    imported = [float(line) for line in log.read_text().split()]
+    first = min(datetime.fromisoformat(each.started) for each in project.records())
+    assert len(imported) == 2 and max(imported) < first.timestamp()
+    swept(project, "1.0", "2.0")
+    assert len(log.read_text().split()) == 2
 
 
 def test_yanked_releases_and_pre_releases_are_measured_when_named(project, released):

@@ -52,6 +52,10 @@ def _cpu_model() -> str:
 def _threads() -> int:
     if re.fullmatch(r"[1-9][0-9]*", requested := os.environ.get("OMP_NUM_THREADS", "")):
         return int(requested)
+    return len(usable_cores())
+
+
+def usable_cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))

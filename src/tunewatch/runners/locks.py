@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tunewatch.core.device import Device
+from tunewatch.core.machine import usable_cores
 
 LOCKS_VARIABLE = "TUNEWATCH_LOCKS"
 # Not the user's own temporary folder: other users' runs must find them too.
@@ -17,8 +18,7 @@ _SHARED_FOLDER = "/tmp/tunewatch-locks"
 @contextlib.contextmanager
 def holding(device: Device, on_wait: Callable[[], None]) -> Iterator[None]:
     """A GPU, or else each of the cores that this process may use."""
-    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0]
-    names = [device.gpu.uuid] if device.gpu else [f"core-{core}" for core in cores]
+    names = [device.gpu.uuid] if device.gpu else [f"core-{core}" for core in usable_cores()]
     with contextlib.ExitStack() as held:
         for name in names:
             if (file := _open_shared(name)) is None:

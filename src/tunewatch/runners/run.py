@@ -23,7 +23,7 @@ from tunewatch.runners.worker import Worker
 from tunewatch.stacks.sides import Side
 
 # Each holds about half a gigabyte of imports.
-_LIVE_WORKERS = 4
+LIVE_WORKERS = 4
 # `time`, `device_time` and `energy` each take their own share.
 _CLOCKS = 3
 _MOST_GPUS = 64
@@ -114,7 +114,7 @@ class Run:
             shared = self.options.share_imports
             self._workers[stack] = Worker(python, variables, self.device, self.preload, shared)
         self._workers[stack] = self._workers.pop(stack)
-        for worker in list(self._workers.values())[:-_LIVE_WORKERS]:
+        for worker in list(self._workers.values())[:-LIVE_WORKERS]:
             worker.close()
         return self._workers[stack]
 

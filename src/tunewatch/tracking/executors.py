@@ -41,7 +41,7 @@ class Local:
         self.project.measure(commit_range, patterns, overrides)
 
     def measure_sides(self, sides: Sequence[Side], selection: Selection) -> list[list[Record]]:
-        return _measure_sides(self.project, selection, sides)
+        return self.project.measure_sides(sides, selection)
 
     def compare(
         self,
@@ -189,13 +189,7 @@ def _measure_commits(project: Project, selection: Selection, commits: list[str |
 def _measure_sides(
     project: Project, selection: Selection, sides: Sequence[Side]
 ) -> list[list[Record]]:
-    project.run.progress.expect_batches(len(sides))
-    by_side = []
-    for side in sides:
-        bench, records = project.measure_side(side, selection)
-        bench.worker.close()
-        by_side.append(records)
-    return by_side
+    return project.measure_sides(sides, selection)
 
 
 def _compare(

@@ -16,6 +16,7 @@ from asv.repo import NoRepository, get_repo
 from asv.results import Results
 
 from tunewatch.core.errors import UsageError
+from tunewatch.core.machine import usable_cores
 from tunewatch.core.record import Record
 from tunewatch.core.secrets import without_credentials
 from tunewatch.core.tier import TIER_VARIABLE
@@ -35,7 +36,7 @@ from tunewatch.runners.bench import Bench
 from tunewatch.runners.config_file import find_config, read_config
 from tunewatch.runners.overrides import Overrides
 from tunewatch.runners.packaged import built_in_benchmarks
-from tunewatch.runners.run import Options, Run
+from tunewatch.runners.run import LIVE_WORKERS, Options, Run
 from tunewatch.runners.site_folder import ASV_PAGES, site_root
 from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sides import Side
@@ -114,6 +115,23 @@ class Project:
         known = len(self.run.records)
         bench = self._measure_selection(selection, *self._place_of(side), role)
         return bench, self.run.records[known:]
+
+    def measure_sides(self, sides: Sequence[Side], selection: Selection) -> list[list[Record]]:
+        """A few sides import at once, and all of them finish before anything is timed."""
+        self.run.progress.expect_batches(len(sides))
+        together, by_side = min(LIVE_WORKERS, len(usable_cores())), []
+        for first in range(0, len(sides), together):
+            group = sides[first : first + together]
+            benches = [self.bench_of(side) for side in group]
+            needed = [each.worker for each in benches if _has_work(each, selection)]
+            for worker in needed:
+                worker.begin_importing()
+            for worker in needed:
+                worker.import_stack()
+            by_side += [self.measure_side(side, selection)[1] for side in group]
+            for bench in benches:
+                bench.worker.close()
+        return by_side
 
     def prepare_side(self, side: Side, role: str) -> Bench:
         """Refuse a side that does not exist, and otherwise start on its imports."""
@@ -283,6 +301,13 @@ def publish_asv_pages(site: Path) -> None:
         conf.html_dir = str(site / ASV_PAGES)
         with usage_errors(conf):
             pages.publish_pages(conf)
+
+
+def _has_work(bench: Bench, selection: Selection) -> bool:
+    return any(
+        each.plain or not bench.earlier_record(each.case, each.version, each.leave_out)
+        for each in selection.entries
+    )
 
 
 def _load(file: Path) -> Any:
