@@ -33,7 +33,9 @@ class Generate(tunewatch.Benchmark):
         "smoke": _SMOLLM
         | _TINY
         | {"new_tokens": [6], "samples": [2], "batch": [1, 2], "frequency_penalty": [0.5]},
-        "standard": _SMOLLM,
+        # Compiling for the static cache would take a sixth of the whole tier.
+        "standard": _SMOLLM
+        | {"provider": [each for each in get_args(Provider) if each != "huggingface-static"]},
         "full": _SMOLLM
         | {"new_tokens": [64], "samples": [4], "batch": [1, 4], "temperature": [0.0, 1.0]},
     }

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.gpu
 
 # For each class the longest mode, which runs all that the others do.
 SELECTIONS = [
-    "-b Generate.*static",
+    "-b Generate -p provider=huggingface-static",
     "-b Generate.*'(huggingface|speculative)'",
     "-b Generate.*assisted",
     "-b Encoder.*training -p task=mlm,classification",
