@@ -2,7 +2,7 @@
 
     python scripts/gpu_check.py [tier] [speed] [steadiness] [slowdown] [memory]
 
-Without names it makes every check, which takes about twenty minutes on an H100. The exit code is 1
+Without names it makes every check, which takes about half an hour on an H100. The exit code is 1
 if a target is missed.
 """
 

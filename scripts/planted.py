@@ -105,4 +105,6 @@ def _each_alone(timings: Timings, thresholds: Thresholds) -> list[Change]:
         rate = thresholds.false_discovery_rate / (2 if metric == "device_time" else 1)
         own = replace(thresholds, false_discovery_rate=rate)
         changes += judge_timings({(case, metric): pairs}, own)
+    if changes:
+        print(f"So far: {describe(changes)}", flush=True)
     return changes
