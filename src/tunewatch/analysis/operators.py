@@ -65,26 +65,29 @@ def _gain(old: Operator, new: Operator, quantity: str) -> float:
 
 
 def _row(kind: Kind, old: Operator, new: Operator, leading: str) -> OperatorChange:
-    gains = (
-        _gain(old, new, name) for name in (leading, "allocated_bytes", "calls", "host_seconds")
-    )
-    grew = next(filter(None, gains), 0) > 0
     line = _likeliest_line(new, old) if new.calls < old.calls else _likeliest_line(old, new)
     return OperatorChange(
         new.name,
         kind,
-        "appeared"
-        if not old.calls
-        else "vanished"
-        if not new.calls
-        else "grew"
-        if grew
-        else "shrank",
+        _direction(old, new, leading),
         old,
         new,
         f"{line.file}:{line.number}" if line else None,
         line.code if line else None,
     )
+
+
+def _direction(
+    old: Operator, new: Operator, leading: str
+) -> Literal["appeared", "vanished", "grew", "shrank"]:
+    if not old.calls:
+        return "appeared"
+    if not new.calls:
+        return "vanished"
+    gains = (
+        _gain(old, new, name) for name in (leading, "allocated_bytes", "calls", "host_seconds")
+    )
+    return "grew" if next(filter(None, gains), 0) > 0 else "shrank"
 
 
 def _likeliest_line(old: Operator, new: Operator) -> SourceLine | None:

@@ -10,7 +10,7 @@ import typer
 from tunewatch.cli import options
 from tunewatch.cli.exit_codes import ALARM, NOTHING_MEASURED
 from tunewatch.cli.support import opened_project, print_json, write_text, writing_to
-from tunewatch.core.errors import UsageError, printable, suggest
+from tunewatch.core.errors import UsageError, count_of, printable, suggest
 from tunewatch.core.metric import METRICS
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def report(
 
         with writing_to(plots):
             drawn = draw_plots(found, plots)
-        print(printable(f"Drew {blocks.count_of(len(drawn), 'plot')} in {plots}"), file=sys.stderr)
+        print(printable(f"Drew {count_of(len(drawn), 'plot')} in {plots}"), file=sys.stderr)
 
 
 def profile(

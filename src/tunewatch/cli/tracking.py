@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from dataclasses import asdict
 from datetime import date
 from pathlib import Path
 from typing import Annotated
@@ -121,6 +120,7 @@ def nightly(
 ) -> None:
     """Try new releases and commits against the last accepted stack, advise, and publish."""
     from tunewatch.report.causes import causes_blocks
+    from tunewatch.report.documents import night_document
     from tunewatch.report.verdicts import night_blocks
     from tunewatch.runners.config_file import find_places
     from tunewatch.stacks.upstream import Upstreams
@@ -148,18 +148,7 @@ def nightly(
             advice, findings, checks = watch.night.advice, watch.findings, watch.night.checks
             alarms = watch.alarms if project.settings.blame_budget else []
             blames = work.blame(alarms, selection, limits)
-            document = {
-                "advice": [asdict(each) for each in advice],
-                "accepted": watch.night.accepted,
-                "baseline": watch.night.baseline,
-                "checks": [asdict(each) for each in checks],
-                "causes": [cause.to_json() for each in blames for cause in each.causes],
-                "changes": [
-                    change.to_json() | {"old_side": each.old.side, "new_side": each.new.side}
-                    for each in findings
-                    for change in each.changes
-                ],
-            }
+            document = night_document(watch, blames)
             title = f"{date.today()} on {project.run.machine}"
             blocks = [*night_blocks(advice, findings, title, checks)]
             blocks += [block for each in blames for block in causes_blocks(each)]

@@ -38,6 +38,10 @@ def summarize(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def printable(text: str) -> str:
     """With control characters spelt out, so that a name or reason cannot steer the terminal."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

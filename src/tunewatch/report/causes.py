@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from tunewatch.core.cause import Cause, OperatorChange, Origin
 from tunewatch.core.change import Change, Verdict
+from tunewatch.core.errors import count_of
 from tunewatch.core.machine import Machine
-from tunewatch.report.blocks import Block, Code, Heading, Line, Table, count_of
+from tunewatch.report.blocks import Block, Code, Heading, Line, Table
 from tunewatch.report.sentences import effect, short
 from tunewatch.report.units import human
 from tunewatch.report.verdicts import change_table, findings_blocks

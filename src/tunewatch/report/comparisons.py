@@ -8,9 +8,10 @@ from typing import Any
 
 from tunewatch.analysis.providers import Comparison, Gains, Row
 from tunewatch.analysis.rates import rates
+from tunewatch.core.errors import count_of
 from tunewatch.core.metric import METRICS
 from tunewatch.core.status import Status
-from tunewatch.report.blocks import Block, Heading, Line, Table, count_of
+from tunewatch.report.blocks import Block, Heading, Line, Table
 from tunewatch.report.labels import assignments, keys_of, labels_of, reasons, shared, varied
 from tunewatch.report.terminal import NOISY, figures_table
 from tunewatch.report.units import human, marked

@@ -9,6 +9,8 @@ from tunewatch.core.record import Record
 
 if TYPE_CHECKING:
     from tunewatch.runners.checkup import Checkup
+    from tunewatch.tracking.blame import Blame
+    from tunewatch.tracking.nightly import Watch
 
 Document = dict[str, Any]
 
@@ -23,6 +25,22 @@ def checkup_document(checkup: "Checkup") -> Document:
         for case, outcome in checkup.cases.items()
     ]
     return vars(checkup) | {"machine": asdict(checkup.machine), "cases": cases}
+
+
+def night_document(watch: "Watch", blames: Iterable["Blame"]) -> Document:
+    night = watch.night
+    return {
+        "advice": [asdict(each) for each in night.advice],
+        "accepted": night.accepted,
+        "baseline": night.baseline,
+        "checks": [asdict(each) for each in night.checks],
+        "causes": [cause.to_json() for each in blames for cause in each.causes],
+        "changes": [
+            change.to_json() | {"old_side": each.old.side, "new_side": each.new.side}
+            for each in watch.findings
+            for change in each.changes
+        ],
+    }
 
 
 def _result(record: Record) -> Document:

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tunewatch.core.case import Value
+from tunewatch.core.errors import count_of
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
-from tunewatch.report.blocks import Line, count_of
+from tunewatch.report.blocks import Line
 
 Labels = dict[str, Value]
 _LONGEST_STEM = 120

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from tunewatch.core.case import Case
+from tunewatch.core.errors import count_of
 from tunewatch.core.profile import Operator, Profile
 from tunewatch.core.record import Outcome
-from tunewatch.report.blocks import Block, Heading, Line, Table, count_of
+from tunewatch.report.blocks import Block, Heading, Line, Table
 from tunewatch.report.labels import assignments
 from tunewatch.report.units import human
 

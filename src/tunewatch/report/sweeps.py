@@ -8,9 +8,10 @@ from tunewatch.analysis.steps import steps_along
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
+from tunewatch.core.errors import count_of
 from tunewatch.core.record import Record
 from tunewatch.core.status import Status
-from tunewatch.report.blocks import Block, Heading, Line, Table, count_of
+from tunewatch.report.blocks import Block, Heading, Line, Table
 from tunewatch.report.labels import assignments, keys_of
 from tunewatch.report.terminal import HEADINGS, NOISY, metric_cells
 from tunewatch.report.units import relative

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from tunewatch.analysis.rates import rates
 from tunewatch.core.case import Case
+from tunewatch.core.errors import count_of
 from tunewatch.core.metric import METRICS
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
-from tunewatch.report.blocks import Block, Heading, Line, Table, count_of, show
+from tunewatch.report.blocks import Block, Heading, Line, Table, show
 from tunewatch.report.labels import assignments, keys_of, labels_of, reasons, shared, varied
 from tunewatch.report.units import human, marked
 

@@ -21,13 +21,9 @@ def relative(ratio: float | None) -> str:
     """New over old as a change. There is no ratio to an old value of zero."""
     if ratio is None:
         return "from 0"
-    return (
-        f"{ratio:.3g}x"
-        if 2 <= ratio < 1000
-        else f"{ratio:,.0f}x"
-        if ratio >= 2
-        else f"{ratio - 1:+z.1%}"
-    )
+    if ratio >= 1000:
+        return f"{ratio:,.0f}x"
+    return f"{ratio:.3g}x" if ratio >= 2 else f"{ratio - 1:+z.1%}"
 
 
 def human(value: float, unit: str) -> str:

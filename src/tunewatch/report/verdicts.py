@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from tunewatch.analysis.counts import SINGLE_READINGS
 from tunewatch.core.change import Change, Verdict
-from tunewatch.report.blocks import Block, Heading, Line, Table, count_of
+from tunewatch.core.errors import count_of
+from tunewatch.report.blocks import Block, Heading, Line, Table
 from tunewatch.report.labels import assignments, shared, varied
 from tunewatch.report.sentences import sentence, short
 from tunewatch.report.units import human, relative

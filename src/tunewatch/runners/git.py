@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from tunewatch.core.errors import UsageError
+from tunewatch.core.errors import UsageError, count_of
 from tunewatch.core.record import Source
 from tunewatch.core.subject import Subject
 from tunewatch.stacks.folders import content_key
@@ -90,6 +90,6 @@ def why_unknown(repository: Path, commit_range: str) -> str:
             fix = "run `git fetch --unshallow`" if shallow else f"use {longest}"
             return (
                 f"{commit_range!r} reaches further back than the history, "
-                f"which has {count} commit{'' if count == '1' else 's'}: {fix}"
+                f"which has {count_of(int(count), 'commit')}: {fix}"
             )
     return f"git does not know {commit_range!r}: name a commit, or a range such as HEAD~3..HEAD"

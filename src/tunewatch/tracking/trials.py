@@ -2,6 +2,7 @@
 
 from tunewatch.analysis.counts import is_timed
 from tunewatch.core.change import Change, Verdict
+from tunewatch.core.errors import count_of
 from tunewatch.tracking.compare import Findings
 from tunewatch.tracking.night import PROJECT, Span, Trial, fault_key
 
@@ -24,7 +25,7 @@ def trial_of(findings: Findings) -> Trial:
     cases = len({each.case for each in findings.changes if each.interval})
     timed = [each for each in findings.changes if is_timed(each.metric, each.unit)]
     unsure = sum(each.verdict is Verdict.INCONCLUSIVE for each in timed)
-    summary = f"nothing regressed in {cases} case{'s' * (cases != 1)}"
+    summary = f"nothing regressed in {count_of(cases, 'case')}"
     return Trial(
         [], summary + f", but {unsure} of {len(timed)} times were inconclusive" * bool(unsure)
     )

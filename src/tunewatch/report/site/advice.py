@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from tunewatch.core.errors import count_of
 from tunewatch.core.machine import Machine
 from tunewatch.history import History, Journal
 from tunewatch.report.sentences import effect, sentence
@@ -129,7 +130,7 @@ def _from_comparisons(
         if good.new.problem:
             return package("hold", good.new.problem, good.started)
         if good.compared:
-            cases = f"{good.compared} case{'s' * (good.compared != 1)}"
+            cases = count_of(good.compared, "case")
             return package("upgrade", f"nothing regressed in {cases}", good.started)
     return package(
         "not measured", f"no verdict yet: run tunewatch compare installed {name}=={newest}"
