@@ -11,7 +11,7 @@ import time
 from dataclasses import replace
 
 import pytest
-from projects import IDLE
+from projects import IDLE, ROOT
 from sites import record, whole
 
 from tunewatch.analysis.thresholds import Thresholds
@@ -79,6 +79,45 @@ def test_a_new_workload_or_machine_is_a_new_line_and_no_step(history, publish):
     labels = [[line["label"] for line in case["lines"]] for case in cases.values()]
     assert sorted(labels) == [["installed"], [f"installed, benchmark version {n}" for n in "01"]]
     assert index["suspicions"] == []
+
+
+@pytest.mark.parametrize(
+    ("pins", "nights", "along"),
+    [
+        ({"fastlib": "==1.1"}, [0, 0.1], "fastlib"),
+        ({"fastlib": "==1.1"}, [1], "fastlib"),
+        ({"fastlib": "==1.1"}, [1, 2, 3], None),
+        ({}, [0, 0.1], "fastlib"),
+        ({}, [0, 1], None),
+    ],
+)
+def test_a_swept_case_opens_on_its_releases_until_it_has_a_history(
+    history, publish, pins, nights, along
+):
+    for minor in (1, 2, 3):
+        history.add(record(0, minor, pins={"fastlib": f"==1.{minor}"}))
+    for night in nights:
+        history.add(record(night + 0.01, pins=pins, commit=0))
+    index, _ = publish()
+    assert [each.get("along") for each in index["cases"]] == [along]
+
+
+def test_the_example_history_shows_what_the_findings_say(tmp_path):
+    example = History(ROOT / "docs/example-history")
+    publish_dashboard(example, Site(tmp_path, "demo", None, Thresholds()))
+    index, cases = whole(tmp_path)
+    steps = {
+        (case["table"]["benchmark"], each["along"], release["version"])
+        for each in index["cases"]
+        for case in [cases[each["id"]]]
+        for release in case["releases"][each["along"]]
+        if {"device_time", "peak_memory"} & set(release["steps"])
+    }
+    assert steps == {
+        *(("kernels.FusedLinearCrossEntropy", "liger-kernel", each) for each in ("0.6.2", "0.8.3")),
+        *(("lora.Adapters", "peft", each) for each in ("0.19.0", "0.21.0", "0.22.0")),
+    }
+    assert sum(each.stat().st_size for each in example.folder.rglob("*.json")) < 3e6
 
 
 def test_it_needs_neither_git_nor_torch_and_shows_no_log(project, history):

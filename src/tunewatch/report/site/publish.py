@@ -26,7 +26,7 @@ from tunewatch.runners.site_folder import (
 )
 
 # Raise it with any change to the data files.
-_LAYOUT = 1
+_LAYOUT = 2
 _FRONT_END = ("vendor/uplot", "app", "index.html")
 
 

@@ -18,6 +18,7 @@ from tunewatch.report.site.table import Column, Table
 from tunewatch.tracking.night import PROJECT
 
 _SPARK_POINTS = 30
+_DAY = 24 * 3600
 _HEIGHTS = string.digits + string.ascii_lowercase
 
 
@@ -70,7 +71,7 @@ def summarize(
     in_use = [line for line in reversed(lines) if line.in_use]
     tracks = [line.points for line in in_use or lines[::-1]]
     along = max(releases, key=lambda name: len(releases[name]), default=None)
-    if along and all(len(points) < 2 for points in tracks):
+    if along and _most_occasions(table, tracks) < (2 if in_use else len(releases[along])):
         swept = [each.point for each in releases[along]]
         tracks = [swept, *tracks]
     else:
@@ -106,6 +107,14 @@ def summarize(
 def commit_place(seconds: int, depth: int) -> str:
     """As a version number, so that commits and releases compare alike."""
     return f"{max(seconds, 0)}.{depth}"
+
+
+def _most_occasions(table: Table, tracks: list[list[int]]) -> int:
+    """Repeats on one commit and day, as `compare` makes them, are no history."""
+    return max(
+        len({(table.commits[point], table.started[point] // _DAY) for point in points})
+        for points in tracks
+    )
 
 
 def _installed(table: Table) -> dict[str, tuple[bool, float, str]]:
