@@ -16,6 +16,8 @@ def project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("releases"))
     # The user's pip configuration says where the releases are.
     del project.variables["HOME"]
+    # Keeps bf16 products out of oneDNN, whose scratch space depends on the CPU.
+    project.variables["ONEDNN_MAX_CPU_ISA"] = "AVX2"
     shutil.copytree(ROOT / "benchmarks", project.folder / "benchmarks", dirs_exist_ok=True)
     project.configure({"preload": list(DEFAULT_PRELOAD)})
     return project
@@ -33,7 +35,7 @@ def test_ligers_fused_loss_grows_in_0_6_2_and_fails_under_no_grad_in_0_6_3(proje
         if (each["metric"], each["params"]["mode"]) == ("peak_memory", "full")
     )
     assert step["version"] == "0.6.2"
-    assert (step["old"] / MIB, step["new"] / MIB) == pytest.approx((2.2, 14.0), abs=0.2)
+    assert (step["old"] / MIB, step["new"] / MIB) == pytest.approx((2.0, 14.0), abs=0.2)
     (broken,) = (each for each in found["results"] if each["status"] != "ok")
     assert (broken["versions"]["liger-kernel"], broken["params"]["mode"]) == ("0.6.3", "no_grad")
     assert "UnboundLocalError" in broken["reason"]
