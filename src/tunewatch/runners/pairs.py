@@ -14,7 +14,7 @@ from tunewatch.core.case import Case
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.runners.bench import Bench
-from tunewatch.runners.worker import LiveJob
+from tunewatch.runners.worker import LiveJob, import_together
 
 # The first call after a switch of process finds the caches cold, so short calls go in a row.
 _SHORTEST_TURN = 0.001
@@ -70,9 +70,7 @@ class Pairs:
         workers = (self.old.worker, self.new.worker)
         for worker in workers:
             worker.close()
-            worker.begin_importing()
-        for worker in workers:
-            worker.import_stack()
+        import_together(workers)
 
     def _in_turns(
         self, case: Case, clocks: Sequence[str], timeout: float

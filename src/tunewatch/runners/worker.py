@@ -6,7 +6,7 @@ import json
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -227,6 +227,14 @@ class Worker:
                 self._preload = [module for module in self._preload if module not in unsafe]
                 self._stop()
         return self.begin_importing()
+
+
+def import_together(workers: Sequence[Worker]) -> None:
+    """Returns when all have finished, so that no import runs beside what is timed next."""
+    for worker in workers:
+        worker.begin_importing()
+    for worker in workers:
+        worker.import_stack()
 
 
 def _explain(exit_code: int | None, timeout: float, output: str) -> Outcome:

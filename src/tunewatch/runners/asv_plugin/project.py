@@ -38,6 +38,7 @@ from tunewatch.runners.overrides import Overrides
 from tunewatch.runners.packaged import built_in_benchmarks
 from tunewatch.runners.run import LIVE_WORKERS, Options, Run
 from tunewatch.runners.site_folder import ASV_PAGES, site_root
+from tunewatch.runners.worker import import_together
 from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sides import Side
 
@@ -123,11 +124,7 @@ class Project:
         for first in range(0, len(sides), together):
             group = sides[first : first + together]
             benches = [self.bench_of(side) for side in group]
-            needed = [each.worker for each in benches if _has_work(each, selection)]
-            for worker in needed:
-                worker.begin_importing()
-            for worker in needed:
-                worker.import_stack()
+            import_together([each.worker for each in benches if _has_work(each, selection)])
             by_side += [self.measure_side(side, selection)[1] for side in group]
             for bench in benches:
                 bench.worker.close()
