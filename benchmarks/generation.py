@@ -33,7 +33,7 @@ class Generate(tunewatch.Benchmark):
         "smoke": _SMOLLM
         | _TINY
         | {"new_tokens": [6], "samples": [2], "batch": [1, 2], "frequency_penalty": [0.5]},
-        # Compiling for the static cache would take a sixth of the whole tier.
+        # The static cache compiles the whole model, which is too slow for this tier.
         "standard": _SMOLLM
         | {"provider": [each for each in get_args(Provider) if each != "huggingface-static"]},
         "full": _SMOLLM
