@@ -1,7 +1,9 @@
 """Pins, labels, and what is imported from where."""
 
+import shutil
+
 import pytest
-from projects import packaged, write_wheel
+from projects import LIGHT, packaged, write_wheel
 
 from tunewatch.core.stack import installed_version
 from tunewatch.stacks.pins import parse_matrix
@@ -15,10 +17,27 @@ class Uses(tunewatch.Benchmark):
         {}
         return tunewatch.Step(lambda: torch.empty(SIZE, dtype=torch.uint8))
 """
+# For what does not depend on preloading. SIZE is in kilobytes.
+USES_LIGHTLY = f"""{LIGHT}
+class Uses(_Light):
+    digits = -3
+
+    def build(self):
+        %s
+        return tunewatch.Step(lambda: bytes(1000 * SIZE))
+"""
 
 
-def summary(results):
-    return [(each["status"], each["reason"] or each["metrics"]["peak_memory"]) for each in results]
+def use_lightly(project, statement, **conf):
+    project.configure({"preload": []}, **conf)
+    project.write("benchmarks/cases.py", USES_LIGHTLY % statement)
+
+
+def summary(results, unit=1000):
+    return [
+        (each["status"], each["reason"] or each["metrics"]["peak_memory"] / unit)
+        for each in results
+    ]
 
 
 @pytest.fixture
@@ -66,11 +85,25 @@ def test_a_version_other_than_the_label_is_an_error(project, wheels):
     write_wheel(wheels, "peft", "0.1", "SIZE = 10")
     project.write("vendored/peft.py", "SIZE, __version__ = 99, '0.9'")
     shadow = f"import sys; sys.path.insert(0, '{project.folder}/vendored'); from peft import SIZE"
-    project.write("benchmarks/cases.py", USES.format(shadow))
-    project.configure(matrix={"req": {"peft": "0.1"}})
+    use_lightly(project, shadow, matrix={"req": {"peft": "0.1"}})
     (result,) = project.results(code=3)
     assert (result["status"], result["metrics"]) == ("failed", {})
     assert result["reason"] == "the run is labelled peft==0.1, but it imported 0.9"
+
+
+def test_an_upgrade_during_a_run_does_not_relabel_what_was_preloaded(project, tmp_path):
+    write_wheel(tmp_path, "peft", "0.1", "SIZE = 10")
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
+    project.variables["PYTHONPATH"] = str(tmp_path / "site")
+    metadata = tmp_path / "site/peft-0.1.dist-info/METADATA"
+    upgrade = f"open('{metadata}', 'w').write('Name: peft\\nVersion: 0.2')"
+    project.configure({"preload": ["peft"]})
+    project.commit({"benchmarks/cases.py": USES.format(f"from peft import SIZE; {upgrade}")})
+    project.results()
+    (record,) = project.records()
+    assert metadata.read_text().endswith("0.2")
+    assert record.outcome.metrics["peak_memory"].value == 10
+    assert record.outcome.versions["peft"] == "0.1"
 
 
 def test_a_pin_that_cannot_be_had_is_named(project, wheels):
@@ -98,7 +131,7 @@ def test_the_subject_comes_from_each_commit_and_the_instrument_never_does(projec
     project.write("pyproject.toml", packaged("tunewatch"))
     project.write("benchmarks/cases.py", USES.format("from tunewatch_subjects import SIZE"))
     project.write("src/tunewatch_subjects/__init__.py", "SIZE = 40")
-    found = summary(project.results("trunk", code=1))
+    found = summary(project.results("trunk", code=1), unit=1)
     assert found[:5] == [
         ("skipped", "this commit lacks tunewatch_subjects"),
         ("skipped", "this commit lacks tunewatch_subjects"),
@@ -118,23 +151,23 @@ def test_a_project_that_is_itself_preloaded_is_imported_anew_for_each_commit(pro
         pyproject = packaged("peft").replace("1.0", f"{size}.0")
         project.commit({"pyproject.toml": pyproject, "src/peft/__init__.py": f"SIZE = {size}"})
     results = project.results("HEAD~2..HEAD")
-    assert summary(results) == [("ok", 1), ("ok", 2)]
+    assert summary(results, unit=1) == [("ok", 1), ("ok", 2)]
     assert [each["versions"]["peft"] for each in results] == ["1.0", "2.0"]
 
 
 def test_a_project_without_packaging_is_used_as_it_lies(project):
-    project.commit({"benchmarks/cases.py": USES.format("from sizes import SIZE")})
+    use_lightly(project, "from sizes import SIZE")
     project.commit({"sizes.py": "SIZE = 7"})
     project.write("sizes.py", "SIZE = 8")
     assert summary(project.results("HEAD")) == [("ok", 7)]
 
 
 def test_a_namespace_package_and_a_file_that_git_does_not_know(project):
-    project.write("benchmarks/cases.py", USES.format("from space.sizes import SIZE"))
+    use_lightly(project, "from space.sizes import SIZE")
     project.commit({"src/space/other.py": ""})
     project.write("src/space/sizes.py", "SIZE = 9")
     (result,) = project.results()
-    assert (result["metrics"]["peak_memory"], result["dirty"]) == (9, True)
+    assert (result["metrics"]["peak_memory"], result["dirty"]) == (9000, True)
     assert not (project.folder / ".asv/results").exists()
 
 
@@ -142,16 +175,15 @@ def test_a_build_command_of_the_project_is_used(project):
     build = [
         "python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} {build_dir}/lib"
     ]
-    project.configure(build_command=build)
-    project.write("benchmarks/cases.py", USES.format("from demo import SIZE"))
+    use_lightly(project, "from demo import SIZE", build_command=build)
     project.commit({"lib/pyproject.toml": packaged(), "lib/demo/__init__.py": "SIZE = 1"})
     project.commit({"lib/demo/__init__.py": "SIZE = 2"})
     assert summary(project.results("trunk")) == [("ok", 1), ("ok", 2)]
 
 
 def test_matrix_variables_reach_the_case_and_label_its_record(project):
-    project.configure(matrix={"env_nobuild": {"SIZE": ["3", "4"]}})
-    project.write("benchmarks/cases.py", USES.format("import os; SIZE = int(os.environ['SIZE'])"))
+    matrix = {"env_nobuild": {"SIZE": ["3", "4"]}}
+    use_lightly(project, "import os; SIZE = int(os.environ['SIZE'])", matrix=matrix)
     results = project.results()
     assert summary(results) == [("ok", 3), ("ok", 4)]
     assert [each["variables"] for each in results] == [{"SIZE": "3"}, {"SIZE": "4"}]

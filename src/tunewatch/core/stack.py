@@ -1,5 +1,6 @@
 """A stack: the versions that a process has really imported."""
 
+import functools
 import importlib.metadata
 import re
 import sys
@@ -50,11 +51,17 @@ def imported_versions(also: Iterable[str] = ()) -> dict[str, str]:
 def _version_of(package: str, module_name: str) -> str | None:
     """The version of the copy that was loaded, which need not be the first with metadata."""
     module = sys.modules[module_name]
-    if file := getattr(module, "__file__", None):
-        path = Path(file)
-        folder = path.parents[1] if path.stem == "__init__" else path.parent
-        for distribution in importlib.metadata.distributions(name=package, path=[str(folder)]):
-            return distribution.version
+    file = getattr(module, "__file__", None)
+    if file and (version := _version_beside(package, Path(file))):
+        return version
     # No metadata lies beside a source checkout or an editable install.
     declared = getattr(module, "__version__", None)
     return str(declared) if declared else installed_version(package)
+
+
+@functools.cache
+def _version_beside(package: str, file: Path) -> str | None:
+    """Read once: an upgrade on disk does not change what this process and its forks have loaded."""
+    folder = file.parents[1] if file.stem == "__init__" else file.parent
+    found = importlib.metadata.distributions(name=package, path=[str(folder)])
+    return next((distribution.version for distribution in found), None)

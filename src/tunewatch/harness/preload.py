@@ -10,6 +10,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from tunewatch.core.stack import imported_versions
+
 _CUDA_NOT_INITIALIZED = 3
 _IMPORTED_BY_COMPILING = ("torch._inductor.compile_fx", "torch.distributed.tensor.experimental")
 
@@ -38,6 +40,9 @@ def preload(modules: Sequence[str], capability: Sequence[int] | None) -> list[st
     # A table that transformers builds on first use, and peft asks for in every case.
     with contextlib.suppress(Exception):
         sys.modules["transformers.conversion_mapping"].get_checkpoint_conversion_mapping("llama")
+    # The children inherit the versions along with the code.
+    with contextlib.suppress(Exception):
+        imported_versions()
     # Spares the children from scanning, and thereby copying, every imported object.
     gc.freeze()
     gc.enable()
