@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from index import USES_LIBRARY, library
+from index import USES_LIBRARY_LIGHTLY, library
 from projects import Project, packaged
 
 SUITE = """
@@ -166,16 +166,30 @@ def test_no_frozen_process_outlives_a_killed_comparison(compared):
 
 def test_two_commits_with_their_own_build_command_do_not_share_an_install(project):
     project.configure(
+        {"preload": []},
         build_command=[
             "python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} {build_dir}"
-        ]
+        ],
     )
-    project.write("benchmarks/cases.py", USES_LIBRARY.replace("fastlib", "demo"))
+    project.write("benchmarks/cases.py", USES_LIBRARY_LIGHTLY.replace("fastlib", "demo"))
     project.commit({"pyproject.toml": packaged(), "src/demo/__init__.py": library(size=10_000)})
     project.commit({"src/demo/__init__.py": library(size=20_000)})
     sides = ["commit=HEAD~1", "commit=HEAD", "--budget=1ms", "--json"]
     changes = json.loads(project.tunewatch("compare", *sides, code=1).stdout)["changes"]
     assert {each["metric"]: each["ratio"] for each in changes}["peak_memory"] == 2
+
+
+def test_a_remote_repository_is_fetched_once(project, tmp_path):
+    (tmp_path / "other").mkdir()
+    remote = Project(tmp_path / "other")
+    for size in (10_000, 20_000):
+        remote.commit({"own.py": library(size=size)})
+    project.configure({"preload": []}, repo=remote.folder.as_uri(), dvcs="git")
+    project.write("benchmarks/cases.py", USES_LIBRARY_LIGHTLY.replace("fastlib", "own"))
+    project.variables["GIT_TRACE"] = str(tmp_path / "git.log")
+    done = project.tunewatch("compare", "commit=trunk~1", "commit=trunk", code=1)
+    assert "1 regressed" in done.stdout
+    assert (tmp_path / "git.log").read_text().count("git fetch origin") == 1
 
 
 def test_threads_that_are_crowded_out_give_way_to_one(project):

@@ -1,6 +1,7 @@
 """asv's environment type "overlay"."""
 
 import difflib
+import functools
 import json
 import os
 import sys
@@ -13,6 +14,7 @@ from asv import util
 from asv.build_cache import BuildCache
 from asv.console import log
 from asv.environment import Environment, get_env_name
+from asv.repo import get_repo
 from packaging.requirements import Requirement
 
 from tunewatch.core.errors import UsageError
@@ -43,6 +45,12 @@ def settings_of(conf: Any) -> Settings:
     if misspelt := difflib.get_close_matches("tunewatch", others, cutoff=0.75):
         raise UsageError(f'asv.conf.json: unknown key {misspelt[0]!r}: did you mean "tunewatch"?')
     return Settings.parse(getattr(conf, "tunewatch", None))
+
+
+@functools.cache
+def repo_of(conf: Any) -> Any:
+    """asv's object fetches a remote once, so a command that keeps it sees one state of that."""
+    return get_repo(conf)
 
 
 def use_overlays(conf: Any) -> None:

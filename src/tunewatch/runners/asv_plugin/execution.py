@@ -14,7 +14,6 @@ from unittest import mock
 from asv import runner
 from asv.console import log
 from asv.environment import ExistingEnvironment
-from asv.repo import get_repo
 from asv.results import Results
 
 from tunewatch.core.case import Case
@@ -24,7 +23,7 @@ from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
 from tunewatch.core.views import asv_value
 from tunewatch.runners import git
-from tunewatch.runners.asv_plugin.environment import OverlayEnvironment
+from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, repo_of
 from tunewatch.runners.asv_plugin.plain import ForkingSpawner, exit_code
 from tunewatch.runners.asv_plugin.suite import (
     Entry,
@@ -76,7 +75,7 @@ def begin_importing(run: Run, conf: Any, env: Any, commit: str | None) -> None:
 
 def bench_for(run: Run, conf: Any, env: Any, commit: str | None, role: str = "") -> Bench:
     """Without a commit, the working tree is measured. Each `role` has a worker of its own."""
-    repo = get_repo(conf) if commit else None
+    repo = repo_of(conf) if commit else None
     if isinstance(env, OverlayEnvironment):
         env.create()
         env.install_project(conf, repo, commit)

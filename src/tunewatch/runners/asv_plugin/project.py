@@ -12,7 +12,7 @@ from unittest import mock
 from asv import util
 from asv.config import Config
 from asv.environment import get_environments
-from asv.repo import NoRepository, get_repo
+from asv.repo import NoRepository
 from asv.results import Results
 
 from tunewatch.core.errors import UsageError
@@ -22,7 +22,12 @@ from tunewatch.core.secrets import without_credentials
 from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners import git
 from tunewatch.runners.asv_plugin import discovery, pages, suite
-from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, settings_of, use_overlays
+from tunewatch.runners.asv_plugin.environment import (
+    OverlayEnvironment,
+    repo_of,
+    settings_of,
+    use_overlays,
+)
 from tunewatch.runners.asv_plugin.execution import (
     begin_importing,
     bench_for,
@@ -87,7 +92,7 @@ class Project:
         commits: Sequence[str | None] = (None,),
     ) -> Selection:
         """The cases that match, in the run's tier unless another is named."""
-        repo = get_repo(self._conf) if commits[0] else NoRepository()
+        repo = repo_of(self._conf) if commits[0] else NoRepository()
         variables = self.run.environment() | ({TIER_VARIABLE: tier} if tier else {})
         with mock.patch.dict(os.environ, variables):
             found = discovery.discover(self._conf, repo, self._environments, [*commits], patterns)
@@ -241,7 +246,7 @@ class Project:
             return
         machine, folder = asv_machine(self.run), self._conf.results_dir
         labels = {**vars(machine), "python": env.python, **env.requirements}
-        date = get_repo(self._conf).get_date(commit)
+        date = repo_of(self._conf).get_date(commit)
         results = Results(
             labels, env.requirements, commit, date, env.python, env.name, env.env_vars
         )
@@ -254,7 +259,7 @@ class Project:
     def _repository(self) -> Path:
         if self._conf.repo is None:
             raise UsageError("a commit needs a project: run this in a folder with asv.conf.json")
-        repo = get_repo(self._conf)
+        repo = repo_of(self._conf)
         repo.pull()
         return Path(repo._path)
 
