@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 from projects import IDLE
@@ -82,6 +84,12 @@ def test_the_option_beats_the_variable_and_that_the_setting(project):
     project.variables["TUNEWATCH_TIER"] = "smoke"
     assert sizes() == [32]
     assert sizes("--tier", "full") == [512, 1024]
+
+
+def test_a_command_starts_without_the_slow_libraries():
+    code = "import sys, tunewatch.cli.commands, tunewatch.tracking.executors; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "scipy.stats", "scipy.special", "pypi_simple"}.intersection(imported)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -9,7 +9,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from scipy import special, stats
+# Its modules load on first use. They take seconds, and most commands judge no time.
+import scipy
 
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
@@ -49,7 +50,7 @@ def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
     estimates = {key: _across(pairs) for key, pairs in timings.items() if len(pairs) > 1}
     limits = {key: _limit(key[1], pairs, thresholds) for key, pairs in timings.items()}
     chances = [_chance(estimates[key], limits[key]) if key in estimates else 1.0 for key in timings]
-    adjusted = stats.false_discovery_control(chances) if chances else []
+    adjusted = scipy.stats.false_discovery_control(chances) if chances else []
     changes = []
     for (key, pairs), discovery_rate in zip(timings.items(), adjusted, strict=True):
         if key in estimates:
@@ -76,7 +77,7 @@ def _change(
     limit: float,
     significant: bool,
 ) -> Change:
-    margin = float(special.stdtrit(found.freedom, 0.975)) * found.error
+    margin = float(scipy.special.stdtrit(found.freedom, 0.975)) * found.error
     verdict, reason = Verdict.INCONCLUSIVE, None
     if significant and abs(found.value) >= limit and len(pairs) >= PAIRS_FOR_CHANGE:
         verdict = Verdict.REGRESSED if found.value > 0 else Verdict.IMPROVED
@@ -93,7 +94,7 @@ def _change(
 def _chance(found: _Estimate, limit: float) -> float:
     """Of such a result from a change of half the limit, as no two processes are quite alike."""
     excess = (abs(found.value) - limit / 2) / max(found.error, _SHORTEST)
-    return min(1.0, _LOOKS * 2 * float(special.stdtr(found.freedom, -excess)))
+    return min(1.0, _LOOKS * 2 * float(scipy.special.stdtr(found.freedom, -excess)))
 
 
 def _within(pair: Pair) -> _Estimate:

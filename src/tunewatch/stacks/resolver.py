@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -15,6 +16,11 @@ from tunewatch.stacks.pins import admits
 _TOGETHER = {"torch", "triton"}
 # The stack imports these if they are there, so they must suit whatever else moves.
 _COMPANIONS = ("accelerate", "kernels")
+
+
+class _Package(NamedTuple):
+    version: str
+    requires: list[str]
 
 
 def resolve(
@@ -47,22 +53,24 @@ def resolve(
     ]
 
 
-def _installed() -> dict[str, importlib.metadata.Distribution]:
+def _installed() -> dict[str, _Package]:
     """Where a package is on the path twice, the first."""
-    found = [each for each in importlib.metadata.distributions() if each.metadata["Name"]]
-    return {canonical_name(each.name): each for each in reversed(found)}
+    found: dict[str, _Package] = {}
+    for each in importlib.metadata.distributions():
+        # Each of a distribution's attributes parses the whole file again.
+        fields = each.metadata
+        if name := fields["Name"]:
+            requires = fields.get_all("Requires-Dist") or each.requires or []
+            found.setdefault(canonical_name(name), _Package(fields["Version"], requires))
+    return found
 
 
-def _describe(installed: dict[str, importlib.metadata.Distribution], folder: Path) -> None:
+def _describe(installed: dict[str, _Package], folder: Path) -> None:
     """A folder that looks to uv like the running environment, which may span several."""
     versions = {name: each.version for name, each in installed.items()}
-    for name, distribution in installed.items():
+    for name, package in installed.items():
         lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {versions[name]}"]
-        lines += [
-            f"Requires-Dist: {each}"
-            for each in distribution.requires or []
-            if _holds(each, versions)
-        ]
+        lines += [f"Requires-Dist: {each}" for each in package.requires if _holds(each, versions)]
         info = folder / f"{name.replace('-', '_')}-{versions[name]}.dist-info"
         info.mkdir(parents=True)
         (info / "METADATA").write_text("\n".join(lines) + "\n")

@@ -9,7 +9,6 @@ from tunewatch.analysis.bisection import isolate
 from tunewatch.core.cause import Origin
 from tunewatch.core.errors import UsageError
 from tunewatch.core.stack import installed_version
-from tunewatch.stacks.releases import list_releases
 from tunewatch.stacks.sides import Side, pinned_version, pinning
 from tunewatch.tracking.commit_search import CommitSearch
 from tunewatch.tracking.night import PROJECT
@@ -101,6 +100,9 @@ class PackageSearch:
         return replace(suspect, finer=finer)
 
     def _releases(self, name: str, suspect: Suspect) -> list[Suspect]:
+        # Slow to import, and every measuring command imports this module.
+        from tunewatch.stacks.releases import list_releases
+
         old, new = suspect.origin.last_good, suspect.origin.first_bad
         if old is None or new is None:
             return [suspect]
