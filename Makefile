@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+COMPILED := .venv/.compiled
 SELECTION := -b "SwiGLU.*'(liger|huggingface)', 'full'" -b "LoRA.*'(bf16|nf4)', 'step'"
 
 .PHONY: track test
 
 # Measure a few cases at the latest commit, and publish.
-track: $(INSTALLED)
+track: $(COMPILED)
 	$(BIN)/tunewatch run HEAD $(SELECTION)
 	@$(BIN)/asv publish > .asv/publish.log || { cat .asv/publish.log; exit 1; }
 	@echo "The site is $(CURDIR)/html/index.html"
@@ -16,11 +17,19 @@ test: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	@# The tests start hundreds of interpreters, which must not each compile their imports.
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile \
+		--no-loadscope-reorder
 
 $(INSTALLED): pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv, which takes a few minutes."
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
-	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps axolotl addict
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --no-deps axolotl addict
+	@touch $@
+
+# So that no measurement pays for bytecode. The tests compile only what they import.
+# Like pip, it passes over files that do not compile.
+$(COMPILED): $(INSTALLED)
+	@$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
 	@touch $@

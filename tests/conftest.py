@@ -8,6 +8,14 @@ from projects import ROOT, Project
 from tunewatch.core.device import find_gpus
 from tunewatch.core.settings import DEFAULT_PRELOAD
 
+SLOWEST_FILES = ("workloads", "sweep", "blame", "nothing_lost", "nightly", "slurm", "real_releases")
+
+
+def pytest_collection_modifyitems(items):
+    # Started last, one of these would run on while the other core idles.
+    places = {f"test_{name}": place for place, name in enumerate(SLOWEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
 
 def pytest_configure():
     # A shell's background jobs ignore Ctrl-C, and so would the commands that the tests interrupt.

@@ -23,13 +23,18 @@ def released(project, index):
     index.release("helper", "2.0")
     index.release("fastlib", "0.9", "import helper\n" + library(size=5000), requires=["helper<3"])
     index.install("fastlib", "1.0", library(), requires=["helper"])
-    index.release("fastlib", "1.1", library(size=1), yanked=True)
+    index.release("fastlib", "1.1", library(size=1000), yanked=True)
     index.release("fastlib", "1.2", library(), requires=["torch<1"])
     index.release("fastlib", "1.3", library(), **{"requires-python": "<3"})
-    index.release("fastlib", "1.10rc1", library(size=2))
+    index.release("fastlib", "1.10rc1", library(size=2000))
     index.release("fastlib", "1.10", library(size=30_000), requires=["helper"])
-    project.commit({"benchmarks/cases.py": USES_LIBRARY, "benchmarks/other.py": IDLE})
+    configure(project)
+    project.commit({"benchmarks/cases.py": USES_LIBRARY_LIGHTLY, "benchmarks/other.py": IDLE})
     return index
+
+
+def configure(project, **settings):
+    project.configure({"preload": []} | settings)
 
 
 def swept(project, *arguments, **options):
@@ -53,6 +58,8 @@ def test_a_slow_metric_is_taken_only_for_its_method_and_then_made_up_for(project
 
 
 def test_a_sweep_measures_each_release_marks_the_steps_and_resumes(project, released):
+    configure(project, preload=["torch"])
+    project.commit({"benchmarks/cases.py": USES_LIBRARY})
     swept(project, "0.9", "-b", "Uses")
     (begun,) = project.records()
     results, steps = swept(project, "0.9..latest")
@@ -92,7 +99,7 @@ def test_releases_import_together_before_any_is_timed_and_not_to_resume(project,
         noting = f"import time; time.sleep({seconds})\n"
         noting += f"print(time.time(), file=open({str(log)!r}, 'a'), flush=True)\n"
         index.release("fastlib", version, noting + library())
-    project.configure({"preload": ["fastlib"]})
+    configure(project, preload=["fastlib"])
     project.commit({"benchmarks/cases.py": USES_LIBRARY_LIGHTLY})
     swept(project, "1.0", "2.0")
     imported = [float(line) for line in log.read_text().split()]
@@ -104,7 +111,7 @@ def test_releases_import_together_before_any_is_timed_and_not_to_resume(project,
 
 def test_yanked_releases_and_pre_releases_are_measured_when_named(project, released):
     results, _ = swept(project, "1.10rc1", "1.1", "-b", "Uses")
-    assert [each["metrics"]["peak_memory"] for each in results] == [1, 2]
+    assert [each["metrics"]["peak_memory"] for each in results] == [1000, 2000]
 
 
 def test_a_folder_of_wheels_needs_no_network_and_constraints_hold(project, released, tmp_path):
@@ -220,9 +227,10 @@ def test_a_git_reference_is_a_side_and_means_its_commit_of_today(project, index,
     upstream.write(
         "pyproject.toml", packaged("fastlib") + "[tool.setuptools]\n    packages = ['fastlib']"
     )
-    project.commit({"benchmarks/cases.py": USES_LIBRARY})
+    configure(project)
+    project.commit({"benchmarks/cases.py": USES_LIBRARY_LIGHTLY})
     side = f"fastlib@git+{upstream.folder.as_uri()}"
-    for size in (1, 2):
+    for size in (1000, 2000):
         commit = upstream.commit({"fastlib/__init__.py": library(size=size)})
         (result,) = project.results("--with", f"{side}@trunk")
         assert result["metrics"]["peak_memory"] == size and result["pins"]["fastlib"].endswith(
@@ -234,8 +242,9 @@ def test_a_git_reference_is_a_side_and_means_its_commit_of_today(project, index,
 
 
 def test_each_commit_is_measured_under_its_own_pins(project, released):
-    project.configure({"requirements": "requirements.txt"})
-    project.commit()
+    # A commit whose pins cannot be read is refused where a case imports the stack.
+    configure(project, requirements="requirements.txt", preload=["torch"])
+    project.commit({"benchmarks/cases.py": USES_LIBRARY})
     for text in ("fastlib==0.9\nhelper==1.0", "fastlib==5", "fastlib = 1", "fastlib==1.10"):
         project.commit({"requirements.txt": text})
     project.asv("run", "HEAD~5..HEAD", "-b", "Uses", code=2)
@@ -253,7 +262,7 @@ def test_each_commit_is_measured_under_its_own_pins(project, released):
 
 
 def test_a_lock_file_that_uv_wrote(project, released):
-    project.configure({"requirements": "uv.lock"})
+    configure(project, requirements="uv.lock")
     wanted = "dependencies = ['fastlib==0.9', 'helper<2; python_version > \"4\"']"
     project.write(
         "pyproject.toml",
