@@ -2,12 +2,13 @@
 
     python scripts/gpu_check.py [tier] [speed] [steadiness] [slowdown] [memory]
 
-Without names it makes every check, which takes about half an hour on an H100. The exit code is 1
+Without names it makes every check, which takes over half an hour on an H100. The exit code is 1
 if a target is missed.
 """
 
 import argparse
 import contextlib
+import itertools
 import statistics
 import sys
 from collections import Counter, defaultdict
@@ -44,19 +45,28 @@ def with_spin(kernel, run):
     cycles = 2000 + EXTRA_CYCLES.get(kernel, 0)
     return lambda: (run(), torch.cuda._sleep(cycles))[0]
 """
-THEIR_TRIAL = """
+BASE_WORK = {"work.py": WORK.format(cycles={}, comment="base")}
+# It borrows tunewatch's fork-safe imports, without which every process would take ten seconds.
+THEIR_TRIALS = """
+import os
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+from tunewatch.harness.preload import preload
+preload(["liger_kernel.transformers", "transformers.models.llama.modeling_llama"], {capability})
+
 import torch, work
 from .steps import make_step
 
 class Work:
+    params = [{trials}]
     run = None
 
-    def setup(self):
+    def setup(self, trial):
         if self.run is None:
-            self.run = work.with_spin("SwiGLU", make_step("SwiGLU", "liger"))
-            self.time_work()
+            kind, kernel, _ = trial.split()
+            self.run = work.with_spin(kind == "slower" and kernel, make_step(kernel, "liger"))
+            self.time_work(trial)
 
-    def time_work(self):
+    def time_work(self, trial):
         self.run()
         torch.cuda.synchronize()
 """
@@ -85,21 +95,25 @@ def check_tier(_: argparse.Namespace) -> bool:
 
 def check_speed(_: argparse.Namespace) -> bool:
     """Every side starts with no compiled kernel."""
+    ours = time_our_kernels("three methods", "(time_step|peakmem_host|track_peak_memory)")
     settings = {"environment_type": "existing"}
     with scratch_project({"benchmarks/cases.py": HANDWRITTEN}, settings) as project:
         project.execute("asv", "machine", "--yes")
-        theirs = project.timed("asv", "run", "-E", "existing", "--launch-method", "spawn")
-    print(f"hand-written class under spawn, three methods: {theirs:.1f} s")
-    ratios = []
-    for label, methods in (("three", "(time_step|peakmem_host|track_peak_memory)"), ("all", "")):
-        with our_project() as project:
-            ours = project.timed("asv", "run", "HEAD^!", "-b", rf"\.Kernel\.{methods}")
-            records = records_of(project)
-        ratios.append(theirs / ours)
-        print(f"tunewatch, {label} methods: {ours:.1f} s for {len(records)} cases", end="")
-        print(f", {theirs / ours:.1f} times sooner")
-        show_where_time_goes(records, ours)
-    return ratios[0] >= LEAST_SPEED_UP
+        # Shown, as it takes many minutes.
+        options = ("-E", "existing", "--launch-method", "spawn")
+        theirs = project.timed("asv", "run", *options, shown=True)
+    print(f"hand-written class under spawn: {theirs:.1f} s, {theirs / ours:.1f} times as long")
+    time_our_kernels("all methods", "")
+    return theirs / ours >= LEAST_SPEED_UP
+
+
+def time_our_kernels(label: str, methods: str) -> float:
+    with our_project() as project:
+        seconds = project.timed("asv", "run", "HEAD^!", "-b", rf"\.Kernel\.{methods}")
+        records = records_of(project)
+    print(f"tunewatch, {label}: {seconds:.1f} s for {len(records)} cases")
+    show_where_time_goes(records, seconds)
+    return seconds
 
 
 def check_steadiness(_: argparse.Namespace) -> bool:
@@ -124,9 +138,7 @@ def check_steadiness(_: argparse.Namespace) -> bool:
 
 def check_slowdown(chosen: argparse.Namespace) -> bool:
     """Both sides end each call with a short spin, and the slower side's is longer."""
-    base = {"work.py": WORK.format(cycles={}, comment="base")}
-    settings = {"tunewatch": {"subjects": ["work"]}}
-    with our_project(base, settings) as project:
+    with our_project(BASE_WORK, {"tunewatch": {"subjects": ["work"]}}) as project:
         project.results("-b", r"Planted\.track_device_time.* [012]'")
         cycles = {}
         for record in records_of(project):
@@ -142,18 +154,29 @@ def check_slowdown(chosen: argparse.Namespace) -> bool:
         for kernel in cycles:
             if own := [each for each in changes if kernel_of(each.case.params) == kernel]:
                 print(f"  {kernel}, {kind}: {planted.describe(own)}")
-    files = base | {
+    if chosen.asv_trials:
+        show_asv_on_slowdown(cycles, chosen.asv_trials)
+    caught, false = planted.caught_and_false(*found)
+    return caught >= LEAST_CAUGHT and false <= MOST_FALSE_ALARMS
+
+
+def show_asv_on_slowdown(cycles: dict[str, int], count: int) -> None:
+    """One `asv continuous`, in which each trial is a case with processes of its own."""
+    gpu = choose_device("cuda").gpu
+    assert gpu is not None
+    kernels = itertools.islice(itertools.cycle(cycles), count)
+    trials = [f"{kind} {kernel} {n}" for n, kernel in enumerate(kernels) for kind in planted.KINDS]
+    files = BASE_WORK | {
         "benchmarks/__init__.py": planted.FINDING_WORK,
         "benchmarks/steps.py": HANDWRITTEN.partition("class Kernel")[0],
-        "benchmarks/cases.py": THEIR_TRIAL,
+        "benchmarks/cases.py": THEIR_TRIALS.format(capability=gpu.capability, trials=trials),
     }
     with scratch_project(files, planted.COPYING_WORK) as project:
         plant(project, cycles)
-        threshold = Thresholds().in_pairs("device_time")
-        for kind in planted.KINDS if chosen.asv_trials else ():
-            planted.asv_trials(project, kind, chosen.asv_trials, threshold, "--launch-method=spawn")
-    caught, false = planted.caught_and_false(*found)
-    return caught >= LEAST_CAUGHT and false <= MOST_FALSE_ALARMS
+        verdicts = planted.asv_verdicts(project, trials, Thresholds().in_pairs("device_time"))
+    tally = Counter((*trial.split()[:2], verdict) for trial, verdict in verdicts.items())
+    for (kind, kernel, verdict), times in sorted(tally.items()):
+        print(f"asv, {kind}, {kernel}: {times} {verdict}")
 
 
 def check_memory(_: argparse.Namespace) -> bool:
@@ -216,7 +239,7 @@ def main() -> None:
     )
     parser.add_argument("checks", nargs="*", default=list(CHECKS))
     parser.add_argument("--trials", type=int, default=20, help="of each kind, for slowdown")
-    parser.add_argument("--asv-trials", type=int, default=2, help="the same for asv continuous")
+    parser.add_argument("--asv-trials", type=int, default=20, help="the same for asv continuous")
     chosen = parser.parse_args()
     if unknown := set(chosen.checks) - CHECKS.keys():
         parser.error(f"there is no check {unknown.pop()!r}: choose from {', '.join(CHECKS)}")

@@ -79,12 +79,12 @@ def caught_and_false(slower: list[Change], equal: list[Change]) -> tuple[float, 
     )
 
 
-def asv_trials(scratch: Scratch, kind: str, trials: int, threshold: float, *options: str) -> None:
+def asv_trials(scratch: Scratch, kind: str, trials: int, threshold: float) -> None:
     """Say how often stock `asv continuous` reports a change of `time_work`."""
     scratch.execute("asv", "machine", "--yes")
     began, reports = time.monotonic(), []
     for _ in range(trials):
-        arguments = ("continuous", "--factor", str(1 + threshold), *options, BASE, KINDS[kind])
+        arguments = ("continuous", "--factor", str(1 + threshold), BASE, KINDS[kind])
         # Its exit code is 1 for a regression and for a failure alike.
         reports.append(scratch.execute("asv", *arguments, check=False))
         if len(re.findall(r"time_work +[\d.]+±", reports[-1])) != 2:
@@ -96,6 +96,19 @@ def asv_trials(scratch: Scratch, kind: str, trials: int, threshold: float, *opti
     seconds = (time.monotonic() - began) / trials
     print(f"asv, {kind}: of {trials}, {slower} regressed, {faster} improved", end="")
     print(f"; {seconds:.0f} s a trial", flush=True)
+
+
+def asv_verdicts(scratch: Scratch, trials: list[str], threshold: float) -> dict[str, Verdict]:
+    """What stock `asv continuous` says of the slower commit, for each case of `time_work`."""
+    scratch.execute("asv", "machine", "--yes")
+    options = ("--factor", str(1 + threshold), "--no-only-changed", "--launch-method=forkserver")
+    report = scratch.execute("asv", "continuous", *options, BASE, KINDS["slower"], check=False)
+    rows = re.findall(r"^\| ([-+ ]) +(?:\| [\d.]+±[^|]+){2}.*time_work\('(.+)'\)", report, re.M)
+    marks = {"+": Verdict.REGRESSED, "-": Verdict.IMPROVED, " ": Verdict.SAME}
+    verdicts = {trial: marks[mark] for mark, trial in rows}
+    if verdicts.keys() != set(trials):
+        sys.exit(f"asv did not time every trial at both commits:\n{report}")
+    return verdicts
 
 
 def _each_alone(timings: Timings, thresholds: Thresholds) -> list[Change]:

@@ -28,8 +28,11 @@ class Scratch:
         for arguments in (["add", *files], ["commit", "--quiet", "--message", "Change files"]):
             subprocess.run(["git", *_IDENTITY, *arguments], cwd=self.folder, check=True)
 
-    def execute(self, module: str, *arguments: str, check: bool = True) -> str:
-        """With a home, where asv keeps its machine file, and a Triton cache of its own."""
+    def execute(self, module: str, *arguments: str, check: bool = True, shown: bool = False) -> str:
+        """With a home, where asv keeps its machine file, and a Triton cache of its own.
+
+        If `shown`, its output is printed as it comes instead of returned.
+        """
         home = {"HOME": str(self.folder), "TRITON_CACHE_DIR": str(self.folder / "triton")}
         variables = os.environ | home
         # asv drops PYTHONPATH from its children.
@@ -37,15 +40,16 @@ class Scratch:
             variables["ASV_PYTHONPATH"] = variables["PYTHONPATH"]
         command = [sys.executable, "-m", module, *arguments]
         done = subprocess.run(
-            command, cwd=self.folder, env=variables, capture_output=True, text=True
+            command, cwd=self.folder, env=variables, capture_output=not shown, text=True
         )
+        output, errors = done.stdout or "", done.stderr or ""
         if check and done.returncode:
-            sys.exit(f"{module} {arguments[0]} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
-        return done.stdout
+            sys.exit(f"{module} {arguments[0]} failed:\n{output[-3000:]}{errors[-3000:]}")
+        return output
 
-    def timed(self, *command: str, check: bool = True) -> float:
+    def timed(self, *command: str, check: bool = True, shown: bool = False) -> float:
         began = time.monotonic()
-        self.execute(*command, check=check)
+        self.execute(*command, check=check, shown=shown)
         return time.monotonic() - began
 
     def results(self, *options: str) -> list[dict[str, Any]]:
