@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from index import Index
 from playwright.sync_api import expect
-from projects import Project
+from projects import ROOT, Project
 from sites import MARKUP, chromium, record, served, watched_page
 
 from tunewatch.history import History
@@ -194,6 +194,20 @@ def test_search_theme_and_a_phone(page):
         page.reload()
         page.locator("table").first.wait_for()
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, view
+
+
+def test_two_hosts_with_one_kind_of_card_are_told_apart(browser, project):
+    project.tunewatch("publish", "--history", ROOT / "docs/example-history")
+    site = project.folder / "html"
+    phone = {"width": 360, "height": 700}
+    with watched_page(browser, site.as_uri(), viewport=phone) as page:
+        page.goto(f"{site.as_uri()}/index.html#/releases?package=peft")
+        expect(page.get_by_label("Machine").locator("option")).to_have_text(
+            [f"NVIDIA H100 80GB HBM3, Intel(R) Xeon(R) Processor (6/{each})" for each in (143, 207)]
+        )
+        # The first ran last, but the second has the sweep's ten releases.
+        expect(page.locator(".grid thead th")).to_have_count(1 + 10)
+        assert page.evaluate("document.documentElement.scrollWidth") <= phone["width"]
 
 
 def test_an_empty_history_says_what_to_run(browser, project):

@@ -51,7 +51,15 @@ const short = (text) => String(text ?? "").replace(/\b([0-9a-f]{8})[0-9a-f]{32}\
 const arrow = (old, next) => (old === next ? next : `${old} → ${next}`);
 const statusText = (status) => status.replaceAll("_", " ");
 const faultText = ([status, reason]) => `${statusText(status)}: ${reason}`;
-const machineName = (machine) => machine.gpu ?? `${machine.cpu}, ${count(machine.threads, "thread")}`;
+
+/** The card's name, with whatever tells this machine from the site's others that have that card. */
+function machineName(machine) {
+  const details = { driver: `driver ${machine.driver}`, cpu: machine.cpu, threads: count(machine.threads, "thread") };
+  if (!machine.gpu) return `${details.cpu}, ${details.threads}`;
+  const alike = site.index.machines.filter((each) => each.gpu === machine.gpu);
+  const telling = Object.keys(details).filter((field) => alike.some((each) => each[field] !== machine[field]));
+  return [machine.gpu, ...telling.map((field) => details[field])].join(", ");
+}
 
 const assignments = (params, names = Object.keys(params)) =>
   names.filter((name) => Object.hasOwn(params, name)).map((name) => `${name}=${params[name]}`).join(", ");

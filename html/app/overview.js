@@ -88,7 +88,7 @@ function suspicionsSection(suspicions) {
 
 function machinesSection(machines) {
   const rows = machines.map((each) => [
-    h("span.name", machineName(each)),
+    h("span.name", each.gpu ?? machineName(each)),
     each.gpu ? `driver ${each.driver}; ${each.cpu}, ${count(each.threads, "thread")}` : "no GPU",
     each.last_run ? ago(each.last_run) : "never",
   ]);

@@ -11,7 +11,8 @@ pages.set("releases", async (query) => {
   const grid = await loadPart(grids[name].file);
   const every = Object.keys(grid).map((id) => site.cases.get(id));
   const machines = [...site.machines.keys()].filter((id) => every.some((each) => each.machine === id));
-  const machine = choose(query.machine, machines);
+  const releasesOn = (id) => distinct(every.filter((each) => each.machine === id).flatMap((each) => grid[each.id].map((cell) => cell.version))).length;
+  const machine = choose(query.machine, machines, [...machines].sort((one, other) => releasesOn(other) - releasesOn(one)));
   const cases = every.filter((each) => each.machine === machine);
   const cells = cases.flatMap((each) => grid[each.id]);
   const metrics = inMetricOrder(distinct(cells.flatMap((cell) => Object.keys(cell.values))));
