@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import time
 
@@ -109,9 +110,24 @@ def test_a_night(project):
     assert (project.folder / "html/index.html").exists()
 
 
-def test_a_preempted_job_goes_on_from_its_last_record(project, cluster, stuck):
-    # As Slurm does it, and as submitit's own tests do.
-    for number in ("TERM", "USR2"):
+@pytest.fixture(params=["before the requeue", "during the requeue"])
+def signals(request, project, tmp_path):
+    """Slurm pre-empts with TERM and USR2, and either may be the first to reach the job."""
+    if request.param == "before the requeue":
+        return ["TERM", "USR2"]
+    scontrol = tmp_path / "late/scontrol"
+    scontrol.parent.mkdir()
+    scontrol.write_text(
+        '#!/bin/sh\n[ "$1" = requeue ] && scancel --signal=TERM "$2" && sleep 1\n'
+        f'exec {shutil.which("scontrol")} "$@"\n'
+    )
+    scontrol.chmod(0o755)
+    project.variables["PATH"] = f"{scontrol.parent}:{os.environ['PATH']}"
+    return ["USR2"]
+
+
+def test_a_preempted_job_goes_on_from_its_last_record(project, cluster, signals, stuck):
+    for number in signals:
         cluster.ask("scancel", f"--signal={number}", stuck.job)
     wait_for(lambda: stuck.job in cluster.jobs("--states=PENDING"))
     (project.home / "gate").unlink()

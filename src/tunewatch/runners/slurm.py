@@ -9,9 +9,12 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from types import FrameType
 from typing import Any, Generic, TypeVar
 
 import submitit
@@ -42,6 +45,9 @@ class _Task(Generic[T]):
     work: Callable[[], T]
 
     def __call__(self) -> T | UsageError:
+        warning = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
+        if callable(requeue := signal.getsignal(warning)):
+            signal.signal(warning, partial(_requeue_undisturbed, requeue))
         signal.signal(signal.SIGTERM, _stand_still)
         try:
             return self.work()
@@ -53,8 +59,17 @@ class _Task(Generic[T]):
         return DelayedSubmission(self)
 
 
-def _stand_still(*_: object) -> None:
+def _requeue_undisturbed(requeue: Callable[..., object], *arguments: object) -> None:
+    """Slurm's SIGTERM may come second, and must end neither this nor the `scontrol` it runs."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    requeue(*arguments)
+
+
+def _stand_still(_: int, interrupted: FrameType | None) -> None:
     """Slurm is ending the case as well, which is no result. The signal to requeue may follow."""
+    callers = (frame.f_code for frame, _ in traceback.walk_stack(interrupted))
+    if _requeue_undisturbed.__code__ in callers:
+        return  # It came before it could be ignored.
     time.sleep(5)
     sys.exit(128 + signal.SIGTERM)
 
