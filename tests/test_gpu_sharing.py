@@ -6,7 +6,9 @@ import sys
 import pytest
 from projects import Project
 
+from tunewatch.core.device import choose_device
 from tunewatch.runners.asv_plugin.project import open_project
+from tunewatch.runners.neighbours import programs_on
 from tunewatch.runners.run import Options
 
 pytestmark = pytest.mark.gpu
@@ -32,17 +34,25 @@ def project(tmp_path):
     return project
 
 
-def test_another_program_on_the_card_is_noted(project):
+@pytest.fixture
+def already_there():
+    """pytest itself is on the card once an earlier test has used CUDA."""
+    return programs_on(choose_device("cuda").gpu)
+
+
+def test_another_program_on_the_card_is_noted(project, already_there):
     code = "import torch; x = torch.ones(1, device='cuda'); print(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code], **pipes) as other:
         other.stdout.readline()
         (result,) = project.results("-b", "2048")
         other.kill()
-    assert result["gpu_shared_with"] == 1
+    assert result["gpu_shared_with"] == already_there + 1
 
 
-def test_a_spare_device_measures_too_and_the_peak_is_above_the_case(project, monkeypatch):
+def test_a_spare_device_measures_too_and_the_peak_is_above_the_case(
+    project, already_there, monkeypatch
+):
     """The one card stands in for a second, so the two take turns on it."""
     monkeypatch.chdir(project.folder)
     with open_project(Options(device="cuda")) as opened:
@@ -53,4 +63,5 @@ def test_a_spare_device_measures_too_and_the_peak_is_above_the_case(project, mon
         metrics = record.outcome.metrics
         rate = metrics["flops"].value / metrics["device_time"].value
         print(rate, record.peak_flops)
-        assert 0.3 < rate / record.peak_flops["bf16"] < 1.1 and not record.outcome.gpu_shared_with
+        assert 0.3 < rate / record.peak_flops["bf16"] < 1.1
+        assert record.outcome.gpu_shared_with == already_there
