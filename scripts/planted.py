@@ -48,10 +48,10 @@ def paired_trials(
             open_project(Options(device)) as project,
         ):
             sides = {"old": BASE, "new": KINDS[kind]}
-            benches = [project.prepare_side(Side(commit=at), role) for role, at in sides.items()]
+            targets = [project.prepare_side(Side(commit=at), role) for role, at in sides.items()]
             entries = project.select([benchmark]).entries[: trials - len(changes)]
             clocks = {entry: [clock] for entry in entries}
-            found, failures = time_in_pairs(benches, clocks, Limits(), project.timeout, _each_alone)
+            found, failures = time_in_pairs(targets, clocks, Limits(), project.timeout, _each_alone)
         if failures or len(found) < len(clocks):
             sys.exit(f"A trial gave no verdict: {failures}")
         changes += found

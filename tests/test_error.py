@@ -6,14 +6,14 @@ import torch
 from tunewatch import Step
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
-from tunewatch.harness.trial import Trial
+from tunewatch.harness.built_case import BuiltCase
 
 X = torch.linspace(-3, 3, 101)
 BRIEF = Effort(min_samples=1, max_samples=1, warmup=0)
 
 
 def check(run, reference, **options):
-    return Trial(Step(run, reference=reference, **options), "cpu").measure(BRIEF)
+    return BuiltCase(Step(run, reference=reference, **options), "cpu").measure(BRIEF)
 
 
 def test_a_wrong_kernel_ends_wrong_with_its_error():

@@ -12,7 +12,7 @@ import pytest
 from projects import ROOT, packaged
 from sites import whole
 
-from tunewatch.runners.starter.config_text import PLUGIN, with_additions
+from tunewatch.cli.init.config_text import PLUGIN, with_additions
 
 OWN = """
 def track_rate():
@@ -164,7 +164,7 @@ def test_the_wheel_runs_and_publishes_in_an_empty_folder(tmp_path):
             [sys.executable, *arguments], cwd=empty, env=variables, text=True
         )
 
-    where = "from tunewatch.runners.packaged import front_end; print(front_end())"
+    where = "from tunewatch.core.packaged import front_end; print(front_end())"
     assert Path(python("-c", where).strip()).is_relative_to(target)
     python("-m", "tunewatch", "run", "-b", "RMSNorm.*huggingface.*full")
     assert [path.name for path in empty.iterdir()] == ["history"]

@@ -10,7 +10,7 @@ from tunewatch import Step
 from tunewatch.core.metric import METRICS
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
-from tunewatch.harness.trial import Trial
+from tunewatch.harness.built_case import BuiltCase
 
 M, K, N = 64, 96, 160
 FLOAT = 4
@@ -22,7 +22,7 @@ def device(request):
 
 
 def measure(step, device):
-    return Trial(step, device).measure(Effort(budget=0.1))
+    return BuiltCase(step, device).measure(Effort(budget=0.1))
 
 
 def values(step, device):

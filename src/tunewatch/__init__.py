@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from tunewatch.core.parameter import Size, Within
-from tunewatch.core.release import VERSION as __version__
 from tunewatch.core.status import Skip
+from tunewatch.core.version import VERSION as __version__
 from tunewatch.harness.benchmark import Benchmark, track_timing
 from tunewatch.harness.step import Step
 

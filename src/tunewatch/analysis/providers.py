@@ -25,7 +25,7 @@ class Gains:
 
 
 @dataclass(frozen=True)
-class Row:
+class ProviderRow:
     """A case that is not `ok` has no numbers here: a wrong kernel's speed is no result."""
 
     record: Record
@@ -36,14 +36,14 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ProviderComparison:
     """`by` names the parameter whose values are compared, and `clock` the metric for time."""
 
     snapshot: Snapshot
     by: str
     baseline: Value
     clock: str
-    rows: list[Row]
+    rows: list[ProviderRow]
 
     def means(self) -> dict[Value, tuple[int, Gains]]:
         """For each provider, the cases that it shares with the baseline, and its means."""
@@ -53,9 +53,9 @@ class Comparison:
                 compared.setdefault(row.record.case.params[self.by], []).append(row.gains)
         return {provider: (len(each), _mean(each)) for provider, each in compared.items()}
 
-    def best(self) -> dict[str, Row]:
+    def best(self) -> dict[str, ProviderRow]:
         """The leading row for "throughput", "speed_up" and "memory_saved", where one leads."""
-        scores: dict[str, Callable[[Row], float | None]] = {
+        scores: dict[str, Callable[[ProviderRow], float | None]] = {
             "throughput": lambda row: row.throughput,
             "speed_up": lambda row: row.gains.speed_up and row.gains.speed_up - 1,
             "memory_saved": lambda row: row.gains.memory_saved,
@@ -72,7 +72,9 @@ def providers_of(snapshot: Snapshot, by: str) -> dict[str, Value]:
     return {str(value): value for value in values}
 
 
-def compare_providers(snapshot: Snapshot, by: str, baseline: str | None, clock: str) -> Comparison:
+def compare_providers(
+    snapshot: Snapshot, by: str, baseline: str | None, clock: str
+) -> ProviderComparison:
     """Where `baseline` is not among the providers, a usual one serves, or else the first."""
     providers = providers_of(snapshot, by)
     chosen = next(
@@ -81,31 +83,33 @@ def compare_providers(snapshot: Snapshot, by: str, baseline: str | None, clock: 
     )
     rows = {record.case: _row(record, clock) for record in snapshot.records}
     # The providers of a case stand together, with the baseline first.
-    peers: dict[Case, list[Row]] = {}
+    peers: dict[Case, list[ProviderRow]] = {}
     for case, row in rows.items():
         base = Case(case.benchmark, case.params | {by: chosen}) if providers else case
         if case == base:
             peers.setdefault(base, []).insert(0, row)
         else:
             peers.setdefault(base, []).append(_against(row, rows.get(base)))
-    return Comparison(snapshot, by, chosen, clock, [row for each in peers.values() for row in each])
+    return ProviderComparison(
+        snapshot, by, chosen, clock, [row for each in peers.values() for row in each]
+    )
 
 
-def _row(record: Record, clock: str) -> Row:
+def _row(record: Record, clock: str) -> ProviderRow:
     metrics = record.outcome.metrics if record.outcome.status is Status.OK else {}
     time = metrics.get(clock)
     throughput = _ratio(record.outcome.tokens, _value(time))
-    return Row(record, time, metrics.get("peak_memory"), throughput)
+    return ProviderRow(record, time, metrics.get("peak_memory"), throughput)
 
 
-def _against(row: Row, base: Row | None) -> Row:
+def _against(row: ProviderRow, base: ProviderRow | None) -> ProviderRow:
     if base is None:
         return row
     speed_up = _ratio(_value(base.time), _value(row.time))
     memory = _ratio(_value(row.memory), _value(base.memory))
     throughput = _ratio(row.throughput, base.throughput)
     noisy = speed_up is not None and any(each.time and each.time.noisy for each in (row, base))
-    return Row(
+    return ProviderRow(
         row.record,
         row.time,
         row.memory,

@@ -48,7 +48,7 @@ def blame(
     from tunewatch.report.causes import blame_blocks
     from tunewatch.stacks.sides import parse_side
     from tunewatch.stacks.upstream import Upstreams, parse_repositories
-    from tunewatch.tracking.blame import Inquiry
+    from tunewatch.tracking.blame.inquiry import Inquiry
     from tunewatch.tracking.compare import compare
 
     if not patterns:

@@ -9,8 +9,8 @@ from tunewatch.cli import blaming, options, publishing, reporting, starting, tra
 from tunewatch.cli.exit_codes import NOTHING_MEASURED, exit_code
 from tunewatch.cli.options import Device, Json, Patterns, Tier
 from tunewatch.cli.support import opened_executor, opened_project, print_json
-from tunewatch.core.release import VERSION
 from tunewatch.core.status import Status
+from tunewatch.core.version import VERSION
 
 app = typer.Typer(
     no_args_is_help=True,

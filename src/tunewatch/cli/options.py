@@ -10,7 +10,7 @@ from tunewatch.core.errors import UsageError
 from tunewatch.core.settings import MAX_BUDGET
 
 if TYPE_CHECKING:
-    from tunewatch.runners.overrides import Overrides
+    from tunewatch.suite.overrides import Overrides
 
 MAX_CALLS = 100_000
 _SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0}
@@ -75,8 +75,8 @@ PrintModel = Annotated[bool, typer.Option("--print-model", help="Print each mode
 
 
 def read_overrides(params: list[str] | None, file: Path | None, paired: bool) -> "Overrides":
-    from tunewatch.runners.cases_file import read_cases_file
-    from tunewatch.runners.overrides import Overrides, parse_options
+    from tunewatch.suite.cases_file import read_cases_file
+    from tunewatch.suite.overrides import Overrides, parse_options
 
     given = parse_options(params or [])
     return Overrides([grid | given for grid in (read_cases_file(file) if file else [{}])], paired)

@@ -14,7 +14,7 @@ from tunewatch.core.errors import UsageError, count_of, printable, suggest
 from tunewatch.core.metric import METRICS
 
 if TYPE_CHECKING:
-    from tunewatch.analysis.providers import Comparison
+    from tunewatch.analysis.providers import ProviderComparison
     from tunewatch.core.record import Record
 
 _FORMATS = ("terminal", "markdown", "csv")
@@ -47,9 +47,9 @@ def report(
     """Set providers against a baseline, from the newest records. Measures nothing."""
     from tunewatch.history import History
     from tunewatch.report import blocks, comparisons
-    from tunewatch.report.selection import select
+    from tunewatch.report.filters import select
     from tunewatch.runners.config_file import history_folder
-    from tunewatch.runners.overrides import parse_options
+    from tunewatch.suite.overrides import parse_options
 
     form = _choose_format(form, output, as_json)
     folder = history or history_folder()
@@ -112,18 +112,20 @@ def profile(
     overrides, folder = options.read_overrides(params, cases, zip_lists), output.absolute()
     results = []
     with opened_project(side, device, tier) as project:
-        entries = [each for each in project.select(patterns, overrides).entries if not each.plain]
+        entries = [
+            each for each in project.select(patterns, overrides).entries if not each.hand_written
+        ]
         if not entries:
             raise UsageError("those are hand-written asv benchmarks: use `asv profile` for them")
         with writing_to(output):
             folder.mkdir(parents=True, exist_ok=True)
-        bench = project.bench()
+        target = project.target()
         project.run.progress.begin_batch([entry.case for entry in entries])
         for entry in entries:
             case = entry.case
             trace = folder / f"{file_stem(case.benchmark, case.params)}.json"
             project.run.progress.start(case)
-            outcome, found = bench.profile(case, trace, entry.timeout or project.timeout)
+            outcome, found = target.profile(case, trace, entry.timeout or project.timeout)
             project.run.progress.finish(case, outcome)
             results.append((case, outcome, found, trace))
     if as_json:
@@ -162,7 +164,7 @@ def _choose_format(form: str | None, output: Path | None, as_json: bool) -> str 
 
 def _compare(
     records: list["Record"], by: str, baseline: str | None, metric: str
-) -> list["Comparison"]:
+) -> list["ProviderComparison"]:
     from tunewatch.analysis.latest import latest_snapshots
     from tunewatch.analysis.providers import compare_providers, providers_of
 

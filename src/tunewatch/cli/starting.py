@@ -19,7 +19,7 @@ def init(
     ] = None,
 ) -> None:
     """Set this git repository up, or add to its asv project. Nothing is overwritten."""
-    from tunewatch.runners.starter.project import initialize
+    from tunewatch.cli.init.project import initialize
 
     names = [name.strip() for each in built_ins or [] for name in each.split(",")]
     with writing_to(Path.cwd()):

@@ -63,7 +63,7 @@ def opened_executor(
         with opened_project(side, device, tier, history, identity=identity, **more) as project:
             yield Local(project)
         return
-    from tunewatch.runners.slurm import gpus_to_ask_for
+    from tunewatch.tracking.cluster.slurm import gpus_to_ask_for
 
     device = device or os.environ.get(DEVICE_VARIABLE) or settings.device
     gpus = gpus_to_ask_for(settings.slurm, device)

@@ -124,8 +124,8 @@ def nightly(
     from tunewatch.report.verdicts import night_blocks
     from tunewatch.runners.config_file import find_places
     from tunewatch.stacks.upstream import Upstreams
-    from tunewatch.tracking.night import Decision
-    from tunewatch.tracking.nights import one_night
+    from tunewatch.tracking.nightly.night import Decision
+    from tunewatch.tracking.nightly.state import one_night
 
     overrides, stdout, here = (
         options.read_overrides(params, cases, zip_lists),
@@ -172,7 +172,7 @@ def accept(
 ) -> None:
     """Take a release or commit that `nightly` holds back as the new baseline."""
     from tunewatch.stacks.sides import parse_side
-    from tunewatch.tracking.nights import accept
+    from tunewatch.tracking.nightly.state import accept
 
     chosen = parse_side(side)
     with opened_project(history=history) as project:

@@ -7,19 +7,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from tunewatch.core.asv_values import HOST_MEMORY, asv_unit, asv_value
 from tunewatch.core.device import choose_device
 from tunewatch.core.errors import suggest
 from tunewatch.core.metric import METRICS, Metric
 from tunewatch.core.settings import Effort, tier_effort
 from tunewatch.core.tier import TIERS, choose_tier
-from tunewatch.core.views import HOST_MEMORY, asv_unit, asv_value
 from tunewatch.harness.fingerprint import fingerprint
 from tunewatch.harness.stages import Stages
 from tunewatch.harness.step import Step
 
 if TYPE_CHECKING:
     from tunewatch.core.record import Outcome
-    from tunewatch.harness.trial import Trial
+    from tunewatch.harness.built_case import BuiltCase
 
 Tiers = Mapping[str, Mapping[str, Any]]
 
@@ -71,7 +71,7 @@ class Benchmark(abc.ABC):
     number = 1
     rounds = 1
 
-    _built: tuple[tuple[object, ...], "Trial"] | None = None
+    _built: tuple[tuple[object, ...], "BuiltCase"] | None = None
     _outcome: "Outcome | None" = None
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -110,16 +110,16 @@ class Benchmark(abc.ABC):
             self._outcome = trial.measure(effort or default)
         return self._outcome
 
-    def trial(self, *params: object) -> "Trial":
+    def trial(self, *params: object) -> "BuiltCase":
         """The case, built and called once. That is done only the first time."""
         if self._built is None or self._built[0] != params:
-            from tunewatch.harness.trial import Trial, build_step
+            from tunewatch.harness.built_case import BuiltCase, build_step
 
             self._built = self._outcome = None
             stages = Stages()
             with stages.of("build"):
                 step = build_step(self, params)
-            self._built = params, Trial(step, self.device, stages)
+            self._built = params, BuiltCase(step, self.device, stages)
         return self._built[1]
 
     @_shows("time")

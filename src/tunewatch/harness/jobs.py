@@ -82,9 +82,9 @@ def take_turns(
     folder = Path.cwd()
 
     def serve(instance: Benchmark, values: Values) -> Json:
-        from tunewatch.harness.turns import Turns
+        from tunewatch.harness.turn_timer import TurnTimer
 
-        answer_questions(folder, Turns(instance.trial(*values), Effort(**effort)).take)
+        answer_questions(folder, TurnTimer(instance.trial(*values), Effort(**effort)).take)
         return asdict(Outcome(Status.OK))
 
     return _attempt(serve, suite, benchmark, params, device, packages)
@@ -102,7 +102,7 @@ def build_cases(suite: str, benchmark: str, cases: list[dict[str, Value]], devic
     outcomes = []
     for params in cases:
         try:
-            from tunewatch.harness.trial import build_step
+            from tunewatch.harness.built_case import build_step
 
             build_step(*_instantiate(suite, benchmark, params, device))
             outcomes.append(Outcome(Status.OK))

@@ -29,7 +29,7 @@ def preload(modules: Sequence[str], capability: Sequence[int] | None) -> list[st
         with contextlib.suppress(Exception):
             importlib.import_module("tunewatch.harness.interpreter").interpret_triton()
     # Every case needs these: the FLOP counter imports torch.compile's tracer.
-    if _try_to_import("tunewatch.harness.trial") and _try_to_import("torch._dynamo"):
+    if _try_to_import("tunewatch.harness.built_case") and _try_to_import("torch._dynamo"):
         with _one_thread():
             if capability is not None:
                 if unsafe := _import_without_cuda(modules, capability):

@@ -10,8 +10,8 @@ import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from tunewatch.core.atomic import write_atomically
 from tunewatch.core.case import Case
-from tunewatch.core.drafts import write_whole
 from tunewatch.core.errors import UsageError
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Record
@@ -52,7 +52,7 @@ class History:
         text = json.dumps(data, allow_nan=False, separators=(",", ":")) + "\n"
         path = folder / _file_name(moment, mark or uuid.uuid4().hex[:8])
         try:
-            write_whole(path, text)
+            write_atomically(path, text.encode(), durable=True)
         except OSError as error:
             raise self._unwritable(error) from error
         return path

@@ -12,7 +12,7 @@ from tunewatch.meters.sampling import estimate, sample
 # A card takes a tenth of a second under load to reach the clocks that it then keeps.
 _LEAD_IN_SECONDS = 0.15
 
-Parts = Callable[[], Mapping[str, float]]
+PartTimings = Callable[[], Mapping[str, float]]
 
 
 def time_once(call: Call) -> float:
@@ -24,7 +24,7 @@ def measure_time(call: Call, effort: Effort) -> Measurement:
 
 
 def measure_time_and_parts(
-    call: Call, effort: Effort, parts: Parts, load: Load | None = None
+    call: Call, effort: Effort, parts: PartTimings, load: Load | None = None
 ) -> dict[str, Measurement]:
     """`parts` gives the seconds that parts of the last call took. `load` makes the calls."""
     load = load or Load(call)

@@ -13,7 +13,7 @@ from tunewatch.report.units import human
 from tunewatch.report.verdicts import change_table, findings_blocks
 
 if TYPE_CHECKING:
-    from tunewatch.tracking.blame import Blame
+    from tunewatch.tracking.blame.inquiry import Blame
 
 _MOST_OPERATORS = 12
 

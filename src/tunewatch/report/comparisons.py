@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from tunewatch.analysis.providers import Comparison, Gains, Row
+from tunewatch.analysis.providers import Gains, ProviderComparison, ProviderRow
 from tunewatch.analysis.rates import rates
 from tunewatch.core.errors import count_of
 from tunewatch.core.metric import METRICS
@@ -27,13 +27,13 @@ _BEST = {
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def comparison_blocks(comparisons: Sequence[Comparison]) -> list[Block]:
+def comparison_blocks(comparisons: Sequence[ProviderComparison]) -> list[Block]:
     blocks = [block for comparison in comparisons for block in _section(comparison)]
     noisy = any(row.time and row.time.noisy for each in comparisons for row in each.rows)
     return blocks + [NOISY] * noisy
 
 
-def comparison_csv(comparisons: Sequence[Comparison]) -> str:
+def comparison_csv(comparisons: Sequence[ProviderComparison]) -> str:
     """A row for each case and a column for each parameter. Units are seconds, bytes and joules."""
     parts = [_csv_parts(comparison, row) for comparison in comparisons for row in comparison.rows]
     cases, results, contexts = (keys_of(each) for each in zip(*parts, strict=True))
@@ -49,8 +49,8 @@ def comparison_csv(comparisons: Sequence[Comparison]) -> str:
     return text.getvalue()
 
 
-def comparison_document(comparisons: Sequence[Comparison]) -> dict[str, Any]:
-    def described(comparison: Comparison) -> dict[str, Any]:
+def comparison_document(comparisons: Sequence[ProviderComparison]) -> dict[str, Any]:
+    def described(comparison: ProviderComparison) -> dict[str, Any]:
         first = comparison.rows[0].record
         return {
             "benchmark": first.case.benchmark,
@@ -74,7 +74,7 @@ def comparison_document(comparisons: Sequence[Comparison]) -> dict[str, Any]:
     return {"reports": [described(comparison) for comparison in comparisons]}
 
 
-def _section(comparison: Comparison) -> Iterator[Block]:
+def _section(comparison: ProviderComparison) -> Iterator[Block]:
     records = [row.record for row in comparison.rows]
     labels = [labels_of(record) for record in records]
     names = sorted(varied(labels), key=lambda name: name == comparison.by)
@@ -102,7 +102,7 @@ def _section(comparison: Comparison) -> Iterator[Block]:
         )
 
 
-def _table(comparison: Comparison, rows: list[Row], names: list[str]) -> Table:
+def _table(comparison: ProviderComparison, rows: list[ProviderRow], names: list[str]) -> Table:
     cells = [_cells(comparison, row) for row in rows]
     columns = [name for name in cells[0] if any(each[name] != "-" for each in cells)]
     return Table(
@@ -118,7 +118,7 @@ def _table(comparison: Comparison, rows: list[Row], names: list[str]) -> Table:
     )
 
 
-def _cells(comparison: Comparison, row: Row) -> dict[str, str]:
+def _cells(comparison: ProviderComparison, row: ProviderRow) -> dict[str, str]:
     speed_up, saved, gained = _gains(row.gains)
     doubt = "~" * bool(row.time and row.time.noisy)
     return {
@@ -140,7 +140,7 @@ def _gains(gains: Gains) -> list[str]:
     ]
 
 
-def _numbers(comparison: Comparison, row: Row) -> dict[str, object]:
+def _numbers(comparison: ProviderComparison, row: ProviderRow) -> dict[str, object]:
     outcome = row.record.outcome
     numbers: dict[str, object] = {"status": str(outcome.status), "reason": outcome.reason}
     numbers |= asdict(row.gains) | {"noisy": row.gains.noisy or bool(row.time and row.time.noisy)}
@@ -155,7 +155,7 @@ def _numbers(comparison: Comparison, row: Row) -> dict[str, object]:
     return numbers
 
 
-def _csv_parts(comparison: Comparison, row: Row) -> tuple[dict[str, Any], ...]:
+def _csv_parts(comparison: ProviderComparison, row: ProviderRow) -> tuple[dict[str, Any], ...]:
     record = row.record
     context = {"baseline": comparison.baseline, "machine": str(record.machine)}
     context |= {"commit": record.source.commit, "dirty": record.source.dirty}

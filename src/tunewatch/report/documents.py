@@ -9,8 +9,8 @@ from tunewatch.core.record import Record
 
 if TYPE_CHECKING:
     from tunewatch.runners.checkup import Checkup
-    from tunewatch.tracking.blame import Blame
-    from tunewatch.tracking.nightly import Watch
+    from tunewatch.tracking.blame.inquiry import Blame
+    from tunewatch.tracking.nightly.watch import Watch
 
 Document = dict[str, Any]
 

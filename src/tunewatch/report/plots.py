@@ -10,7 +10,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MultipleLocator
 
-from tunewatch.analysis.providers import Comparison, Row
+from tunewatch.analysis.providers import ProviderComparison, ProviderRow
 from tunewatch.core.case import Value
 from tunewatch.core.errors import printable
 from tunewatch.core.metric import Measurement
@@ -24,7 +24,7 @@ _MARKERS = "os^Dv<>PX"
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 
 
-def draw_plots(comparisons: Sequence[Comparison], folder: Path) -> list[Path]:
+def draw_plots(comparisons: Sequence[ProviderComparison], folder: Path) -> list[Path]:
     """One picture for each combination of the parameters that are not on its axis."""
     folder.mkdir(parents=True, exist_ok=True)
     paths: list[Path] = []
@@ -53,7 +53,7 @@ def draw_plots(comparisons: Sequence[Comparison], folder: Path) -> list[Path]:
     return paths
 
 
-def figure_of(comparison: Comparison, rows: list[Row], axis: str) -> Figure:
+def figure_of(comparison: ProviderComparison, rows: list[ProviderRow], axis: str) -> Figure:
     figure = Figure(figsize=(11, 4.6), layout="constrained")
     first, labels = rows[0].record, shared([labels_of(row.record) for row in rows])
     figure.suptitle(printable(f"{first.case.benchmark} on {first.machine}"), fontweight="bold")
@@ -135,7 +135,7 @@ def _line(
             panel.vlines([*spreads], low, high, color=style["color"], alpha=0.2, linewidth=10)
 
 
-def _axis(rows: list[Row], names: list[str]) -> str | None:
+def _axis(rows: list[ProviderRow], names: list[str]) -> str | None:
     """A size if one varies, and among equals the parameter with the most values."""
 
     def merit(name: str) -> tuple[bool, int]:

@@ -4,7 +4,7 @@ import re
 
 from tunewatch.core.change import Verdict
 from tunewatch.report.units import relative
-from tunewatch.tracking.night import PROJECT, Advice, Decision
+from tunewatch.tracking.nightly.night import PROJECT, Advice, Decision
 
 
 def sentence(advice: Advice) -> str:

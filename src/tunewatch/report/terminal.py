@@ -128,11 +128,11 @@ def _results(records: list[Record]) -> Iterator[Block]:
 
 def metric_cells(outcome: Outcome, also: Container[str] = ()) -> dict[str, str]:
     """The main metrics, and those in `also`."""
-    plain = not outcome.metrics.keys() & METRICS.keys()
+    hand_written = not outcome.metrics.keys() & METRICS.keys()
     cells = {
         name: marked(each)
         for name, each in outcome.metrics.items()
-        if plain or name in HEADINGS or name in also
+        if hand_written or name in HEADINGS or name in also
     }
     if rate := rates(outcome).get("tokens_per_second"):
         cells["tokens_per_second"] = human(rate, "/s")

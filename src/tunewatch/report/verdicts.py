@@ -11,7 +11,7 @@ from tunewatch.report.blocks import Block, Heading, Line, Table
 from tunewatch.report.labels import assignments, shared, varied
 from tunewatch.report.sentences import sentence, short
 from tunewatch.report.units import human, relative
-from tunewatch.tracking.night import Advice, Check, Decision
+from tunewatch.tracking.nightly.night import Advice, Check, Decision
 
 if TYPE_CHECKING:
     from tunewatch.tracking.compare import Findings

@@ -44,16 +44,18 @@ def check_up(project: Project, patterns: list[str]) -> Checkup:
             "torch has no compiled bytecode, which slows every import: unset "
             "PYTHONDONTWRITEBYTECODE and set PYTHONPYCACHEPREFIX to a writable folder."
         )
-    entries = [entry for entry in project.select(patterns, tier="smoke").entries if not entry.plain]
+    entries = [
+        entry for entry in project.select(patterns, tier="smoke").entries if not entry.hand_written
+    ]
     cases: dict[Case, Outcome] = {}
-    bench = project.bench()
+    target = project.target()
     run.progress.announce("this machine's noise")
     with run.holding():
-        noise = bench.worker.run("probe_noise", {"device": run.device.kind}, project.timeout)
+        noise = target.server.run("probe_noise", {"device": run.device.kind}, project.timeout)
     for name, group in itertools.groupby(entries, key=lambda entry: entry.case.benchmark):
         run.progress.announce(f"whether {name} builds")
         together = [entry.case for entry in group]
-        cases |= zip(together, bench.try_building(name, together, project.timeout), strict=True)
+        cases |= zip(together, target.try_building(name, together, project.timeout), strict=True)
     if noise.result is None:
         notes.append(f"The noise could not be measured: {noise.outcome().reason}")
     elif throttles := noise.result["throttle_reasons"]:

@@ -13,8 +13,8 @@ from typing import TypeVar
 from tunewatch.core.case import Case
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
-from tunewatch.runners.bench import Bench
-from tunewatch.runners.worker import LiveJob, import_together
+from tunewatch.runners.fork_server import LiveJob, import_together
+from tunewatch.runners.target import Target
 
 # The first call after a switch of process finds the caches cold, so short calls go in a row.
 _SHORTEST_TURN = 0.001
@@ -41,8 +41,8 @@ class PairFailed(Exception):
 class Pairs:
     """`enough` says whether a metric's turns in one pair are precise enough."""
 
-    old: Bench
-    new: Bench
+    old: Target
+    new: Target
     enough: Enough
     _too_large: set[Case] = field(default_factory=set)
     # Threads that share their cores with other work wait for each other at every barrier, and the
@@ -50,7 +50,7 @@ class Pairs:
     crowded: set[Case] = field(default_factory=set)
 
     def time(self, case: Case, clocks: Sequence[str], timeout: float) -> dict[str, Turns]:
-        """By metric, the two sides' seconds in each turn. `clocks` are those of `Turns.take`."""
+        """Return both sides' seconds in each turn, by metric. `TurnTimer` knows the `clocks`."""
         if case in self._too_large:
             return self._in_blocks(case, clocks, timeout)
         try:
@@ -67,10 +67,10 @@ class Pairs:
 
     def renew(self) -> None:
         """Forks share their parent's memory layout, which may favour one side."""
-        workers = (self.old.worker, self.new.worker)
-        for worker in workers:
-            worker.close()
-        import_together(workers)
+        servers = (self.old.server, self.new.server)
+        for server in servers:
+            server.close()
+        import_together(servers)
 
     def _in_turns(
         self, case: Case, clocks: Sequence[str], timeout: float

@@ -17,13 +17,13 @@ from tunewatch.core.settings import Effort, Settings
 from tunewatch.core.status import Status
 from tunewatch.core.tier import TIER_VARIABLE, choose_tier
 from tunewatch.history import History
+from tunewatch.runners.fork_server import ForkServer
 from tunewatch.runners.locks import Attempt, holding
 from tunewatch.runners.progress import Progress
-from tunewatch.runners.worker import Worker
 from tunewatch.stacks.sides import Side
 
 # Each holds about half a gigabyte of imports.
-LIVE_WORKERS = 4
+LIVE_SERVERS = 4
 # `time`, `device_time` and `energy` each take their own share.
 _CLOCKS = 3
 _MOST_GPUS = 64
@@ -66,7 +66,7 @@ class Run:
     closed: bool = False
     # A server ends with the thread that started it, so these last as long as the run.
     threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(_MOST_GPUS))
-    _workers: dict[Hashable, Worker] = field(default_factory=dict)
+    _servers: dict[Hashable, ForkServer] = field(default_factory=dict)
 
     @classmethod
     def start(cls, settings: Settings, options: Options) -> Self:
@@ -107,16 +107,16 @@ class Run:
         """Variables under which a new process makes the same choices."""
         return {TIER_VARIABLE: self.tier, **self.device.environment()}
 
-    def worker_for(self, stack: Hashable, python: Path, variables: Mapping[str, str]) -> Worker:
+    def server_for(self, stack: Hashable, python: Path, variables: Mapping[str, str]) -> ForkServer:
         """One a stack, kept from commit to commit while it is among the last few that were used."""
-        if stack not in self._workers:
+        if stack not in self._servers:
             variables = {**variables, **self.environment()}
             shared = self.options.share_imports
-            self._workers[stack] = Worker(python, variables, self.device, self.preload, shared)
-        self._workers[stack] = self._workers.pop(stack)
-        for worker in list(self._workers.values())[:-LIVE_WORKERS]:
-            worker.close()
-        return self._workers[stack]
+            self._servers[stack] = ForkServer(python, variables, self.device, self.preload, shared)
+        self._servers[stack] = self._servers.pop(stack)
+        for server in list(self._servers.values())[:-LIVE_SERVERS]:
+            server.close()
+        return self._servers[stack]
 
     def holding(self, device: Device | None = None) -> contextlib.AbstractContextManager[None]:
         """No other run on this host times anything on the device meanwhile."""
@@ -135,8 +135,8 @@ class Run:
 
     def close(self) -> None:
         self.closed = True
-        for worker in self._workers.values():
-            worker.close()
+        for server in self._servers.values():
+            server.close()
 
     def keep(self, record: Record) -> None:
         # A thread's case may have been ended with the run.

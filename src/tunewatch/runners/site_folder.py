@@ -8,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from tunewatch.core.atomic import write_atomically
 from tunewatch.core.errors import UsageError
 
 ASV_PAGES = "asv"
@@ -48,16 +49,6 @@ def writing_site(site: Path) -> Iterator[None]:
         ) from error
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name[:200]}.tmp")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    except OSError:
-        draft.unlink(missing_ok=True)
-        raise
-
-
 def copy_into(target: Path, source: Path, names: Iterable[str]) -> None:
     """The named files and folders, in that order. Whatever else is in `target` stays."""
     for name in names:
@@ -67,5 +58,4 @@ def copy_into(target: Path, source: Path, names: Iterable[str]) -> None:
         for file in below or [source / name]:
             copy = target / file.relative_to(source)
             if file.is_file() and not (copy.is_file() and filecmp.cmp(file, copy, shallow=False)):
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                replace_file(copy, file.read_bytes())
+                write_atomically(copy, file.read_bytes())

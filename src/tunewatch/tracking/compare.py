@@ -20,10 +20,10 @@ from tunewatch.history import Journal
 from tunewatch.runners.asv_plugin.project import Project
 from tunewatch.runners.asv_plugin.selection import Selection
 from tunewatch.runners.asv_plugin.suite import Entry
-from tunewatch.runners.bench import Bench
 from tunewatch.runners.pairs import PairFailed, Pairs
+from tunewatch.runners.target import Target
 from tunewatch.stacks.sides import Side
-from tunewatch.tracking.hand_written import Method, judge_hand_written
+from tunewatch.tracking.hand_written import MethodOfCase, judge_hand_written
 
 # Any five pairs in a row, which is the least for a change, then span two sets of imports.
 _RENEW_AFTER = range(3, 100, 4)
@@ -42,7 +42,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Measured:
+class SideFacts:
     """What a side turned out to be. `problem` says why its packages could not be installed."""
 
     side: str
@@ -55,8 +55,8 @@ class Measured:
 class Findings:
     started: str
     machine: Machine
-    old: Measured
-    new: Measured
+    old: SideFacts
+    new: SideFacts
     changes: list[Change]
     tier: str | None = None
 
@@ -80,12 +80,12 @@ def compare(
 ) -> Findings:
     """Judge these `metrics`, or all. The records and the findings are also kept in the history."""
     started, sides = datetime.now(UTC).isoformat(timespec="microseconds"), {"old": old, "new": new}
-    entries = [entry for entry in selection.entries if not entry.plain]
+    entries = [entry for entry in selection.entries if not entry.hand_written]
     # Both at once, and before either is timed.
-    for bench in [project.prepare_side(side, role) for role, side in sides.items()]:
-        bench.worker.import_stack()
+    for target in [project.prepare_side(side, role) for role, side in sides.items()]:
+        target.server.import_stack()
     project.run.progress.expect_batches(len(sides))
-    benches, records = zip(
+    targets, records = zip(
         *(project.measure_side(side, selection, role) for role, side in sides.items()), strict=True
     )
     counted: list[Change] = []
@@ -97,34 +97,34 @@ def compare(
             changes = [
                 each for each in changes if each.metric in metrics or each.verdict is Verdict.BROKEN
             ]
-        counted += _confirmed(entry, benches, changes, limits, project.timeout)
+        counted += _confirmed(entry, targets, changes, limits, project.timeout)
         if found := clocks_for(before, after, metrics):
             clocks[entry] = found
     judge = functools.partial(_judge_among, metrics)
-    changes = _with_times(counted, *time_in_pairs(benches, clocks, limits, project.timeout, judge))
+    changes = _with_times(counted, *time_in_pairs(targets, clocks, limits, project.timeout, judge))
     if metrics is None:
 
-        def again(side: int, methods: list[Method]) -> list[Record]:
+        def again(side: int, methods: list[MethodOfCase]) -> list[Record]:
             role = list(sides)[side]
             return project.measure_side(sides[role], selection.hand_written(methods), role)[1]
 
         deadline = time.monotonic() + limits.seconds
         changes += judge_hand_written(records, again, limits.thresholds, limits.max_pairs, deadline)
-    first, second = map(_measured, sides.values(), benches, records)
+    first, second = map(_measured, sides.values(), targets, records)
     findings = Findings(started, project.run.machine, first, second, changes, project.run.tier)
     Journal(project.run.history, "comparisons").add(findings.to_json())
     return findings
 
 
 def time_in_pairs(
-    benches: Sequence[Bench],
+    targets: Sequence[Target],
     clocks: dict[Entry, list[str]],
     limits: Limits,
     timeout: float,
     judge: Judge = judge_timings,
 ) -> tuple[list[Change], dict[Case, str]]:
     """Each round gives every undecided case one more pair. Also gives why any could not go on."""
-    old, new = benches
+    old, new = targets
     pairs = Pairs(
         old, new, lambda metric, turns: is_precise(turns, limits.thresholds.in_pairs(metric))
     )
@@ -191,16 +191,16 @@ def _outcome_of(entry: Entry, records: list[Record]) -> Outcome:
 
 
 def _confirmed(
-    entry: Entry, benches: Sequence[Bench], changes: list[Change], limits: Limits, timeout: float
+    entry: Entry, targets: Sequence[Target], changes: list[Change], limits: Limits, timeout: float
 ) -> list[Change]:
     """A count or a status may depend on chance too, so a difference has to show twice."""
     if not any(each.verdict in _DECIDED for each in changes):
         return changes
-    run = benches[0].run
+    run = targets[0].run
     run.progress.say(f"Confirming {entry.case}")
     old, new = (
-        bench.measure(entry.case, entry.version, run.effort, entry.timeout or timeout)[0]
-        for bench in benches
+        target.measure(entry.case, entry.version, run.effort, entry.timeout or timeout)[0]
+        for target in targets
     )
     again = {
         each.metric: each.verdict
@@ -232,10 +232,10 @@ def clocks_for(old: Outcome, new: Outcome, metrics: Collection[str] | None) -> l
     return clocks
 
 
-def _measured(side: Side, bench: Bench, records: list[Record]) -> Measured:
+def _measured(side: Side, target: Target, records: list[Record]) -> SideFacts:
     versions = {
         name: version for each in records for name, version in each.outcome.versions.items()
     }
-    return Measured(
-        str(side.over(bench.run.options.side)), bench.source, versions, bench.stack.problem
+    return SideFacts(
+        str(side.over(target.run.options.side)), target.source, versions, target.stack.problem
     )

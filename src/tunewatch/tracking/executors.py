@@ -14,13 +14,13 @@ from tunewatch.core.change import Change, Verdict
 from tunewatch.core.record import Record
 from tunewatch.runners.asv_plugin.project import Project, open_project
 from tunewatch.runners.asv_plugin.selection import Selection
-from tunewatch.runners.overrides import Overrides
 from tunewatch.runners.run import Options
 from tunewatch.stacks.folders import content_key
 from tunewatch.stacks.sides import Side
 from tunewatch.stacks.sources import Unreachable
 from tunewatch.stacks.upstream import Upstreams
-from tunewatch.tracking.blame import Blame, Inquiry
+from tunewatch.suite.overrides import Overrides
+from tunewatch.tracking.blame.inquiry import Blame, Inquiry
 from tunewatch.tracking.compare import Findings, Limits, compare
 
 T = TypeVar("T")
@@ -143,7 +143,7 @@ class Cluster(Local):
         tasks: Sequence[tuple[list[Case], Callable[..., T], tuple[Any, ...]]],
     ) -> list[T | None]:
         """Each function gets the project and its own cases first. None is a lost job's result."""
-        from tunewatch.runners.slurm import Lost, run_jobs
+        from tunewatch.tracking.cluster.slurm import Lost, run_jobs
 
         run, choice = (
             self.project.run,

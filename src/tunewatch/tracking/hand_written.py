@@ -13,10 +13,10 @@ from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.record import Outcome, Record
 
-Method = tuple[Case, str]
+MethodOfCase = tuple[Case, str]
 Round = tuple[Outcome, Outcome]
 # Measures these methods on the old (0) or the new (1) side.
-Measure = Callable[[int, list[Method]], list[Record]]
+Measure = Callable[[int, list[MethodOfCase]], list[Record]]
 
 
 def judge_hand_written(
@@ -27,7 +27,7 @@ def judge_hand_written(
     deadline: float,
 ) -> list[Change]:
     """`first` are the records that the two sides already have."""
-    rounds: dict[Method, list[Round]] = defaultdict(list)
+    rounds: dict[MethodOfCase, list[Round]] = defaultdict(list)
     records = list(first)
     while True:
         old, new = ({(r.case, r.method): r.outcome for r in side if r.method} for side in records)
@@ -52,7 +52,9 @@ def _needs_more(change: Change, rounds: list[Round]) -> bool:
     return change.verdict is Verdict.INCONCLUSIVE and (ran or len(rounds) < 2)
 
 
-def _judged(rounds: dict[Method, list[Round]], thresholds: Thresholds) -> dict[Method, Change]:
+def _judged(
+    rounds: dict[MethodOfCase, list[Round]], thresholds: Thresholds
+) -> dict[MethodOfCase, Change]:
     changes, varying = {}, {}
     for (case, name), outcomes in rounds.items():
         rows = [judge_outcomes(case, *each, thresholds)[0] for each in outcomes]

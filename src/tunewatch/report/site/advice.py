@@ -11,9 +11,9 @@ from tunewatch.core.errors import count_of
 from tunewatch.core.machine import Machine
 from tunewatch.history import History, Journal
 from tunewatch.report.sentences import effect, sentence
-from tunewatch.report.site.changes import Comparison
+from tunewatch.report.site.changes import StoredComparison
 from tunewatch.report.site.releases import version_order
-from tunewatch.tracking.night import PROJECT, Advice, Decision
+from tunewatch.tracking.nightly.night import PROJECT, Advice, Decision
 
 Answer = Literal["hold", "upgrade", "not measured", "up to date"]
 _ANSWERS: dict[Decision, Answer] = {
@@ -25,7 +25,7 @@ _ANSWERS: dict[Decision, Answer] = {
 logger = logging.getLogger(__name__)
 
 
-class Night(Struct):
+class StoredNight(Struct):
     written: str
     machine: Machine
     accepted: dict[str, str]
@@ -45,7 +45,7 @@ class Package(Struct):
     change: str | None = None
 
 
-def read_nights(history: History, known: dict[str, Night]) -> dict[str, Night]:
+def read_nights(history: History, known: dict[str, StoredNight]) -> dict[str, StoredNight]:
     """By job and file, oldest first. `known` are those that an earlier publish has read."""
     nights = {}
     for job in sorted(Journal(history, "nights").folder.glob("*/")):
@@ -53,13 +53,13 @@ def read_nights(history: History, known: dict[str, Night]) -> dict[str, Night]:
         for path in journal.files():
             key = f"{job.name}/{path.name}"
             try:
-                nights[key] = known.get(key) or msgspec.convert(journal.read(path), Night)
+                nights[key] = known.get(key) or msgspec.convert(journal.read(path), StoredNight)
             except ValueError as error:
                 logger.warning("skipping %s: %s", path, error)
     return nights
 
 
-def accepted_pins(nights: Mapping[str, Night]) -> set[frozenset[tuple[str, str]]]:
+def accepted_pins(nights: Mapping[str, StoredNight]) -> set[frozenset[tuple[str, str]]]:
     return {
         frozenset((name, f"=={each}") for name, each in night.accepted.items() if name != PROJECT)
         for night in nights.values()
@@ -70,8 +70,8 @@ def advise(
     machine: Machine,
     installed: Mapping[str, str],
     releases: Mapping[str, Sequence[str]],
-    nights: Mapping[str, Night],
-    comparisons: Sequence[Comparison],
+    nights: Mapping[str, StoredNight],
+    comparisons: Sequence[StoredComparison],
 ) -> Iterator[Package]:
     """The last night's word, or else that of the comparisons. `releases` are those measured."""
     own = [each for each in comparisons if each.machine == machine]
@@ -94,8 +94,8 @@ def advise(
                 yield Package(name, machine.id, newest, None, "not measured", why)
 
 
-def _from_night(advice: Advice, night: Night, comparisons: list[Comparison]) -> Package:
-    def is_about(each: Comparison) -> bool:
+def _from_night(advice: Advice, night: StoredNight, comparisons: list[StoredComparison]) -> Package:
+    def is_about(each: StoredComparison) -> bool:
         if advice.target == PROJECT:
             return each.new.source.commit == advice.candidate and PROJECT in each.moves()
         return each.moves().get(advice.target.partition("@")[0], ("", ""))[1] == advice.candidate
@@ -114,7 +114,11 @@ def _from_night(advice: Advice, night: Night, comparisons: list[Comparison]) -> 
 
 
 def _from_comparisons(
-    name: str, machine: Machine, installed: str | None, newest: str, comparisons: list[Comparison]
+    name: str,
+    machine: Machine,
+    installed: str | None,
+    newest: str,
+    comparisons: list[StoredComparison],
 ) -> Package:
     def package(answer: Answer, reason: str, *more: str | None) -> Package:
         return Package(name, machine.id, installed, newest, answer, reason, *more)

@@ -15,8 +15,8 @@ from tunewatch.history import History
 from tunewatch.report.site.files import Parts
 from tunewatch.report.site.lines import Accepted, lines_of
 from tunewatch.report.site.releases import releases_of
-from tunewatch.report.site.summary import Summary, summarize
-from tunewatch.report.site.table import Row, Table, empty_table, read_row
+from tunewatch.report.site.summary import Summary, summarize_case
+from tunewatch.report.site.table import CaseTable, RecordRow, empty_table, read_row
 
 # How many whole records share a file. The front end has the same number.
 CHUNK = 32
@@ -52,7 +52,7 @@ class Outdated(Exception):
 
 
 class _CaseFile(Struct):
-    table: Table
+    table: CaseTable
     lines: Raw
     releases: Raw
 
@@ -91,7 +91,7 @@ class CaseWriter:
         if _signature(taken) != known.signature:
             raise Outdated
         added: dict[str, list[bytes]] = {}
-        identities: dict[object, Table] = {}
+        identities: dict[object, CaseTable] = {}
         for name, row, content in _read(folder, [each for each in names if each not in taken]):
             try:
                 identity = row.benchmark, row.method, bytes(row.params), bytes(row.machine)
@@ -113,30 +113,30 @@ class CaseWriter:
             self._write(table, added.get(table.id, []))
         return Folder(_signature(taken), [table.id for table in filled])
 
-    def _table_for(self, row: Row, tables: dict[str, Table]) -> Table:
+    def _table_for(self, row: RecordRow, tables: dict[str, CaseTable]) -> CaseTable:
         empty = empty_table(row)
         if empty.id not in tables:
             tables[empty.id] = self._load(empty.id) if empty.id in self.cases.published else empty
         return tables[empty.id]
 
-    def _load(self, case: str) -> Table:
+    def _load(self, case: str) -> CaseTable:
         try:
             content = self.parts.get(self.cases.published[case].file)
             return msgspec.json.decode(content, type=_CaseFile).table
         except (KeyError, ValueError) as error:
             raise Outdated from error
 
-    def _write(self, table: Table, added: list[bytes]) -> None:
+    def _write(self, table: CaseTable, added: list[bytes]) -> None:
         if added:
             self._extend_chunks(table, added)
         table.pad()
         lines = lines_of(table, self.accepted, self.thresholds)
         releases = releases_of(table, self.thresholds)
         file = self.parts.put_json({"table": table, "lines": lines, "releases": releases})
-        summary = summarize(table, lines, releases, self.thresholds)
+        summary = summarize_case(table, lines, releases, self.thresholds)
         self.cases.published[table.id] = Published(file, table.chunks, summary)
 
-    def _extend_chunks(self, table: Table, added: list[bytes]) -> None:
+    def _extend_chunks(self, table: CaseTable, added: list[bytes]) -> None:
         first = len(table.files) - len(added)
         for start in range(first - first % CHUNK, len(table.files), CHUNK):
             records = added[max(0, start - first) : start + CHUNK - first]
@@ -153,7 +153,7 @@ def _signature(names: Iterable[str]) -> str:
     return hashlib.sha256(os.fsencode("/".join(sorted(names)))).hexdigest()[:16]
 
 
-def _read(folder: Path, names: list[str]) -> Iterator[tuple[str, Row, bytes]]:
+def _read(folder: Path, names: list[str]) -> Iterator[tuple[str, RecordRow, bytes]]:
     """With the fewest system calls, which take as long as all the rest."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:

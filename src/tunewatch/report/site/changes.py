@@ -16,7 +16,7 @@ from tunewatch.core.machine import Machine
 from tunewatch.history import History, Journal
 from tunewatch.report.site.summary import commit_place
 from tunewatch.report.site.table import case_id
-from tunewatch.tracking.night import PROJECT
+from tunewatch.tracking.nightly.night import PROJECT
 from tunewatch.tracking.reproduction import reproducing_command
 
 _DECIDED = (Verdict.BROKEN, Verdict.REGRESSED, Verdict.IMPROVED)
@@ -39,7 +39,7 @@ class End(Struct):
     problem: str | None = None
 
 
-class Row(Struct):
+class ChangeRow(Struct):
     """A change as the journal has it, with the id of its `case`."""
 
     benchmark: str
@@ -63,14 +63,14 @@ class Row(Struct):
         return -_DECIDED.index(self.verdict), max(ratio, 1 / ratio)
 
 
-class Comparison(Struct):
+class StoredComparison(Struct):
     """`changes` keeps only those with a verdict, and `compared` counts the cases."""
 
     started: str
     machine: Machine
     old: End
     new: End
-    changes: list[Row]
+    changes: list[ChangeRow]
     tier: str | None = None
     compared: int = 0
     causes: list[dict[str, Any]] = field(default_factory=list)
@@ -120,14 +120,16 @@ class Comparison(Struct):
         return reproducing_command(sides[0], sides[1], case, device, self.tier, Thresholds())
 
 
-def read_comparisons(history: History, known: dict[str, Comparison]) -> dict[str, Comparison]:
+def read_comparisons(
+    history: History, known: dict[str, StoredComparison]
+) -> dict[str, StoredComparison]:
     """By file, oldest first. `known` are those that an earlier publish has read."""
     found = {}
     for journal in (Journal(history, "comparisons"), Journal(history, "causes")):
         for path in journal.files():
             if (comparison := known.get(path.name)) is None:
                 try:
-                    comparison = _reduced(msgspec.convert(journal.read(path), Comparison))
+                    comparison = _reduced(msgspec.convert(journal.read(path), StoredComparison))
                 except ValueError as error:
                     logger.warning("skipping %s: %s", path, error)
                     continue
@@ -135,9 +137,9 @@ def read_comparisons(history: History, known: dict[str, Comparison]) -> dict[str
     return dict(sorted(found.items()))
 
 
-def distinct_changes(comparisons: list[Comparison]) -> list[Comparison]:
+def distinct_changes(comparisons: list[StoredComparison]) -> list[StoredComparison]:
     """One for two sides, with its worst row first. Those that confirmed a cause are part of it."""
-    merged: dict[str, Comparison] = {}
+    merged: dict[str, StoredComparison] = {}
     for each in comparisons:
         earlier = merged.get(each.id, each)
         rows = {(row.case, row.metric): row for row in [*earlier.changes, *each.changes]}
@@ -156,7 +158,9 @@ def distinct_changes(comparisons: list[Comparison]) -> list[Comparison]:
     ]
 
 
-def _confirming_sides(comparisons: Iterable[Comparison]) -> Iterator[tuple[Machine, str, str]]:
+def _confirming_sides(
+    comparisons: Iterable[StoredComparison],
+) -> Iterator[tuple[Machine, str, str]]:
     for each in comparisons:
         for cause in each.causes:
             yield each.machine, str(cause.get("old_side")), str(cause.get("new_side"))
@@ -168,7 +172,7 @@ def _cause_key(cause: dict[str, Any]) -> str:
     )
 
 
-def _reduced(comparison: Comparison) -> Comparison:
+def _reduced(comparison: StoredComparison) -> StoredComparison:
     rows, compared = {}, set()
     for row in comparison.changes:
         name = f"{row.benchmark}.{row.metric}" if row.hand_written else row.benchmark
@@ -176,7 +180,7 @@ def _reduced(comparison: Comparison) -> Comparison:
         if row.interval or row.verdict is Verdict.BROKEN:
             compared.add(row.case)
         if row.verdict is Verdict.BROKEN:
-            row = Row(
+            row = ChangeRow(
                 row.benchmark, row.params, "status", row.verdict, reason=row.reason, case=row.case
             )
         if row.verdict in _DECIDED:

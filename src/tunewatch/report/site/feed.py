@@ -7,14 +7,14 @@ from tunewatch.core.case import Case
 from tunewatch.core.change import Verdict
 from tunewatch.core.errors import printable
 from tunewatch.report.sentences import short
-from tunewatch.report.site.changes import Comparison, Row
+from tunewatch.report.site.changes import ChangeRow, StoredComparison
 from tunewatch.report.units import human, relative
-from tunewatch.tracking.night import PROJECT
+from tunewatch.tracking.nightly.night import PROJECT
 
 _MOST_ENTRIES, _MOST_ROWS = 100, 10
 
 
-def title_of(change: Comparison) -> str:
+def title_of(change: StoredComparison) -> str:
     """What moved."""
     commits = [
         (end.source.commit or "no commit") + " with edits" * end.source.dirty for end in change.ends
@@ -26,7 +26,7 @@ def title_of(change: Comparison) -> str:
     return short(", ".join(moves) or f"{change.old.side} → {change.new.side}")
 
 
-def atom_feed(project: str, changes: Sequence[Comparison], now: str) -> bytes:
+def atom_feed(project: str, changes: Sequence[StoredComparison], now: str) -> bytes:
     """It lies in the site's data folder. All of its text is plain."""
     newest = sorted(changes, key=lambda each: each.started, reverse=True)[:_MOST_ENTRIES]
     feed = ElementTree.Element("feed", xmlns="http://www.w3.org/2005/Atom")
@@ -55,7 +55,7 @@ def atom_feed(project: str, changes: Sequence[Comparison], now: str) -> bytes:
     return bytes(ElementTree.tostring(feed, encoding="utf-8", xml_declaration=True))
 
 
-def _effect(row: Row) -> str:
+def _effect(row: ChangeRow) -> str:
     if row.verdict is Verdict.BROKEN:
         return f"is {row.reason}"
     amounts = " → ".join(human(value or 0, row.unit) for value in (row.old, row.new))

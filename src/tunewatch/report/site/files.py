@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from tunewatch.runners.site_folder import replace_file
+from tunewatch.core.atomic import write_atomically
 
 _START, _END = b"tunewatch.receive(document.currentScript,", b");\n"
 _OURS = re.compile(r"[0-9a-f]{20}\.js|\..*\.tmp")
@@ -28,7 +28,7 @@ class Parts:
     def put(self, payload: bytes, identity: bytes | None = None) -> str:
         """It is named after `identity`, which stands for its content, or else after that."""
         name = hashlib.sha256(identity or payload).hexdigest()[:20]
-        replace_file(self._folder / f"{name}.js", as_script(payload))
+        write_atomically(self._folder / f"{name}.js", as_script(payload))
         return name
 
     def put_json(self, data: object) -> str:

@@ -12,9 +12,9 @@ from tunewatch.analysis.spans import overlap
 from tunewatch.core.change import Verdict
 from tunewatch.core.metric import METRICS
 from tunewatch.core.stack import SUPPORTING
-from tunewatch.report.site.advice import Night, Package, advise
+from tunewatch.report.site.advice import Package, StoredNight, advise
 from tunewatch.report.site.cases import Published
-from tunewatch.report.site.changes import Comparison
+from tunewatch.report.site.changes import StoredComparison
 from tunewatch.report.site.feed import title_of
 from tunewatch.report.site.files import Parts
 from tunewatch.report.site.releases import version_order
@@ -33,9 +33,9 @@ _MOST_SUSPICIONS = 500
 
 def build_index(
     published: Sequence[Published],
-    comparisons: Sequence[Comparison],
-    changes: Sequence[Comparison],
-    nights: Mapping[str, Night],
+    comparisons: Sequence[StoredComparison],
+    changes: Sequence[StoredComparison],
+    nights: Mapping[str, StoredNight],
     parts: Parts,
 ) -> tuple[dict[str, Any], list[str]]:
     """`changes` are the distinct ones among `comparisons`. Also names the parts it wrote."""
@@ -119,7 +119,7 @@ def _grid(package: str, summaries: Sequence[Summary], parts: Parts) -> dict[str,
     return {"versions": versions, "cases": len(rows), "file": parts.put_json(rows)}
 
 
-def _listed(change: Comparison, parts: Parts) -> dict[str, Any]:
+def _listed(change: StoredComparison, parts: Parts) -> dict[str, Any]:
     page = msgspec.structs.asdict(change) | {"moves": change.moves(), "command": change.command()}
     worst = change.changes[0]
     alike = {row.case for row in change.changes if row.verdict.alarming == worst.verdict.alarming}
@@ -139,7 +139,9 @@ def _listed(change: Comparison, parts: Parts) -> dict[str, Any]:
     }
 
 
-def _suspicions(summaries: Sequence[Summary], changes: Sequence[Comparison]) -> Iterator[object]:
+def _suspicions(
+    summaries: Sequence[Summary], changes: Sequence[StoredComparison]
+) -> Iterator[object]:
     """The largest first, and one for each case and place. None that a comparison has confirmed."""
     known = defaultdict(list)
     for change in changes:

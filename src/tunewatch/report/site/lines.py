@@ -10,13 +10,13 @@ from tunewatch.analysis.change_points import ChangePoint
 from tunewatch.analysis.counts import SINGLE_READINGS
 from tunewatch.analysis.series import steps_in
 from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.report.site.table import Conditions, Table
+from tunewatch.report.site.table import CaseTable, PointConditions
 
 # The pins of each stack that a night has accepted.
 Accepted = Collection[frozenset[tuple[str, str]]]
 
 
-class Line(Struct):
+class SeriesLine(Struct):
     """`in_use` is true of the installed and the accepted stack. A step's index is into `points`."""
 
     label: str
@@ -25,7 +25,7 @@ class Line(Struct):
     steps: dict[str, list[ChangePoint]]
 
 
-def lines_of(table: Table, accepted: Accepted, thresholds: Thresholds) -> list[Line]:
+def lines_of(table: CaseTable, accepted: Accepted, thresholds: Thresholds) -> list[SeriesLine]:
     """One for each series, the most recently measured last."""
     keys = [_series_key(each, accepted) for each in table.known_conditions]
     groups = defaultdict(list)
@@ -52,11 +52,13 @@ def lines_of(table: Table, accepted: Accepted, thresholds: Thresholds) -> list[L
                 )
             )
         }
-        lines.append(Line(", ".join([label, *marks]), in_use, points, steps))
+        lines.append(SeriesLine(", ".join([label, *marks]), in_use, points, steps))
     return sorted(lines, key=lambda line: max(map(table.started.__getitem__, line.points)))
 
 
-def _series_key(conditions: Conditions, accepted: Accepted) -> tuple[str, str, str, bool, bool]:
+def _series_key(
+    conditions: PointConditions, accepted: Accepted
+) -> tuple[str, str, str, bool, bool]:
     is_accepted = bool(conditions.pins) and frozenset(conditions.pins.items()) in accepted
     pins = [name + pin for name, pin in sorted(conditions.pins.items())]
     others = sorted((conditions.variables | conditions.options).items())

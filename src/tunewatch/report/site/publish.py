@@ -9,19 +9,19 @@ import msgspec
 from msgspec import Struct, field
 
 from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.core.release import VERSION
+from tunewatch.core.atomic import write_atomically
+from tunewatch.core.packaged import front_end
+from tunewatch.core.version import VERSION
 from tunewatch.history import History
-from tunewatch.report.site.advice import Night, accepted_pins, read_nights
+from tunewatch.report.site.advice import StoredNight, accepted_pins, read_nights
 from tunewatch.report.site.cases import Cases, CaseWriter, Outdated
-from tunewatch.report.site.changes import Comparison, distinct_changes, read_comparisons
+from tunewatch.report.site.changes import StoredComparison, distinct_changes, read_comparisons
 from tunewatch.report.site.feed import atom_feed
 from tunewatch.report.site.files import Parts, as_script
 from tunewatch.report.site.index import build_index
-from tunewatch.runners.packaged import front_end
 from tunewatch.runners.site_folder import (
     ASV_PAGES,
     copy_into,
-    replace_file,
     writing_site,
 )
 
@@ -45,8 +45,8 @@ class _Cache(Struct):
 
     version: str = f"{VERSION}/{_LAYOUT}"
     cases: Cases = field(default_factory=Cases)
-    comparisons: dict[str, Comparison] = field(default_factory=dict)
-    nights: dict[str, Night] = field(default_factory=dict)
+    comparisons: dict[str, StoredComparison] = field(default_factory=dict)
+    nights: dict[str, StoredNight] = field(default_factory=dict)
     parts: list[str] = field(default_factory=list)
 
 
@@ -76,10 +76,10 @@ def publish_dashboard(history: History, site: Site, fresh: bool = False) -> tupl
             "has_asv": (site.folder / ASV_PAGES / "index.html").exists(),
         }
         copy_into(site.folder, front_end(), _FRONT_END)
-        replace_file(data / "feed.xml", atom_feed(site.project, changes, now))
-        replace_file(data / "index.js", as_script(msgspec.json.encode(index)))
+        write_atomically(data / "feed.xml", atom_feed(site.project, changes, now))
+        write_atomically(data / "index.js", as_script(msgspec.json.encode(index)))
         cache = _Cache(cases=writer.cases, comparisons=comparisons, nights=nights, parts=used)
-        replace_file(data / "cache.json", msgspec.json.encode(cache))
+        write_atomically(data / "cache.json", msgspec.json.encode(cache))
         # The last publish's parts stay too, for the pages that are open.
         parts.keep_only({*used, *old.parts})
     return len(published), sum(each.summary.points for each in published)

@@ -10,10 +10,10 @@ from packaging.version import InvalidVersion, Version
 from tunewatch.analysis.counts import LEAST_BYTES, SINGLE_READINGS
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.status import Status
-from tunewatch.report.site.table import Column, Conditions, Table
+from tunewatch.report.site.table import CaseTable, Column, PointConditions
 
 
-class Release(Struct, omit_defaults=True):
+class ReleaseCell(Struct, omit_defaults=True):
     """`differs` names what else is not as for the other releases.
 
     steps: by metric, the last release that ran before it and that one's value, if it has moved.
@@ -35,7 +35,7 @@ def version_order(text: str) -> tuple[Version, str]:
         return Version("0"), text
 
 
-def releases_of(table: Table, thresholds: Thresholds) -> dict[str, list[Release]]:
+def releases_of(table: CaseTable, thresholds: Thresholds) -> dict[str, list[ReleaseCell]]:
     """For each package that the case has met in more than one release, oldest first."""
     stacks = [_stack(each) for each in table.known_conditions]
     versions = Counter(name for name, _ in {item for each in stacks for item in each.items()})
@@ -53,14 +53,14 @@ def releases_of(table: Table, thresholds: Thresholds) -> dict[str, list[Release]
     return found
 
 
-def _stack(conditions: Conditions) -> dict[str, str]:
+def _stack(conditions: PointConditions) -> dict[str, str]:
     """A release that does not import is known by its pin, and a build from git by its address."""
     exact = {name: pin[2:] for name, pin in conditions.pins.items() if pin.startswith("==")}
     built = {name: pin for name, pin in conditions.pins.items() if pin.startswith("@")}
     return exact | conditions.versions | built
 
 
-def _candidates(table: Table) -> list[int]:
+def _candidates(table: CaseTable) -> list[int]:
     """Newest first: one for each commit that several stacks share, and each stack's last."""
     by_age = sorted(range(len(table.files)), key=table.started.__getitem__)
     commits = list(map(table.commits.__getitem__, by_age))
@@ -73,12 +73,12 @@ def _candidates(table: Table) -> list[int]:
 
 
 def _releases(
-    table: Table,
+    table: CaseTable,
     package: str,
     by_release: dict[str, list[int]],
     stacks: list[dict[str, str]],
     thresholds: Thresholds,
-) -> list[Release]:
+) -> list[ReleaseCell]:
     @functools.cache
     def rest(point: int) -> dict[str, str]:
         conditions = table.conditions_of(point)
@@ -100,7 +100,7 @@ def _releases(
     def differences(point: int) -> list[str]:
         return [f"{k} {v}" for k, v in rest(point).items() if anchor.get(k, v) != v]
 
-    releases: list[Release] = []
+    releases: list[ReleaseCell] = []
     for version in sorted(by_release, key=version_order):
         point = min(by_release[version], key=lambda each: len(differences(each)))
         values = {
@@ -117,7 +117,7 @@ def _releases(
                 for name in values.keys() & before.values.keys() - {*SINGLE_READINGS}
                 if _apart(table.columns[name], before.point, point, thresholds.of(name))
             }
-        releases.append(Release(version, point, values, steps, differences(point), fault))
+        releases.append(ReleaseCell(version, point, values, steps, differences(point), fault))
     return releases
 
 

@@ -12,10 +12,10 @@ from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Value
 from tunewatch.core.machine import Machine
 from tunewatch.core.status import Status
-from tunewatch.report.site.lines import Line
-from tunewatch.report.site.releases import Release
-from tunewatch.report.site.table import Column, Table
-from tunewatch.tracking.night import PROJECT
+from tunewatch.report.site.lines import SeriesLine
+from tunewatch.report.site.releases import ReleaseCell
+from tunewatch.report.site.table import CaseTable, Column
+from tunewatch.tracking.nightly.night import PROJECT
 
 _SPARK_POINTS = 30
 _DAY = 24 * 3600
@@ -29,7 +29,7 @@ class Latest(Struct, array_like=True):
     spark: str
 
 
-class Suspicion(Struct):
+class UnconfirmedStep(Struct):
     """A step for the worse that lasts. `package` is set if it lies between two of its releases."""
 
     metric: str
@@ -58,15 +58,18 @@ class Summary(Struct, omit_defaults=True):
     conditions: str
     installed: dict[str, tuple[bool, float, str]]
     peak_flops: dict[str, float]
-    suspicions: list[Suspicion]
-    releases: dict[str, list[Release]]
+    suspicions: list[UnconfirmedStep]
+    releases: dict[str, list[ReleaseCell]]
     tokens: int | None
     fault: tuple[Status, str | None] | None
     along: str | None
 
 
-def summarize(
-    table: Table, lines: list[Line], releases: dict[str, list[Release]], thresholds: Thresholds
+def summarize_case(
+    table: CaseTable,
+    lines: list[SeriesLine],
+    releases: dict[str, list[ReleaseCell]],
+    thresholds: Thresholds,
 ) -> Summary:
     in_use = [line for line in reversed(lines) if line.in_use]
     tracks = [line.points for line in in_use or lines[::-1]]
@@ -109,7 +112,7 @@ def commit_place(seconds: int, depth: int) -> str:
     return f"{max(seconds, 0)}.{depth}"
 
 
-def _most_occasions(table: Table, tracks: list[list[int]]) -> int:
+def _most_occasions(table: CaseTable, tracks: list[list[int]]) -> int:
     """Repeats on one commit and day, as `compare` makes them, are no history."""
     return max(
         len({(table.commits[point], table.started[point] // _DAY) for point in points})
@@ -117,7 +120,7 @@ def _most_occasions(table: Table, tracks: list[list[int]]) -> int:
     )
 
 
-def _installed(table: Table) -> dict[str, tuple[bool, float, str]]:
+def _installed(table: CaseTable) -> dict[str, tuple[bool, float, str]]:
     """By package, a version that no pin chose. The greatest is the likeliest to be installed."""
     last = dict(sorted(zip(table.conditions, table.started, strict=True)))
     seen = sorted(
@@ -153,7 +156,9 @@ def _worsening(column: Column, steps: list[ChangePoint], threshold: float) -> li
     return [steps.index(each) for each in lasting_rises(steps, threshold)]
 
 
-def _along_lines(table: Table, lines: list[Line], thresholds: Thresholds) -> Iterator[Suspicion]:
+def _along_lines(
+    table: CaseTable, lines: list[SeriesLine], thresholds: Thresholds
+) -> Iterator[UnconfirmedStep]:
     for line in (each for each in lines if not table.conditions_of(each.points[0]).dirty):
         for metric, steps in line.steps.items():
             column = table.columns[metric]
@@ -171,12 +176,12 @@ def _along_lines(table: Table, lines: list[Line], thresholds: Thresholds) -> Ite
                     )
                     words.append(f"commit {table.commits[new]!s:.8}")
                 at = ", ".join(words) or "no change of code"
-                yield Suspicion(metric, step.old, step.new, new, at, moves)
+                yield UnconfirmedStep(metric, step.old, step.new, new, at, moves)
 
 
 def _along_releases(
-    table: Table, releases: dict[str, list[Release]], thresholds: Thresholds
-) -> Iterator[Suspicion]:
+    table: CaseTable, releases: dict[str, list[ReleaseCell]], thresholds: Thresholds
+) -> Iterator[UnconfirmedStep]:
     for package, row in releases.items():
         for metric, column in table.columns.items():
             # One wall time on each side differs by tens of percent on a shared host.
@@ -190,7 +195,7 @@ def _along_releases(
             for release in map(moved.__getitem__, _worsening(column, steps, thresholds.of(metric))):
                 previous, old = release.steps[metric]
                 if not (release.differs or next(r for r in row if r.version == previous).differs):
-                    yield Suspicion(
+                    yield UnconfirmedStep(
                         metric,
                         old,
                         release.values[metric],

@@ -23,7 +23,7 @@ class _Reading(Struct, gc=False):
     higher_is_better: bool = False
 
 
-class Row(Struct, gc=False):
+class RecordRow(Struct, gc=False):
     """What the charts need of a record. Parsing its samples too would take most of a publish."""
 
     format: int
@@ -51,7 +51,7 @@ class Row(Struct, gc=False):
     log: str = ""
 
 
-class Conditions(Struct):
+class PointConditions(Struct):
     """All but the commit that a point was measured under."""
 
     benchmark_version: str
@@ -73,7 +73,7 @@ class Column(Struct, omit_defaults=True):
     high: list[float | None] = field(default_factory=list)
 
 
-class Table(Struct, dict=True):
+class CaseTable(Struct, dict=True):
     """A point has the same index in every list. Points are only ever added, at the end.
 
     order: the commit's time and its depth, which breaks ties.
@@ -89,7 +89,7 @@ class Table(Struct, dict=True):
     commits: list[str | None] = field(default_factory=list)
     order: list[tuple[int, int]] = field(default_factory=list)
     conditions: list[int] = field(default_factory=list)
-    known_conditions: list[Conditions] = field(default_factory=list)
+    known_conditions: list[PointConditions] = field(default_factory=list)
     columns: dict[str, Column] = field(default_factory=dict)
     faults: dict[int, tuple[Status, str | None]] = field(default_factory=dict)
     tokens: int | None = None
@@ -99,7 +99,7 @@ class Table(Struct, dict=True):
     def __post_init__(self) -> None:
         self._places: dict[object, int] = {}
 
-    def add(self, file: str, row: Row) -> None:
+    def add(self, file: str, row: RecordRow) -> None:
         """A `ValueError` leaves the table as it was."""
         point, conditions = len(self.files), self._place_of(row)
         started = row.started.timestamp()
@@ -132,26 +132,26 @@ class Table(Struct, dict=True):
             for values in filter(None, (column.values, column.low, column.high)):
                 values += [None] * (len(self.files) - len(values))
 
-    def conditions_of(self, point: int) -> Conditions:
+    def conditions_of(self, point: int) -> PointConditions:
         return self.known_conditions[self.conditions[point]]
 
-    def _place_of(self, row: Row) -> int:
+    def _place_of(self, row: RecordRow) -> int:
         labels = bytes(row.pins), bytes(row.variables), bytes(row.options), bytes(row.versions)
         key = (row.benchmark_version, row.python, labels, row.dirty)
         if (place := self._places.get(key)) is None:
             values = [row.benchmark_version, row.python, *map(json.loads, labels), row.dirty]
-            named = dict(zip(Conditions.__struct_fields__, values, strict=True))
-            found = msgspec.convert(named, Conditions)
+            named = dict(zip(PointConditions.__struct_fields__, values, strict=True))
+            found = msgspec.convert(named, PointConditions)
             if found not in self.known_conditions:
                 self.known_conditions.append(found)
             place = self._places[key] = self.known_conditions.index(found)
         return place
 
 
-_decode_row = msgspec.json.Decoder(Row).decode
+_decode_row = msgspec.json.Decoder(RecordRow).decode
 
 
-def read_row(content: bytes) -> tuple[Row, bytes]:
+def read_row(content: bytes) -> tuple[RecordRow, bytes]:
     """Also gives the record as the site shows it. A `ValueError` says why it is none."""
     try:
         row = _decode_row(content)
@@ -165,12 +165,12 @@ def read_row(content: bytes) -> tuple[Row, bytes]:
     return _decode_row(content), content
 
 
-def empty_table(row: Row) -> Table:
+def empty_table(row: RecordRow) -> CaseTable:
     params = msgspec.json.decode(row.params, type=dict[str, Value])
     machine = msgspec.json.decode(row.machine, type=Machine)
     # Hand-written methods are measured apart, so each is a case of its own.
     name = f"{row.benchmark}.{row.method}" if row.method else row.benchmark
-    return Table(case_id(machine, name, params), name, params, machine)
+    return CaseTable(case_id(machine, name, params), name, params, machine)
 
 
 def case_id(machine: Machine, benchmark: str, params: dict[str, Any]) -> str:

@@ -62,16 +62,16 @@ def confirming(run: Run, factor: float, rounds: int) -> Iterator[None]:
 def _unconfirmed_rows(run: Run, options: dict[str, Any], factor: float, rounds: int) -> set[str]:
     benchmarks = options["_returns"]["benchmarks"]
     timed = [method for method in benchmarks.values() if suite.quantity_of(method) == "time"]
-    entries = {entry.case: entry for entry in suite.entries(benchmarks) if not entry.plain}
+    entries = {entry.case: entry for entry in suite.entries(benchmarks) if not entry.hand_written}
     shown = {case for method in timed for _, case in suite.selected_cases(benchmarks, method)}
     first_records = [record for record in run.records if record.case in shown]
     head, base = options["range_spec"]
 
     def measure(env: Any, commit: str, cases: list[Case]) -> Times:
         run.progress.announce(f"{commit[:8]} again, to confirm a change of time")
-        bench = execution.bench_for(run, benchmarks._conf, env, commit)
+        target = execution.target_for(run, benchmarks._conf, env, commit)
         measured = execution.measure_entries(
-            bench, benchmarks._conf, [entries[case] for case in cases], options["attribute"] or {}
+            target, benchmarks._conf, [entries[case] for case in cases], options["attribute"] or {}
         )
         return _times({case: outcome for case, (outcome, _) in measured.items()})
 

@@ -14,7 +14,7 @@ from asv.console import log
 from tunewatch.core.errors import UsageError, compile_pattern, suggest
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment
 from tunewatch.runners.asv_plugin.suite import cases_of
-from tunewatch.runners.overrides import MAX_CASES
+from tunewatch.suite.overrides import MAX_CASES
 
 _asv_discover, _asv_init = Benchmarks.discover, Benchmarks.__init__
 

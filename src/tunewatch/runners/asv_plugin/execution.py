@@ -16,12 +16,12 @@ from asv.console import log
 from asv.environment import ExistingEnvironment
 from asv.results import Results
 
+from tunewatch.core.asv_values import asv_value
 from tunewatch.core.case import Case
 from tunewatch.core.record import Outcome, Record, Source
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
-from tunewatch.core.views import asv_value
 from tunewatch.runners import git
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment, repo_of
 from tunewatch.runners.asv_plugin.plain import ForkingSpawner, exit_code
@@ -33,8 +33,8 @@ from tunewatch.runners.asv_plugin.suite import (
     quantity_of,
     selected_cases,
 )
-from tunewatch.runners.bench import Bench, Stack
 from tunewatch.runners.run import Run
+from tunewatch.runners.target import Stack, Target
 
 Measured = dict[Case, tuple[Outcome, str]]
 
@@ -45,11 +45,11 @@ def run_benchmarks(run: Run, benchmarks: Any, env: Any, results: Any = None, **o
     if not (isinstance(env, OverlayEnvironment) or is_this_python):
         return runner.run_benchmarks(benchmarks, env, results, **options)
     results = results or Results.unnamed()
-    bench = bench_for(run, benchmarks._conf, env, results.commit_hash)
-    return run_on_bench(bench, benchmarks, env, results, **options)
+    target = target_for(run, benchmarks._conf, env, results.commit_hash)
+    return run_on_target(target, benchmarks, env, results, **options)
 
 
-def run_on_bench(bench: Bench, benchmarks: Any, env: Any, results: Any, **options: Any) -> Any:
+def run_on_target(target: Target, benchmarks: Any, env: Any, results: Any, **options: Any) -> Any:
     # cProfile has to see the step itself, so asv calls the timed method.
     profiled = "time_step" if options.get("profile") else None
     inherited = {
@@ -59,9 +59,9 @@ def run_on_bench(bench: Bench, benchmarks: Any, env: Any, results: Any, **option
     }
     if inherited:
         ours = benchmarks.filter_out(benchmarks.keys() - inherited)
-        _run_inherited(bench, ours, results, options)
+        _run_inherited(target, ours, results, options)
     if others := benchmarks.filter_out(inherited):
-        spawner = ForkingSpawner(env, others, bench)
+        spawner = ForkingSpawner(env, others, target)
         with mock.patch.object(runner, "get_spawner", return_value=spawner):
             runner.run_benchmarks(others, env, results, **options)
     return results
@@ -70,18 +70,18 @@ def run_on_bench(bench: Bench, benchmarks: Any, env: Any, results: Any, **option
 def begin_importing(run: Run, conf: Any, env: Any, commit: str | None) -> None:
     """Start on the first commit's imports while asv is still discovering benchmarks."""
     if isinstance(env, OverlayEnvironment):
-        bench_for(run, conf, env, commit).worker.begin_importing()
+        target_for(run, conf, env, commit).server.begin_importing()
 
 
-def bench_for(run: Run, conf: Any, env: Any, commit: str | None, role: str = "") -> Bench:
-    """Without a commit, the working tree is measured. Each `role` has a worker of its own."""
+def target_for(run: Run, conf: Any, env: Any, commit: str | None, role: str = "") -> Target:
+    """Without a commit, the working tree is measured. Each `role` has a server of its own."""
     repo = repo_of(conf) if commit else None
     if isinstance(env, OverlayEnvironment):
         env.create()
         env.install_project(conf, repo, commit)
         overlay, subject = env.overlay, env.subject
         key = (role, overlay.folder, repr(env.env_vars))
-        worker = run.worker_for(key, overlay.python, env.variables(os.environ))
+        server = run.server_for(key, overlay.python, env.variables(os.environ))
         stack = Stack(
             env.pins,
             env.all_pins,
@@ -91,17 +91,17 @@ def bench_for(run: Run, conf: Any, env: Any, commit: str | None, role: str = "")
             overlay.site_packages,
         )
     else:
-        worker = run.worker_for(env.name, Path(sys.executable), os.environ | env.env_vars)
+        server = run.server_for(env.name, Path(sys.executable), os.environ | env.env_vars)
         subject, stack = Subject(), Stack()
-    worker.switch_to(subject, env._global_env_vars)
+    server.switch_to(subject, env._global_env_vars)
     if repo is not None and commit is not None:
         source = replace(git.describe_commit(Path(repo._path), commit), commit=commit)
     else:
         source = git.describe_working_tree(Path(conf.repo), subject) if conf.repo else Source()
-    return Bench(run, worker, Path(conf.benchmark_dir).absolute(), source, stack, env.env_vars)
+    return Target(run, server, Path(conf.benchmark_dir).absolute(), source, stack, env.env_vars)
 
 
-def _run_inherited(bench: Bench, benchmarks: Any, results: Any, options: dict[str, Any]) -> None:
+def _run_inherited(target: Target, benchmarks: Any, results: Any, options: dict[str, Any]) -> None:
     attributes = options.get("extra_params") or {}
     rounds = 1 if options.get("quick") else int(attributes.get("rounds", 1))
     if options.get("quick"):
@@ -117,7 +117,7 @@ def _run_inherited(bench: Bench, benchmarks: Any, results: Any, options: dict[st
                     results.remove_samples(name, benchmarks.benchmark_selection.get(name))
             continue
         started = datetime.now(UTC)
-        measured = measure_entries(bench, benchmarks._conf, entries(benchmarks), attributes)
+        measured = measure_entries(target, benchmarks._conf, entries(benchmarks), attributes)
         share = (datetime.now(UTC) - started).total_seconds() / len(benchmarks)
         for name, method in sorted(benchmarks.items()):
             result = _result(benchmarks, method, measured)
@@ -139,62 +139,62 @@ def _run_inherited(bench: Bench, benchmarks: Any, results: Any, options: dict[st
 
 
 def measure_entries(
-    bench: Bench, conf: Any, todo: list[Entry], attributes: dict[str, Any]
+    target: Target, conf: Any, todo: list[Entry], attributes: dict[str, Any]
 ) -> Measured:
     """`attributes` are those of asv's `-a` option."""
-    effort, progress = _effort(bench.run.effort, attributes), bench.run.progress
+    effort, progress = _effort(target.run.effort, attributes), target.run.progress
     log.flush()
-    if attempt := bench.run.attempt:
+    if attempt := target.run.attempt:
         attempt.begin()
     measured: Measured = {}
     for entry in todo:
-        if record := bench.earlier_record(entry.case, entry.version, entry.leave_out):
-            bench.run.records.append(record)
+        if record := target.earlier_record(entry.case, entry.version, entry.leave_out):
+            target.run.records.append(record)
             measured[entry.case] = record.outcome, ""
-    if measured and not bench.run.options.resume:
+    if measured and not target.run.options.resume:
         progress.say(f"Going on from an unfinished run, which had measured {len(measured)}.")
     left = [entry for entry in todo if entry.case not in measured]
     progress.begin_batch([entry.case for entry in left])
 
-    def measure(on: Bench, entry: Entry) -> tuple[Outcome, str]:
-        bench.run.cool_down()
+    def measure(on: Target, entry: Entry) -> tuple[Outcome, str]:
+        target.run.cool_down()
         limit = attributes.get("timeout") or (
-            (entry.timeout or conf.default_benchmark_timeout) + bench.run.time_asked_for
+            (entry.timeout or conf.default_benchmark_timeout) + target.run.time_asked_for
         )
         own = replace(effort, leave_out=entry.leave_out)
         return on.measure(entry.case, entry.version, own, limit)
 
-    if len(left) > 1 and bench.run.spares:
-        for entry, result in _on_every_device(bench, left, measure):
+    if len(left) > 1 and target.run.spares:
+        for entry, result in _on_every_device(target, left, measure):
             progress.start(entry.case)
             progress.finish(entry.case, result[0])
             measured[entry.case] = result
     elif left:
-        bench.worker.import_stack()
+        target.server.import_stack()
         for entry in left:
             progress.start(entry.case)
-            measured[entry.case] = outcome, _ = measure(bench, entry)
+            measured[entry.case] = outcome, _ = measure(target, entry)
             progress.finish(entry.case, outcome)
-    _put_in_order(bench.run.records, todo)
+    _put_in_order(target.run.records, todo)
     return measured
 
 
 def _on_every_device(
-    bench: Bench, todo: list[Entry], measure: Callable[[Bench, Entry], tuple[Outcome, str]]
+    target: Target, todo: list[Entry], measure: Callable[[Target, Entry], tuple[Outcome, str]]
 ) -> Iterator[tuple[Entry, tuple[Outcome, str]]]:
     """In the order in which they finish. Each device takes the next case when it is free."""
-    benches = [bench, *map(bench.on, bench.run.spares[: len(todo) - 1])]
-    for each in benches:
-        each.worker.begin_importing()
+    targets = [target, *map(target.on, target.run.spares[: len(todo) - 1])]
+    for each in targets:
+        each.server.begin_importing()
     waiting = todo[::-1]
-    running: dict[futures.Future[tuple[Outcome, str]], tuple[Bench, Entry]] = {}
+    running: dict[futures.Future[tuple[Outcome, str]], tuple[Target, Entry]] = {}
     while waiting or running:
-        while waiting and benches:
-            free, entry = benches.pop(), waiting.pop()
-            running[bench.run.threads.submit(measure, free, entry)] = free, entry
+        while waiting and targets:
+            free, entry = targets.pop(), waiting.pop()
+            running[target.run.threads.submit(measure, free, entry)] = free, entry
         for done in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
             free, entry = running.pop(done)
-            benches.append(free)
+            targets.append(free)
             yield entry, done.result()
 
 

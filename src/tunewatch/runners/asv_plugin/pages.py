@@ -18,13 +18,13 @@ from asv.commands.publish import Publish
 from asv.console import log
 from asv.results import Results
 
+from tunewatch.core.atomic import write_atomically
+from tunewatch.core.packaged import front_end
 from tunewatch.runners.asv_plugin import alarms
 from tunewatch.runners.asv_plugin.environment import settings_of
-from tunewatch.runners.packaged import front_end
 from tunewatch.runners.site_folder import (
     ASV_PAGES,
     copy_into,
-    replace_file,
     require_safe,
     site_root,
     writing_site,
@@ -128,14 +128,14 @@ def _defuse(pages: Path) -> None:
         if not field.endswith("_url"):
             in_paths = field in (*_PATH_FIELDS, "benchmarks")
             index[field] = _translated(value, _IN_PATHS if in_paths else _IN_TEXT)
-    replace_file(pages / "index.json", json.dumps(index).encode())
+    write_atomically(pages / "index.json", json.dumps(index).encode())
     for file in [pages / "regressions.json", *pages.glob("graphs/**/summary.json")]:
         data = json.loads(file.read_bytes())
-        replace_file(file, json.dumps(_translated(data, _IN_PATHS)).encode())
+        write_atomically(file, json.dumps(_translated(data, _IN_PATHS)).encode())
     feed = (pages / "regressions.xml").read_text(encoding="utf-8")
     for text in (each for each in (*names, *units) if each != each.translate(_IN_PATHS)):
         feed = feed.replace(escape(text), escape(text.translate(_IN_PATHS)))
-    replace_file(pages / "regressions.xml", feed.encode())
+    write_atomically(pages / "regressions.xml", feed.encode())
 
 
 def _translated(data: Any, table: dict[int, int]) -> Any:

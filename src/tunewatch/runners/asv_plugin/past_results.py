@@ -15,10 +15,10 @@ from tunewatch.core.case import Case, stored_value
 from tunewatch.core.machine import Machine
 from tunewatch.core.metric import Measurement
 from tunewatch.core.record import Outcome, Record, Source
-from tunewatch.core.release import VERSION
 from tunewatch.core.secrets import scrubbed
 from tunewatch.core.stack import canonical_name
 from tunewatch.core.status import Status
+from tunewatch.core.version import VERSION
 from tunewatch.runners import git
 from tunewatch.runners.asv_plugin.environment import OverlayEnvironment
 from tunewatch.runners.asv_plugin.suite import Method, quantity_of

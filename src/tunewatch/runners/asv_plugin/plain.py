@@ -15,14 +15,14 @@ from tunewatch.core.metric import Measurement
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.runners.asv_plugin.suite import cases_of, quantity_of
-from tunewatch.runners.bench import Bench
+from tunewatch.runners.target import Target
 
 
 class ForkingSpawner(runner.Spawner):
-    def __init__(self, env: Any, benchmarks: Any, bench: Bench) -> None:
+    def __init__(self, env: Any, benchmarks: Any, target: Target) -> None:
         super().__init__(env, benchmarks.benchmark_dir)
         self._benchmarks = benchmarks
-        self._bench = bench
+        self._target = target
 
     def run(
         self,
@@ -37,14 +37,14 @@ class ForkingSpawner(runner.Spawner):
         arguments = {
             "argv": [*script, params_str, profile_path, result_file_name],
             "suite": self.benchmark_dir,
-            "packages": self._bench.packages,
+            "packages": self._target.packages,
         }
         # Under tunewatch's own commands, asv's log is off.
         if not logging.getLogger().isEnabledFor(logging.INFO):
-            self._bench.run.progress.announce(name)
-        with self._bench.run.holding():
+            self._target.run.progress.announce(name)
+        with self._target.run.holding():
             started = datetime.now(UTC)
-            ending = self._bench.worker.run("run_script", arguments, timeout, cwd)
+            ending = self._target.server.run("run_script", arguments, timeout, cwd)
         outcome, result_file = ending.outcome(), Path(result_file_name)
         method_name, _, index = name.partition("-")
         method = self._benchmarks[method_name]
@@ -52,7 +52,7 @@ class ForkingSpawner(runner.Spawner):
             outcome = _with_result(outcome, method, json.loads(result_file.read_bytes()))
         if quantity_of(method) is None:
             case = cases_of(method)[int(index or 0)]
-            outcome = self._bench.keep(
+            outcome = self._target.keep(
                 case, method["version"], started, outcome, method_name.rpartition(".")[2]
             )
         if outcome.status is Status.SKIPPED:

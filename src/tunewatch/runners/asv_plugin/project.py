@@ -17,6 +17,7 @@ from asv.results import Results
 
 from tunewatch.core.errors import UsageError
 from tunewatch.core.machine import usable_cores
+from tunewatch.core.packaged import built_in_benchmarks
 from tunewatch.core.record import Record
 from tunewatch.core.secrets import without_credentials
 from tunewatch.core.tier import TIER_VARIABLE
@@ -30,22 +31,21 @@ from tunewatch.runners.asv_plugin.environment import (
 )
 from tunewatch.runners.asv_plugin.execution import (
     begin_importing,
-    bench_for,
     measure_entries,
-    run_on_bench,
+    run_on_target,
+    target_for,
 )
 from tunewatch.runners.asv_plugin.hooks import asv_machine, usage_errors
 from tunewatch.runners.asv_plugin.result_files import safe_result_files
 from tunewatch.runners.asv_plugin.selection import Selection as Selection
-from tunewatch.runners.bench import Bench
 from tunewatch.runners.config_file import find_config, read_config
-from tunewatch.runners.overrides import Overrides
-from tunewatch.runners.packaged import built_in_benchmarks
-from tunewatch.runners.run import LIVE_WORKERS, Options, Run
+from tunewatch.runners.fork_server import import_together
+from tunewatch.runners.run import LIVE_SERVERS, Options, Run
 from tunewatch.runners.site_folder import ASV_PAGES, site_root
-from tunewatch.runners.worker import import_together
+from tunewatch.runners.target import Target
 from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sides import Side
+from tunewatch.suite.overrides import Overrides
 
 _BUILT_IN_TIMEOUT = 600
 
@@ -117,32 +117,32 @@ class Project:
 
     def measure_side(
         self, side: Side, selection: Selection, role: str = ""
-    ) -> tuple[Bench, list[Record]]:
+    ) -> tuple[Target, list[Record]]:
         known = len(self.run.records)
-        bench = self._measure_selection(selection, *self._place_of(side), role)
-        return bench, self.run.records[known:]
+        target = self._measure_selection(selection, *self._place_of(side), role)
+        return target, self.run.records[known:]
 
     def measure_sides(self, sides: Sequence[Side], selection: Selection) -> list[list[Record]]:
         """A few sides import at once, and all of them finish before anything is timed."""
         self.run.progress.expect_batches(len(sides))
-        together, by_side = min(LIVE_WORKERS, len(usable_cores())), []
+        together, by_side = min(LIVE_SERVERS, len(usable_cores())), []
         for first in range(0, len(sides), together):
             group = sides[first : first + together]
-            benches = [self.bench_of(side) for side in group]
-            import_together([each.worker for each in benches if _has_work(each, selection)])
+            targets = [self.target_of(side) for side in group]
+            import_together([each.server for each in targets if _has_work(each, selection)])
             by_side += [self.measure_side(side, selection)[1] for side in group]
-            for bench in benches:
-                bench.worker.close()
+            for target in targets:
+                target.server.close()
         return by_side
 
-    def prepare_side(self, side: Side, role: str) -> Bench:
+    def prepare_side(self, side: Side, role: str) -> Target:
         """Refuse a side that does not exist, and otherwise start on its imports."""
-        bench = self.bench_of(side, role)
-        bench.worker.begin_importing()
-        return bench
+        target = self.target_of(side, role)
+        target.server.begin_importing()
+        return target
 
-    def bench_of(self, side: Side, role: str = "") -> Bench:
-        return bench_for(self.run, self._conf, *self._place_of(side), role)
+    def target_of(self, side: Side, role: str = "") -> Target:
+        return target_for(self.run, self._conf, *self._place_of(side), role)
 
     def settled(self, side: Side) -> Side:
         """Over `--with`, and with its commit in full."""
@@ -152,9 +152,9 @@ class Project:
     def repository(self) -> Repository:
         return Repository(self._repository())
 
-    def bench(self) -> Bench:
+    def target(self) -> Target:
         """The first stack, on the working tree unless `--with` names a commit."""
-        return bench_for(self.run, self._conf, self._environments[0], self.commits_of(None)[0])
+        return target_for(self.run, self._conf, self._environments[0], self.commits_of(None)[0])
 
     def commit_of(self, revision: str | None) -> str | None:
         return revision and git.full_hash(self._repository(), revision)
@@ -198,24 +198,24 @@ class Project:
         self, declared: list[suite.Entry], overrides: Overrides, commit: str | None
     ) -> list[suite.Entry]:
         """Hand-written asv methods keep their own parameters."""
-        ours = {entry.case.benchmark: entry for entry in declared if not entry.plain}
-        cases = [entry.case for entry in declared if not entry.plain]
-        bench = bench_for(self.run, self._conf, self._environments[0], commit)
-        changed = overrides.apply(cases, bench.signatures(cases, self.timeout))
+        ours = {entry.case.benchmark: entry for entry in declared if not entry.hand_written}
+        cases = [entry.case for entry in declared if not entry.hand_written]
+        target = target_for(self.run, self._conf, self._environments[0], commit)
+        changed = overrides.apply(cases, target.signatures(cases, self.timeout))
         if left_out := sorted(ours.keys() - {case.benchmark for case in changed}):
             names = ", ".join(left_out)
             self.run.progress.say(f"Left out, as they do not take those values: {names}")
-        plain = [entry for entry in declared if entry.plain]
+        hand_written = [entry for entry in declared if entry.hand_written]
         # What any declared case of a class was selected for, all of its new cases measure.
-        for entry in (each for each in declared if not each.plain):
+        for entry in (each for each in declared if not each.hand_written):
             name = entry.case.benchmark
             common = tuple(each for each in ours[name].leave_out if each in entry.leave_out)
             ours[name] = entry._replace(leave_out=common)
-        return [ours[case.benchmark]._replace(case=case) for case in changed] + plain
+        return [ours[case.benchmark]._replace(case=case) for case in changed] + hand_written
 
     def _measure_selection(
         self, selection: Selection, env: Any, commit: str | None, role: str = ""
-    ) -> Bench:
+    ) -> Target:
         self.run.history.require_writable()
         pins = [without_credentials(str(pin)) for pin in env.pins]
         label = [
@@ -224,25 +224,31 @@ class Project:
             *map("=".join, env.env_vars.items()),
         ]
         self.run.progress.announce(", ".join(label))
-        bench, benchmarks = bench_for(self.run, self._conf, env, commit, role), selection.benchmarks
-        if along := [each for each in bench.stack.installed if each not in pins]:
+        target, benchmarks = (
+            target_for(self.run, self._conf, env, commit, role),
+            selection.benchmarks,
+        )
+        if along := [each for each in target.stack.installed if each not in pins]:
             self.run.progress.say(f"That brings along {', '.join(along)}")
         if selection.overridden:
             # Into records only: asv's files have room for the declared parameters alone.
             measure_entries(
-                bench, self._conf, [each for each in selection.entries if not each.plain], {}
+                target,
+                self._conf,
+                [each for each in selection.entries if not each.hand_written],
+                {},
             )
             inherited = {name for name, method in benchmarks.items() if suite.quantity_of(method)}
-            run_on_bench(bench, benchmarks.filter_out(inherited), env, Results.unnamed())
+            run_on_target(target, benchmarks.filter_out(inherited), env, Results.unnamed())
         else:
-            self._measure_on(bench, benchmarks, env)
-        return bench
+            self._measure_on(target, benchmarks, env)
+        return target
 
-    def _measure_on(self, bench: Bench, benchmarks: Any, env: Any) -> None:
+    def _measure_on(self, target: Target, benchmarks: Any, env: Any) -> None:
         """For a commit, also write the files that `asv publish` and `asv compare` read."""
-        commit = bench.source.commit
-        if commit is None or bench.source.dirty or self.run.series_options:
-            run_on_bench(bench, benchmarks, env, Results.unnamed())
+        commit = target.source.commit
+        if commit is None or target.source.dirty or self.run.series_options:
+            run_on_target(target, benchmarks, env, Results.unnamed())
             return
         machine, folder = asv_machine(self.run), self._conf.results_dir
         labels = {**vars(machine), "python": env.python, **env.requirements}
@@ -251,7 +257,7 @@ class Project:
             labels, env.requirements, commit, date, env.python, env.name, env.env_vars
         )
         results.load_data(folder)
-        run_on_bench(bench, benchmarks, env, results)
+        run_on_target(target, benchmarks, env, results)
         machine.save(folder)
         benchmarks.save()
         results.save(folder)
@@ -305,9 +311,9 @@ def publish_asv_pages(site: Path) -> None:
             pages.publish_pages(conf)
 
 
-def _has_work(bench: Bench, selection: Selection) -> bool:
+def _has_work(target: Target, selection: Selection) -> bool:
     return any(
-        each.plain or not bench.earlier_record(each.case, each.version, each.leave_out)
+        each.hand_written or not target.earlier_record(each.case, each.version, each.leave_out)
         for each in selection.entries
     )
 

@@ -13,7 +13,7 @@ from asv.console import log
 from asv.results import Results
 from filelock import FileLock
 
-from tunewatch.core.drafts import write_whole
+from tunewatch.core.atomic import write_atomically
 from tunewatch.core.errors import UsageError
 from tunewatch.core.secrets import scrubbed
 
@@ -40,7 +40,7 @@ def _write_json(
         text = scrubbed(text, data["env_vars"])
     target = Path(path).absolute()
     try:
-        write_whole(target, text, durable=api_version is not None)
+        write_atomically(target, text.encode(), durable=api_version is not None)
     except OSError as error:
         raise UsageError(
             f"cannot write {target} ({error.strerror}): put that right, and run it again"

@@ -6,7 +6,7 @@ from typing import Any
 
 from tunewatch.core.case import Case
 from tunewatch.runners.asv_plugin.suite import Entry, selected_cases
-from tunewatch.runners.overrides import Overrides
+from tunewatch.suite.overrides import Overrides
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Selection:
 
     def only(self, cases: Collection[Case]) -> "Selection":
         """These cases without their hand-written methods, measured into records alone."""
-        entries = [each for each in self.entries if each.case in cases and not each.plain]
+        entries = [each for each in self.entries if each.case in cases and not each.hand_written]
         benchmarks = self.benchmarks.filter_out(set(self.benchmarks))
         return replace(self, benchmarks=benchmarks, entries=entries, overridden=True)
 

@@ -11,7 +11,7 @@ Method = dict[str, Any]
 
 
 class Entry(NamedTuple):
-    """A selected case. `plain` ones belong to hand-written asv methods.
+    """A selected case. `hand_written` ones belong to hand-written asv methods.
 
     `leave_out` has the slow metrics that none of its selected methods shows.
     """
@@ -19,7 +19,7 @@ class Entry(NamedTuple):
     case: Case
     version: str
     timeout: float | None
-    plain: bool
+    hand_written: bool
     leave_out: tuple[str, ...] = ()
 
 
@@ -29,7 +29,7 @@ def quantity_of(method: Method) -> str | None:
 
 
 def cases_of(method: Method) -> list[Case]:
-    """In asv's order. The benchmark of a plain method is its class, or else its module."""
+    """In asv's order. The benchmark of a hand_written method is its class, or else its module."""
     owner = method["name"].rpartition(".")[0] or method["name"]
     return [
         Case(owner, dict(zip(method["param_names"], map(stored_value, texts), strict=True)))
@@ -56,11 +56,13 @@ def entries(benchmarks: Any) -> list[Entry]:
     found: dict[tuple[Case, bool], Entry] = {}
     for method in benchmarks.values():
         quantity = quantity_of(method)
-        plain = quantity is None
+        hand_written = quantity is None
         for _, case in selected_cases(benchmarks, method):
-            unseen = found[case, plain].leave_out if (case, plain) in found else ON_REQUEST
-            leave_out = () if plain else tuple(name for name in unseen if name != quantity)
-            found[case, plain] = Entry(
-                case, method["version"], method.get("timeout"), plain, leave_out
+            unseen = (
+                found[case, hand_written].leave_out if (case, hand_written) in found else ON_REQUEST
+            )
+            leave_out = () if hand_written else tuple(name for name in unseen if name != quantity)
+            found[case, hand_written] = Entry(
+                case, method["version"], method.get("timeout"), hand_written, leave_out
             )
     return list(found.values())

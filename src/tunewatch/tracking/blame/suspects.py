@@ -7,7 +7,7 @@ from typing import Any
 from tunewatch.analysis.bisection import find_steps
 from tunewatch.core.cause import Origin
 from tunewatch.stacks.sides import Side
-from tunewatch.tracking.probes import Probes
+from tunewatch.tracking.blame.probes import Probes
 
 WORKING_TREE = "the working tree"
 

@@ -10,10 +10,10 @@ from tunewatch.core.cause import Origin
 from tunewatch.core.errors import UsageError
 from tunewatch.core.stack import installed_version
 from tunewatch.stacks.sides import Side, pinned_version, pinning
-from tunewatch.tracking.commit_search import CommitSearch
-from tunewatch.tracking.night import PROJECT
-from tunewatch.tracking.probes import Probes
-from tunewatch.tracking.suspects import WORKING_TREE, Suspect, steps_of
+from tunewatch.tracking.blame.commit_search import CommitSearch
+from tunewatch.tracking.blame.probes import Probes
+from tunewatch.tracking.blame.suspects import WORKING_TREE, Suspect, steps_of
+from tunewatch.tracking.nightly.night import PROJECT
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class PackageSearch:
     def _version(self, name: str, side: Side) -> str | None:
         """A release, a commit, or None where the side lacks the package."""
         if name == PROJECT:
-            source = self.probes.project.bench_of(side).source
+            source = self.probes.project.target_of(side).source
             return WORKING_TREE if source.dirty else source.commit
         if pin := side.pins.get(name):
             return pinned_version(pin)
@@ -80,7 +80,7 @@ class PackageSearch:
 
     def _changed(self, side: Side) -> dict[str, str]:
         """The releases that it has in place of the installed ones."""
-        installed = self.probes.project.bench_of(side).stack.installed
+        installed = self.probes.project.target_of(side).stack.installed
         return dict(each.split("==") for each in installed if "==" in each and " " not in each)
 
     def _narrowed(self, name: str, suspect: Suspect, brought_by: str | None) -> Suspect:

@@ -24,9 +24,16 @@ from tunewatch.stacks.sides import (
 from tunewatch.stacks.sources import Unreachable
 from tunewatch.tracking.compare import Findings, Limits
 from tunewatch.tracking.executors import Alarm, Local
-from tunewatch.tracking.night import PROJECT, Advice, Check, Decision, Night, Trial
-from tunewatch.tracking.suspicions import find_suspicions
-from tunewatch.tracking.trials import span_of, trial_of
+from tunewatch.tracking.nightly.candidates import candidate_result, span_of
+from tunewatch.tracking.nightly.night import (
+    PROJECT,
+    Advice,
+    CandidateResult,
+    Check,
+    Decision,
+    Night,
+)
+from tunewatch.tracking.nightly.suspicions import find_suspicions
 
 # When the newest release is held, the ones before it are tried, up to this many in all.
 _MOST_CANDIDATES = 3
@@ -87,7 +94,7 @@ class Watch:
         """What a lost job would have measured is unknown, so nothing passes without it."""
         lost = len(self._executor.lost)
         findings = self._executor.compare(old, new, selection, self.limits, metrics)
-        if self._executor.lost[lost:] and not trial_of(findings).faults:
+        if self._executor.lost[lost:] and not candidate_result(findings).faults:
             raise Unreachable(self._executor.lost[-1])
         return findings
 
@@ -113,15 +120,19 @@ class Watch:
             except Unreachable:
                 continue
             except UsageError as error:
-                trial = Trial([], f"it cannot be repeated: {error}")
+                result = CandidateResult([], f"it cannot be repeated: {error}")
             else:
                 self.findings.append(findings)
                 regressed = any(change.verdict is Verdict.REGRESSED for change in findings.changes)
-                trial = trial_of(findings) if regressed else Trial([], "it did not repeat")
+                result = (
+                    candidate_result(findings)
+                    if regressed
+                    else CandidateResult([], "it did not repeat")
+                )
                 self.alarms += [(each.old, each.new, findings)] * regressed
             self.night.settled.append(each.span)
             self.night.checks.append(
-                Check(str(each.old), str(each.new), bool(trial.faults), trial.summary)
+                Check(str(each.old), str(each.new), bool(result.faults), result.summary)
             )
 
     def _checks(self) -> dict[str, Callable[[], Advice]]:
@@ -194,18 +205,18 @@ class Watch:
         side = parse_side(entry)
         (pin,) = side.pins.values()
         commit = pinned_commit(pin)
-        trial, announced = self._try(target, commit, side)
-        self.night.trials[target] = {commit: trial}
-        if trial.faults:
+        result, announced = self._try(target, commit, side)
+        self.night.trials[target] = {commit: result}
+        if result.faults:
             return Advice(
                 target,
                 Decision.HOLD,
                 self.night.accepted.get(pin.name),
                 commit,
-                trial.summary,
+                result.summary,
                 announced,
             )
-        return Advice(target, Decision.CURRENT, commit, reason=trial.summary)
+        return Advice(target, Decision.CURRENT, commit, reason=result.summary)
 
     def _decide(
         self, target: str, candidates: dict[str, Side], in_use: str | None, note: str | None
@@ -214,12 +225,12 @@ class Watch:
         accepted, held = self.night.accepted, {}
         announced = False
         for name, side in candidates.items():
-            trial, is_news = self._try(target, name, side)
+            result, is_news = self._try(target, name, side)
             announced |= is_news
-            if not trial.faults:
-                accepted[target], note = name, "; ".join(filter(None, [note, trial.summary]))
+            if not result.faults:
+                accepted[target], note = name, "; ".join(filter(None, [note, result.summary]))
                 break
-            held[name] = trial
+            held[name] = result
         self.night.trials[target] = held
         if held:
             newest = next(iter(held))
@@ -232,8 +243,8 @@ class Watch:
             target, Decision.UPGRADE if ahead else Decision.CURRENT, accepted[target], reason=note
         )
 
-    def _try(self, target: str, name: str, side: Side) -> tuple[Trial, bool]:
-        """The candidate's trial, an earlier night's if that still holds, and whether it is news."""
+    def _try(self, target: str, name: str, side: Side) -> tuple[CandidateResult, bool]:
+        """Return the candidate's result, which may be an earlier night's, and if it is news."""
         earlier, stack = self.night.trials.setdefault(target, {}), _side_of(self.night.accepted)
         if name in earlier and earlier[name].depends_on in (None, str(stack)):
             return earlier[name], False
@@ -242,17 +253,17 @@ class Watch:
         self.findings.append(findings)
         if findings.old.problem or not (findings.compared_anything or findings.new.problem):
             raise _NothingCompared(findings.old.problem or f"no case could be compared on {name}")
-        trial = trial_of(findings)
+        result = candidate_result(findings)
         if findings.new.problem or any(each.verdict is Verdict.BROKEN for each in findings.changes):
-            trial = replace(trial, depends_on=str(stack))
-        if not trial.faults and (crept := self._creep(new)):
-            old, findings, trial = _side_of(self.night.baseline), crept, trial_of(crept)
-            trial = replace(trial, summary=f"{trial.summary} since the baseline, {old}")
+            result = replace(result, depends_on=str(stack))
+        if not result.faults and (crept := self._creep(new)):
+            old, findings, result = _side_of(self.night.baseline), crept, candidate_result(crept)
+            result = replace(result, summary=f"{result.summary} since the baseline, {old}")
         known = {fault for each in earlier.values() for fault in each.faults}
-        is_news = not known.issuperset(trial.faults)
+        is_news = not known.issuperset(result.faults)
         self.alarms += [(old, new, findings)] * is_news
-        self.night.settled += [span_of(findings)] * bool(trial.faults)
-        return trial, is_news
+        self.night.settled += [span_of(findings)] * bool(result.faults)
+        return result, is_news
 
     def _creep(self, candidate: Side) -> Findings | None:
         """Changes too small for any one night to see, which add up to a regression."""

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable
 
 from tunewatch.core.settings import Effort
-from tunewatch.harness.trial import Trial
+from tunewatch.harness.built_case import BuiltCase
 from tunewatch.meters.call import Unavailable
 from tunewatch.meters.contention import helpers_waiting
 from tunewatch.meters.device_clocks import HeldStream, KernelSum
@@ -14,8 +14,8 @@ from tunewatch.meters.wall_time import time_once
 _DEVICE_CLOCKS = {"held_stream": HeldStream, "kernel_sum": KernelSum}
 
 
-class Turns:
-    def __init__(self, trial: Trial, effort: Effort) -> None:
+class TurnTimer:
+    def __init__(self, trial: BuiltCase, effort: Effort) -> None:
         self._trial = trial
         self._device_clock: Callable[[str], Callable[[], float]] = functools.cache(
             lambda method: _DEVICE_CLOCKS[method](trial.call, effort.flush_l2).time_once

@@ -23,7 +23,7 @@ from submitit.core.utils import DelayedSubmission, FailedJobError, UncompletedJo
 from tunewatch.core.errors import UsageError
 from tunewatch.core.secrets import scrubbed
 from tunewatch.core.settings import Slurm
-from tunewatch.runners.server import tail_of
+from tunewatch.runners.server_process import tail_of
 
 T = TypeVar("T")
 _MOST_REQUEUES = 20

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from tunewatch.core.errors import UsageError
-from tunewatch.runners.overrides import Grid, Override, Written
+from tunewatch.suite.overrides import Grid, Override, Written
 
 MAX_BYTES = 256 * 1024
 

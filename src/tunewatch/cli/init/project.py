@@ -7,12 +7,13 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from tunewatch.cli.init import templates
+from tunewatch.cli.init.config_text import PLUGIN, with_additions
+from tunewatch.core.atomic import write_atomically
 from tunewatch.core.errors import UsageError, suggest
 from tunewatch.core.settings import Settings
 from tunewatch.runners.config_file import CONFIG_NAMES, read_config
-from tunewatch.runners.site_folder import ASV_PAGES, replace_file, site_root
-from tunewatch.runners.starter import templates
-from tunewatch.runners.starter.config_text import PLUGIN, with_additions
+from tunewatch.runners.site_folder import ASV_PAGES, site_root
 from tunewatch.stacks.repository import ask_git
 from tunewatch.stacks.subjects import Subjects
 
@@ -131,7 +132,7 @@ def _extend(file: Path, packages: list[str]) -> Iterator[str]:
     keys = {"environment_type": "overlay", "tunewatch": settings}
     text = with_additions(content.decode(encoding), keys)
     if text != content.decode(encoding):
-        replace_file(file.resolve(), text.encode(encoding))
+        write_atomically(file.resolve(), text.encode(encoding))
         yield f"Added to {file}"
         if "always_overlay" in settings and "tunewatch" not in conf:
             yield 'Benchmarks now run on the packages of this Python, as "always_overlay" says.'

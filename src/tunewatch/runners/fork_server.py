@@ -17,7 +17,7 @@ from tunewatch.core.record import LOG_LIMIT, Outcome
 from tunewatch.core.secrets import scrubbed
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
-from tunewatch.runners.server import Server, ServerLost, scratch_folder, tail_of
+from tunewatch.runners.server_process import ServerLost, ServerProcess, scratch_folder, tail_of
 
 _OUTPUT_LIMIT = 20_000
 _PRELOAD_TIMEOUT = 600
@@ -45,8 +45,10 @@ class Ending:
 class LiveJob:
     """A job that waits for questions. Each method gives None once the job has ended instead."""
 
-    def __init__(self, pipes: Pipes, server: Server | None, ending: Callable[[], Ending]) -> None:
-        self._pipes, self._server, self.ending = pipes, server, ending
+    def __init__(
+        self, pipes: Pipes, process: ServerProcess | None, ending: Callable[[], Ending]
+    ) -> None:
+        self._pipes, self._process, self.ending = pipes, process, ending
         self._pid: int | None = None
 
     def ready(self) -> int | None:
@@ -63,9 +65,9 @@ class LiveJob:
         self._signal(signal.SIGSTOP)
 
     def _answer(self) -> Any:
-        if self._server is None or self._server.closed:
+        if self._process is None or self._process.closed:
             return None
-        answer = self._pipes.answer(unless_readable=self._server.fileno())
+        answer = self._pipes.answer(unless_readable=self._process.fileno())
         if answer is None:
             self._pid = None
         return answer
@@ -76,7 +78,7 @@ class LiveJob:
                 os.kill(self._pid, number)
 
 
-class Worker:
+class ForkServer:
     """Started by its first job. With `shared=False`, every job gets a new interpreter."""
 
     def __init__(
@@ -92,44 +94,44 @@ class Worker:
         self._capability = device.gpu and device.gpu.capability
         self._preload = list(preload) if shared else []
         self._shared = shared
-        self._server: Server | None = None
+        self._process: ServerProcess | None = None
         self._subject = Subject()
         self._commit_variables: dict[str, str] = {}
         self._prime_compiler = False
-        self._twins: dict[int, Worker] = {}
-        # None until a server has finished importing.
+        self._twins: dict[int, ForkServer] = {}
+        # None until a process has finished importing.
         self._packages_sought: set[str] | None = None
 
     def switch_to(self, subject: Subject, variables: Mapping[str, str]) -> None:
         """Serve another commit. The imports are kept unless the project had a part in them."""
         variables = {**variables, **subject.environment()}
-        if self._server and variables != self._commit_variables:
+        if self._process and variables != self._commit_variables:
             self.import_stack()
             if (self._packages_sought or set()) & {*self._subject.packages, *subject.packages}:
                 self._stop()
         self._subject, self._commit_variables = subject, variables
 
-    def twin(self, device: Device) -> "Worker":
+    def twin(self, device: Device) -> "ForkServer":
         """Its like on another device, which serves the same commit."""
         if device.index not in self._twins:
             variables = self._variables | device.environment()
-            self._twins[device.index] = Worker(
+            self._twins[device.index] = ForkServer(
                 self._python, variables, device, self._preload, self._shared
             )
         self._twins[device.index].switch_to(self._subject, self._commit_variables)
         return self._twins[device.index]
 
-    def without_imports(self) -> "Worker":
+    def without_imports(self) -> "ForkServer":
         """Its like for a quick job that does not need the stack."""
         variables = self._variables | self._commit_variables
-        return Worker(self._python, variables, Device(), [], shared=False)
+        return ForkServer(self._python, variables, Device(), [], shared=False)
 
-    def begin_importing(self) -> Server:
+    def begin_importing(self) -> ServerProcess:
         """Returns at once, so that other work can go on meanwhile."""
-        if self._server is None:
-            self._server = Server(self._python, self._variables | self._commit_variables)
-            self._server.send(modules=self._preload, capability=self._capability)
-        return self._server
+        if self._process is None:
+            self._process = ServerProcess(self._python, self._variables | self._commit_variables)
+            self._process.send(modules=self._preload, capability=self._capability)
+        return self._process
 
     def import_stack(self) -> None:
         """Ahead of the first job, which reports any failure."""
@@ -149,9 +151,9 @@ class Worker:
     ) -> Iterator[LiveJob]:
         """Likewise, but the job stays to answer questions until the block ends."""
         with scratch_folder() as name, contextlib.closing(Pipes(Path(name))) as pipes:
-            server = self._begin(function, arguments, timeout, name, None)
-            ending = functools.cache(lambda: self._ending(server, name, timeout))
-            job = LiveJob(pipes, server if isinstance(server, Server) else None, ending)
+            process = self._begin(function, arguments, timeout, name, None)
+            ending = functools.cache(lambda: self._ending(process, name, timeout))
+            job = LiveJob(pipes, process if isinstance(process, ServerProcess) else None, ending)
             try:
                 yield job
             except KeyboardInterrupt:
@@ -164,12 +166,12 @@ class Worker:
 
     def _begin(
         self, function: str, arguments: object, timeout: float, folder: str, cwd: str | None
-    ) -> Server | ServerLost:
+    ) -> ServerProcess | ServerLost:
         try:
-            server = self._started()
+            process = self._started()
         except ServerLost as lost:
             return lost
-        server.send(
+        process.send(
             function=function,
             arguments=arguments,
             timeout=timeout,
@@ -178,13 +180,13 @@ class Worker:
             variables=self._commit_variables,
             prime_compiler=self._prime_compiler and self._shared,
         )
-        return server
+        return process
 
-    def _ending(self, server: Server | ServerLost, folder: str, timeout: float) -> Ending:
+    def _ending(self, process: ServerProcess | ServerLost, folder: str, timeout: float) -> Ending:
         try:
-            if isinstance(server, ServerLost):
-                raise server
-            reply = server.receive()
+            if isinstance(process, ServerLost):
+                raise process
+            reply = process.receive()
         except ServerLost as lost:
             self._stop()
             # If a signal is ending the whole run, it gets here before this becomes a record.
@@ -203,15 +205,15 @@ class Worker:
         return Ending(None, output, _explain(reply["exit_code"], timeout, output))
 
     def close(self) -> None:
-        for worker in (self, *self._twins.values()):
-            worker._stop()
+        for server in (self, *self._twins.values()):
+            server._stop()
 
     def _stop(self) -> None:
-        if self._server:
-            self._server.stop()
-        self._server = self._packages_sought = None
+        if self._process:
+            self._process.stop()
+        self._process = self._packages_sought = None
 
-    def _started(self) -> Server:
+    def _started(self) -> ServerProcess:
         while self._packages_sought is None:
             try:
                 reply = self.begin_importing().receive(_PRELOAD_TIMEOUT)
@@ -229,12 +231,12 @@ class Worker:
         return self.begin_importing()
 
 
-def import_together(workers: Sequence[Worker]) -> None:
+def import_together(servers: Sequence[ForkServer]) -> None:
     """Returns when all have finished, so that no import runs beside what is timed next."""
-    for worker in workers:
-        worker.begin_importing()
-    for worker in workers:
-        worker.import_stack()
+    for server in servers:
+        server.begin_importing()
+    for server in servers:
+        server.import_stack()
 
 
 def _explain(exit_code: int | None, timeout: float, output: str) -> Outcome:

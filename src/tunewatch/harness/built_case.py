@@ -64,7 +64,7 @@ def build_step(benchmark: "Benchmark", params: Sequence[object]) -> Step:
     return step
 
 
-class Trial:
+class BuiltCase:
     """A step that has made its first call."""
 
     def __init__(self, step: Step, device: str, stages: Stages | None = None) -> None:

@@ -8,8 +8,8 @@ from tunewatch.core.secrets import without_credentials
 from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sides import Side
 from tunewatch.stacks.upstream import Upstream, Upstreams
-from tunewatch.tracking.probes import Probes
-from tunewatch.tracking.suspects import WORKING_TREE, Suspect, steps_of
+from tunewatch.tracking.blame.probes import Probes
+from tunewatch.tracking.blame.suspects import WORKING_TREE, Suspect, steps_of
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class CommitSearch:
         upstream = (
             Upstream.of_pin(pinned[-1])
             if pinned
-            else self.upstreams.find(name, project.bench_of(suspect.bad).stack.site_packages)
+            else self.upstreams.find(name, project.target_of(suspect.bad).stack.site_packages)
         )
         repository, shown = upstream.open(project.cache), without_credentials(upstream.address)
 

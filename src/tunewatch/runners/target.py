@@ -1,4 +1,4 @@
-"""A bench: one commit on one stack, on which cases become records."""
+"""A target: one commit on one stack, on which cases become records."""
 
 import platform
 from collections.abc import Sequence
@@ -16,15 +16,15 @@ from tunewatch.core.metric import NOT_SELECTED
 from tunewatch.core.parameter import Parameter
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record, Source
-from tunewatch.core.release import VERSION
 from tunewatch.core.secrets import scrubbed
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
+from tunewatch.core.version import VERSION
+from tunewatch.runners.fork_server import ForkServer, LiveJob
 from tunewatch.runners.neighbours import programs_on
-from tunewatch.runners.overrides import Signatures
 from tunewatch.runners.run import Run
-from tunewatch.runners.worker import LiveJob, Worker
 from tunewatch.stacks.pins import find_mismatch, labels
+from tunewatch.suite.overrides import Signatures
 
 # These may not happen again, so a run that resumes tries them anew.
 _TRANSIENT = (Status.TIMEOUT, Status.OUT_OF_MEMORY, Status.FAILED)
@@ -44,9 +44,9 @@ class Stack:
 
 
 @dataclass(frozen=True)
-class Bench:
+class Target:
     run: Run
-    worker: Worker
+    server: ForkServer
     suite: Path
     source: Source
     stack: Stack
@@ -63,9 +63,9 @@ class Bench:
     def shown_variables(self) -> dict[str, str]:
         return {name: scrubbed(value, self.variables) for name, value in self.variables.items()}
 
-    def on(self, device: Device) -> "Bench":
+    def on(self, device: Device) -> "Target":
         """On one of the run's spare devices."""
-        return replace(self, worker=self.worker.twin(device), spare=device)
+        return replace(self, server=self.server.twin(device), spare=device)
 
     def earlier_record(
         self, case: Case, version: str, leave_out: Sequence[str] = ()
@@ -102,7 +102,7 @@ class Bench:
         gpu = (self.spare or self.run.device).gpu
         with self.run.holding(self.spare):
             started, before = datetime.now(UTC), programs_on(gpu) if gpu else 0
-            ending = self.worker.run("measure_case", self._arguments(case) | arguments, timeout)
+            ending = self.server.run("measure_case", self._arguments(case) | arguments, timeout)
             others = max(before, programs_on(gpu)) if gpu else 0
         self.run.progress.note_model((ending.result or {}).get("model"))
         outcome = replace(ending.outcome(), gpu_shared_with=others)
@@ -112,7 +112,7 @@ class Bench:
         """Keeps no record, as the profiler slows what it watches."""
         arguments = self._arguments(case) | {"trace": str(trace)}
         with self.run.holding():
-            ending = self.worker.run("profile_case", arguments, timeout)
+            ending = self.server.run("profile_case", arguments, timeout)
         found = (ending.result or {}).get("profile")
         return ending.outcome(), Profile.from_json(found) if found else None
 
@@ -124,13 +124,13 @@ class Bench:
             "effort": asdict(self.run.effort),
             "one_thread": one_thread,
         }
-        return self.worker.converse("take_turns", arguments, timeout)
+        return self.server.converse("take_turns", arguments, timeout)
 
     def signatures(self, cases: Sequence[Case], timeout: float) -> Signatures:
         """What the parameters of these cases take. It does not wait for the stack's imports."""
         names = {case.benchmark: list(case.params) for case in cases}
         arguments = {"suite": str(self.suite), "benchmarks": list(names)}
-        ending = self.worker.without_imports().run("list_parameters", arguments, timeout)
+        ending = self.server.without_imports().run("list_parameters", arguments, timeout)
         if ending.result is None:
             raise UsageError(
                 f"the benchmarks' parameters cannot be read: {ending.outcome().reason}"
@@ -185,7 +185,7 @@ class Bench:
             "cases": [case.params for case in cases],
             "device": self.run.device.kind,
         }
-        ending = self.worker.run("build_cases", arguments, timeout)
+        ending = self.server.run("build_cases", arguments, timeout)
         if ending.result is not None:
             return [Outcome.from_json(each) for each in ending.result["outcomes"]]
         if len(cases) == 1:
@@ -197,7 +197,7 @@ class Bench:
         """Measured once a command."""
         if self.run.peak_flops is None:
             with self.run.holding(self.spare):
-                ending = self.worker.run(
+                ending = self.server.run(
                     "probe_peak", {"device": self.run.device.kind}, _PEAK_TIMEOUT
                 )
             self.run.peak_flops = ending.result or {}

@@ -7,7 +7,7 @@ from tunewatch.core.case import Value
 from tunewatch.core.errors import UsageError, compile_pattern, suggest
 from tunewatch.core.parameter import Parameter
 from tunewatch.core.record import Record
-from tunewatch.runners.overrides import Grid, Written
+from tunewatch.suite.overrides import Grid, Written
 
 
 def select(

@@ -16,7 +16,7 @@ class ServerLost(Exception):
     """The message is the end of the server's output."""
 
 
-class Server:
+class ServerProcess:
     def __init__(self, python: Path, variables: Mapping[str, str]) -> None:
         self._folder = scratch_folder()
         self._log = Path(self._folder.name, "output")

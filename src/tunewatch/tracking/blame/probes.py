@@ -13,7 +13,7 @@ from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.runners.asv_plugin.project import Project
 from tunewatch.runners.asv_plugin.selection import Selection
-from tunewatch.runners.bench import Bench
+from tunewatch.runners.target import Target
 from tunewatch.stacks.sides import Side
 from tunewatch.stacks.sources import Unreachable
 from tunewatch.tracking.compare import Limits, clocks_for, time_in_pairs
@@ -109,23 +109,23 @@ class Probes:
 
     def _outcome(self, side: Side, role: str) -> Outcome:
         if _key(side) not in self._outcomes:
-            bench, (record,) = self.project.measure_side(side, self._selection, role)
-            if bench.stack.problem and side != self._new:
-                raise _Unmeasurable(bench.stack.problem)
+            target, (record,) = self.project.measure_side(side, self._selection, role)
+            if target.stack.problem and side != self._new:
+                raise _Unmeasurable(target.stack.problem)
             self._outcomes[_key(side)] = record.outcome
         return self._outcomes[_key(side)]
 
     def _paired(self, side: Side, outcome: Outcome) -> Level:
         clocks = clocks_for(self._outcome(self._old, "old"), outcome, {self._change.metric})
-        benches: list[Bench] = [
+        targets: list[Target] = [
             self.project.prepare_side(*each) for each in ((self._old, "old"), (side, "new"))
         ]
-        for bench in benches:
-            bench.worker.import_stack()
+        for target in targets:
+            target.server.import_stack()
         (entry,) = self._selection.entries
         limits = replace(self._limits, seconds=self._deadline - time.monotonic())
         changes, failures = time_in_pairs(
-            benches, {entry: clocks}, limits, self.project.timeout, self._judge
+            targets, {entry: clocks}, limits, self.project.timeout, self._judge
         )
         if not changes:
             raise _Unmeasurable(failures.get(entry.case, OUT_OF_TIME))

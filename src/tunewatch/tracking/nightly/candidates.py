@@ -4,29 +4,31 @@ from tunewatch.analysis.counts import is_timed
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import count_of
 from tunewatch.tracking.compare import Findings
-from tunewatch.tracking.night import PROJECT, Span, Trial, fault_key
+from tunewatch.tracking.nightly.night import PROJECT, CandidateResult, Span, fault_key
 
 
-def trial_of(findings: Findings) -> Trial:
+def candidate_result(findings: Findings) -> CandidateResult:
     alarms = [each for each in findings.changes if each.verdict.alarming]
     faults = {
         fault_key(each.case, each.metric if each.verdict is Verdict.REGRESSED else "status")
         for each in alarms
     }
     if findings.new.problem:
-        return Trial(sorted({*faults, "installation"}), findings.new.problem)
+        return CandidateResult(sorted({*faults, "installation"}), findings.new.problem)
     if alarms:
         worst = max(
             alarms,
             key=lambda each: (each.verdict is Verdict.BROKEN, each.ratio is None, each.ratio or 0),
         )
         others = len({each.case for each in alarms}) - 1
-        return Trial(sorted(faults), _fault(worst) + f" (and {others} more)" * bool(others))
+        return CandidateResult(
+            sorted(faults), _fault(worst) + f" (and {others} more)" * bool(others)
+        )
     cases = len({each.case for each in findings.changes if each.interval})
     timed = [each for each in findings.changes if is_timed(each.metric, each.unit)]
     unsure = sum(each.verdict is Verdict.INCONCLUSIVE for each in timed)
     summary = f"nothing regressed in {count_of(cases, 'case')}"
-    return Trial(
+    return CandidateResult(
         [], summary + f", but {unsure} of {len(timed)} times were inconclusive" * bool(unsure)
     )
 
@@ -36,7 +38,7 @@ def span_of(findings: Findings) -> Span:
         {PROJECT: side.source.commit or "", **side.versions}
         for side in (findings.old, findings.new)
     )
-    return Span.between(old, new, trial_of(findings).faults)
+    return Span.between(old, new, candidate_result(findings).faults)
 
 
 def _fault(change: Change) -> str:

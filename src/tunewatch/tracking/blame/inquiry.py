@@ -17,12 +17,12 @@ from tunewatch.runners.asv_plugin.project import Project
 from tunewatch.runners.asv_plugin.selection import Selection
 from tunewatch.stacks.sides import Side, pinned_version
 from tunewatch.stacks.upstream import Upstreams
-from tunewatch.tracking.commit_search import CommitSearch
-from tunewatch.tracking.compare import Findings, Limits, Measured, compare
-from tunewatch.tracking.package_search import PackageSearch
-from tunewatch.tracking.probes import OUT_OF_TIME, Probes
+from tunewatch.tracking.blame.commit_search import CommitSearch
+from tunewatch.tracking.blame.package_search import PackageSearch
+from tunewatch.tracking.blame.probes import OUT_OF_TIME, Probes
+from tunewatch.tracking.blame.suspects import Suspect
+from tunewatch.tracking.compare import Findings, Limits, SideFacts, compare
 from tunewatch.tracking.reproduction import reproducing_command
-from tunewatch.tracking.suspects import Suspect
 
 
 @dataclass
@@ -130,12 +130,12 @@ class Inquiry:
             return [], None
         (entry,), profiles = self.selection.only([change.case]).entries, []
         for side, role in ((suspect.good, "old"), (suspect.bad, "new")):
-            bench, timeout = (
-                self.project.bench_of(side, role),
+            target, timeout = (
+                self.project.target_of(side, role),
                 entry.timeout or self.project.timeout,
             )
             with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
-                outcome, profile = bench.profile(change.case, Path(scratch, "trace.json"), timeout)
+                outcome, profile = target.profile(change.case, Path(scratch, "trace.json"), timeout)
             if profile is None:
                 return [], f"The {role} side has no profile ({outcome.status}: {outcome.reason})."
             profiles.append(profile)
@@ -179,7 +179,7 @@ def _explains(causes: list[Cause], change: Change) -> bool:
     return bool(parts) and (change.verdict is Verdict.BROKEN or sum(parts) >= _size(change)[1] / 2)
 
 
-def _versions(measured: Measured, side: Side) -> dict[str, str]:
+def _versions(measured: SideFacts, side: Side) -> dict[str, str]:
     """A package that was built from git goes by its commit."""
     return measured.versions | {
         name: pinned_version(pin) for name, pin in side.pins.items() if pin.url

@@ -22,7 +22,7 @@ class Decision(StrEnum):
 
 
 @dataclass(frozen=True)
-class Trial:
+class CandidateResult:
     """One candidate against the accepted stack. It passed if it has no `faults`.
 
     faults: a key for each case and metric that raised an alarm.
@@ -81,7 +81,7 @@ class Night:
     """
 
     accepted: dict[str, str] = field(default_factory=dict)
-    trials: dict[str, dict[str, Trial]] = field(default_factory=dict)
+    trials: dict[str, dict[str, CandidateResult]] = field(default_factory=dict)
     advice: list[Advice] = field(default_factory=list)
     baseline: dict[str, str] = field(default_factory=dict)
     pinned: str | None = None
@@ -96,7 +96,7 @@ class Night:
         """The night that follows a stored one."""
         trials = {
             target: {
-                name: Trial(each["faults"], each["summary"], each["depends_on"])
+                name: CandidateResult(each["faults"], each["summary"], each["depends_on"])
                 for name, each in tried.items()
             }
             for target, tried in data["trials"].items()

@@ -16,7 +16,7 @@ from tunewatch.core.status import Status
 from tunewatch.runners.asv_plugin.project import Project
 from tunewatch.runners.asv_plugin.selection import Selection
 from tunewatch.stacks.sides import Side, pinning
-from tunewatch.tracking.night import PROJECT, Span, fault_key
+from tunewatch.tracking.nightly.night import PROJECT, Span, fault_key
 
 _MOST_RECORDS = 200
 # A step in time may be placed a little off, so the two sides are taken this many points out.
@@ -57,7 +57,7 @@ def _series(
     project: Project, selection: Selection, places: Mapping[str, int]
 ) -> Iterator[list[Record]]:
     run, variables = project.run, project.variables
-    for entry in (each for each in selection.entries if not each.plain):
+    for entry in (each for each in selection.entries if not each.hand_written):
         newest = itertools.islice(run.history.newest_first(run.machine, entry.case), _MOST_RECORDS)
         repeatable = (
             each

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Collection
 
-from tunewatch.runners.packaged import built_in_benchmarks
+from tunewatch.core.packaged import built_in_benchmarks
 
 _EXAMPLE = '''import tunewatch
 

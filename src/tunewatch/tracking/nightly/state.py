@@ -15,8 +15,8 @@ from tunewatch.stacks.releases import find_release
 from tunewatch.stacks.sides import Side, pinned_version
 from tunewatch.tracking.compare import Limits
 from tunewatch.tracking.executors import Local
-from tunewatch.tracking.night import PROJECT, Night
-from tunewatch.tracking.nightly import Watch
+from tunewatch.tracking.nightly.night import PROJECT, Night
+from tunewatch.tracking.nightly.watch import Watch
 
 _ACCEPTANCES = "acceptances"
 

@@ -1,0 +1,1 @@
+"""Find and select cases, and read the configuration."""

@@ -1,0 +1,1 @@
+"""Trace a change to its package, release, commit and operators."""

@@ -1,0 +1,1 @@
+"""Spread a command's work over Slurm jobs."""

@@ -1,0 +1,1 @@
+"""The nightly job, which tries what is new and advises on it."""
