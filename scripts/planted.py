@@ -3,7 +3,6 @@
 Each trial has its own pairs of processes and is judged alone. Twenty trials share their imports.
 """
 
-import contextlib
 import re
 import statistics
 import sys
@@ -16,10 +15,12 @@ from scratch import Scratch
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import Timings, judge_timings
 from tunewatch.core.change import Change, Verdict
-from tunewatch.runners.asv_plugin.project import open_project
+from tunewatch.runners.project import open_project
 from tunewatch.runners.run import Options
 from tunewatch.stacks.sides import Side
-from tunewatch.tracking.compare import Limits, time_in_pairs
+from tunewatch.suite.config import find_config
+from tunewatch.tracking.findings import Limits
+from tunewatch.tracking.pairing import time_in_pairs
 
 BASE = "HEAD~2"
 KINDS = {"slower": "HEAD", "equal": "HEAD~1"}
@@ -42,16 +43,11 @@ def paired_trials(
     began, clock = time.monotonic(), "time" if device == "cpu" else "kernel_sum"
     changes: list[Change] = []
     while len(changes) < trials:
-        with (
-            contextlib.chdir(scratch.folder),
-            contextlib.redirect_stdout(sys.stderr),
-            open_project(Options(device)) as project,
-        ):
-            sides = {"old": BASE, "new": KINDS[kind]}
-            targets = [project.prepare_side(Side(commit=at), role) for role, at in sides.items()]
+        with open_project(find_config(scratch.folder), Options(device)) as project:
+            targets = project.prepare_pair(Side(commit=BASE), Side(commit=KINDS[kind]))
             entries = project.select([benchmark]).entries[: trials - len(changes)]
             clocks = {entry: [clock] for entry in entries}
-            found, failures = time_in_pairs(targets, clocks, Limits(), project.timeout, _each_alone)
+            found, _, failures = time_in_pairs(targets, clocks, Limits(), judge=_each_alone)
         if failures or len(found) < len(clocks):
             sys.exit(f"A trial gave no verdict: {failures}")
         changes += found

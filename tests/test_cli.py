@@ -87,7 +87,7 @@ def test_the_option_beats_the_variable_and_that_the_setting(project):
 
 
 def test_a_command_starts_without_the_slow_libraries():
-    code = "import sys, tunewatch.cli.commands, tunewatch.tracking.executors; print(*sys.modules)"
+    code = "import sys, tunewatch.cli.commands, tunewatch.api.measuring; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "scipy.stats", "scipy.special", "pypi_simple"}.intersection(imported)
 

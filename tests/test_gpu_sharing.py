@@ -7,9 +7,10 @@ import pytest
 from projects import Project
 
 from tunewatch.core.device import choose_device
-from tunewatch.runners.asv_plugin.project import open_project
 from tunewatch.runners.neighbours import programs_on
+from tunewatch.runners.project import open_project
 from tunewatch.runners.run import Options
+from tunewatch.suite.config import find_config
 
 pytestmark = pytest.mark.gpu
 
@@ -50,12 +51,9 @@ def test_another_program_on_the_card_is_noted(project, already_there):
     assert result["gpu_shared_with"] == already_there + 1
 
 
-def test_a_spare_device_measures_too_and_the_peak_is_above_the_case(
-    project, already_there, monkeypatch
-):
+def test_a_spare_device_measures_too_and_the_peak_is_above_the_case(project, already_there):
     """The one card stands in for a second, so the two take turns on it."""
-    monkeypatch.chdir(project.folder)
-    with open_project(Options(device="cuda")) as opened:
+    with open_project(find_config(project.folder), Options(device="cuda")) as opened:
         opened.run.spares = [opened.run.device]
         opened.measure(None, [])
     assert len(opened.run.records) == 2

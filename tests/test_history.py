@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from records import RECORD
 
-from tunewatch.cli.exit_codes import exit_code
+from tunewatch.api.exit_codes import run_code
 from tunewatch.core.case import Case
 from tunewatch.core.device import Device, Gpu
 from tunewatch.core.errors import UsageError
@@ -112,4 +112,4 @@ def test_exit_codes(tmp_path, before, now, beside, code):
     ]
     for record in records:
         history.add(record)
-    assert exit_code(records, history) == code
+    assert run_code(records, history) == code

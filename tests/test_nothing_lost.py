@@ -18,9 +18,10 @@ from sites import whole
 from tunewatch.core.device import Device
 from tunewatch.core.record import Record
 from tunewatch.history import History
-from tunewatch.runners.asv_plugin.project import open_project
 from tunewatch.runners.locks import holding
+from tunewatch.runners.project import open_project
 from tunewatch.runners.run import Options
+from tunewatch.suite.config import find_config
 
 MANY = """
 class Many(_Light):
@@ -122,11 +123,9 @@ def test_two_runs_take_turns_and_both_keep_their_results(project, monkeypatch):
 def test_spare_devices_take_a_case_each(project, monkeypatch):
     """Two stand-ins for GPUs: each is the CPU, with a server of its own."""
     project.commit({"benchmarks/cases.py": many(count=6, seconds=0)})
-    monkeypatch.chdir(project.folder)
-    monkeypatch.setattr(sys, "argv", ["tunewatch"])
     for name, value in project.variables.items():
         monkeypatch.setenv(name, value)
-    with open_project(Options()) as opened:
+    with open_project(find_config(project.folder), Options()) as opened:
         opened.run.spares = [Device(None, 1), Device(None, 2)]
         opened.measure(None, [])
     assert [each.case.params["n"] for each in opened.run.records] == list(range(6))
@@ -142,7 +141,7 @@ def test_a_full_disk_says_so_and_damages_nothing(project, limit):
 
     # The limit is for the runner alone: discovery writes a large file of its own elsewhere.
     code = (
-        "import resource, sys; from tunewatch.runners.asv_plugin import project as p;"
+        "import resource, sys; from tunewatch.runners import project as p;"
         "measure = p.Project.measure_commits;"
         f"limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, -1));"
         "p.Project.measure_commits = lambda *a: (limit(), measure(*a));"

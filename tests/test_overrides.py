@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import tunewatch
-from tunewatch.cli.options import read_overrides
+from tunewatch.api.arguments import read_overrides
 from tunewatch.core.case import Case
 from tunewatch.core.errors import UsageError
 from tunewatch.harness.parameters import describe_parameters

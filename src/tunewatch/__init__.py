@@ -1,7 +1,9 @@
 """A performance tracker for the LLM fine-tuning stack. Importing it does not import torch."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
+from tunewatch.core.errors import Error, Unreachable, UsageError
 from tunewatch.core.parameter import Size, Within
 from tunewatch.core.status import Skip
 from tunewatch.core.version import VERSION as __version__
@@ -10,24 +12,48 @@ from tunewatch.harness.step import Step
 
 if TYPE_CHECKING:
     from tunewatch.analysis.change_points import ChangePoint, find_changes
+    from tunewatch.api.in_process import measure
+    from tunewatch.api.measuring import blame, compare, run, sweep
+    from tunewatch.api.result import Result
+    from tunewatch.api.stored import load_history
 
 __all__ = [
     "Benchmark",
     "ChangePoint",
+    "Error",
+    "Result",
     "Size",
     "Skip",
     "Step",
+    "Unreachable",
+    "UsageError",
     "Within",
     "__version__",
+    "blame",
+    "compare",
     "find_changes",
+    "load_history",
+    "measure",
+    "run",
+    "sweep",
     "track_timing",
 ]
+# These are imported on first use. They are slow to import, and a benchmark needs none of them.
+_ON_FIRST_USE = {
+    "analysis.change_points": ("ChangePoint", "find_changes"),
+    "api.in_process": ("measure",),
+    "api.measuring": ("blame", "compare", "run", "sweep"),
+    "api.result": ("Result",),
+    "api.stored": ("load_history",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    """These need numpy, which takes longer to import than all the rest."""
-    if name not in ("ChangePoint", "find_changes"):
-        raise AttributeError(f"module 'tunewatch' has no attribute {name!r}")
-    from tunewatch.analysis import change_points
+    for module, names in _ON_FIRST_USE.items():
+        if name in names:
+            return getattr(importlib.import_module(f"tunewatch.{module}"), name)
+    raise AttributeError(f"module 'tunewatch' has no attribute {name!r}")
 
-    return getattr(change_points, name)
+
+def __dir__() -> list[str]:
+    return __all__

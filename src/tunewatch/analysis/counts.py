@@ -3,11 +3,10 @@
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
-from tunewatch.core.metric import Measurement
+from tunewatch.core.metric import SINGLE_READINGS, Measurement
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 
-SINGLE_READINGS = ("first_call_time", "energy")
 # A few more scalars are a large share of a tiny case's memory, and of no real one's.
 LEAST_BYTES = 1024
 # An error this far below its tolerance is rounding, whatever it is a multiple of.

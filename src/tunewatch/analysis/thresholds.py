@@ -5,21 +5,10 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from tunewatch.core.errors import UsageError, suggest
+from tunewatch.core.metric import METRICS
 
 FALSE_DISCOVERY_RATE = 0.05
-_DEFAULTS = {
-    "time": 0.05,
-    "device_time": 0.02,
-    "peak_memory": 0.01,
-    "total_memory": 0.01,
-    "saved_memory": 0.01,
-    # The allocator reserves in large steps.
-    "reserved_memory": 0.10,
-    "flops": 0.01,
-    "launches": 0.05,
-    # Another order of summation moves it by tens of percent.
-    "error": 1.0,
-}
+_DEFAULTS = {name: metric.threshold for name, metric in METRICS.items() if metric.threshold}
 # Turns on one card resolve far less than a history that spans days and cards.
 _IN_PAIRS = {"device_time": 0.0075}
 

@@ -1,15 +1,15 @@
-"""Arguments in, exit code out."""
+"""The command line: it reads arguments, prints results and sets the exit code."""
 
 import sys
 
-from tunewatch.core.errors import UsageError, printable
+from tunewatch.core.errors import Error, printable
 
 
 def main() -> None:
     try:
-        # Every night's last command. Reading no options would take a fifth of its time.
+        # This runs every night, and parsing its options would take a fifth of its time.
         if sys.argv[1:] == ["publish"]:
-            from tunewatch.cli.publishing import publish
+            from tunewatch.cli.upkeep import publish
 
             publish()
         else:
@@ -18,6 +18,6 @@ def main() -> None:
             app(prog_name="tunewatch")
     except KeyboardInterrupt:
         sys.exit(130)
-    except UsageError as error:
+    except Error as error:
         print(printable(f"tunewatch: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)

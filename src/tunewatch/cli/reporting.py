@@ -1,15 +1,15 @@
-"""The commands that explain: `report` and `profile`."""
+"""The command `report`."""
 
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tunewatch.api.exit_codes import NOTHING_MEASURED
+from tunewatch.api.files import write_text, writing_to
 from tunewatch.cli import options
-from tunewatch.cli.exit_codes import ALARM, NOTHING_MEASURED
-from tunewatch.cli.support import opened_project, print_json, write_text, writing_to
+from tunewatch.cli.output import print_json
 from tunewatch.core.errors import UsageError, count_of, printable, suggest
 from tunewatch.core.metric import METRICS
 
@@ -22,8 +22,8 @@ _FORMAT_OF_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
 
 
 def report(
-    patterns: options.Patterns = None,
-    params: options.Params = None,
+    patterns: options.Bench = None,
+    params: options.Param = None,
     baseline: Annotated[
         str | None, typer.Option(help="By default huggingface, peft, eager or modernbert.")
     ] = None,
@@ -42,17 +42,17 @@ def report(
         Path | None, typer.Option(metavar="DIR", help="Also draw plots, here.")
     ] = None,
     history: options.HistoryFolder = None,
-    as_json: options.Json = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Set providers against a baseline, from the newest records. Measures nothing."""
     from tunewatch.history import History
     from tunewatch.report import blocks, comparisons
     from tunewatch.report.filters import select
-    from tunewatch.runners.config_file import history_folder
+    from tunewatch.suite.config import find_config
     from tunewatch.suite.overrides import parse_options
 
     form = _choose_format(form, output, as_json)
-    folder = history or history_folder()
+    folder = history or find_config(Path.cwd()).history
     records = list(History(folder).records())
     if records:
         records = select(
@@ -86,66 +86,6 @@ def report(
         with writing_to(plots):
             drawn = draw_plots(found, plots)
         print(printable(f"Drew {count_of(len(drawn), 'plot')} in {plots}"), file=sys.stderr)
-
-
-def profile(
-    patterns: options.Patterns = None,
-    params: options.Params = None,
-    cases: options.CasesFile = None,
-    zip_lists: options.Zip = False,
-    side: options.With = None,
-    tier: options.Tier = None,
-    device: options.Device = None,
-    top: Annotated[int, typer.Option(min=1, help="Rows in each table.")] = 15,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="Where traces go.")
-    ] = Path("profiles"),
-    as_json: options.Json = False,
-) -> None:
-    """Show a case's operators and its FLOPs by module and operator, and write a Chrome trace."""
-    from tunewatch.report.blocks import show
-    from tunewatch.report.labels import file_stem
-    from tunewatch.report.profiles import profile_blocks
-
-    if not patterns:
-        raise UsageError("say what to profile, as in -b SwiGLU -p provider=liger -p mode=full")
-    overrides, folder = options.read_overrides(params, cases, zip_lists), output.absolute()
-    results = []
-    with opened_project(side, device, tier) as project:
-        entries = [
-            each for each in project.select(patterns, overrides).entries if not each.hand_written
-        ]
-        if not entries:
-            raise UsageError("those are hand-written asv benchmarks: use `asv profile` for them")
-        with writing_to(output):
-            folder.mkdir(parents=True, exist_ok=True)
-        target = project.target()
-        project.run.progress.begin_batch([entry.case for entry in entries])
-        for entry in entries:
-            case = entry.case
-            trace = folder / f"{file_stem(case.benchmark, case.params)}.json"
-            project.run.progress.start(case)
-            outcome, found = target.profile(case, trace, entry.timeout or project.timeout)
-            project.run.progress.finish(case, outcome)
-            results.append((case, outcome, found, trace))
-    if as_json:
-        profiles = [
-            {
-                **asdict(case),
-                "status": outcome.status,
-                "reason": outcome.reason,
-                "versions": outcome.versions,
-            }
-            | (asdict(found) | {"trace": str(trace)} if found else {})
-            for case, outcome, found, trace in results
-        ]
-        print_json({"profiles": profiles})
-    else:
-        show(block for each in results for block in profile_blocks(*each, top))
-    if not any(found for _, _, found, _ in results):
-        raise typer.Exit(NOTHING_MEASURED)
-    if any(outcome.status.broken for _, outcome, _, _ in results):
-        raise typer.Exit(ALARM)
 
 
 def _choose_format(form: str | None, output: Path | None, as_json: bool) -> str | None:

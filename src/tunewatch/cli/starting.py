@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from tunewatch.api.files import writing_to
 from tunewatch.cli import options
-from tunewatch.cli.support import opened_project, writing_to
 from tunewatch.core.errors import UsageError, printable, suggest
 
 
@@ -35,20 +35,24 @@ def import_results(
             "--this-machine", metavar="NAME", help="asv's name for the machine you are on."
         ),
     ] = None,
-    device: options.Device = None,
+    device: options.DeviceName = None,
     history: options.HistoryFolder = None,
 ) -> None:
     """Turn asv's past results into records. Those that are there already are passed over."""
-    from tunewatch.runners.asv_plugin.past_results import past_records
-    from tunewatch.runners.config_file import find_places
+    from tunewatch.api.opening import begin, options_of
+    from tunewatch.asv.past_results import past_records
+    from tunewatch.runners.project import open_project
+    from tunewatch.suite.errors import as_usage_errors
 
-    folder = find_places().results
+    config = begin()
+    folder = config.folder("results_dir")
     if not (machines := [each.parent.name for each in folder.glob("*/machine.json")]):
         raise UsageError(f'{folder} has no results of asv: correct "results_dir" in asv.conf.json')
     if own and own not in machines:
         raise UsageError(f"asv knows no machine {own!r}: {suggest(own, machines)}")
-    with opened_project(device=device, history=history) as project:
+    chosen = options_of(device=device, history=history)
+    with open_project(config, chosen) as project, as_usage_errors():
         known = {own: project.run.machine} if own else {}
-        records = past_records(folder, project.repository().folder, known)
+        records = past_records(folder, project.repository, known)
         added = [project.run.history.add_once(record) for record in records]
     print(f"Imported {sum(added):,} records; {added.count(False):,} were there already.")

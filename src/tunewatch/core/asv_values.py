@@ -1,4 +1,4 @@
-"""How an outcome reads as the value of one asv method."""
+"""Express an outcome as the value of one asv method."""
 
 import math
 
@@ -14,8 +14,12 @@ def asv_unit(unit: str) -> str:
     return "seconds" if unit == "s" else unit
 
 
+def own_unit(unit: str) -> str:
+    return "s" if unit == "seconds" else unit
+
+
 def asv_value(outcome: Outcome, quantity: str) -> AsvValue:
-    """NaN is asv's "not applicable", and None its "failed"."""
+    """Return what asv shows for a quantity. NaN means "not applicable", and None "failed"."""
     # A wrong kernel's speed must not pass for a result, but its error is what to bisect on.
     shows_the_fault = outcome.status is Status.WRONG and quantity == "error"
     if outcome.status.broken and not (shows_the_fault and quantity in outcome.metrics):
@@ -26,5 +30,5 @@ def asv_value(outcome: Outcome, quantity: str) -> AsvValue:
         return math.nan
     measurement = outcome.metrics[quantity]
     if measurement.samples:
-        return {"samples": measurement.samples, "number": 1}
+        return {"samples": measurement.samples, "number": measurement.details.get("number", 1)}
     return measurement.value

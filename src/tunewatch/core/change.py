@@ -1,10 +1,12 @@
 """A change: what a comparison found for one metric of one case."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 from tunewatch.core.case import Case
+
+NOT_REPEATED = "it did not repeat"
 
 
 class Verdict(StrEnum):
@@ -23,6 +25,10 @@ class Verdict(StrEnum):
     @property
     def alarming(self) -> bool:
         return self in (Verdict.REGRESSED, Verdict.BROKEN)
+
+    @property
+    def is_change(self) -> bool:
+        return self not in (Verdict.SAME, Verdict.INCONCLUSIVE)
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,9 @@ class Change:
     reason: str | None = None
     one_thread: bool = False
     hand_written: bool = False
+
+    def left_open(self, reason: str) -> Self:
+        return replace(self, verdict=Verdict.INCONCLUSIVE, interval=None, reason=reason)
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)

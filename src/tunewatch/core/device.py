@@ -1,7 +1,6 @@
 """Find the GPUs and choose a device, without importing torch or starting CUDA here."""
 
 import ast
-import functools
 import importlib.util
 import json
 import os
@@ -11,6 +10,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tunewatch.core.caching import per_command
 from tunewatch.core.errors import UsageError
 
 DEVICE_VARIABLE = "TUNEWATCH_DEVICE"
@@ -66,7 +66,7 @@ def spare_devices(chosen: Device, name: str | None) -> list[Device]:
     return [each for each in others if each.gpu and each.gpu.name == chosen.gpu.name]
 
 
-@functools.cache
+@per_command
 def find_gpus() -> tuple[list[Gpu], str]:
     """The GPUs that torch would see, in its order, and the reason if there are none."""
     if not _torch_has_cuda():

@@ -5,10 +5,20 @@ import re
 from collections.abc import Iterable
 
 
-class UsageError(Exception):
-    """Bad usage or configuration. The message is one line, with the cause and the fix."""
+class Error(Exception):
+    """The base of tunewatch's errors. The message is one line, with the cause and the fix."""
 
     exit_code = 2
+
+
+class UsageError(Error):
+    """The arguments or the configuration are wrong."""
+
+
+class Unreachable(UsageError):
+    """An index, a repository or a Slurm job does not answer. That says nothing of any release."""
+
+    exit_code = 3
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

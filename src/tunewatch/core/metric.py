@@ -6,26 +6,53 @@ from typing import Any, NamedTuple
 
 
 class Metric(NamedTuple):
+    """What the tables, verdicts and asv methods need to know of a metric.
+
+    threshold: the least change that matters, as a share. A metric without one is a single reading,
+        which gets no verdict.
+    heading: its column in the table of `run`, if it has one.
+    on_request: it is slow, and so is taken only if a selected method shows it.
+    own_meter: the harness takes it by calling `measure_NAME(call)` of `meters/NAME.py`.
+    """
+
     unit: str
     meaning: str
+    threshold: float | None = None
+    heading: str | None = None
+    on_request: bool = False
+    own_meter: bool = False
 
 
 METRICS = {
-    "time": Metric("s", "wall time of one call, synchronised"),
-    "device_time": Metric("s", "GPU time of one call, with cold L2 and without the host's gaps"),
+    "time": Metric("s", "wall time of one call, synchronised", 0.05, "time"),
+    "device_time": Metric(
+        "s",
+        "GPU time of one call, with cold L2 and without the host's gaps",
+        0.02,
+        "device",
+        on_request=True,
+    ),
     "first_call_time": Metric("s", "the first call, compilation included"),
-    "peak_memory": Metric("bytes", "peak tensor bytes of a call, above those live before it"),
-    "total_memory": Metric("bytes", "peak tensor bytes, with weights and inputs"),
-    "reserved_memory": Metric("bytes", "the CUDA allocator's peak reservation"),
-    "saved_memory": Metric("bytes", "storages saved for backward during a call"),
-    "flops": Metric("FLOP", "floating-point operations of a call"),
-    "launches": Metric("count", "GPU kernels, or on a CPU operator calls, per call"),
-    "energy": Metric("J", "GPU energy per call"),
-    "error": Metric("ratio", "worst relative error over outputs and gradients"),
+    "peak_memory": Metric(
+        "bytes", "peak tensor bytes of a call, above those live before it", 0.01, "peak"
+    ),
+    "total_memory": Metric("bytes", "peak tensor bytes, with weights and inputs", 0.01),
+    # The allocator reserves in large steps.
+    "reserved_memory": Metric("bytes", "the CUDA allocator's peak reservation", 0.10),
+    "saved_memory": Metric(
+        "bytes", "storages saved for backward during a call", 0.01, "saved", own_meter=True
+    ),
+    "flops": Metric("FLOP", "floating-point operations of a call", 0.01, "flops", on_request=True),
+    "launches": Metric(
+        "count", "GPU kernels, or on a CPU operator calls, per call", 0.05, "launches"
+    ),
+    "energy": Metric("J", "GPU energy per call", heading="energy", on_request=True),
+    # Another order of summation moves it by tens of percent.
+    "error": Metric("ratio", "worst relative error over outputs and gradients", 1.0, "error"),
 }
 
-# Slow to take, and so taken only if a selected method shows them.
-ON_REQUEST = ("device_time", "energy", "flops")
+ON_REQUEST = tuple(name for name, metric in METRICS.items() if metric.on_request)
+SINGLE_READINGS = tuple(name for name, metric in METRICS.items() if metric.threshold is None)
 NOT_SELECTED = "its method was not selected"
 
 PERCENTILES = (10, 20, 25, 50, 75, 80, 90)

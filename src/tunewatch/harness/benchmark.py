@@ -40,7 +40,7 @@ def track_timing(name: str, meaning: str = "") -> Any:
 
 
 def _tracker(metric: str, own: Metric | None = None) -> Any:
-    unit, meaning = own or METRICS[metric]
+    unit, meaning, *_ = own or METRICS[metric]
 
     @_shows(metric, unit=asv_unit(unit))
     def track(self: "Benchmark", *params: object) -> object:
@@ -135,22 +135,14 @@ class Benchmark(abc.ABC):
         """Host memory: the process's peak RSS, imports included and blind to the GPU."""
         self._run_once(params)
 
-    track_time = _tracker("time")
-    track_device_time = _tracker("device_time")
-    track_first_call_time = _tracker("first_call_time")
-    track_peak_memory = _tracker("peak_memory")
-    track_total_memory = _tracker("total_memory")
-    track_reserved_memory = _tracker("reserved_memory")
-    track_saved_memory = _tracker("saved_memory")
-    track_flops = _tracker("flops")
-    track_launches = _tracker("launches")
-    track_energy = _tracker("energy")
-    track_error = _tracker("error")
-
     def _run_once(self, params: tuple[object, ...]) -> None:
         call = self.trial(*params).call
         call.run()
         call.synchronize()
+
+
+for _metric in METRICS:
+    setattr(Benchmark, f"track_{_metric}", _tracker(_metric))
 
 
 class _ParamsOfTier:

@@ -1,6 +1,8 @@
 """Build one case in this process and take every meter to it."""
 
 import contextlib
+import functools
+import importlib
 import math
 import random
 import sys
@@ -34,7 +36,6 @@ from tunewatch.meters.gpu_trace import Activity
 from tunewatch.meters.launches import count_launches, measure_gpu_launches
 from tunewatch.meters.load import Load
 from tunewatch.meters.operators import profile_operators
-from tunewatch.meters.saved_memory import measure_saved_memory
 from tunewatch.meters.source_lines import trace_source_lines
 from tunewatch.meters.triton_launches import watch_triton
 from tunewatch.meters.wall_time import measure_time_and_parts, time_once
@@ -47,6 +48,11 @@ _GPU_ONLY = ("device_time", "reserved_memory", "energy")
 _IN_PROCESS_ONLY = [
     name for name in METRICS if name not in ("time", "first_call_time", "energy", "error")
 ]
+_OWN_METERS = {
+    name: getattr(importlib.import_module(f"tunewatch.meters.{name}"), f"measure_{name}")
+    for name, metric in METRICS.items()
+    if metric.own_meter
+}
 _INTERPRETED = "Triton kernels run in an interpreter on a CPU, so their time means nothing"
 _EXTERNAL = "the work happens in another process"
 _CACHED = 'torch.compile may have used its cache; set "cold_compile" to measure this'
@@ -94,7 +100,8 @@ class BuiltCase:
             fault = self._check_error()
         else:
             (self._measure_on_gpu if self.call.on_gpu else self._measure_on_cpu)(effort)
-            self._try("saved_memory", lambda: measure_saved_memory(self.call))
+            for name, meter in _OWN_METERS.items():
+                self._try(name, functools.partial(meter, self.call))
             fault = self._check_error()
             # Last, since counting runs compiled code uncompiled.
             self._try("flops", lambda: measure_flops(self.call))

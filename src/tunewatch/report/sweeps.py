@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tunewatch.analysis.steps import steps_along
 from tunewatch.analysis.thresholds import Thresholds
@@ -15,10 +15,12 @@ from tunewatch.report.blocks import Block, Heading, Line, Table
 from tunewatch.report.labels import assignments, keys_of
 from tunewatch.report.terminal import HEADINGS, NOISY, metric_cells
 from tunewatch.report.units import relative
-from tunewatch.stacks.releases import Release
 
-Swept = Mapping[Release, list[Record]]
-Series = list[tuple[Release, Record]]
+if TYPE_CHECKING:
+    from tunewatch.stacks.releases import Release
+
+Swept = Mapping["Release", list[Record]]
+Series = list[tuple["Release", Record]]
 # Beyond this many cases, only those in which something happens get a table.
 _FEW = 6
 

@@ -19,29 +19,25 @@ if TYPE_CHECKING:
 
 NOISY = Line("~ too noisy to trust; `tunewatch doctor` shows how noisy this machine is")
 PARTIAL = Line("+ partial: work in custom or compiled kernels is not counted")
-HEADINGS = {
-    "time": "time",
-    "device_time": "device",
-    "tokens_per_second": "tokens/s",
-    "peak_memory": "peak",
-    "saved_memory": "saved",
-    "flops": "flops",
-    "launches": "launches",
-    "energy": "energy",
-    "error": "error",
+# The rate follows the two clocks.
+HEADINGS = {"time": "", "device_time": "", "tokens_per_second": "tokens/s"} | {
+    name: metric.heading for name, metric in METRICS.items() if metric.heading
 }
 _FIGURE_UNITS = {"parameters": "/s", "acceptance_rate": "share"}
 
 
-def print_results(records: Sequence[Record]) -> None:
+def results_blocks(records: Sequence[Record]) -> Iterator[Block]:
     groups = defaultdict(list)
     for record in records:
         groups[record.case.benchmark, tuple(record.case.params)].append(record)
-    blocks = [block for group in groups.values() for block in _results(group)]
+    for group in groups.values():
+        yield from _results(group)
+    yield Line("")
     measurements = [each for record in records for each in record.outcome.metrics.values()]
-    blocks.append(Line(""))
-    blocks += [NOISY] * any(each.noisy for each in measurements)
-    show(blocks + [PARTIAL] * any(each.partial for each in measurements))
+    if any(measurement.noisy for measurement in measurements):
+        yield NOISY
+    if any(measurement.partial for measurement in measurements):
+        yield PARTIAL
 
 
 def print_cases(cases: Iterable[Case], tier: str) -> None:

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from tunewatch.analysis.counts import SINGLE_READINGS
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import count_of
+from tunewatch.core.metric import SINGLE_READINGS
 from tunewatch.report.blocks import Block, Heading, Line, Table
 from tunewatch.report.labels import assignments, shared, varied
 from tunewatch.report.sentences import sentence, short
@@ -14,7 +14,7 @@ from tunewatch.report.units import human, relative
 from tunewatch.tracking.nightly.night import Advice, Check, Decision
 
 if TYPE_CHECKING:
-    from tunewatch.tracking.compare import Findings
+    from tunewatch.tracking.findings import Findings
 
 # So that Markdown fits in a pull request's comment.
 _MOST_ROWS = 40

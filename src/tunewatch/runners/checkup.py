@@ -12,7 +12,7 @@ from tunewatch.core.device import find_gpus
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Outcome
 from tunewatch.core.stack import TRACKED, installed_version
-from tunewatch.runners.asv_plugin.project import Project
+from tunewatch.runners.project import Project
 
 
 @dataclass(frozen=True)
@@ -44,18 +44,16 @@ def check_up(project: Project, patterns: list[str]) -> Checkup:
             "torch has no compiled bytecode, which slows every import: unset "
             "PYTHONDONTWRITEBYTECODE and set PYTHONPYCACHEPREFIX to a writable folder."
         )
-    entries = [
-        entry for entry in project.select(patterns, tier="smoke").entries if not entry.hand_written
-    ]
+    entries = project.select(patterns, tier="smoke").steps
     cases: dict[Case, Outcome] = {}
-    target = project.target()
+    target = project.first_target()
     run.progress.announce("this machine's noise")
     with run.holding():
-        noise = target.server.run("probe_noise", {"device": run.device.kind}, project.timeout)
+        noise = target.server.run("probe_noise", {"device": run.device.kind}, run.timeout())
     for name, group in itertools.groupby(entries, key=lambda entry: entry.case.benchmark):
         run.progress.announce(f"whether {name} builds")
         together = [entry.case for entry in group]
-        cases |= zip(together, target.try_building(name, together, project.timeout), strict=True)
+        cases |= zip(together, target.try_building(name, together), strict=True)
     if noise.result is None:
         notes.append(f"The noise could not be measured: {noise.outcome().reason}")
     elif throttles := noise.result["throttle_reasons"]:

@@ -3,20 +3,17 @@
 import contextlib
 import functools
 import json
-import os
-import signal
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from tunewatch.core.device import Device
 from tunewatch.core.pipes import Pipes
-from tunewatch.core.record import LOG_LIMIT, Outcome
+from tunewatch.core.record import Outcome
 from tunewatch.core.secrets import scrubbed
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
+from tunewatch.runners.job import Ending, LiveJob, explain_exit, with_last_line
 from tunewatch.runners.server_process import ServerLost, ServerProcess, scratch_folder, tail_of
 
 _OUTPUT_LIMIT = 20_000
@@ -28,54 +25,6 @@ _DEFAULT_VARIABLES = {
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "KINETO_LOG_LEVEL": "6",
 }
-
-
-@dataclass(frozen=True)
-class Ending:
-    """`result` is None if the job's process did not finish it; `failure` then says why."""
-
-    result: dict[str, Any] | None
-    output: str
-    failure: Outcome | None = None
-
-    def outcome(self) -> Outcome:
-        return self.failure or Outcome.from_json(self.result or {})
-
-
-class LiveJob:
-    """A job that waits for questions. Each method gives None once the job has ended instead."""
-
-    def __init__(
-        self, pipes: Pipes, process: ServerProcess | None, ending: Callable[[], Ending]
-    ) -> None:
-        self._pipes, self._process, self.ending = pipes, process, ending
-        self._pid: int | None = None
-
-    def ready(self) -> int | None:
-        self._pid = self._pid or self._answer()
-        return self._pid
-
-    def ask(self, question: object) -> Any:
-        self._pipes.ask(question)
-        self._signal(signal.SIGCONT)
-        return None if question is None else self._answer()
-
-    def freeze(self) -> None:
-        """Until the next question."""
-        self._signal(signal.SIGSTOP)
-
-    def _answer(self) -> Any:
-        if self._process is None or self._process.closed:
-            return None
-        answer = self._pipes.answer(unless_readable=self._process.fileno())
-        if answer is None:
-            self._pid = None
-        return answer
-
-    def _signal(self, number: int) -> None:
-        if self._pid:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._pid, number)
 
 
 class ForkServer:
@@ -111,7 +60,7 @@ class ForkServer:
                 self._stop()
         self._subject, self._commit_variables = subject, variables
 
-    def twin(self, device: Device) -> "ForkServer":
+    def on(self, device: Device) -> "ForkServer":
         """Its like on another device, which serves the same commit."""
         if device.index not in self._twins:
             variables = self._variables | device.environment()
@@ -192,7 +141,7 @@ class ForkServer:
             # If a signal is ending the whole run, it gets here before this becomes a record.
             time.sleep(0.2)
             log = scrubbed(str(lost), self._variables)
-            reason = _with_last_line("the process that holds the imports died", log)
+            reason = with_last_line("the process that holds the imports died", log)
             return Ending(None, log, Outcome(Status.FAILED, reason, log=log))
         if not self._shared:
             self._stop()
@@ -202,7 +151,7 @@ class ForkServer:
             result = json.loads(scrubbed(file.read_text(), self._variables))
             self._prime_compiler |= bool(result.get("prime_compiler"))
             return Ending(result, output)
-        return Ending(None, output, _explain(reply["exit_code"], timeout, output))
+        return Ending(None, output, explain_exit(reply["exit_code"], timeout, output))
 
     def close(self) -> None:
         for server in (self, *self._twins.values()):
@@ -237,21 +186,3 @@ def import_together(servers: Sequence[ForkServer]) -> None:
         server.begin_importing()
     for server in servers:
         server.import_stack()
-
-
-def _explain(exit_code: int | None, timeout: float, output: str) -> Outcome:
-    log = output[-LOG_LIMIT:]
-    if exit_code is None:
-        return Outcome(Status.TIMEOUT, f"it did not finish in {timeout:g} s", log=log)
-    if exit_code == -signal.SIGKILL:
-        reason = "its process was killed, as happens when the host runs out of memory"
-    elif exit_code < 0:
-        reason = f"its process crashed ({signal.strsignal(-exit_code)})"
-    else:
-        reason = _with_last_line(f"its process exited early with code {exit_code}", output)
-    return Outcome(Status.FAILED, reason, log=log)
-
-
-def _with_last_line(reason: str, output: str) -> str:
-    lines = output.strip().splitlines()
-    return f"{reason}: {lines[-1].strip()[:200]}" if lines else reason

@@ -13,7 +13,8 @@ from typing import TypeVar
 from tunewatch.core.case import Case
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
-from tunewatch.runners.fork_server import LiveJob, import_together
+from tunewatch.runners.fork_server import import_together
+from tunewatch.runners.job import LiveJob
 from tunewatch.runners.target import Target
 
 # The first call after a switch of process finds the caches cold, so short calls go in a row.
@@ -24,6 +25,8 @@ _LEAST_TURNS, _MOST_TURNS = 5, 2000
 _TURNS_BETWEEN_CHECKS = 10
 _LONGEST_IN_BUDGETS = 4
 _MOST_WAITING = 0.15
+# The generator that the `random` module shares belongs to the caller of the API.
+_CHANCE = random.Random()
 
 T = TypeVar("T")
 Reading = dict[str, float]
@@ -78,7 +81,7 @@ class Pairs:
         """Also gives the share of their time that both sides' threads waited for a core."""
         started = {}
         with contextlib.ExitStack() as live:
-            for side in _either_order():
+            for side in either_order():
                 started[side] = job = live.enter_context(self._go_live(side, case, timeout))
                 # Autotuning needs the card to itself.
                 if self.old.run.device.gpu:
@@ -100,7 +103,7 @@ class Pairs:
     def _in_blocks(self, case: Case, clocks: Sequence[str], timeout: float) -> dict[str, Turns]:
         """One side after the other, as they do not fit together."""
         readings = {}
-        for side in _either_order():
+        for side in either_order():
             with self._go_live(side, case, timeout) as job:
                 _from(job, job.ready())
                 (readings[side],) = self._readings([job], clocks)
@@ -132,8 +135,8 @@ class Pairs:
         return all(self.enough(*each) for each in _by_metric(*readings).items())
 
 
-def _either_order(count: int = 2) -> list[int]:
-    return random.sample(range(count), count)
+def either_order(count: int = 2) -> list[int]:
+    return _CHANCE.sample(range(count), count)
 
 
 def _from(job: LiveJob, answer: T | None) -> T:
@@ -146,7 +149,7 @@ def _from(job: LiveJob, answer: T | None) -> T:
 
 def _turn(jobs: list[LiveJob], clock: str, calls: int) -> list[Reading]:
     question = {"clock": clock, "calls": calls}
-    readings = {n: _from(jobs[n], jobs[n].ask(question)) for n in _either_order(len(jobs))}
+    readings = {n: _from(jobs[n], jobs[n].ask(question)) for n in either_order(len(jobs))}
     return [readings[n] for n in range(len(jobs))]
 
 
@@ -164,7 +167,7 @@ def _by_metric(old: list[Reading], new: list[Reading]) -> dict[str, Turns]:
     sides: list[dict[str, list[float]]] = [defaultdict(list), defaultdict(list)]
     for values, readings in zip(sides, (old, new), strict=True):
         for metric, seconds in (item for reading in readings for item in reading.items()):
-            values[metric].append(seconds)
+            values[metric].append(float(f"{seconds:.6g}"))
     turns = {
         metric: list(zip(each, sides[1][metric], strict=False)) for metric, each in sides[0].items()
     }

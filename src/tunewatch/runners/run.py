@@ -13,7 +13,7 @@ from tunewatch.core.case import Value
 from tunewatch.core.device import DEVICE_VARIABLE, Device, choose_device, spare_devices
 from tunewatch.core.machine import Machine, this_machine
 from tunewatch.core.record import Record
-from tunewatch.core.settings import Effort, Settings
+from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.core.tier import TIER_VARIABLE, choose_tier
 from tunewatch.history import History
@@ -21,6 +21,8 @@ from tunewatch.runners.fork_server import ForkServer
 from tunewatch.runners.locks import Attempt, holding
 from tunewatch.runners.progress import Progress
 from tunewatch.stacks.sides import Side
+from tunewatch.suite.config import Config
+from tunewatch.suite.selection import Entry
 
 # Each holds about half a gigabyte of imports.
 LIVE_SERVERS = 4
@@ -55,9 +57,9 @@ class Run:
     tier: str
     machine: Machine
     effort: Effort
-    preload: list[str]
     history: History
     options: Options
+    config: Config
     progress: Progress = field(default_factory=Progress)
     records: list[Record] = field(default_factory=list)
     peak_flops: dict[str, float] | None = None
@@ -69,10 +71,11 @@ class Run:
     _servers: dict[Hashable, ForkServer] = field(default_factory=dict)
 
     @classmethod
-    def start(cls, settings: Settings, options: Options) -> Self:
+    def start(cls, config: Config, options: Options) -> Self:
+        settings = config.settings
         name = options.device or os.environ.get(DEVICE_VARIABLE) or settings.device
         device = choose_device(name)
-        history = History(options.history or Path(settings.history).expanduser())
+        history = History(options.history or config.history)
         identity = options.save and options.identity
         tier = choose_tier(options.tier or os.environ.get(TIER_VARIABLE) or settings.tier, device)
         return cls(
@@ -80,9 +83,9 @@ class Run:
             tier,
             this_machine(device),
             replace(settings.effort(tier), **options.effort),
-            list(settings.preload),
             history,
             options,
+            config,
             spares=spare_devices(device, name),
             attempt=Attempt(history.folder, identity) if identity else None,
         )
@@ -92,11 +95,11 @@ class Run:
         """Those that change what a metric means, and so set a record apart from its series."""
         return {"flush_l2": False} if self.device.gpu and not self.effort.flush_l2 else {}
 
-    @property
-    def time_asked_for(self) -> float:
-        """Seconds that a case spends because the options say so: no timeout should count them."""
+    def timeout(self, entry: Entry | None = None) -> float:
+        """Return the seconds that a case may take, beyond the sampling time that was asked for."""
+        own = (entry and entry.timeout) or self.config["default_benchmark_timeout"]
         asked = self.options.effort
-        return _CLOCKS * float(asked.get("warmup", 0) + asked.get("budget", 0))
+        return float(own + _CLOCKS * (asked.get("warmup", 0) + asked.get("budget", 0)))
 
     def cool_down(self) -> None:
         """Rest, if the last case did any work."""
@@ -111,8 +114,8 @@ class Run:
         """One a stack, kept from commit to commit while it is among the last few that were used."""
         if stack not in self._servers:
             variables = {**variables, **self.environment()}
-            shared = self.options.share_imports
-            self._servers[stack] = ForkServer(python, variables, self.device, self.preload, shared)
+            preload, shared = self.config.settings.preload, self.options.share_imports
+            self._servers[stack] = ForkServer(python, variables, self.device, preload, shared)
         self._servers[stack] = self._servers.pop(stack)
         for server in list(self._servers.values())[:-LIVE_SERVERS]:
             server.close()
@@ -137,6 +140,7 @@ class Run:
         self.closed = True
         for server in self._servers.values():
             server.close()
+        self.threads.shutdown(wait=False, cancel_futures=True)
 
     def keep(self, record: Record) -> None:
         # A thread's case may have been ended with the run.

@@ -1,11 +1,13 @@
-"""A target: one commit on one stack, on which cases become records."""
+"""A target: one commit on one stack, on which cases are measured and become records."""
 
+import os
 import platform
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Self
 
 from packaging.requirements import Requirement
 
@@ -19,12 +21,19 @@ from tunewatch.core.record import Outcome, Record, Source
 from tunewatch.core.secrets import scrubbed
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
+from tunewatch.core.subject import Subject
 from tunewatch.core.version import VERSION
-from tunewatch.runners.fork_server import ForkServer, LiveJob
+from tunewatch.runners.fork_server import ForkServer
+from tunewatch.runners.installation import Installation
+from tunewatch.runners.job import LiveJob
 from tunewatch.runners.neighbours import programs_on
 from tunewatch.runners.run import Run
 from tunewatch.stacks.pins import find_mismatch, labels
+from tunewatch.stacks.repository import Repository
+from tunewatch.suite.config import Config
+from tunewatch.suite.matrix import Cell
 from tunewatch.suite.overrides import Signatures
+from tunewatch.suite.selection import Entry
 
 # These may not happen again, so a run that resumes tries them anew.
 _TRANSIENT = (Status.TIMEOUT, Status.OUT_OF_MEMORY, Status.FAILED)
@@ -33,7 +42,10 @@ _PEAK_TIMEOUT = 60
 
 @dataclass(frozen=True)
 class Stack:
-    """`label` was asked for, `pins` add the project's own, and `installed` is what it took."""
+    """A target's packages.
+
+    `label` was asked for, `pins` adds the project's own, and `installed` is what that took.
+    """
 
     label: list[Requirement] = field(default_factory=list)
     pins: list[Requirement] = field(default_factory=list)
@@ -47,165 +59,165 @@ class Stack:
 class Target:
     run: Run
     server: ForkServer
-    suite: Path
     source: Source
     stack: Stack
-    variables: dict[str, str]
+    cell: Cell
     spare: Device | None = None
+
+    @classmethod
+    def of(cls, run: Run, installation: Installation, commit: str | None, role: str = "") -> Self:
+        """Install a commit, or else the working tree. Each `role` gets a server of its own."""
+        installation.install(commit)
+        overlay, cell, subject = installation.overlay, installation.cell, installation.subject
+        key = (role, overlay.folder, repr(cell.variables))
+        server = run.server_for(key, overlay.python, installation.variables(os.environ))
+        server.switch_to(subject, installation.asv_variables())
+        stack = Stack(
+            installation.pins,
+            installation.all_pins,
+            overlay.installed,
+            overlay.digest,
+            overlay.problem,
+            overlay.site_packages,
+        )
+        return cls(run, server, describe_source(run.config, commit, subject), stack, cell)
+
+    @property
+    def suite(self) -> str:
+        return str(self.run.config.folder("benchmark_dir"))
 
     @property
     def packages(self) -> list[str]:
-        """Those whose imported versions matter, beyond the ones that are always tracked."""
-        moved = (Requirement(each).name for each in self.stack.installed if "==" in each)
+        """The packages whose imported versions matter, beyond those that are always tracked."""
+        moved = (Requirement(line).name for line in self.stack.installed if "==" in line)
         return [*(pin.name for pin in self.stack.pins), *moved]
 
     @property
     def shown_variables(self) -> dict[str, str]:
-        return {name: scrubbed(value, self.variables) for name, value in self.variables.items()}
+        variables = self.cell.variables
+        return {name: scrubbed(value, variables) for name, value in variables.items()}
 
-    def on(self, device: Device) -> "Target":
-        """On one of the run's spare devices."""
-        return replace(self, server=self.server.twin(device), spare=device)
+    def on(self, device: Device) -> Self:
+        """Return the same target on one of the run's spare devices."""
+        return replace(self, server=self.server.on(device), spare=device)
 
-    def earlier_record(
-        self, case: Case, version: str, leave_out: Sequence[str] = ()
-    ) -> Record | None:
-        """If the run resumes, one that was measured under exactly these conditions."""
+    def earlier_record(self, entry: Entry) -> Record | None:
+        """Return a record that was measured under exactly these conditions, if the run resumes."""
         run, attempt = self.run, self.run.attempt
         if not (self.stack.digest and (run.options.resume or (attempt and attempt.goes_on))):
             return None
-        now = (
-            version,
-            self.source,
-            self.stack.digest,
-            labels(self.stack.label),
-            self.shown_variables,
-        )
-        for each in run.history.newest_first(run.machine, case):
-            then = (each.benchmark_version, each.source, each.stack, each.pins, each.variables)
-            if then == now and (each.options, each.tunewatch, each.method) == (
-                run.series_options,
-                VERSION,
-                None,
-            ):
+        now = _conditions(self._record(entry, datetime.now(UTC), Outcome(Status.OK)))
+        for record in run.history.newest_first(run.machine, entry.case):
+            if _conditions(record) == now:
                 usable = run.options.resume or (
-                    attempt and attempt.covers(each.started) and each not in run.records
+                    attempt and attempt.covers(record.started) and record not in run.records
                 )
-                return each if usable and _is_final(each.outcome, leave_out) else None
+                return record if usable and _is_final(record.outcome, entry.leave_out) else None
         return None
 
-    def measure(
-        self, case: Case, version: str, effort: Effort, timeout: float
-    ) -> tuple[Outcome, str]:
-        """Measure a case in a fresh process and keep its record. Also gives what it printed."""
-        arguments = {"effort": asdict(effort), "print_model": self.run.options.print_model}
+    def measure(self, entry: Entry, effort: Effort, timeout: float) -> tuple[Record, str]:
+        """Measure a case in a fresh process. Return its record and what it printed."""
+        arguments = self._arguments(entry.case) | {
+            "effort": asdict(replace(effort, leave_out=entry.leave_out)),
+            "print_model": self.run.options.print_model,
+        }
         gpu = (self.spare or self.run.device).gpu
         with self.run.holding(self.spare):
             started, before = datetime.now(UTC), programs_on(gpu) if gpu else 0
-            ending = self.server.run("measure_case", self._arguments(case) | arguments, timeout)
+            ending = self.server.run("measure_case", arguments, timeout)
             others = max(before, programs_on(gpu)) if gpu else 0
         self.run.progress.note_model((ending.result or {}).get("model"))
         outcome = replace(ending.outcome(), gpu_shared_with=others)
-        return self.keep(case, version, started, outcome), ending.output
+        return self.keep(entry, started, outcome), ending.output
 
-    def profile(self, case: Case, trace: Path, timeout: float) -> tuple[Outcome, Profile | None]:
-        """Keeps no record, as the profiler slows what it watches."""
-        arguments = self._arguments(case) | {"trace": str(trace)}
+    def profile(self, entry: Entry, trace: Path) -> tuple[Outcome, Profile | None]:
+        """Profile a case. No record is kept, as the profiler slows what it watches."""
+        arguments = self._arguments(entry.case) | {"trace": str(trace)}
         with self.run.holding():
-            ending = self.server.run("profile_case", arguments, timeout)
+            ending = self.server.run("profile_case", arguments, self.run.timeout(entry))
         found = (ending.result or {}).get("profile")
         return ending.outcome(), Profile.from_json(found) if found else None
 
     def go_live(
         self, case: Case, timeout: float, one_thread: bool
     ) -> AbstractContextManager[LiveJob]:
-        """A fresh process that builds the case, and then times calls as it is asked."""
+        """Start a fresh process that builds the case, and then times calls when it is asked."""
         arguments = self._arguments(case) | {
             "effort": asdict(self.run.effort),
             "one_thread": one_thread,
         }
         return self.server.converse("take_turns", arguments, timeout)
 
-    def signatures(self, cases: Sequence[Case], timeout: float) -> Signatures:
-        """What the parameters of these cases take. It does not wait for the stack's imports."""
+    def signatures(self, cases: Sequence[Case]) -> Signatures:
+        """Find out what values these cases' parameters take, without importing the stack."""
         names = {case.benchmark: list(case.params) for case in cases}
-        arguments = {"suite": str(self.suite), "benchmarks": list(names)}
-        ending = self.server.without_imports().run("list_parameters", arguments, timeout)
+        arguments = {"suite": self.suite, "benchmarks": list(names)}
+        ending = self.server.without_imports().run("list_parameters", arguments, self.run.timeout())
         if ending.result is None:
             raise UsageError(
                 f"the benchmarks' parameters cannot be read: {ending.outcome().reason}"
             )
         return {
-            benchmark: dict(zip(names[benchmark], map(Parameter.from_json, each), strict=True))
-            for benchmark, each in ending.result.items()
+            benchmark: dict(zip(names[benchmark], map(Parameter.from_json, found), strict=True))
+            for benchmark, found in ending.result.items()
         }
 
-    def keep(
-        self,
-        case: Case,
-        version: str,
-        started: datetime,
-        outcome: Outcome,
-        method: str | None = None,
-    ) -> Outcome:
-        """Store the outcome, unless its label would be a lie: then store that instead."""
+    def keep(self, entry: Entry, started: datetime, outcome: Outcome) -> Record:
+        """Store the outcome. If the case imported other versions than its pins, store a failure."""
         if mismatch := find_mismatch(self.stack.pins, outcome.versions):
             outcome = Outcome(Status.FAILED, mismatch, versions=outcome.versions)
-        duration = round((datetime.now(UTC) - started).total_seconds(), 3)
-        flops = outcome.metrics.get("flops")
-        peak_flops = (
-            self._peak_flops() if flops and flops.value and "time" in outcome.metrics else {}
-        )
-        self.run.keep(
-            Record(
-                case=case,
-                benchmark_version=version,
-                tier=self.run.tier,
-                source=self.source,
-                machine=self.run.machine,
-                pins=labels(self.stack.label),
-                variables=self.shown_variables,
-                started=started.isoformat(timespec="microseconds"),
-                duration=duration,
-                python=platform.python_version(),
-                tunewatch=VERSION,
-                outcome=outcome,
-                options=self.run.series_options,
-                stack=self.stack.digest,
-                peak_flops=peak_flops,
-                method=method,
-            )
-        )
-        return outcome
+        record, flops = self._record(entry, started, outcome), outcome.metrics.get("flops")
+        if flops and flops.value and "time" in outcome.metrics:
+            record = replace(record, peak_flops=self._peak_flops())
+        self.run.keep(record)
+        return record
 
-    def try_building(self, benchmark: str, cases: list[Case], timeout: float) -> list[Outcome]:
+    def try_building(self, benchmark: str, cases: list[Case]) -> list[Outcome]:
         arguments = {
-            "suite": str(self.suite),
+            "suite": self.suite,
             "benchmark": benchmark,
             "cases": [case.params for case in cases],
             "device": self.run.device.kind,
         }
-        ending = self.server.run("build_cases", arguments, timeout)
+        ending = self.server.run("build_cases", arguments, self.run.timeout())
         if ending.result is not None:
-            return [Outcome.from_json(each) for each in ending.result["outcomes"]]
+            return [Outcome.from_json(outcome) for outcome in ending.result["outcomes"]]
         if len(cases) == 1:
             return [ending.outcome()]
         # One of them took the process down.
-        return [self.try_building(benchmark, [case], timeout)[0] for case in cases]
+        return [self.try_building(benchmark, [case])[0] for case in cases]
+
+    def _record(self, entry: Entry, started: datetime, outcome: Outcome) -> Record:
+        return Record(
+            case=entry.case,
+            benchmark_version=entry.version,
+            tier=self.run.tier,
+            source=self.source,
+            machine=self.run.machine,
+            pins=labels(self.stack.label),
+            variables=self.shown_variables,
+            started=started.isoformat(timespec="microseconds"),
+            duration=round((datetime.now(UTC) - started).total_seconds(), 3),
+            python=platform.python_version(),
+            tunewatch=VERSION,
+            outcome=outcome,
+            options=self.run.series_options,
+            stack=self.stack.digest,
+            method=entry.method,
+        )
 
     def _peak_flops(self) -> dict[str, float]:
-        """Measured once a command."""
+        """Measure the device's best rate, once in each command."""
         if self.run.peak_flops is None:
+            arguments = {"device": self.run.device.kind}
             with self.run.holding(self.spare):
-                ending = self.server.run(
-                    "probe_peak", {"device": self.run.device.kind}, _PEAK_TIMEOUT
-                )
+                ending = self.server.run("probe_peak", arguments, _PEAK_TIMEOUT)
             self.run.peak_flops = ending.result or {}
         return self.run.peak_flops
 
     def _arguments(self, case: Case) -> dict[str, object]:
         return {
-            "suite": str(self.suite),
+            "suite": self.suite,
             "benchmark": case.benchmark,
             "params": case.params,
             "device": self.run.device.kind,
@@ -213,7 +225,19 @@ class Target:
         }
 
 
+def describe_source(config: Config, commit: str | None, subject: Subject) -> Source:
+    if commit:
+        return replace(config.repository.describe_commit(commit), commit=commit)
+    root = config.working_tree
+    return Repository(root).describe_working_tree(subject) if root else Source()
+
+
+def _conditions(record: Record) -> object:
+    code = (record.benchmark_version, record.method, record.source, record.stack, record.tunewatch)
+    return code, record.pins, record.variables, record.options
+
+
 def _is_final(outcome: Outcome, leave_out: Sequence[str]) -> bool:
-    """Whether measuring again would add nothing."""
+    """Say whether measuring again would add nothing."""
     left_out = {name for name, reason in outcome.absent.items() if reason == NOT_SELECTED}
     return outcome.status not in _TRANSIENT and left_out <= set(leave_out)

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.request import url2pathname
 
-from tunewatch.core.errors import UsageError
+from tunewatch.core.errors import Unreachable, UsageError
 from tunewatch.core.secrets import without_credentials
 from tunewatch.stacks.repository import Repository
-from tunewatch.stacks.sources import Unreachable, user_sources
+from tunewatch.stacks.sources import user_sources
 
 _MESSAGE_LIMIT = 400
 _LOCAL_COMMIT = re.compile(r"([\w.-]+) ?@ git\+file://(/[^@]*)@([0-9a-f]+)(#.*)?")
@@ -22,7 +22,7 @@ _NETWORK_FAULT = re.compile(
 
 
 class InstallError(Exception):
-    """uv failed. The message is its own, on one line."""
+    """A package or commit cannot be installed. The message is the tool's own, on one line."""
 
 
 def install(requirements: Sequence[str], target: Path, *options: str) -> None:

@@ -1,7 +1,6 @@
 """An overlay: the running interpreter's packages, with a few replaced."""
 
 import contextlib
-import functools
 import json
 import site
 import sys
@@ -12,8 +11,10 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from tunewatch.core.caching import per_command
 from tunewatch.core.secrets import without_credentials
 from tunewatch.core.stack import canonical_name, installed_version, top_level_modules
+from tunewatch.stacks.base_paths import base_paths
 from tunewatch.stacks.folders import build_once, content_key
 from tunewatch.stacks.installer import InstallError, install
 from tunewatch.stacks.pins import is_installed
@@ -32,11 +33,13 @@ class Overlay:
     def __init__(
         self,
         root: Path,
+        project: Path,
         pins: Sequence[Requirement],
         variant: object = None,
         constraints: Sequence[Requirement] = (),
     ) -> None:
-        self._root, self._variant = root.absolute(), variant
+        """Overlays are kept in `root`. uv reads its own settings in the `project` folder."""
+        self._root, self._project, self._variant = root.absolute(), project, variant
         self._pins, self._constraints = pins, constraints
         applying = [*pins, *(each for each in constraints if installed_version(each.name))]
         self._unmet = [pin for pin in applying if not is_installed(pin)]
@@ -110,6 +113,7 @@ class Overlay:
 
     def _install(self, target: Path) -> list[str]:
         def attempt(*options: str) -> list[str]:
+            options = (f"--directory={self._project}", *options)
             if exact := resolve(self._pins, self._constraints, *options):
                 install(exact, target, *options)
             return exact
@@ -127,19 +131,13 @@ def _site_packages(folder: Path) -> Path:
 
 def _base() -> dict[str, object]:
     return {
-        "paths": _base_paths(),
+        "paths": base_paths(),
         "sites": [*site.getsitepackages(), site.getusersitepackages()],
         "instrument": str(Path(__file__).parents[2]),
     }
 
 
-def _base_paths() -> list[str]:
-    """From `sys.path`, since asv drops PYTHONPATH; without the folder of the running script."""
-    paths = sys.path if sys.flags.safe_path else sys.path[1:]
-    return list(dict.fromkeys(str(Path(path).absolute()) for path in paths if Path(path).exists()))
-
-
-@functools.cache
+@per_command
 def _base_packages() -> list[str]:
-    """The names of the metadata folders, which hold the versions."""
-    return sorted(each.name for path in _base_paths() for each in Path(path).glob("*.dist-info"))
+    """List the names of the metadata folders, which hold the versions."""
+    return sorted(each.name for path in base_paths() for each in Path(path).glob("*.dist-info"))

@@ -2,7 +2,6 @@
 
 import contextlib
 import difflib
-import functools
 import importlib.metadata
 import platform
 from collections import defaultdict
@@ -18,10 +17,11 @@ import requests
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from tunewatch.core.errors import UsageError
+from tunewatch.core.caching import per_command
+from tunewatch.core.errors import Unreachable, UsageError
 from tunewatch.core.secrets import without_credentials
 from tunewatch.core.stack import TRACKED, canonical_name, installed_version
-from tunewatch.stacks.sources import Unreachable, user_sources
+from tunewatch.stacks.sources import user_sources
 
 _TIMEOUT = 30
 File = pypi_simple.DistributionPackage
@@ -42,7 +42,7 @@ class Release:
         return self.for_this_python and not (self.yanked or self.version.is_prerelease)
 
 
-@functools.cache
+@per_command
 def list_releases(package: str) -> list[Release]:
     """Oldest first, with the installed one. A source that does not answer is an error."""
     sources, by_version = user_sources(), defaultdict(list)

@@ -2,17 +2,27 @@
 
 import os
 import re
+import shlex
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from tunewatch.core.errors import Unreachable, UsageError, count_of
+from tunewatch.core.record import Source
 from tunewatch.core.secrets import without_credentials
-from tunewatch.stacks.sources import Unreachable
+from tunewatch.core.subject import Subject
+from tunewatch.stacks.folders import content_key
 
 # No prompt for a password, and no program that an address names.
-_UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:http:https:ssh"}
+_UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+_LONGEST_SUBJECT = 200
+# These options of rev-list only choose commits. Others can write files.
+_LIMITING = re.compile(
+    r"-n?\d*|--(max-count|skip|since|until|after|before|author|committer|grep|invert-grep|not|all"
+    r"|tags|branches|remotes|merges|no-merges|no-walk|first-parent|ancestry-path|reverse)(=.*)?|--"
+)
 
 
 def ask_git(folder: Path, *arguments: str) -> str | None:
@@ -53,8 +63,77 @@ class Repository:
     def commit_of(self, revision: str) -> str | None:
         return self._ask("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
 
+    def require_commit(self, revision: str) -> str:
+        if commit := self.commit_of(revision):
+            return commit
+        raise UsageError(self.why_unknown(revision))
+
     def subject_of(self, commit: str) -> str | None:
-        return self._ask("log", "-1", "--no-show-signature", "--format=%s", commit, "--")
+        return self._show(commit, "%s")
+
+    def authored_at(self, commit: str) -> int:
+        """Return the author's date, in seconds since 1970."""
+        return int(self._show(commit, "%at") or 0)
+
+    def describe_commit(self, revision: str) -> Source:
+        commit = self.commit_of(revision)
+        if not (commit and (shown := self._show(commit, "%cI %s"))):
+            return Source()
+        date, _, subject = shown.partition(" ")
+        subject, depth = subject[:_LONGEST_SUBJECT], self._depth_of(commit)
+        return Source(commit, date, commit_subject=subject, commit_depth=depth)
+
+    def describe_working_tree(self, subject: Subject) -> Source:
+        """Describe HEAD, as dirty if a tracked file is edited or the subject has untracked code."""
+        changes = self._ask("diff", "--no-ext-diff", "HEAD", "--") or ""
+        if subject.folder and subject.packages:
+            stems = [f"{subject.folder}/{name}" for name in subject.packages]
+            paths = [stem + ending for stem in stems for ending in ("/*.py", ".py")]
+            listed = self._ask("ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
+            if untracked := [name for name in (listed or "").split("\0") if name]:
+                changes += f"{untracked}{self._ask('hash-object', '--', *untracked)}"
+        source = self.describe_commit("HEAD")
+        if not (changes and source.commit):
+            return source
+        return replace(source, dirty=True, edits=content_key(changes))
+
+    def read_file(self, commit: str, path: str) -> bytes | None:
+        command = ["git", "show", f"{commit}:{path}"]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True)
+        return None if done.returncode else done.stdout
+
+    def commits_in(self, commit_range: str) -> list[str]:
+        """List the first-parent commits of a range, newest first, as asv does."""
+        try:
+            words = shlex.split(commit_range)
+        except ValueError as error:
+            raise UsageError(f"the range {commit_range!r} has a stray quote: remove it") from error
+        for word in words:
+            if word.startswith("-") and not _LIMITING.fullmatch(word):
+                raise UsageError(
+                    f"{word!r} does not choose commits: write a range such as HEAD~3..HEAD"
+                )
+        listed = self._ask("rev-list", "--first-parent", *words, "--")
+        if listed is None:
+            raise UsageError(self.why_unknown(commit_range))
+        return listed.split()
+
+    def why_unknown(self, revisions: str) -> str:
+        """Explain why git does not know a commit or a range."""
+        if self._ask("rev-parse", "HEAD") is None:
+            return (
+                f"there are no commits in {self.folder} for {revisions!r}: commit something first"
+            )
+        for tip, steps in re.findall(r"([^\s.^~][^\s^~]*?)~(\d+)", revisions.replace("..", " ")):
+            if 0 < (count := self._depth_of(tip)) <= int(steps):
+                shallow = self._ask("rev-parse", "--is-shallow-repository") == "true"
+                longest = f"{tip}~{count - 1}..{tip}" if count > 1 else f"{tip}^!"
+                fix = "run `git fetch --unshallow`" if shallow else f"use {longest}"
+                return (
+                    f"{revisions!r} reaches further back than the history, "
+                    f"which has {count_of(count, 'commit')}: {fix}"
+                )
+        return f"git does not know {revisions!r}: name a commit, or a range such as HEAD~3..HEAD"
 
     def parents_of(self, commit: str) -> list[str]:
         return (self._ask("rev-parse", f"{commit}^@") or "").split()
@@ -93,8 +172,19 @@ class Repository:
         if self._ask(*cloning) is None or not (full := self.commit_of(commit)):
             return False
         ask_git(target, "checkout", "--quiet", "--detach", full)
+        if (target / ".gitmodules").exists():
+            updating = ("submodule", "update", "--init", "--recursive")
+            if ask_git(target, "-c", "protocol.file.allow=always", *updating) is None:
+                return False
         missing = ask_git(target, "ls-files", "--deleted", "--", "*.py")
         return ask_git(target, "rev-parse", "HEAD") == full and missing == ""
+
+    def _show(self, commit: str, fields: str) -> str | None:
+        return self._ask("log", "-1", "--no-show-signature", f"--format={fields}", commit, "--")
+
+    def _depth_of(self, tip: str) -> int:
+        counting = ("rev-list", "--first-parent", "--count", "--end-of-options")
+        return int(self._ask(*counting, tip, "--") or 0)
 
     def _ask(self, *arguments: str) -> str | None:
         return ask_git(self.folder, *arguments)

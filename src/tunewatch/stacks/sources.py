@@ -1,15 +1,14 @@
 """Where packages come from: pip's configuration, which uv does not read, and uv's own variables."""
 
 import ast
-import functools
 import os
 import re
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
-from tunewatch.core.errors import UsageError
-from tunewatch.core.secrets import without_credentials as without_credentials
+from tunewatch.core.caching import per_command
 
 _VARIABLES = (
     ("index-url", "UV_INDEX_URL", ""),
@@ -19,12 +18,6 @@ _VARIABLES = (
     ("trusted-host", "UV_INSECURE_HOST", " "),
     ("cert", "SSL_CERT_FILE", " "),
 )
-
-
-class Unreachable(UsageError):
-    """An index or a repository does not answer. That says nothing of any release."""
-
-    exit_code = 3
 
 
 @dataclass(frozen=True)
@@ -52,7 +45,7 @@ class Sources:
         return self.variables.get(variable, "").split()
 
 
-@functools.cache
+@per_command
 def user_sources() -> Sources:
     command = [sys.executable, "-P", "-m", "pip", "config", "list"]
     listing = subprocess.run(command, capture_output=True, text=True).stdout
@@ -70,4 +63,13 @@ def user_sources() -> Sources:
         variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"
     no_index = pip.get("no-index", "").lower() in ("1", "true", "yes", "on", "y", "t")
     # uv's own variables win over what pip's configuration implies.
-    return Sources(variables | dict(os.environ), no_index)
+    variables |= os.environ
+    # pip reads these from the current folder, and uv runs in the project's.
+    for name, separator in (("UV_FIND_LINKS", ","), ("UV_CONSTRAINT", " ")):
+        if name in variables:
+            variables[name] = separator.join(map(_absolute, variables[name].split(separator)))
+    return Sources(variables, no_index)
+
+
+def _absolute(place: str) -> str:
+    return str(Path(place).absolute()) if place and Path(place).exists() else place

@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 
 from tunewatch.core.stack import top_level_modules
 from tunewatch.core.subject import Subject
+from tunewatch.stacks.base_paths import base_paths
 from tunewatch.stacks.folders import build_once, prune
 from tunewatch.stacks.installer import InstallError, install
 from tunewatch.stacks.pins import is_installed
@@ -46,10 +47,13 @@ class Subjects:
         folder = _source_folder(root)
         return Subject(str(folder), self._names(_modules_in(folder)))
 
-    def of_commit(self, cache: Path, checkout: Callable[[Path], Path]) -> Subject:
-        """`checkout` writes the commit to a path, and returns the project's folder within it."""
+    def of_commit(self, cache: Path, checkout: Callable[[Path], Path], root: Path) -> Subject:
+        """Build a commit into `cache`, with the settings of uv that apply in `root`.
+
+        `checkout` writes the commit to a path, and returns the project's folder within it.
+        """
         try:
-            build_once(cache, lambda draft: _build(checkout, draft))
+            build_once(cache, lambda draft: _build(checkout, draft, f"--directory={root}"))
         except InstallError as error:
             return self.unbuilt(str(error))
         cache.touch()
@@ -65,7 +69,7 @@ class Subjects:
         )
 
 
-def _build(checkout: Callable[[Path], Path], target: Path) -> None:
+def _build(checkout: Callable[[Path], Path], target: Path, *options: str) -> None:
     with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
         project = checkout(Path(scratch, "project"))
         settings = _read_pyproject(project)
@@ -78,9 +82,9 @@ def _build(checkout: Callable[[Path], Path], target: Path) -> None:
         # The installed build tools if they will do: no network, and the very torch that is used.
         if _has_build_tools(settings):
             with contextlib.suppress(InstallError):
-                install([project.as_uri()], target, "--no-build-isolation", "--no-cache")
+                install([project.as_uri()], target, "--no-build-isolation", "--no-cache", *options)
                 return
-        install([project.as_uri()], target)
+        install([project.as_uri()], target, *options)
 
 
 def _read_pyproject(project: Path) -> dict[str, dict[str, list[str]]]:
@@ -112,4 +116,13 @@ def _modules_in(folder: Path) -> set[str]:
     # Any folder may be a namespace package, but as in Python it yields to an installed one.
     bare = {path.name for path in folder.glob("[!_]*/") if path.name.isidentifier()} - regular
     with_code = {name for name in bare if any((folder / name).glob("*.py"))}
-    return regular | {name for name in with_code if importlib.util.find_spec(name) is None}
+    return regular | {name for name in with_code if not _is_importable(name)}
+
+
+def _is_importable(name: str) -> bool:
+    """Say whether the environment has the module, and not just a notebook's current folder."""
+    spec = importlib.util.find_spec(name)
+    if spec is None or spec.origin:
+        return spec is not None
+    folders = map(Path, spec.submodule_search_locations or ())
+    return any(str(folder.parent) in base_paths() or not folder.exists() for folder in folders)

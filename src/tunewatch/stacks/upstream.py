@@ -72,8 +72,9 @@ class Upstreams:
     confirm: Callable[[str, str], bool] | None = None
     _refused: set[str] = field(default_factory=set)
 
-    def with_settings(self, configured: Mapping[str, str]) -> "Upstreams":
-        known = {package_name(name): address_of(text) for name, text in configured.items()}
+    def with_settings(self, configured: Mapping[str, str], root: Path = Path()) -> "Upstreams":
+        """Add the `repositories` setting, whose folders are relative to `root`."""
+        known = {package_name(name): address_of(text, root) for name, text in configured.items()}
         given = self.addresses
         return Upstreams(given if _ANY_PACKAGE in given else known | given, self.confirm)
 
@@ -102,14 +103,14 @@ def parse_repositories(options: Sequence[str]) -> dict[str, str]:
     return addresses
 
 
-def address_of(text: str) -> str:
+def address_of(text: str, root: Path = Path()) -> str:
     """A URL for what git takes: one already, `user@host:path`, or a folder."""
     text = text.strip().removeprefix("git+")
     if short := re.fullmatch(r"(\w[\w.-]*@\w[\w.-]*):([^\s:]+)", text):
         return f"ssh://{short[1]}/{short[2]}"
     url = urlsplit(text) if "://" in text else None
     if url is None or url.scheme == "file":
-        folder = Path(url2pathname(url.path) if url else text).expanduser().absolute()
+        folder = root.absolute() / Path(url2pathname(url.path) if url else text).expanduser()
         if not text or ask_git(folder, "rev-parse", "--git-dir") is None:
             raise UsageError(f"{text!r} is not a git repository: give its folder or its URL")
         return folder.as_uri() + (f"#{url.fragment}" if url and url.fragment else "")

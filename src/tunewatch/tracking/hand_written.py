@@ -1,6 +1,5 @@
 """Verdicts on hand-written asv methods. They cannot take turns, so whole runs of them do."""
 
-import random
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,8 +9,9 @@ from tunewatch.analysis.counts import judge_outcomes
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import judge_timings
 from tunewatch.core.case import Case
-from tunewatch.core.change import Change, Verdict
+from tunewatch.core.change import NOT_REPEATED, Change, Verdict
 from tunewatch.core.record import Outcome, Record
+from tunewatch.runners.pairs import either_order
 
 MethodOfCase = tuple[Case, str]
 Round = tuple[Outcome, Outcome]
@@ -41,7 +41,7 @@ def judge_hand_written(
         ]
         if not undecided or not (old and new) or time.monotonic() > deadline:
             return [replace(each, hand_written=True) for each in changes.values()]
-        for side in random.sample(range(2), 2):
+        for side in either_order():
             records[side] = measure(side, undecided)
 
 
@@ -60,17 +60,14 @@ def _judged(
         rows = [judge_outcomes(case, *each, thresholds)[0] for each in outcomes]
         values = [(row.old or 0, row.new or 0) for row in rows]
         change = replace(rows[0], metric=name)
+        repeated = len(rows) > 1 and len({(row.verdict, row.old, row.new) for row in rows}) == 1
         if name.startswith("peakmem_") and change.verdict is not Verdict.BROKEN:
-            change = _open(change, "the host's peak memory is mostly imports")
+            change = change.left_open("the host's peak memory is mostly imports")
         elif len(set(values)) > 1 and min(map(min, values)) > 0:
             # A run gives one value, which stands for all of a pair's turns.
             varying[case, name] = [[each, each] for each in values]
-        elif len(rows) < 2 or len({(row.verdict, row.old, row.new) for row in rows}) > 1:
-            change = (
-                change
-                if change.verdict is Verdict.INCONCLUSIVE
-                else _open(change, "it did not repeat")
-            )
+        elif change.verdict is not Verdict.INCONCLUSIVE and not repeated:
+            change = change.left_open(NOT_REPEATED)
         changes[case, name] = change
     for found in judge_timings(varying, thresholds):
         method = found.case, found.metric
@@ -78,7 +75,3 @@ def _judged(
         verdict = found.verdict.opposite if reading.higher_is_better else found.verdict
         changes[method] = replace(found, verdict=verdict, unit=reading.unit)
     return changes
-
-
-def _open(change: Change, reason: str) -> Change:
-    return replace(change, verdict=Verdict.INCONCLUSIVE, interval=None, reason=reason)

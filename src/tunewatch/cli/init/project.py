@@ -12,10 +12,9 @@ from tunewatch.cli.init.config_text import PLUGIN, with_additions
 from tunewatch.core.atomic import write_atomically
 from tunewatch.core.errors import UsageError, suggest
 from tunewatch.core.settings import Settings
-from tunewatch.runners.config_file import CONFIG_NAMES, read_config
-from tunewatch.runners.site_folder import ASV_PAGES, site_root
 from tunewatch.stacks.repository import ask_git
 from tunewatch.stacks.subjects import Subjects
+from tunewatch.suite.config import ASV_PAGES, CONFIG_NAMES, read_config, site_root
 
 _NOT_THE_PACKAGE = {"benchmark", "benchmarks", "examples", "scripts", "tools"}
 

@@ -7,9 +7,9 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from tunewatch.analysis.change_points import ChangePoint
-from tunewatch.analysis.counts import SINGLE_READINGS
 from tunewatch.analysis.series import steps_in
 from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.metric import SINGLE_READINGS
 from tunewatch.report.site.table import CaseTable, PointConditions
 
 # The pins of each stack that a night has accepted.

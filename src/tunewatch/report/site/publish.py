@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct, field
@@ -18,12 +19,13 @@ from tunewatch.report.site.cases import Cases, CaseWriter, Outdated
 from tunewatch.report.site.changes import StoredComparison, distinct_changes, read_comparisons
 from tunewatch.report.site.feed import atom_feed
 from tunewatch.report.site.files import Parts, as_script
-from tunewatch.report.site.index import build_index
-from tunewatch.runners.site_folder import (
-    ASV_PAGES,
+from tunewatch.report.site.folder import (
     copy_into,
+    require_safe,
     writing_site,
 )
+from tunewatch.report.site.index import build_index
+from tunewatch.suite.config import ASV_PAGES, Config
 
 # Raise it with any change to the data files.
 _LAYOUT = 2
@@ -50,8 +52,29 @@ class _Cache(Struct):
     parts: list[str] = field(default_factory=list)
 
 
+class SiteFacts(NamedTuple):
+    """The site's front page, and how much it shows."""
+
+    site: str
+    cases: int
+    records: int
+
+    def __str__(self) -> str:
+        return f"The site is {self.site} ({self.cases:,} cases, {self.records:,} records)"
+
+
+def publish_site(config: Config, history: History, folder: Path, fresh: bool = False) -> SiteFacts:
+    """Write a project's dashboard into `folder`."""
+    require_safe(folder, [history.folder, *config.kept_folders])
+    thresholds = Thresholds.checked(config.settings.thresholds)
+    name, commit_url = config.text("project", "tunewatch"), config.text("show_commit_url")
+    # "#" is asv's default.
+    site = Site(folder, name, None if commit_url in ("", "#") else commit_url, thresholds)
+    return SiteFacts(str(folder / "index.html"), *publish_dashboard(history, site, fresh))
+
+
 def publish_dashboard(history: History, site: Site, fresh: bool = False) -> tuple[int, int]:
-    """Gives the number of cases and of records."""
+    """Write the dashboard, and return the number of its cases and records."""
     data = site.folder / "data"
     with writing_site(site.folder):
         parts, old = Parts(data / "parts"), _read_cache(data / "cache.json")

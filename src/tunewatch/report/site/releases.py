@@ -7,8 +7,9 @@ from collections import Counter, defaultdict
 from msgspec import Struct
 from packaging.version import InvalidVersion, Version
 
-from tunewatch.analysis.counts import LEAST_BYTES, SINGLE_READINGS
+from tunewatch.analysis.counts import LEAST_BYTES
 from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.metric import SINGLE_READINGS
 from tunewatch.core.status import Status
 from tunewatch.report.site.table import CaseTable, Column, PointConditions
 

@@ -19,10 +19,7 @@ class CommitSearch:
 
     def in_project(self, suspect: Suspect) -> list[Suspect]:
         project = self.probes.project
-        repository, ends = (
-            project.repository(),
-            (suspect.origin.last_good, suspect.origin.first_bad),
-        )
+        repository, ends = project.repository, (suspect.origin.last_good, suspect.origin.first_bad)
         old, new = (project.head() if end == WORKING_TREE else end for end in ends)
         if not (old and new and (commits := repository.path(old, new))):
             return [suspect.noting("The two commits have no history in common.")]
@@ -54,7 +51,8 @@ class CommitSearch:
             if pinned
             else self.upstreams.find(name, project.target_of(suspect.bad).stack.site_packages)
         )
-        repository, shown = upstream.open(project.cache), without_credentials(upstream.address)
+        cache = project.config.folder("env_dir")
+        repository, shown = upstream.open(cache), without_credentials(upstream.address)
 
         def commit_of(side: Side, version: str) -> str:
             from_git = name in side.pins and side.pins[name].url

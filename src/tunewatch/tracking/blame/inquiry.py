@@ -13,16 +13,20 @@ from tunewatch.core.cause import Cause, OperatorChange
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import UsageError
 from tunewatch.history import Journal
-from tunewatch.runners.asv_plugin.project import Project
-from tunewatch.runners.asv_plugin.selection import Selection
+from tunewatch.runners.project import Project
 from tunewatch.stacks.sides import Side, pinned_version
 from tunewatch.stacks.upstream import Upstreams
+from tunewatch.suite.selection import Selection
 from tunewatch.tracking.blame.commit_search import CommitSearch
 from tunewatch.tracking.blame.package_search import PackageSearch
 from tunewatch.tracking.blame.probes import OUT_OF_TIME, Probes
 from tunewatch.tracking.blame.suspects import Suspect
-from tunewatch.tracking.compare import Findings, Limits, SideFacts, compare
+from tunewatch.tracking.compare import compare
+from tunewatch.tracking.findings import Findings, Limits, SideFacts
 from tunewatch.tracking.reproduction import reproducing_command
+
+# These are the old side, the new side, and what their comparison found.
+Alarm = tuple[Side, Side, Findings]
 
 
 @dataclass
@@ -75,7 +79,7 @@ class Inquiry:
             Journal(self.project.run.history, "causes").add(result.to_json())
         return result
 
-    def blame_each(self, alarms: Sequence[tuple[Side, Side, Findings]]) -> Iterator[Blame]:
+    def blame_each(self, alarms: Sequence[Alarm]) -> Iterator[Blame]:
         """For a night, whose alarms must get out whatever goes wrong here."""
         for old, new, findings in alarms:
             try:
@@ -130,12 +134,9 @@ class Inquiry:
             return [], None
         (entry,), profiles = self.selection.only([change.case]).entries, []
         for side, role in ((suspect.good, "old"), (suspect.bad, "new")):
-            target, timeout = (
-                self.project.target_of(side, role),
-                entry.timeout or self.project.timeout,
-            )
+            target = self.project.target_of(side, role)
             with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
-                outcome, profile = target.profile(change.case, Path(scratch, "trace.json"), timeout)
+                outcome, profile = target.profile(entry, Path(scratch, "trace.json"))
             if profile is None:
                 return [], f"The {role} side has no profile ({outcome.status}: {outcome.reason})."
             profiles.append(profile)

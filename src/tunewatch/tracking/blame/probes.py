@@ -9,14 +9,14 @@ from tunewatch.analysis.counts import LEAST_BYTES, is_timed
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import Timings, judge_timings
 from tunewatch.core.change import Change, Verdict
+from tunewatch.core.errors import Unreachable
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
-from tunewatch.runners.asv_plugin.project import Project
-from tunewatch.runners.asv_plugin.selection import Selection
-from tunewatch.runners.target import Target
+from tunewatch.runners.project import Project
 from tunewatch.stacks.sides import Side
-from tunewatch.stacks.sources import Unreachable
-from tunewatch.tracking.compare import Limits, clocks_for, time_in_pairs
+from tunewatch.suite.selection import Selection
+from tunewatch.tracking.findings import Limits
+from tunewatch.tracking.pairing import clocks_for, time_in_pairs
 
 OUT_OF_TIME = "the time budget ran out"
 # A step with less than this share of the whole change, as a factor, is not followed.
@@ -109,31 +109,24 @@ class Probes:
 
     def _outcome(self, side: Side, role: str) -> Outcome:
         if _key(side) not in self._outcomes:
-            target, (record,) = self.project.measure_side(side, self._selection, role)
+            _, target, (record,) = self.project.measure_side(side, self._selection, role)
             if target.stack.problem and side != self._new:
                 raise _Unmeasurable(target.stack.problem)
             self._outcomes[_key(side)] = record.outcome
         return self._outcomes[_key(side)]
 
     def _paired(self, side: Side, outcome: Outcome) -> Level:
-        clocks = clocks_for(self._outcome(self._old, "old"), outcome, {self._change.metric})
-        targets: list[Target] = [
-            self.project.prepare_side(*each) for each in ((self._old, "old"), (side, "new"))
-        ]
-        for target in targets:
-            target.server.import_stack()
-        (entry,) = self._selection.entries
+        (entry,), metrics = self._selection.entries, {self._change.metric}
+        clocks = {entry: clocks_for(self._outcome(self._old, "old"), outcome, metrics)}
+        targets = self.project.prepare_pair(self._old, side)
         limits = replace(self._limits, seconds=self._deadline - time.monotonic())
-        changes, failures = time_in_pairs(
-            targets, {entry: clocks}, limits, self.project.timeout, self._judge
-        )
+        changes, _, failures = time_in_pairs(targets, clocks, limits, metrics, self._judge)
         if not changes:
             raise _Unmeasurable(failures.get(entry.case, OUT_OF_TIME))
         return _relative(changes[0])
 
     def _judge(self, timings: Timings, thresholds: Thresholds) -> list[Change]:
         """A probe need only show which level it is on, and for a large change that takes less."""
-        own = {key: pairs for key, pairs in timings.items() if key[1] == self._change.metric}
         enough = max(
             math.log1p(thresholds.in_pairs(self._change.metric)) / 2, _PRECISION * self._size
         )
@@ -141,7 +134,7 @@ class Probes:
             replace(each, verdict=Verdict.SAME)
             if each.interval and math.log(each.interval[1] / each.interval[0]) / 2 <= enough
             else each
-            for each in judge_timings(own, thresholds)
+            for each in judge_timings(timings, thresholds)
         ]
 
 

@@ -8,9 +8,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -105,13 +106,12 @@ def run_jobs(
     executor.update_parameters(**_parameters(settings, gpus))
     logging.getLogger("submitit").setLevel(logging.ERROR)
     jobs: list[_Watched] = []
-    on_termination = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        for task in tasks:
-            jobs.append(_Watched(_submit(executor, task), say))
-        _wait_for(jobs)
+        with _interrupted_by_sigterm():
+            for task in tasks:
+                jobs.append(_Watched(_submit(executor, task), say))
+            _wait_for(jobs)
     finally:
-        signal.signal(signal.SIGTERM, on_termination)
         if unfinished := [job.id for job in jobs if not job.ended]:
             _ask("scancel", *unfinished)
             say(f"Cancelled job {', '.join(unfinished)}")
@@ -121,6 +121,16 @@ def run_jobs(
     if not any(isinstance(job.result, Lost) for job in jobs):
         shutil.rmtree(scratch, ignore_errors=True)
     return [job.result for job in jobs]
+
+
+@contextlib.contextmanager
+def _interrupted_by_sigterm() -> Iterator[None]:
+    """Treat SIGTERM as Ctrl-C. Only the main thread receives signals."""
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            restore.callback(signal.signal, signal.SIGTERM, before)
+        yield
 
 
 class _Watched:

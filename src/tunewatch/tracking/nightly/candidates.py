@@ -3,7 +3,7 @@
 from tunewatch.analysis.counts import is_timed
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import count_of
-from tunewatch.tracking.compare import Findings
+from tunewatch.tracking.findings import Findings
 from tunewatch.tracking.nightly.night import PROJECT, CandidateResult, Span, fault_key
 
 

@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tunewatch.analysis.counts import SINGLE_READINGS, is_timed
+from tunewatch.analysis.counts import is_timed
 from tunewatch.analysis.series import comparable_groups, lasting_rises, steps_in
 from tunewatch.analysis.spans import Moves, overlap
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
-from tunewatch.core.metric import METRICS
+from tunewatch.core.metric import METRICS, SINGLE_READINGS
 from tunewatch.core.record import Record
 from tunewatch.core.status import Status
-from tunewatch.runners.asv_plugin.project import Project
-from tunewatch.runners.asv_plugin.selection import Selection
+from tunewatch.runners.project import Project
 from tunewatch.stacks.sides import Side, pinning
+from tunewatch.suite.selection import Selection
 from tunewatch.tracking.nightly.night import PROJECT, Span, fault_key
 
 _MOST_RECORDS = 200
@@ -56,8 +56,8 @@ def find_suspicions(
 def _series(
     project: Project, selection: Selection, places: Mapping[str, int]
 ) -> Iterator[list[Record]]:
-    run, variables = project.run, project.variables
-    for entry in (each for each in selection.entries if not each.hand_written):
+    run, variables = project.run, project.cells[0].variables
+    for entry in selection.steps:
         newest = itertools.islice(run.history.newest_first(run.machine, entry.case), _MOST_RECORDS)
         repeatable = (
             each

@@ -7,11 +7,10 @@ from urllib.parse import urlsplit
 
 from packaging.version import Version
 
-from tunewatch.core.change import Verdict
-from tunewatch.core.errors import UsageError
+from tunewatch.core.change import NOT_REPEATED, Verdict
+from tunewatch.core.errors import Unreachable, UsageError
 from tunewatch.core.stack import canonical_name, installed_version
-from tunewatch.runners.asv_plugin.project import Project
-from tunewatch.runners.asv_plugin.selection import Selection
+from tunewatch.runners.project import Project
 from tunewatch.stacks.releases import list_releases
 from tunewatch.stacks.sides import (
     Side,
@@ -21,9 +20,10 @@ from tunewatch.stacks.sides import (
     pinned_version,
     pinning,
 )
-from tunewatch.stacks.sources import Unreachable
-from tunewatch.tracking.compare import Findings, Limits
-from tunewatch.tracking.executors import Alarm, Local
+from tunewatch.suite.selection import Selection
+from tunewatch.tracking.blame.inquiry import Alarm
+from tunewatch.tracking.executor import Executor
+from tunewatch.tracking.findings import Findings, Limits
 from tunewatch.tracking.nightly.candidates import candidate_result, span_of
 from tunewatch.tracking.nightly.night import (
     PROJECT,
@@ -52,14 +52,13 @@ class Watch:
     `alarms` are those of the `findings` that are news, each with its two sides.
     """
 
-    project: Project
+    executor: Executor
     selection: Selection
     limits: Limits
     night: Night
     waived: set[tuple[str, str]]
     findings: list[Findings] = field(default_factory=list)
     alarms: list[Alarm] = field(default_factory=list)
-    executor: Local | None = None
 
     def run(self) -> None:
         before, checks = self.night.accepted, self._checks()
@@ -73,7 +72,7 @@ class Watch:
         }
         self._pin_baseline()
         if not before:
-            self._executor.measure_sides([_side_of(self.night.accepted)], self.selection)
+            self.executor.measure_sides([_side_of(self.night.accepted)], self.selection)
         for target, check in checks.items():
             try:
                 self.night.advice.append(check())
@@ -85,17 +84,17 @@ class Watch:
         self._check_history()
 
     @property
-    def _executor(self) -> Local:
-        return self.executor or Local(self.project)
+    def project(self) -> Project:
+        return self.executor.project
 
     def _compare(
         self, old: Side, new: Side, selection: Selection, metrics: set[str] | None = None
     ) -> Findings:
         """What a lost job would have measured is unknown, so nothing passes without it."""
-        lost = len(self._executor.lost)
-        findings = self._executor.compare(old, new, selection, self.limits, metrics)
-        if self._executor.lost[lost:] and not candidate_result(findings).faults:
-            raise Unreachable(self._executor.lost[-1])
+        lost = len(self.executor.lost)
+        findings = self.executor.compare(old, new, selection, self.limits, metrics)
+        if self.executor.lost[lost:] and not candidate_result(findings).faults:
+            raise Unreachable(self.executor.lost[-1])
         return findings
 
     def _pin_baseline(self) -> None:
@@ -125,9 +124,7 @@ class Watch:
                 self.findings.append(findings)
                 regressed = any(change.verdict is Verdict.REGRESSED for change in findings.changes)
                 result = (
-                    candidate_result(findings)
-                    if regressed
-                    else CandidateResult([], "it did not repeat")
+                    candidate_result(findings) if regressed else CandidateResult([], NOT_REPEATED)
                 )
                 self.alarms += [(each.old, each.new, findings)] * regressed
             self.night.settled.append(each.span)

@@ -1,0 +1,1 @@
+"""The functions that `tunewatch` exports and the commands call, and their results."""

@@ -1,0 +1,89 @@
+"""Open the engine for one call, from the arguments that all measuring commands share."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.api import arguments
+from tunewatch.api.arguments import Amount, Place, Shares, Texts
+from tunewatch.api.files import require_writable
+from tunewatch.asv.results import write_results
+from tunewatch.core.caching import forget_facts
+from tunewatch.core.device import DEVICE_VARIABLE
+from tunewatch.core.errors import UsageError, suggest
+from tunewatch.core.settings import EXECUTORS, Settings
+from tunewatch.core.tier import TIER_VARIABLE
+from tunewatch.runners.project import open_project
+from tunewatch.runners.run import Options
+from tunewatch.suite.config import Config, find_config
+from tunewatch.tracking.executor import Executor
+from tunewatch.tracking.findings import Limits
+
+
+def begin(project: Place | None = None) -> Config:
+    """Begin a call: forget what earlier ones found out, and read the project's configuration."""
+    forget_facts()
+    return find_config(Path.cwd() if project is None else arguments.read_path("project", project))
+
+
+def options_of(
+    with_: Texts = None,
+    device: str | None = None,
+    tier: str | None = None,
+    history: Place | None = None,
+    **more: Any,
+) -> Options:
+    """Read the shared arguments. `more` are other fields of `Options`."""
+    return Options(
+        device and arguments.read_text("device", device),
+        tier and arguments.read_text("tier", tier),
+        None if history is None else arguments.read_path("history", history).absolute(),
+        side=arguments.read_side(with_),
+        **more,
+    )
+
+
+def output_of(output: Place | None) -> Path | None:
+    if output is None:
+        return None
+    require_writable(path := arguments.read_path("output", output))
+    return path
+
+
+def limits_of(settings: Settings, threshold: Shares, budget: Amount = None) -> Limits:
+    chosen = Thresholds.checked(settings.thresholds | arguments.read_thresholds(threshold))
+    if budget is None:
+        return Limits(chosen, settings.max_pairs)
+    if not (seconds := arguments.read_seconds("--budget", budget)):
+        raise UsageError("--budget 0 would time nothing: give more")
+    return Limits(chosen, settings.max_pairs, seconds)
+
+
+@contextlib.contextmanager
+def open_executor(config: Config, options: Options, name: str | None) -> Iterator[Executor]:
+    """Open the project, to be measured here or in Slurm jobs. Its results also go to asv."""
+    settings = config.settings
+    if (name := name or settings.executor) not in EXECUTORS:
+        raise UsageError(f"unknown executor {name!r}: {suggest(str(name), EXECUTORS)}")
+    if name == "local":
+        with open_project(config, options, write_results) as project:
+            yield Executor(project)
+        return
+    # submitit is slow to import.
+    from tunewatch.tracking.cluster.executor import Cluster
+    from tunewatch.tracking.cluster.slurm import gpus_to_ask_for
+
+    device = options.device or os.environ.get(DEVICE_VARIABLE) or settings.device
+    gpus = gpus_to_ask_for(settings.slurm, device)
+    # A job that was given a GPU and cannot use it must say so, and not measure on the CPU.
+    device = "cuda" if gpus and device in (None, "auto") else device
+    usual = "standard" if gpus and device != "cpu" else "smoke"
+    tier = options.tier or os.environ.get(TIER_VARIABLE) or settings.tier or usual
+    # The login node only chooses the cases, and need not have the device.
+    here = replace(options, device="cpu", tier=tier, identity=None)
+    with open_project(config, here, write_results) as project:
+        yield Cluster(project, options=replace(options, device=device, tier=tier), gpus=gpus)

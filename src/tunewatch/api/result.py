@@ -1,0 +1,44 @@
+"""What the API's functions return."""
+
+import functools
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tunewatch.core.errors import count_of
+from tunewatch.report.blocks import Block, markdown, show
+
+
+class Result:
+    """The answer of one call, in every form that the command can print it."""
+
+    def __init__(
+        self, exit_code: int, document: Mapping[str, Any], rows_key: str, blocks: Iterable[Block]
+    ) -> None:
+        self.exit_code = exit_code
+        self._document, self._rows_key, self._blocks = document, rows_key, list(blocks)
+
+    @functools.cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        """The main list of the JSON document, ready for `pandas.DataFrame`."""
+        return list(self.to_json()[self._rows_key])
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the document that `--json` prints."""
+        return dict(json.loads(json.dumps(self._document, allow_nan=False)))
+
+    def to_markdown(self) -> str:
+        """Return the text that `--markdown` prints."""
+        return markdown(self._blocks)
+
+    def show(self) -> None:
+        """Print the command's tables."""
+        show(self._blocks)
+
+    def _repr_markdown_(self) -> str:
+        """Show the result as a table in a notebook."""
+        return self.to_markdown()
+
+    def __repr__(self) -> str:
+        rows = count_of(len(self._document[self._rows_key]), "row")
+        return f"<tunewatch.{type(self).__name__} with exit code {self.exit_code} and {rows}>"

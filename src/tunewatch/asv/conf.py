@@ -1,0 +1,21 @@
+"""Convert between asv's configuration object and tunewatch's."""
+
+from pathlib import Path
+from typing import Any
+
+from asv.config import Config as AsvConfig
+
+from tunewatch.suite.config import Config
+
+
+def config_of(conf: Any) -> Config:
+    """Convert the configuration of an asv command, which runs in the project's folder."""
+    return Config.of(Path.cwd(), vars(conf), Path("asv.conf.json").absolute()).checked()
+
+
+def asv_conf(config: Config) -> Any:
+    """Return a configuration for asv that works from any folder."""
+    conf = AsvConfig.from_json(dict(config.keys))
+    conf.results_dir = str(config.folder("results_dir"))
+    conf.repo, conf.dvcs = str(config.repository.folder), "git"
+    return conf

@@ -1,0 +1,113 @@
+"""In `asv continuous`, let only those changes stand that `compare`'s method confirms."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+from unittest import mock
+
+from asv.commands import continuous
+from asv.commands.run import Run as RunCommand
+from asv.console import log
+
+from tunewatch.analysis.counts import is_timed, judge_outcomes
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.asv.alarms import insignificant
+from tunewatch.asv.environment import OverlayEnvironment
+from tunewatch.asv.execution import selection_of
+from tunewatch.core.case import Case
+from tunewatch.core.change import NOT_REPEATED, Change, Verdict
+from tunewatch.core.metric import SINGLE_READINGS
+from tunewatch.runners.batch import Batch
+from tunewatch.runners.fork_server import import_together
+from tunewatch.runners.installation import Installation
+from tunewatch.runners.run import Run
+from tunewatch.runners.target import Target
+from tunewatch.stacks.pins import labels
+from tunewatch.stacks.sides import Side
+from tunewatch.suite.methods import cases_of, quantity_of, row_names
+from tunewatch.suite.selection import Selection
+from tunewatch.tracking.compare import confirm
+from tunewatch.tracking.findings import Limits
+
+# Pairs cannot show that a time moved by nothing at all, as `--factor 1` would ask.
+_LEAST_THRESHOLD = 0.001
+
+
+@contextlib.contextmanager
+def confirming(run: Run, factor: float) -> Iterator[None]:
+    unconfirmed_rows: set[str] = set()
+
+    def run_and_confirm(conf: Any, **options: Any) -> Any:
+        if failure := RunCommand.run(conf, **options):
+            return failure
+        log.flush()
+        selection, (head, base) = (
+            selection_of(options["_returns"]["benchmarks"]),
+            options["range_spec"],
+        )
+        stands: dict[tuple[Case, str | None], bool] = {}
+        for env in options["_returns"]["environments"]:
+            if isinstance(env, OverlayEnvironment):
+                batches = [_batch(run, env, base, "old"), _batch(run, env, head, "new")]
+                for key, confirmed in _confirmed(batches, selection, factor):
+                    stands[key] = confirmed or stands.get(key, False)
+        for case, metric in (key for key, confirmed in stands.items() if not confirmed):
+            log.info(f"The change of {metric} did not repeat for {case}")
+        for method in selection.methods.values():
+            for row, case in zip(row_names(method), cases_of(method), strict=True):
+                if stands.get((case, quantity_of(method))) is False:
+                    unconfirmed_rows.add(row)
+        return None
+
+    with mock.patch.object(continuous, "Run", run=run_and_confirm), insignificant(unconfirmed_rows):
+        yield
+
+
+def _batch(run: Run, env: OverlayEnvironment, commit: str, role: str) -> Batch:
+    """Gather what asv has just measured of a commit."""
+    target = Target.of(run, Installation(run.config, env.cell, Side(commit=commit)), commit, role)
+    wanted = (commit, labels(target.stack.label), target.shown_variables)
+    records = [
+        each for each in run.records if (each.source.commit, each.pins, each.variables) == wanted
+    ]
+    return Batch(Side({pin.name: pin for pin in target.stack.label}, commit), target, records)
+
+
+def _confirmed(
+    batches: list[Batch], selection: Selection, factor: float
+) -> Iterator[tuple[tuple[Case, str], bool]]:
+    """Say for each case and metric that moved by more than `factor` whether that stands."""
+    shown = set(map(quantity_of, selection.methods.values())).difference(SINGLE_READINGS)
+    old, new = ({r.case: r.outcome for r in batch.records if not r.method} for batch in batches)
+    suspects = [
+        row
+        for case in old
+        for row in judge_outcomes(case, old[case], new[case], Thresholds())
+        if row.metric in shown and _moved(row, factor)
+    ]
+    if not suspects:
+        return
+    metrics, settings = {row.metric for row in suspects}, batches[0].target.run.config.settings
+    threshold = max(math.sqrt(factor) - 1, _LEAST_THRESHOLD)
+    most_pairs = max(settings.max_pairs, settings.confirm_rounds)
+    limits = Limits(Thresholds(dict.fromkeys(metrics, threshold)), most_pairs)
+    import_together([batch.target.server for batch in batches])
+    again = selection.only({row.case for row in suspects})
+    findings = confirm(batches, again, limits, metrics, datetime.now(UTC))
+    verdicts = {(row.case, row.metric): row for row in findings.changes}
+    for row in suspects:
+        found = verdicts[row.case, row.metric]
+        if is_timed(row.metric, row.unit):
+            slower = (row.new or 0) > (row.old or 0)
+            stands = found.verdict is (Verdict.REGRESSED if slower else Verdict.IMPROVED)
+        else:
+            stands = found.reason != NOT_REPEATED
+        yield (row.case, row.metric), stands
+
+
+def _moved(row: Change, factor: float) -> bool:
+    if row.old is None or row.new is None:
+        return False
+    return max(row.old, row.new) > factor * min(row.old, row.new)

@@ -1,0 +1,158 @@
+"""Take hold of asv's commands."""
+
+import contextlib
+import functools
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+from asv import util
+from asv.benchmarks import Benchmarks
+from asv.commands import Command, asv_profiling, find
+from asv.commands import run as run_command
+from asv.console import log
+from asv.machine import Machine
+from asv.plugins.git import Git
+
+from tunewatch.asv import alarms, pages
+from tunewatch.asv.conf import config_of
+from tunewatch.asv.continuous import confirming
+from tunewatch.asv.environment import OverlayEnvironment
+from tunewatch.asv.execution import run_benchmarks
+from tunewatch.asv.result_files import safe_result_files
+from tunewatch.asv.results import asv_machine
+from tunewatch.core.errors import UsageError, compile_pattern, printable
+from tunewatch.runners.project import Project
+from tunewatch.runners.run import Options, Run
+from tunewatch.runners.target import Target
+from tunewatch.stacks.folders import content_key
+from tunewatch.suite.config import RUNNING_PYTHON, Config
+from tunewatch.suite.discovery import require_methods
+from tunewatch.suite.errors import as_usage_errors
+from tunewatch.suite.matrix import ENVIRONMENT_TYPE
+from tunewatch.suite.selection import select
+
+_MEASURING = {"Run", "Continuous", "Find", "Profile", "Check"}
+_UNKNOWN_COMMIT = "Unknown commit "
+
+
+@functools.cache
+def install_hooks() -> None:
+    """Wrap each of asv's commands, as it gives plugins no hook that sees the configuration."""
+    # asv's own handler would print our warnings without their arguments.
+    logging.getLogger("tunewatch").propagate = False
+    for command in util.iter_subclasses(Command):
+        if "run_from_conf_args" in vars(command):
+            name = command.__name__
+            own = pages.publish_command if name == "Publish" else command.run_from_conf_args
+            command.run_from_conf_args = _wrapped(name, own)
+
+
+def _wrapped(name: str, command: Callable[..., Any]) -> Any:
+    def run_from_conf_args(conf: Any, args: Any, **more: Any) -> Any:
+        try:
+            with as_usage_errors(), _hooks(name, conf, args):
+                return command(conf, args, **more)
+        except UsageError as error:
+            message = str(error)
+            if message.startswith(_UNKNOWN_COMMIT):
+                revision = message.removeprefix(_UNKNOWN_COMMIT)
+                message = config_of(conf).repository.why_unknown(revision)
+            log.flush()
+            print(printable(f"tunewatch: {message}"), file=sys.stderr)
+            return error.exit_code
+        except KeyboardInterrupt:
+            print(
+                "\ntunewatch: interrupted; the finished cases are in the history", file=sys.stderr
+            )
+            return 128 + signal.SIGINT
+
+    return staticmethod(run_from_conf_args)
+
+
+@contextlib.contextmanager
+def _hooks(command: str, conf: Any, args: Any) -> Iterator[None]:
+    def hashes_from_range(_: object, commit_range: str) -> list[str]:
+        return config.repository.commits_in(commit_range)
+
+    config = config_of(conf)
+    if config.settings.always_overlay:
+        conf.environment_type, conf.pythons = ENVIRONMENT_TYPE, [RUNNING_PYTHON]
+    alarms.exempt_from_regressions_page(conf)
+    with contextlib.ExitStack() as hooks:
+        hooks.enter_context(mock.patch.object(Git, "get_hashes_from_range", hashes_from_range))
+        hooks.enter_context(safe_result_files())
+        hooks.enter_context(alarms.insignificant(set()))
+        if command == "Preview":
+            hooks.enter_context(pages.previewing(conf, args))
+        if command in _MEASURING:
+            run = hooks.enter_context(_start_run(command, config, args).running())
+            hooks.enter_context(_measuring_hooks(run, every_commit=command != "Find"))
+            if command == "Continuous" and not args.quick and config.settings.confirm_rounds:
+                hooks.enter_context(confirming(run, args.factor))
+        yield
+
+
+def _start_run(command: str, config: Config, args: Any) -> Run:
+    # This process is pinned, so that the machine's thread count is right and children inherit it.
+    if cores := (getattr(args, "attribute", None) or {}).get("cpu_affinity"):
+        os.sched_setaffinity(0, cores)
+    unsaved = getattr(args, "dry_run", False) or getattr(args, "skip_save", False)
+    options = Options(
+        save=not unsaved and command not in ("Profile", "Check"),
+        share_imports=(getattr(args, "launch_method", None) or config["launch_method"]) != "spawn",
+        identity=content_key(sys.argv[1:]) if command == "Run" else None,
+    )
+    return Run.start(config, options)
+
+
+@contextlib.contextmanager
+def _measuring_hooks(run: Run, every_commit: bool) -> Iterator[None]:
+    asv_discover = Benchmarks.discover
+
+    def discover(
+        conf: Any, repo: Any, envs: Any, commits: Any, regex: Any = None, check: bool = False
+    ) -> Any:
+        patterns = [regex] if isinstance(regex, str) else list(regex or [])
+        for pattern in patterns:
+            compile_pattern(pattern)
+        if envs and not check and all(isinstance(env, OverlayEnvironment) for env in envs):
+            # The stack is imported while the benchmarks are still being discovered.
+            Target.of(run, envs[0].installation, commits[0]).server.begin_importing()
+            methods = Project(run).discover([env.installation for env in envs], commits)
+        else:
+            methods = dict(asv_discover(conf, repo, envs, commits, check=check))
+        if patterns != ["just-discover"]:
+            require_methods(run.config, methods)
+            select(methods, patterns)
+        if run.options.save:
+            run.history.require_writable()
+        if every_commit:
+            run.progress.expect_batches(len(commits) * len(envs))
+        return Benchmarks(conf, methods.values(), regex)
+
+    def load_machine(machine_name: str | None = None, **_: object) -> Any:
+        return asv_machine(run.machine, machine_name)
+
+    measuring = functools.partial(run_benchmarks, run)
+    with (
+        mock.patch.dict(os.environ, run.environment()),
+        mock.patch.object(Benchmarks, "discover", discover),
+        mock.patch.object(Machine, "load", load_machine),
+        mock.patch.object(run_command, "run_benchmarks", measuring),
+        mock.patch.object(asv_profiling, "run_benchmarks", measuring),
+        mock.patch.object(find, "run_benchmarks", functools.partial(_run_for_bisection, run)),
+    ):
+        yield
+
+
+def _run_for_bisection(run: Run, *arguments: Any, **options: Any) -> Any:
+    """Report a skipped commit as failed, since `asv find` would take its NaN for "no change"."""
+    results = run_benchmarks(run, *arguments, **options)
+    values = results.get_result_value
+    results.get_result_value = lambda *key: [None if util.is_na(x) else x for x in values(*key)]
+    return results

@@ -1,0 +1,145 @@
+"""asv's own pages, made to load offline and to show names as text."""
+
+import contextlib
+import http.server
+import json
+import math
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+from xml.sax.saxutils import escape
+
+from asv.commands.publish import Publish
+from asv.console import log
+from asv.results import Results
+
+from tunewatch.asv import alarms
+from tunewatch.asv.conf import asv_conf, config_of
+from tunewatch.core.atomic import write_atomically
+from tunewatch.core.errors import printable
+from tunewatch.core.packaged import front_end
+from tunewatch.history import History
+from tunewatch.report.site.folder import (
+    copy_into,
+    require_safe,
+    writing_site,
+)
+from tunewatch.report.site.publish import publish_site
+from tunewatch.suite.config import ASV_PAGES, Config, site_root
+from tunewatch.suite.errors import as_usage_errors
+
+_REMOTE = re.compile(r'(src|href)="https://[^"]*/([^"/]+\.(?:js|css))" integrity="[^"]*"[^>]*>')
+# Its scripts build their pages from these strings as markup. Those that are also parts of a file's
+# name take the character that asv itself puts there.
+_IN_PATHS = str.maketrans('<>"', "___")
+_IN_TEXT = str.maketrans('<>"', "‹›″")  # noqa: RUF001
+_PATH_FIELDS = ("params", "graph_param_list", "machines")
+
+
+def publish_pages(config: Config, site: Path, commit_range: str | None = None) -> None:
+    """Make asv's pages. asv empties the folder that it is given, so it is given a draft."""
+    require_safe(site, config.kept_folders)
+    conf = asv_conf(config)
+    alarms.exempt_from_regressions_page(conf)
+    draft, pages = site / "data" / ".asv-draft", site / ASV_PAGES
+    with writing_site(site):
+        try:
+            conf.html_dir = str(draft)
+            with as_usage_errors(), _without_infinities():
+                Publish.run(conf, commit_range, pull=False)
+            log.flush()
+            _defuse(draft)
+            _localize(draft)
+            last = ["index.json", "index.html"]
+            names = [each.name for each in draft.iterdir() if each.name not in last]
+            copy_into(pages, draft, [*names, *last])
+            for graph in list(pages.glob("graphs/**/*.json")):
+                if not (draft / graph.relative_to(pages)).exists():
+                    graph.unlink()
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def publish_command(conf: Any, args: Any) -> int:
+    """Stand in for `asv publish`, and make the dashboard too."""
+    config = config_of(conf)
+    site = site_root(args.html_dir or conf.html_dir)
+    if config.result_files():
+        if not args.no_pull:
+            config.fetch()
+        publish_pages(config, site, args.range)
+    print(printable(str(publish_site(config, History(config.history), site))))
+    return 0
+
+
+@contextlib.contextmanager
+def previewing(conf: Any, args: Any) -> Iterator[None]:
+    """`asv preview` serves the whole site. What is not at its root is looked for in asv's pages."""
+    args.html_dir = str(site_root(args.html_dir or conf.html_dir))
+    translate = http.server.SimpleHTTPRequestHandler.translate_path
+
+    def translate_path(handler: Any, path: str) -> str:
+        file = translate(handler, path)
+        return file if Path(file).exists() else translate(handler, f"/{ASV_PAGES}{path}")
+
+    with mock.patch.object(http.server.SimpleHTTPRequestHandler, "translate_path", translate_path):
+        yield
+
+
+def _without_infinities() -> contextlib.AbstractContextManager[object]:
+    """Plain asv may have stored one, on which its search for steps never ends."""
+    stored = Results.get_result_value
+
+    def finite(*arguments: Any) -> list[Any]:
+        return [None if each in (math.inf, -math.inf) else each for each in stored(*arguments)]
+
+    return mock.patch.object(Results, "get_result_value", finite)
+
+
+def _localize(pages: Path) -> None:
+    """Without the `integrity` of each tag, which is that of another build of the same release."""
+    vendor = front_end() / "vendor" / "asv"
+    files = {_library(each.name): each.name for each in vendor.glob("*.*s")}
+
+    def local(tag: re.Match[str]) -> str:
+        name = files.get(_library(tag[2]))
+        return f'{tag[1]}="vendor/{name}">' if name else tag[0]
+
+    shutil.copytree(vendor, pages / "vendor", copy_function=shutil.copyfile, dirs_exist_ok=True)
+    index = pages / "index.html"
+    index.write_text(_REMOTE.sub(local, index.read_text(encoding="utf-8")), encoding="utf-8")
+
+
+def _library(file: str) -> str:
+    return re.sub(r"-[\d.]+\d|\.min", "", file)
+
+
+def _defuse(pages: Path) -> None:
+    index = json.loads((pages / "index.json").read_bytes())
+    names = {name: name.translate(_IN_PATHS) for name in index["benchmarks"]}
+    units = {each.get("unit") or "" for each in index["benchmarks"].values()}
+    for name, benchmark in list(index["benchmarks"].items()):
+        index["benchmarks"][name] = _translated(benchmark, _IN_TEXT) | {"name": names[name]}
+    for field, value in index.items():
+        if not field.endswith("_url"):
+            in_paths = field in (*_PATH_FIELDS, "benchmarks")
+            index[field] = _translated(value, _IN_PATHS if in_paths else _IN_TEXT)
+    write_atomically(pages / "index.json", json.dumps(index).encode())
+    for file in [pages / "regressions.json", *pages.glob("graphs/**/summary.json")]:
+        data = json.loads(file.read_bytes())
+        write_atomically(file, json.dumps(_translated(data, _IN_PATHS)).encode())
+    feed = (pages / "regressions.xml").read_text(encoding="utf-8")
+    for text in (each for each in (*names, *units) if each != each.translate(_IN_PATHS)):
+        feed = feed.replace(escape(text), escape(text.translate(_IN_PATHS)))
+    write_atomically(pages / "regressions.xml", feed.encode())
+
+
+def _translated(data: Any, table: dict[int, int]) -> Any:
+    if isinstance(data, dict):
+        return {_translated(key, table): _translated(each, table) for key, each in data.items()}
+    if isinstance(data, list):
+        return [_translated(each, table) for each in data]
+    return data.translate(table) if isinstance(data, str) else data

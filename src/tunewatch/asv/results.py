@@ -1,0 +1,117 @@
+"""Write the results that `asv publish` and `asv compare` read, from records."""
+
+import contextlib
+import math
+import platform
+import tomllib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from asv import runner, util
+from asv.benchmarks import Benchmarks
+from asv.machine import Machine as AsvMachine
+from asv.results import Results
+
+from tunewatch.asv.conf import asv_conf
+from tunewatch.asv.result_files import safe_result_files
+from tunewatch.core.asv_values import asv_value
+from tunewatch.core.case import Case
+from tunewatch.core.machine import Machine
+from tunewatch.core.record import Outcome, Record
+from tunewatch.core.status import Status
+from tunewatch.runners.batch import Batch
+from tunewatch.runners.target import Target
+from tunewatch.suite.errors import as_usage_errors
+from tunewatch.suite.methods import Method, cases_of, quantity_of, short_name
+from tunewatch.suite.selection import Selection
+
+
+def write_results(batch: Batch, selection: Selection) -> None:
+    """Add a batch to its commit's file. asv has no place for edited files or other parameters."""
+    run, source = batch.target.run, batch.target.source
+    if source.commit is None or source.dirty or run.series_options or not selection.chosen:
+        return
+    rounds: dict[tuple[Case, str | None], list[Record]] = defaultdict(list)
+    for record in batch.records:
+        rounds[record.case, record.method].append(record)
+    conf, machine = asv_conf(run.config), asv_machine(run.machine)
+    with as_usage_errors(), safe_result_files():
+        results = _empty_results(batch.target, source.commit, machine)
+        for name, places in selection.chosen.items():
+            method = selection.methods[name]
+            cases, own = cases_of(method), None if quantity_of(method) else short_name(method)
+            if found := {n: rounds[cases[n], own] for n in places if (cases[n], own) in rounds}:
+                records = [record for each in found.values() for record in each]
+                results.add_result(
+                    method,
+                    method_result(method, {n: _merged(each) for n, each in found.items()}),
+                    selected_idx=list(found),
+                    started_at=datetime.fromisoformat(records[0].started),
+                    duration=sum(record.duration for record in records),
+                )
+        machine.save(conf.results_dir)
+        Benchmarks(conf, selection.methods.values()).save()
+        results.save(conf.results_dir)
+
+
+def method_result(method: Method, outcomes: Mapping[int, Outcome]) -> Any:
+    """Build asv's result for a method, from the outcomes of its cases by their numbers."""
+    cases = cases_of(method)
+    values: list[object] = [math.nan] * len(cases)
+    samples: list[object] = [None] * len(cases)
+    numbers: list[object] = [None] * len(cases)
+    reasons, code = [], 0
+    for place, outcome in outcomes.items():
+        values[place] = value = asv_value(outcome, quantity_of(method) or short_name(method))
+        if isinstance(value, dict):
+            values[place], samples[place], numbers[place] = True, value["samples"], value["number"]
+        if outcome.status is not Status.OK:
+            reasons.append(f"{cases[place]}: {outcome.status}: {outcome.reason}")
+        code = error_code(outcome) or code
+    return runner.BenchmarkResult(values, samples, numbers, code, "\n".join(reasons), None)
+
+
+def error_code(outcome: Outcome) -> int:
+    return int(util.TIMEOUT_RETCODE if outcome.status is Status.TIMEOUT else outcome.status.broken)
+
+
+def asv_machine(machine: Machine, name: str | None = None) -> Any:
+    """Describe a machine in asv's terms. Every field labels a series, so none may drift."""
+    described = AsvMachine()
+    vars(described).update(
+        machine=name or machine.id,
+        os=platform.system(),
+        arch=platform.machine(),
+        cpu=machine.cpu,
+        num_cpu=str(machine.threads),
+    )
+    if machine.gpu:
+        vars(described).update(gpu=machine.gpu, driver=machine.driver)
+    return described
+
+
+def _empty_results(target: Target, commit: str, machine: Any) -> Any:
+    config, tools = target.run.config, ["build", "asv_runner", "pympler"]
+    with contextlib.suppress(OSError, KeyError, ValueError):
+        pyproject = tomllib.loads((config.root / "pyproject.toml").read_text())
+        tools += pyproject["build-system"]["requires"]
+    # asv leaves these tools out of an environment's label.
+    unlabelled = {f"pip+{tool}" for tool in tools}
+    pins = {name: pin for name, pin in target.cell.requirements.items() if name not in unlabelled}
+    cell, date = replace(target.cell, requirements=pins), config.repository.authored_at(commit)
+    labels = {**vars(machine), "python": cell.python, **pins}
+    return Results(labels, pins, commit, 1000 * date, cell.python, cell.name, cell.variables)
+
+
+def _merged(rounds: Sequence[Record]) -> Outcome:
+    """Return the last round's outcome, with the samples of every round."""
+    last = rounds[-1].outcome
+    samples: dict[str, list[float]] = defaultdict(list)
+    for record in rounds:
+        for name, measurement in record.outcome.metrics.items():
+            samples[name] += measurement.samples
+    metrics = {name: replace(each, samples=samples[name]) for name, each in last.metrics.items()}
+    return replace(last, metrics=metrics)

@@ -1,0 +1,93 @@
+"""Measure a selection on a target. Every command's records are made here."""
+
+from collections.abc import Iterator, Sequence
+from concurrent import futures
+from typing import NamedTuple
+
+from tunewatch.core.record import Record
+from tunewatch.core.settings import Effort
+from tunewatch.runners.hand_written import measure_methods
+from tunewatch.runners.target import Target
+from tunewatch.stacks.sides import Side
+from tunewatch.suite.selection import Entry, Selection
+
+# Each record comes with what its case printed.
+Measured = dict[Entry, tuple[Record, str]]
+
+
+class Batch(NamedTuple):
+    """The records of a selection on one side."""
+
+    side: Side
+    target: Target
+    records: list[Record]
+
+
+def measure_selection(target: Target, selection: Selection, fresh: bool = False) -> list[Record]:
+    """Return the selection's records. Unless `fresh` is set, a run that resumes reuses some."""
+    measured = measure_steps(target, selection.steps, target.run.effort, fresh=fresh)
+    return [record for record, _ in measured.values()] + measure_methods(target, selection)
+
+
+def measure_steps(
+    target: Target,
+    entries: Sequence[Entry],
+    effort: Effort,
+    timeout: float | None = None,
+    fresh: bool = False,
+) -> Measured:
+    """Measure the cases of `tunewatch.Benchmark` classes, and return them in the given order."""
+    if not entries:
+        return {}
+    run, known = target.run, len(target.run.records)
+    if run.attempt:
+        run.attempt.begin()
+    earlier = {} if fresh else {entry: target.earlier_record(entry) for entry in entries}
+    measured = {entry: (record, "") for entry, record in earlier.items() if record}
+    if measured and not run.options.resume:
+        run.progress.say(f"Going on from an unfinished run, which had measured {len(measured)}.")
+    left = [entry for entry in entries if entry not in measured]
+    run.progress.begin_batch([entry.case for entry in left])
+    spread = _on_every_device if len(left) > 1 and run.spares else _one_by_one
+    for entry, result in spread(target, left, effort, timeout):
+        run.progress.finish(entry.case, result[0].outcome)
+        measured[entry] = result
+    run.records[known:] = [measured[entry][0] for entry in entries]
+    return {entry: measured[entry] for entry in entries}
+
+
+def _measure(
+    target: Target, entry: Entry, effort: Effort, timeout: float | None
+) -> tuple[Record, str]:
+    target.run.cool_down()
+    return target.measure(entry, effort, timeout or target.run.timeout(entry))
+
+
+def _one_by_one(
+    target: Target, entries: list[Entry], effort: Effort, timeout: float | None
+) -> Iterator[tuple[Entry, tuple[Record, str]]]:
+    if entries:
+        target.server.import_stack()
+    for entry in entries:
+        target.run.progress.start(entry.case)
+        yield entry, _measure(target, entry, effort, timeout)
+
+
+def _on_every_device(
+    target: Target, entries: list[Entry], effort: Effort, timeout: float | None
+) -> Iterator[tuple[Entry, tuple[Record, str]]]:
+    """Give each free device the next case, and yield the results as they come."""
+    run, waiting = target.run, entries[::-1]
+    free = [target, *map(target.on, run.spares[: len(entries) - 1])]
+    for idle in free:
+        idle.server.begin_importing()
+    running: dict[futures.Future[tuple[Record, str]], tuple[Target, Entry]] = {}
+    while waiting or running:
+        while waiting and free:
+            work = free.pop(), waiting.pop()
+            running[run.threads.submit(_measure, *work, effort, timeout)] = work
+        for done in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+            idle, entry = running.pop(done)
+            free.append(idle)
+            run.progress.start(entry.case)
+            yield entry, done.result()

@@ -1,0 +1,79 @@
+"""A job: one function that runs in a fork of a server, and how it ended."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tunewatch.core.pipes import Pipes
+from tunewatch.core.record import LOG_LIMIT, Outcome
+from tunewatch.core.status import Status
+from tunewatch.runners.server_process import ServerProcess
+
+
+@dataclass(frozen=True)
+class Ending:
+    """`result` is None if the job's process did not finish it; `failure` then says why."""
+
+    result: dict[str, Any] | None
+    output: str
+    failure: Outcome | None = None
+
+    def outcome(self) -> Outcome:
+        return self.failure or Outcome.from_json(self.result or {})
+
+
+class LiveJob:
+    """A job that waits for questions. Each method gives None once the job has ended instead."""
+
+    def __init__(
+        self, pipes: Pipes, process: ServerProcess | None, ending: Callable[[], Ending]
+    ) -> None:
+        self._pipes, self._process, self.ending = pipes, process, ending
+        self._pid: int | None = None
+
+    def ready(self) -> int | None:
+        self._pid = self._pid or self._answer()
+        return self._pid
+
+    def ask(self, question: object) -> Any:
+        self._pipes.ask(question)
+        self._signal(signal.SIGCONT)
+        return None if question is None else self._answer()
+
+    def freeze(self) -> None:
+        """Until the next question."""
+        self._signal(signal.SIGSTOP)
+
+    def _answer(self) -> Any:
+        if self._process is None or self._process.closed:
+            return None
+        answer = self._pipes.answer(unless_readable=self._process.fileno())
+        if answer is None:
+            self._pid = None
+        return answer
+
+    def _signal(self, number: int) -> None:
+        if self._pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, number)
+
+
+def explain_exit(exit_code: int | None, timeout: float, output: str) -> Outcome:
+    log = output[-LOG_LIMIT:]
+    if exit_code is None:
+        return Outcome(Status.TIMEOUT, f"it did not finish in {timeout:g} s", log=log)
+    if exit_code == -signal.SIGKILL:
+        reason = "its process was killed, as happens when the host runs out of memory"
+    elif exit_code < 0:
+        reason = f"its process crashed ({signal.strsignal(-exit_code)})"
+    else:
+        reason = with_last_line(f"its process exited early with code {exit_code}", output)
+    return Outcome(Status.FAILED, reason, log=log)
+
+
+def with_last_line(reason: str, output: str) -> str:
+    lines = output.strip().splitlines()
+    return f"{reason}: {lines[-1].strip()[:200]}" if lines else reason

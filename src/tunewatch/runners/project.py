@@ -1,0 +1,234 @@
+"""A project: a configuration with its benchmarks and commits, opened for one command."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tunewatch.core.errors import Unreachable, UsageError, compile_pattern
+from tunewatch.core.machine import usable_cores
+from tunewatch.core.record import Record
+from tunewatch.core.secrets import scrubbed, without_credentials
+from tunewatch.core.settings import Settings
+from tunewatch.core.tier import TIER_VARIABLE
+from tunewatch.runners.batch import Batch, measure_selection
+from tunewatch.runners.fork_server import import_together
+from tunewatch.runners.installation import Installation
+from tunewatch.runners.run import LIVE_SERVERS, Options, Run
+from tunewatch.runners.target import Target
+from tunewatch.stacks.repository import Repository
+from tunewatch.stacks.sides import Side
+from tunewatch.suite import discovery
+from tunewatch.suite.config import Config, for_measuring
+from tunewatch.suite.matrix import Cell, cells_of
+from tunewatch.suite.methods import Method
+from tunewatch.suite.overrides import Overrides
+from tunewatch.suite.selection import Selection, select
+
+Listener = Callable[[Batch, Selection], None]
+
+
+@dataclass
+class Project:
+    """The engine's front. `listener` is told of each batch as soon as it is measured."""
+
+    run: Run
+    listener: Listener | None = None
+
+    @property
+    def config(self) -> Config:
+        return self.run.config
+
+    @property
+    def settings(self) -> Settings:
+        return self.config.settings
+
+    @property
+    def name(self) -> str:
+        return str(self.config["project"])
+
+    @functools.cached_property
+    def cells(self) -> list[Cell]:
+        return cells_of(self.config)
+
+    @functools.cached_property
+    def installations(self) -> list[Installation]:
+        """One installation for each cell of the matrix that `--with` leaves distinct."""
+        every = [Installation(self.config, cell, self.run.options.side) for cell in self.cells]
+        return list({installation.cell.name: installation for installation in every}.values())
+
+    @functools.cached_property
+    def repository(self) -> Repository:
+        """The project's repository. It is fetched once, so a command sees one state of it."""
+        self.config.fetch()
+        return self.config.repository
+
+    def discover(
+        self,
+        installations: Sequence[Installation],
+        commits: Sequence[str | None],
+        tier: str | None = None,
+    ) -> dict[str, Method]:
+        """Find the methods. As in asv, the branches and other commits stand in for a broken one."""
+        variables = os.environ | self.run.environment() | {TIER_VARIABLE: tier or self.run.tier}
+
+        def candidates() -> Iterator[str | None]:
+            yield commits[0]
+            if commits[0]:
+                tips = (self.repository.commit_of(tip or "HEAD") for tip in self.config["branches"])
+                yield from [*dict.fromkeys(filter(None, [commits[0], *tips, *commits]))][1:]
+
+        def pythons() -> Iterator[tuple[Path, dict[str, str]]]:
+            for installation in installations:
+                for commit in candidates():
+                    installation.install(commit)
+                    yield installation.overlay.python, installation.variables(variables)
+
+        return discovery.discover(self.config, pythons())
+
+    def select(
+        self,
+        patterns: Sequence[str],
+        overrides: Overrides | None = None,
+        tier: str | None = None,
+        commits: Sequence[str | None] = (None,),
+    ) -> Selection:
+        """Choose the cases that match, in the run's tier unless another is named."""
+        for pattern in patterns:
+            compile_pattern(pattern)
+        methods = self.discover(self.installations, commits, tier)
+        discovery.require_methods(self.config, methods)
+        declared = select(methods, patterns)
+        if not overrides:
+            return declared
+        cases = [entry.case for entry in declared.steps]
+        target = Target.of(self.run, self.installations[0], commits[0])
+        selection = declared.overridden(overrides, target.signatures(cases))
+        taking = {entry.case.benchmark for entry in selection.steps}
+        if names := ", ".join(sorted({case.benchmark for case in cases} - taking)):
+            self.run.progress.say(f"Left out, as they do not take those values: {names}")
+        return selection
+
+    def measure(
+        self, commit_range: str | None, patterns: Sequence[str], overrides: Overrides | None = None
+    ) -> None:
+        """Measure a range, or else the working tree. The records gather in `self.run`."""
+        commits = self.commits_of(commit_range)
+        # The stack is imported while the benchmarks are still being discovered.
+        Target.of(self.run, self.installations[0], commits[0]).server.begin_importing()
+        self.measure_commits(commits, self.select(patterns, overrides, commits=commits))
+
+    def measure_commits(self, commits: Sequence[str | None], selection: Selection) -> None:
+        self.run.progress.expect_batches(len(commits) * len(self.installations))
+        for commit in commits:
+            for installation in self.installations:
+                self._announce(commit, installation.pins, installation.cell)
+                target = Target.of(self.run, installation, commit)
+                self._measure(Side(commit=commit), target, selection)
+
+    def measure_side(self, side: Side, selection: Selection, role: str = "") -> Batch:
+        settled = self.settled(side)
+        self._announce(settled.commit, settled.pins.values(), self.cells[0])
+        return self._measure(
+            side.over(self.run.options.side), self.target_of(side, role), selection
+        )
+
+    def measure_sides(self, sides: Sequence[Side], selection: Selection) -> list[list[Record]]:
+        """Measure each side. A few import at once, and all finish before anything is timed."""
+        self.run.progress.expect_batches(len(sides))
+        together, by_side = min(LIVE_SERVERS, len(usable_cores())), []
+        for first in range(0, len(sides), together):
+            group = sides[first : first + together]
+            targets = [self.target_of(side) for side in group]
+            import_together([target.server for target in targets if _has_work(target, selection)])
+            by_side += [self.measure_side(side, selection).records for side in group]
+            for target in targets:
+                target.server.close()
+        return by_side
+
+    def prepare_pair(self, old: Side, new: Side) -> list[Target]:
+        """Return both sides' targets, once their stacks are imported."""
+        targets = []
+        for role, side in {"old": old, "new": new}.items():
+            targets.append(self.target_of(side, role))
+            targets[-1].server.begin_importing()
+        import_together([target.server for target in targets])
+        return targets
+
+    def target_of(self, side: Side, role: str = "") -> Target:
+        """Install a side. It takes the matrix's first variables, and none of its versions."""
+        side, cell = self.settled(side), replace(self.cells[0], requirements={})
+        return Target.of(self.run, Installation(self.config, cell, side), side.commit, role)
+
+    def first_target(self) -> Target:
+        """Install the matrix's first cell, with the working tree unless `--with` names a commit."""
+        return Target.of(self.run, self.installations[0], self.commits_of(None)[0])
+
+    def settled(self, side: Side) -> Side:
+        """Lay the side over `--with`, and spell its commit out in full."""
+        side = side.over(self.run.options.side)
+        return Side(side.pins, self.commit_of(side.commit))
+
+    def commit_of(self, revision: str | None) -> str | None:
+        return revision and self.repository.require_commit(revision)
+
+    def commits_of(self, commit_range: str | None) -> list[str | None]:
+        """List a range's commits, oldest first. None stands for the working tree."""
+        if commit_range is None:
+            return [self.commit_of(self.run.options.side.commit)]
+        if self.run.options.side.commit:
+            raise UsageError("there is both a range and a commit in --with: keep one")
+        # As in asv, HEAD alone is that commit and not all that leads to it.
+        commits = self.repository.commits_in("HEAD^!" if commit_range == "HEAD" else commit_range)
+        if not commits:
+            raise UsageError(f"the range {commit_range!r} is empty: write it as OLDER..NEWER")
+        return [*reversed(commits)]
+
+    def head(self) -> str | None:
+        """Return HEAD's commit, or None outside a repository and before its first commit."""
+        try:
+            return self.commit_of("HEAD")
+        except Unreachable:
+            raise
+        except UsageError:
+            return None
+
+    def mainline(self) -> list[str]:
+        """List HEAD and its first parents, newest first."""
+        return self.repository.commits_in("HEAD") if self.head() else []
+
+    def newest_of(self, commits: Collection[str], after: str) -> str | None:
+        """Return the newest of `commits` that lies on the way from `after` to HEAD."""
+        later = self.repository.commits_in(f"{after}..HEAD") if commits else []
+        return next((commit for commit in later if commit in commits), None)
+
+    def _announce(self, commit: str | None, pins: Collection[object], cell: Cell) -> None:
+        self.run.history.require_writable()
+        code = commit[:8] if commit else "the working tree"
+        label = ", ".join([code, *map(str, pins), *map("=".join, cell.variables.items())])
+        self.run.progress.announce(scrubbed(label, cell.variables))
+
+    def _measure(self, side: Side, target: Target, selection: Selection) -> Batch:
+        asked_for = [without_credentials(str(pin)) for pin in target.stack.label]
+        if along := [line for line in target.stack.installed if line not in asked_for]:
+            self.run.progress.say(f"That brings along {', '.join(along)}")
+        batch = Batch(side, target, measure_selection(target, selection))
+        if self.listener:
+            self.listener(batch, selection)
+        return batch
+
+
+@contextlib.contextmanager
+def open_project(
+    config: Config, options: Options, listener: Listener | None = None
+) -> Iterator[Project]:
+    """Open a project for one command. Its processes end when the block does."""
+    options = replace(options, share_imports=config["launch_method"] != "spawn")
+    with for_measuring(config) as checked, Run.start(checked, options).running() as run:
+        yield Project(run, listener)
+
+
+def _has_work(target: Target, selection: Selection) -> bool:
+    return any(entry.method or not target.earlier_record(entry) for entry in selection.entries)

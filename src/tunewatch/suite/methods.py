@@ -1,0 +1,39 @@
+"""Read the descriptions that asv's discovery gives of each benchmark method."""
+
+import itertools
+from typing import Any
+
+from tunewatch.core.case import Case, stored_value
+
+Method = dict[str, Any]
+
+
+def quantity_of(method: Method) -> str | None:
+    """Return what an inherited method shows of a record, or None for a hand-written method."""
+    return method.get("tunewatch_quantity")
+
+
+def owner_of(method: Method) -> str:
+    """Return the name of the method's class, or of its module if it is a function."""
+    return str(method["name"].rpartition(".")[0] or method["name"])
+
+
+def short_name(method: Method) -> str:
+    return str(method["name"].rpartition(".")[2])
+
+
+def cases_of(method: Method) -> list[Case]:
+    """List the method's cases, in asv's order."""
+    names, owner = method["param_names"], owner_of(method)
+    return [
+        Case(owner, dict(zip(names, map(stored_value, texts), strict=True)))
+        for texts in itertools.product(*method["params"])
+    ]
+
+
+def row_names(method: Method) -> list[str]:
+    """List asv's name for each case of the method. Patterns are searched for in these."""
+    return [
+        f"{method['name']}({', '.join(texts)})" if texts else method["name"]
+        for texts in itertools.product(*method["params"])
+    ]

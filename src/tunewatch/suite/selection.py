@@ -1,0 +1,114 @@
+"""Choose the cases that a command measures."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+from tunewatch.core.case import Case
+from tunewatch.core.errors import UsageError, compile_pattern, suggest
+from tunewatch.core.metric import ON_REQUEST
+from tunewatch.suite.methods import Method, cases_of, owner_of, quantity_of, row_names, short_name
+from tunewatch.suite.overrides import Overrides, Signatures
+
+
+class Entry(NamedTuple):
+    """A selected case, or one hand-written `method` of it, whose case number is `place`.
+
+    `leave_out` names the slow metrics that none of the case's selected methods shows.
+    """
+
+    case: Case
+    version: str
+    timeout: float | None
+    leave_out: tuple[str, ...] = ()
+    method: str | None = None
+    place: int = 0
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The `entries` to measure, and the `patterns` and `overrides` that chose them.
+
+    methods: every method of the suite, by its full name.
+    chosen: the numbers of the matching cases of each method. It is empty if the results are to
+        stay out of asv's files.
+    """
+
+    entries: list[Entry]
+    methods: Mapping[str, Method] = field(default_factory=dict)
+    chosen: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    patterns: Sequence[str] = ()
+    overrides: Overrides | None = None
+
+    @classmethod
+    def of(cls, methods: Mapping[str, Method], chosen: Mapping[str, Sequence[int]]) -> Self:
+        entries: dict[tuple[Case, str | None], Entry] = {}
+        for name, places in chosen.items():
+            method, cases = methods[name], cases_of(methods[name])
+            quantity = quantity_of(method)
+            for place in places:
+                entry = Entry(cases[place], method["version"], method.get("timeout"), ON_REQUEST)
+                if quantity is None:
+                    entry = entry._replace(leave_out=(), method=short_name(method), place=place)
+                unseen = entries.get((entry.case, entry.method), entry).leave_out
+                leave_out = tuple(metric for metric in unseen if metric != quantity)
+                entries[entry.case, entry.method] = entry._replace(leave_out=leave_out)
+        return cls(list(entries.values()), methods, chosen)
+
+    @property
+    def cases(self) -> list[Case]:
+        return list(dict.fromkeys(entry.case for entry in self.entries))
+
+    @property
+    def steps(self) -> list[Entry]:
+        """The entries of `tunewatch.Benchmark` classes, without the hand-written methods."""
+        return [entry for entry in self.entries if entry.method is None]
+
+    def share(self, cases: Collection[Case]) -> Self:
+        """Return the part that one Slurm job measures."""
+        wanted = set(cases)
+        return replace(self, entries=[entry for entry in self.entries if entry.case in wanted])
+
+    def narrowed(self, entries: Iterable[Entry]) -> Self:
+        """Return a selection of these entries, whose results stay out of asv's files."""
+        return replace(self, entries=list(entries), chosen={})
+
+    def only(self, cases: Collection[Case]) -> Self:
+        """Narrow the selection to these cases, without their hand-written methods."""
+        return self.narrowed(entry for entry in self.steps if entry.case in cases)
+
+    def overridden(self, overrides: Overrides, signatures: Signatures) -> Self:
+        """Replace the parameters. Hand-written methods keep those that they declare."""
+        by_class: dict[str, Entry] = {}
+        for entry in self.steps:
+            # The new cases measure whatever any declared case of their class was selected for.
+            unseen = by_class.get(entry.case.benchmark, entry).leave_out
+            leave_out = tuple(metric for metric in unseen if metric in entry.leave_out)
+            by_class[entry.case.benchmark] = entry._replace(leave_out=leave_out)
+        cases = overrides.apply([entry.case for entry in self.steps], signatures)
+        entries = [by_class[case.benchmark]._replace(case=case) for case in cases]
+        entries += [entry for entry in self.entries if entry.method]
+        return replace(self.narrowed(entries), overrides=overrides)
+
+
+def select(methods: Mapping[str, Method], patterns: Sequence[str]) -> Selection:
+    """Choose the cases that match any pattern, or all cases if there is none."""
+    names = {name: row_names(method) for name, method in methods.items()}
+    compiled = [compile_pattern(pattern) for pattern in patterns]
+    # A misspelt pattern among several would silently measure less.
+    for pattern in compiled:
+        if not any(pattern.search(row) for rows in names.values() for row in rows):
+            owners = sorted(set(map(owner_of, methods.values())))
+            raise UsageError(
+                f"no benchmark matches {pattern.pattern!r}: {suggest(pattern.pattern, owners)} "
+                "(`tunewatch list` shows every case)"
+            )
+
+    def matches(row: str) -> bool:
+        return not compiled or any(pattern.search(row) for pattern in compiled)
+
+    chosen = {
+        name: [n for n, row in enumerate(rows) if matches(row)] for name, rows in names.items()
+    }
+    selection = Selection.of(methods, {name: places for name, places in chosen.items() if places})
+    return replace(selection, patterns=patterns)

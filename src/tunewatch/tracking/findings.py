@@ -1,0 +1,48 @@
+"""What a comparison is allowed to spend, and what it found."""
+
+import math
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.change import Change, Verdict
+from tunewatch.core.machine import Machine
+from tunewatch.core.record import Source
+from tunewatch.core.settings import Settings
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The changes that matter, and the pairs and `seconds` that may be spent on finding them."""
+
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    max_pairs: int = Settings.max_pairs
+    seconds: float = math.inf
+
+
+@dataclass(frozen=True)
+class SideFacts:
+    """What a side turned out to be. `problem` says why its packages could not be installed."""
+
+    side: str
+    source: Source
+    versions: dict[str, str]
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class Findings:
+    started: str
+    machine: Machine
+    old: SideFacts
+    new: SideFacts
+    changes: list[Change]
+    tier: str | None = None
+
+    @property
+    def compared_anything(self) -> bool:
+        return any(change.interval or change.verdict is Verdict.BROKEN for change in self.changes)
+
+    def to_json(self) -> dict[str, Any]:
+        changes = [change.to_json() for change in self.changes]
+        return asdict(replace(self, changes=[])) | {"changes": changes}

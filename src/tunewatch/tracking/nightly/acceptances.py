@@ -1,0 +1,32 @@
+"""Store and read the releases and commits that the user has accepted despite an alarm."""
+
+from tunewatch.core.errors import UsageError
+from tunewatch.history import History, Journal
+from tunewatch.stacks.releases import find_release
+from tunewatch.stacks.sides import Side, pinned_version
+from tunewatch.suite.config import Config
+from tunewatch.tracking.nightly.night import PROJECT
+
+_ACCEPTANCES = "acceptances"
+
+
+def accept(config: Config, history: History, side: Side, because: str | None) -> Side:
+    """Accept a side for every machine that shares the history. Return it with its full commit."""
+    if not (side.pins or side.commit) or any(pin.url for pin in side.pins.values()):
+        raise UsageError(
+            "only a release or a commit can be accepted: write peft==0.22.0 or commit=HEAD"
+        )
+    accepted = {
+        name: str(find_release(name, pinned_version(pin)).version)
+        for name, pin in side.pins.items()
+    }
+    if commit := side.commit:
+        config.fetch()
+        accepted[PROJECT] = commit = config.repository.require_commit(commit)
+    Journal(history, _ACCEPTANCES).add({"accepted": accepted, "because": because})
+    return Side(side.pins, commit)
+
+
+def accepted_so_far(history: History) -> set[tuple[str, str]]:
+    entries = Journal(history, _ACCEPTANCES).newest_first("accepted")
+    return {item for entry in entries for item in entry["accepted"].items()}
