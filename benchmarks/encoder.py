@@ -37,7 +37,7 @@ _TINY = _BASE | {
 
 
 class Encoder(tunewatch.Benchmark):
-    """Our encoder against transformers' ModernBERT, under bf16 autocast."""
+    """Compare our encoder with transformers' ModernBERT, under bf16 autocast."""
 
     version = "1"
     tiers = {
@@ -95,7 +95,7 @@ _SWITCHED = {
 
 
 class Architectures(Encoder):
-    """The same workload, varying the switches that ModernBERT does not have."""
+    """Run the encoder's workload while varying the switches that ModernBERT does not have."""
 
     version = Encoder.version
     tiers = {

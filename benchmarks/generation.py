@@ -26,7 +26,7 @@ _TINY = {"model": ["small-llama"], "draft": ["tiny-llama"], "dtype": ["fp32"], "
 
 
 class Generate(tunewatch.Benchmark):
-    """`samples` continuations of a prompt, `batch` at a time, each of exactly `new_tokens`."""
+    """Generate `samples` continuations of a prompt, `batch` at a time, of `new_tokens` each."""
 
     version = "1"
     tiers = {

@@ -15,7 +15,7 @@ _LARGE = {
     "dtype": ["bf16"],
 }
 _SMALL = _LARGE | {"dtype": ["fp32"]}
-# Both passes in one case: the standard tier is meant to take minutes.
+# One case has both passes, as the standard tier is meant to take minutes.
 _BOTH = {"mode": ["full"]}
 _SEQUENCES = [1024, 2048, 4096, 8192]
 _REDUCTIONS = ["mean", "sum", "none"]
@@ -34,7 +34,7 @@ _NORM_TIERS = {
 
 
 class SwiGLU(tunewatch.Benchmark):
-    """LigerSwiGLUMLP against LlamaMLP."""
+    """Compare LigerSwiGLUMLP with LlamaMLP."""
 
     version = "1"
     tiers = _MLP_TIERS
@@ -57,14 +57,14 @@ class SwiGLU(tunewatch.Benchmark):
 
 
 class GeGLU(SwiGLU):
-    """LigerGEGLUMLP against LlamaMLP with the tanh GELU."""
+    """Compare LigerGEGLUMLP with a LlamaMLP that uses the tanh GELU."""
 
     version = "1"
     kernel = "geglu"
 
 
 class RMSNorm(tunewatch.Benchmark):
-    """LigerRMSNorm against LlamaRMSNorm."""
+    """Compare LigerRMSNorm with LlamaRMSNorm."""
 
     version = "1"
     tiers = _NORM_TIERS
@@ -80,7 +80,7 @@ class RMSNorm(tunewatch.Benchmark):
 
 
 class LayerNorm(RMSNorm):
-    """LigerLayerNorm against torch's."""
+    """Compare LigerLayerNorm with torch's."""
 
     version = "1"
     kernel = "layer_norm"
@@ -90,7 +90,7 @@ _ATTENTION = _LARGE | {"heads": [32], "key_heads": [8], "head_size": [128], "bat
 
 
 class RoPE(tunewatch.Benchmark):
-    """Liger's rotary positions against Llama's."""
+    """Compare Liger's rotary positions with Llama's."""
 
     version = "1"
     tiers = {
@@ -120,7 +120,7 @@ class RoPE(tunewatch.Benchmark):
 
 
 class CrossEntropy(tunewatch.Benchmark):
-    """LigerCrossEntropyLoss against torch's, on logits that are upcast as transformers does."""
+    """Compare LigerCrossEntropyLoss with torch's, on logits upcast as transformers does it."""
 
     version = "1"
     tiers = {
@@ -156,7 +156,7 @@ _HEAD = _LARGE | {
 
 
 class FusedLinearCrossEntropy(tunewatch.Benchmark):
-    """LigerFusedLinearCrossEntropyLoss against a head followed by cross entropy."""
+    """Compare LigerFusedLinearCrossEntropyLoss with a head followed by cross entropy."""
 
     version = "1"
     tiers = {

@@ -26,7 +26,7 @@ _SMOLLM = {
 
 
 class LoRA(tunewatch.Benchmark):
-    """Rank-8 adapters on every projection of a causal language model."""
+    """Train rank-8 adapters on every projection of a causal language model."""
 
     version = "1"
     tiers = {
@@ -65,7 +65,7 @@ _ADAPTERS = {
 
 
 class Adapters(tunewatch.Benchmark):
-    """LoRA and DoRA on a stack of linear layers, or injected into `model`."""
+    """Run LoRA and DoRA on a stack of linear layers, or inject them into `model`."""
 
     version = "1"
     tiers = {

@@ -15,7 +15,7 @@ _NF4 = _LAYER | {"double_quant": [True], "dtype": ["bf16"]}
 
 
 class Int8(tunewatch.Benchmark):
-    """The operations of LLM.int8 on square matrices."""
+    """Run the operations of LLM.int8 on square matrices."""
 
     version = "1"
     tiers = {"smoke": _INT8 | {"size": [128]}, "standard": _INT8 | {"size": [4096]}}
@@ -27,7 +27,7 @@ class Int8(tunewatch.Benchmark):
 
 
 class FourBit(tunewatch.Benchmark):
-    """A square weight in NF4, and the Linear4bit that holds it."""
+    """Quantise a square weight to NF4, and run the Linear4bit that holds it."""
 
     version = "1"
     tiers = {
@@ -50,7 +50,7 @@ class FourBit(tunewatch.Benchmark):
 
 
 class Linear8bitLt(tunewatch.Benchmark):
-    """A square fp16 weight in int8, and the Linear8bitLt that holds it."""
+    """Quantise a square fp16 weight to int8, and run the Linear8bitLt that holds it."""
 
     version = "1"
     tiers = {

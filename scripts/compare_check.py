@@ -62,7 +62,7 @@ def repository(files: Mapping[str, str], settings: Mapping[str, object]) -> Iter
 
 
 def compete() -> None:
-    """Busy half of the time, in bursts from a hundredth of a second to three seconds."""
+    """Keep a core busy half of the time, in bursts from 10 ms to three seconds."""
     while True:
         busy, idle = (10 ** random.uniform(-2, 0.5) for _ in range(2))
         until = time.monotonic() + busy

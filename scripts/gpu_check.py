@@ -34,7 +34,7 @@ LEAST_SPEED_UP = 10
 STEADY_CASES = r"\.Kernel\.track_device_time.*(RMSNorm|CrossEntropy|SwiGLU).*liger"
 PROCESSES, MOST_VARIATION = 10, 0.003
 SLOWDOWN, LEAST_CAUGHT, MOST_FALSE_ALARMS = 0.01, 0.95, 0.05
-# Hugging Face's peak above Liger's, in MiB by sequence length, from Liger-Kernel's A100 data.
+# This is Hugging Face's peak above Liger's, in MiB by sequence, from Liger-Kernel's A100 data.
 PUBLISHED_GAPS, GAP_TOLERANCE = {1024: 194, 2048: 410, 4096: 906, 8192: 1898}, 2
 WORK = """
 import torch
@@ -94,12 +94,12 @@ def check_tier(_: argparse.Namespace) -> bool:
 
 
 def check_speed(_: argparse.Namespace) -> bool:
-    """Every side starts with no compiled kernel."""
+    """Time tunewatch against a hand-written asv class. Both start with no compiled kernel."""
     ours = time_our_kernels("three methods", "(time_step|peakmem_host|track_peak_memory)")
     settings = {"environment_type": "existing"}
     with scratch_project({"benchmarks/cases.py": HANDWRITTEN}, settings) as project:
         project.execute("asv", "machine", "--yes")
-        # Shown, as it takes many minutes.
+        # The output is shown, as this takes many minutes.
         options = ("-E", "existing", "--launch-method", "spawn")
         theirs = project.timed("asv", "run", *options, shown=True)
     print(f"hand-written class under spawn: {theirs:.1f} s, {theirs / ours:.1f} times as long")
@@ -128,7 +128,8 @@ def check_steadiness(_: argparse.Namespace) -> bool:
     for (kernel, method), series in sorted(values.items()):
         mean = statistics.fmean(series)
         variation, spread = statistics.stdev(series) / mean, (max(series) - min(series)) / mean
-        variations += [variation] * (method == "device_time")
+        if method == "device_time":
+            variations.append(variation)
         print(
             f"{kernel}, {method}: {statistics.median(series) * 1000:.4f} ms, "
             f"deviation {variation:.2%}, lowest to highest {spread:.2%}"
@@ -137,7 +138,7 @@ def check_steadiness(_: argparse.Namespace) -> bool:
 
 
 def check_slowdown(chosen: argparse.Namespace) -> bool:
-    """Both sides end each call with a short spin, and the slower side's is longer."""
+    """Count catches and false alarms. Each call ends in a spin, which one side makes longer."""
     with our_project(BASE_WORK, {"tunewatch": {"subjects": ["work"]}}) as project:
         project.results("-b", r"Planted\.track_device_time.* [012]'")
         cycles = {}
@@ -161,7 +162,7 @@ def check_slowdown(chosen: argparse.Namespace) -> bool:
 
 
 def show_asv_on_slowdown(cycles: dict[str, int], count: int) -> None:
-    """One `asv continuous`, in which each trial is a case with processes of its own."""
+    """Run one `asv continuous`, in which each trial is a case with processes of its own."""
     gpu = choose_device("cuda").gpu
     assert gpu is not None
     kernels = itertools.islice(itertools.cycle(cycles), count)
@@ -249,7 +250,7 @@ def main() -> None:
         print(this_machine(choose_device("cuda")))
     except UsageError as error:
         parser.error(str(error))
-    # So that no check pays for bytecode or a cold disk.
+    # This run is a warm-up, so that no check pays for bytecode or a cold disk.
     with our_project() as project:
         project.results("-b", r"\.Kernel\.time_step.*RMSNorm.*liger")
     missed = [name for name in chosen.checks if not CHECKS[name](chosen)]

@@ -39,7 +39,7 @@ FINDING_WORK = f"import os, sys\nsys.path += [os.environ['ASV_ENV_DIR'], *{sys.p
 def paired_trials(
     scratch: Scratch, kind: str, trials: int, device: str, benchmark: str
 ) -> list[Change]:
-    """Each case of `benchmark` is a trial: of `time` on a CPU, of `device_time` on a GPU."""
+    """Treat each case as one trial: of `time` on a CPU, or of `device_time` on a GPU."""
     began, clock = time.monotonic(), "time" if device == "cpu" else "kernel_sum"
     changes: list[Change] = []
     while len(changes) < trials:
@@ -67,7 +67,7 @@ def describe(changes: list[Change]) -> str:
 
 
 def caught_and_false(slower: list[Change], equal: list[Change]) -> tuple[float, float]:
-    """Both as shares of the trials."""
+    """Return the shares of slowdowns that were caught, and of equal trials that raised alarms."""
     alarms = (Verdict.REGRESSED, Verdict.IMPROVED)
     return (
         statistics.fmean(each.verdict is Verdict.REGRESSED for each in slower),
@@ -95,7 +95,7 @@ def asv_trials(scratch: Scratch, kind: str, trials: int, threshold: float) -> No
 
 
 def asv_verdicts(scratch: Scratch, trials: list[str], threshold: float) -> dict[str, Verdict]:
-    """What stock `asv continuous` says of the slower commit, for each case of `time_work`."""
+    """Return stock `asv continuous`'s verdict on the slower commit, for each trial."""
     scratch.execute("asv", "machine", "--yes")
     options = ("--factor", str(1 + threshold), "--no-only-changed", "--launch-method=forkserver")
     report = scratch.execute("asv", "continuous", *options, BASE, KINDS["slower"], check=False)

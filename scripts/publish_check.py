@@ -40,7 +40,7 @@ COLUMNS = [
 
 
 class Year:
-    """Each series has 2% of noise if it is a time, and one in five has a step."""
+    """A made-up year of records. Times have 2% of noise, and one series in five has a step."""
 
     def __init__(self, folder: Path, series: int, metrics: int) -> None:
         self.folder, self.metrics = folder, list(METRICS)[:metrics]
@@ -112,7 +112,7 @@ def stack_of(night: int) -> dict[str, str]:
 
 
 def cost(folder: Path, *command: str) -> tuple[float, float]:
-    """CPU seconds with those of its children, and peak MiB."""
+    """Return the command's CPU seconds, with those of its children, and its peak MiB."""
     process = subprocess.Popen(
         [sys.executable, "-m", *command], cwd=folder, stdout=subprocess.DEVNULL
     )
@@ -123,7 +123,7 @@ def cost(folder: Path, *command: str) -> tuple[float, float]:
 
 
 def seconds_to_open(page: Path) -> float:
-    """The slowest of three, each in a new browser, until the benchmarks are drawn."""
+    """Time the overview until its benchmarks are drawn. The slowest of three browsers counts."""
     times = []
     with sync_playwright() as playwright:
         for _ in range(3):

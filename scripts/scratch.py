@@ -29,7 +29,7 @@ class Scratch:
             subprocess.run(["git", *_IDENTITY, *arguments], cwd=self.folder, check=True)
 
     def execute(self, module: str, *arguments: str, check: bool = True, shown: bool = False) -> str:
-        """With a home, where asv keeps its machine file, and a Triton cache of its own.
+        """Run a module with its own home, where asv keeps its machine file, and Triton cache.
 
         If `shown`, its output is printed as it comes instead of returned.
         """
@@ -60,7 +60,7 @@ class Scratch:
 
 @contextlib.contextmanager
 def scratch_project(files: Mapping[str, str], settings: Mapping[str, object]) -> Iterator[Scratch]:
-    """A repository with one commit."""
+    """Create a temporary repository with one commit."""
     conf = json.dumps({**_COMMON, "default_benchmark_timeout": 600, **settings})
     with tempfile.TemporaryDirectory() as name:
         subprocess.run(["git", "init", "--quiet", name], check=True)

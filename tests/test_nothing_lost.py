@@ -62,7 +62,8 @@ def processes_of(project):
     mark, found = f"HOME={project.home}\0".encode(), []
     for file in Path("/proc").glob("[0-9]*/environ"):
         with contextlib.suppress(OSError):
-            found += [file.parent.name] * (mark in file.read_bytes())
+            if mark in file.read_bytes():
+                found.append(file.parent.name)
     return list(filter(is_running, found))
 
 

@@ -24,7 +24,9 @@ PINS = st.lists(
 @seeded
 @given(PINS, st.sampled_from([None, "HEAD~2", "v1.0^"]), st.sampled_from([",", ", ", " ,"]))
 def test_a_side_reads_back_from_its_text(pins, commit, comma):
-    parts = [f"{name}=={version}" for name, version in pins] + [f"commit={commit}"] * bool(commit)
+    parts = [f"{name}=={version}" for name, version in pins]
+    if commit:
+        parts.append(f"commit={commit}")
     side = parse_side(comma.join(parts) or "installed")
     assert {name: str(pin.specifier) for name, pin in side.pins.items()} == {
         canonical_name(name): f"=={version}" for name, version in pins

@@ -1,4 +1,4 @@
-"""What a careful person writes for stock asv."""
+"""The benchmarks that a careful person would write for stock asv."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ TOKENS, HIDDEN, INTERMEDIATE, VOCAB = 4096, 4096, 11008, 128256
 
 
 def make_step(kernel: str, provider: str) -> Any:
-    """Forward and backward in bf16."""
+    """Build a forward and backward pass in bf16."""
     import torch
     from liger_kernel import transformers as liger
     from transformers.models.llama import modeling_llama as llama
@@ -36,7 +36,7 @@ def make_step(kernel: str, provider: str) -> Any:
 
 
 class Kernel:
-    """Built once, synchronised, and with one round rather than two."""
+    """A kernel that is built once, synchronised, and timed in one round rather than two."""
 
     param_names = ["kernel", "provider"]
     params = [["RMSNorm", "CrossEntropy", "SwiGLU", "LayerNorm", "GeGLU"], ["liger", "huggingface"]]

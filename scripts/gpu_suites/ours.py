@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import tunewatch
 
-# Bound by launches, by memory, and by matrix products.
+# These are bound by launches, by memory, and by matrix products.
 KERNELS = ["RMSNorm", "CrossEntropy", "SwiGLU"]
 
 
@@ -36,7 +36,7 @@ class DoBench:
     unit = "seconds"
 
     def track_median(self, kernel: str) -> float:
-        """It has no place for a reset outside the timed call, so that is timed too."""
+        """Return do_bench's median. It has no place for a reset, so that is timed too."""
         from triton.testing import do_bench
 
         step = kernel_step(kernel, "liger")
@@ -45,7 +45,7 @@ class DoBench:
 
 
 class Planted(tunewatch.Benchmark):
-    """Each kernel, followed by a spin whose length the commit sets."""
+    """Run each kernel, followed by a spin whose length the commit sets."""
 
     param_names = ["trial"]
     params = [[f"{KERNELS[trial % len(KERNELS)]} {trial}" for trial in range(20)]]

@@ -6,20 +6,20 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 
 
 def rotary_angles(seq: int, head_size: int, base: float, device: torch.device) -> Tensor:
-    """The cosines and the sines, as [2, seq, head_size / 2]."""
+    """Return the cosines and the sines, as [2, seq, head_size / 2]."""
     frequencies = base ** -(torch.arange(0, head_size, 2, device=device) / head_size)
     angles = torch.arange(seq, device=device)[:, None] * frequencies
     return torch.stack([angles.cos(), angles.sin()])
 
 
 def rotate(x: Tensor, angles: Tensor) -> Tensor:
-    """Channel i of a head turns together with channel i + head_size / 2."""
+    """Rotate channel i of each head together with channel i + head_size / 2."""
     (cos, sin), (first, second) = angles.unbind(), x.chunk(2, dim=-1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1).to(x.dtype)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, window: int = 0) -> Tensor:
-    """On [batch, heads, seq, head_size]. A token sees `window // 2` each way, or with 0 all.
+    """Attend on [batch, heads, seq, head_size], `window // 2` tokens each way, or with 0 to all.
 
     Each block of queries meets only its own block of keys and the two beside it, so the cost
     grows with the window and not with the square of the sequence.

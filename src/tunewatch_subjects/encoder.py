@@ -16,7 +16,7 @@ _GLOBAL_BASE, _LOCAL_BASE = 160_000.0, 10_000.0
 
 @dataclass(frozen=True)
 class EncoderConfig:
-    """Every `global_every`-th layer, from the first, sees all tokens; the others see a `window`.
+    """An encoder's shape. Every `global_every`-th layer sees all tokens, and the rest a `window`.
 
     With no `classes` it is a masked language model, whose output is tied to its embedding.
     `masked_only` then sends only the labelled tokens through the head.
@@ -53,7 +53,7 @@ class Encoder(nn.Module):
     def forward(
         self, token_ids: Tensor, labels: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        """The logits, and with labels the loss."""
+        """Return the logits, and the loss if there are labels."""
         x = self.embedding_norm(self.embedding(token_ids))
         wide, narrow = (
             rotary_angles(x.shape[1], HEAD_SIZE, base, x.device)

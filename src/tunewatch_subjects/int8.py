@@ -19,7 +19,7 @@ def vectorwise_quant(x: Tensor, threshold: float = 0.0) -> tuple[Tensor, Tensor,
 
 
 def double_quant(x: Tensor, threshold: float = 0.0) -> tuple[Tensor, ...]:
-    """The values by row and by column, the rows' and columns' scales, and the outlier columns."""
+    """Return the values by row and by column, the scales of both, and the outlier columns."""
     ordinary, outlier_columns = _without_outliers(x, threshold)
     by_row, row_scales = _quantize(ordinary, dim=1)
     by_column, column_scales = _quantize(ordinary, dim=0)
@@ -28,12 +28,12 @@ def double_quant(x: Tensor, threshold: float = 0.0) -> tuple[Tensor, ...]:
 
 
 def transform(x: Tensor) -> Tensor:
-    """The transpose, laid out by rows."""
+    """Return the transpose, laid out by rows."""
     return x.T.contiguous()
 
 
 def igemmlt(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b.T`, from int8 to int32."""
+    """Compute `a @ b.T`, from int8 to int32."""
     (rows, depth), columns = a.shape, len(b)
     # cuBLAS wants more than 16 rows, and the other sizes in multiples of eight.
     if rows > 16 and not depth % 8 and not columns % 8:
@@ -46,7 +46,7 @@ def igemmlt(a: Tensor, b: Tensor) -> Tensor:
 def mm_dequant(
     product: Tensor, row_scales: Tensor, column_scales: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    """An int32 product of quantised matrices, as the fp16 values that it stands for."""
+    """Turn an int32 product of quantised matrices into the fp16 values that it stands for."""
     values = product * (row_scales[:, None] / LEVELS) * (column_scales / LEVELS)
     return (values if bias is None else values + bias).half()
 

@@ -9,7 +9,7 @@ from transformers import DynamicCache
 
 
 class RaggedModel:
-    """A token's keys and values lie at its position, so taking tokens back costs nothing.
+    """A model whose cache keeps each token at its position, so taking tokens back costs nothing.
 
     Whatever lies beyond a query's position is masked, and is overwritten before it is next seen.
     """

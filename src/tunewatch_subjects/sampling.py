@@ -8,14 +8,14 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Sampling:
-    """A temperature of 0 is greedy. The penalty is taken off a logit for each earlier use."""
+    """The sampling settings. A temperature of 0 is greedy. Each use of a token is penalised."""
 
     temperature: float = 0.0
     top_p: float = 1.0
     frequency_penalty: float = 0.0
 
     def distribution(self, logits: Tensor, generated: Tensor, counted: Tensor) -> Tensor:
-        """`logits` is [rows, places, vocabulary].
+        """Turn `logits`, which is [rows, places, vocabulary], into probabilities.
 
         At each place, the first `counted[row, place]` tokens of `generated[row]` have been used.
         """
@@ -31,13 +31,13 @@ class Sampling:
 
 
 def draw(weights: Tensor) -> Tensor:
-    """An index along the last dimension, by weight: the first of a race of exponential clocks."""
+    """Draw an index along the last dimension by weight, as the winner of an exponential race."""
     clocks = torch.empty_like(weights).exponential_().clamp_(min=torch.finfo(weights.dtype).tiny)
     return (weights / clocks).argmax(-1)
 
 
 def _nucleus(shares: Tensor, top_p: float) -> Tensor:
-    """The fewest likeliest tokens that together reach `top_p`."""
+    """Keep the fewest likeliest tokens that together reach `top_p`."""
     ordered, order = shares.sort(-1, descending=True)
     ordered = ordered.masked_fill(ordered.cumsum(-1) - ordered >= top_p, 0)
     return torch.empty_like(shares).scatter_(-1, order, ordered / ordered.sum(-1, keepdim=True))

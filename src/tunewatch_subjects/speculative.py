@@ -11,7 +11,7 @@ from tunewatch_subjects.sampling import Sampling, draw
 
 
 class Round(NamedTuple):
-    """For each row, the tokens that the draft proposed and the target accepted, and all so far.
+    """One round: each row's counts of drafted and accepted tokens, and all of its tokens so far.
 
     `tokens` is final only after the last round.
     """
@@ -70,7 +70,7 @@ def speculate(
 
 
 def _verify(candidates: Tensor, wanted: Tensor, proposed: Tensor) -> tuple[Tensor, Tensor]:
-    """How many candidates each row keeps, and the token that follows them.
+    """Return how many candidates each row keeps, and the token that follows them.
 
     A candidate stays with probability wanted / proposed. The first that does not is replaced by a
     draw from what the target wants beyond the draft, which restores the target's distribution.

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-# After this many that cannot be measured, those between them are taken to be no better.
+# After this many unmeasurable places, those between them are taken to be so too.
 _MOST_IN_VAIN = 6
 
 
 class Level(NamedTuple):
-    """`margin` is half of its 95% interval."""
+    """The value that a probe measured. `margin` is half of its 95% interval."""
 
     value: float
     margin: float = 0.0
@@ -23,7 +23,7 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True)
 class Scale:
-    """The direction of a change, and the `share` and the amount (`least`) that a step needs."""
+    """The direction of a change, and the least `share` and amount (`least`) that make a step."""
 
     rising: bool
     share: float
@@ -41,7 +41,7 @@ class Scale:
 
 
 class Culprit(NamedTuple):
-    """Upgrades that make a change. There are several `factors` if they only run together.
+    """The upgrades behind a change. There are several `factors` if they only run together.
 
     The change shows only with the `partners` too, and nothing runs without the `prerequisites`.
     """
@@ -54,7 +54,7 @@ class Culprit(NamedTuple):
 def find_steps(
     count: int, probe: Callable[[int], Level | None], scale: Scale
 ) -> list[tuple[int, int]]:
-    """The lasting steps from the first of `count` places to the last, each as its two ends.
+    """Find the lasting steps along `count` places, and return the two ends of each.
 
     The ends are neighbours, unless what lies between them cannot be measured.
     """
@@ -83,7 +83,7 @@ def find_steps(
 def isolate(
     factors: Sequence[str], probe: Callable[[frozenset[str]], Level | None], scale: Scale
 ) -> list[Culprit]:
-    """`probe` measures with the given factors at their new versions, and the rest at their old."""
+    """Find the factors behind a change. `probe` measures with only the given ones upgraded."""
     level = functools.cache(lambda moved: probe(frozenset(moved)))
 
     def of(*groups: Sequence[str]) -> Level | None:
@@ -102,7 +102,7 @@ def isolate(
 
 
 def _next_place(low: int, high: int, unmeasurable: list[int]) -> int:
-    """The middle of the widest stretch that is untried, or 0 if there is none."""
+    """Return the middle of the widest stretch that is untried, or 0 if there is none."""
     edges = [low, *sorted(each for each in unmeasurable if low < each < high), high]
     stretches = list(pairwise(edges))
     if len(edges) - 2 >= _MOST_IN_VAIN:
@@ -112,7 +112,7 @@ def _next_place(low: int, high: int, unmeasurable: list[int]) -> int:
 
 
 def _lasts(low: int, high: int, levels: dict[int, Level], scale: Scale) -> bool:
-    """Not if a later place takes it back, or if it only takes back an earlier one."""
+    """Say whether a step lasts: no later place undoes it, and it does not undo an earlier one."""
     first, old, new = levels[0], levels[low], levels[high]
     undone = any(
         scale.advances(later, new) and not scale.advances(old, later)
@@ -126,7 +126,7 @@ def _lasts(low: int, high: int, levels: dict[int, Level], scale: Scale) -> bool:
 def _culprit(
     context: list[str], block: list[str], of: Callable[..., Level | None], scale: Scale
 ) -> Culprit:
-    """Moving `block` on top of `context` makes a step. Find the least of both that does."""
+    """Find the fewest upgrades of `block` and `context` that still show the step of `block`."""
     while len(block) > 1 and (apart := next((f for f in block if of(context, [f])), None)):
         if _as_large((of(context), of(context, [apart])), (of(context), of(context, block)), scale):
             block = [apart]
@@ -151,7 +151,7 @@ def _culprit(
 def _as_large(
     step: tuple[Level | None, Level | None], whole: tuple[Level | None, Level | None], scale: Scale
 ) -> bool:
-    """At least half of the whole, as an amount or as a factor: causes may add, or multiply."""
+    """Say whether a step is at least half of the whole change, as an amount or as a factor."""
     (old, new), (start, end) = step, whole
     if not (old and new and start and end and scale.gain(old, new) > 0):
         return False

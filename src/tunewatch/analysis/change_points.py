@@ -13,7 +13,7 @@ Points = NDArray[np.float64]
 
 # Fewer points than this at another level are outliers.
 SHORTEST_LEVEL = 3
-# The squared t statistics that a step needs: in the points' order, and in their size.
+# A step needs these squared t statistics, for the points' ranks and for their sizes.
 _BY_RANK, _BY_SIZE = 11.5, 17.0
 # A step that shows only in a part of the series was chosen from many more places.
 _STRICTER_IN_PART = 1.6
@@ -28,7 +28,7 @@ _TINY = 1e-12
 
 @dataclass(frozen=True)
 class ChangePoint:
-    """`index` is the first point at the new level, and `ratio` the new level over the old.
+    """A step in a series. `index` is the first point of the new level; `ratio` is new over old.
 
     `old` and `new` are the medians of the two levels. A rise from zero has an infinite ratio.
     """
@@ -40,14 +40,14 @@ class ChangePoint:
 
 
 class _Cut(NamedTuple):
-    """It is a step if its `evidence` reaches 1."""
+    """A place where a series might be cut. It is a step if its `evidence` reaches 1."""
 
     at: int
     evidence: float
 
 
 def find_changes(values: Iterable[float | None], threshold: float = 0.01) -> list[ChangePoint]:
-    """The steps of at least `threshold` (a share), up and down, in order.
+    """Find the steps up and down of at least `threshold`, which is a share, in their order.
 
     None, NaN and infinities are gaps: they keep their place, and count for nothing.
     """
@@ -72,14 +72,14 @@ def find_changes(values: Iterable[float | None], threshold: float = 0.01) -> lis
 def _logarithms(series: Points) -> Points:
     if series.min() > 0:
         return np.log(series)
-    # Like the logarithm for all but values near zero.
+    # arcsinh is like the logarithm, except for values near zero.
     sizes = np.abs(series)
     small = max(_median(sizes[sizes > 0]) / 100, sizes.max() * 1e-300, 1e-300)
     return np.arcsinh(series / small)
 
 
 def _proposals(logs: Points, least: float) -> list[int]:
-    """Where the means of two neighbouring windows differ far more than is usual."""
+    """Find the places where the means of two neighbouring windows differ far more than usual."""
     low, high = np.minimum(logs[:-2], logs[2:]), np.maximum(logs[:-2], logs[2:])
     smooth = np.minimum(np.maximum(logs[1:-1], low), high)
     sums = np.cumsum(np.concatenate(([0, smooth[0]], smooth, smooth[-1:])))
@@ -100,7 +100,7 @@ def _proposals(logs: Points, least: float) -> list[int]:
 
 
 def _pruned(logs: Points, proposals: list[int], least: float) -> list[int]:
-    """With both ends. Each is judged between its neighbours, and the weakest goes first."""
+    """Drop the weakest proposal until all that remain are steps. Return them with both ends."""
     edges = [0, *proposals, len(logs)]
     judged: dict[tuple[int, int], _Cut] = {}
     while len(edges) > 2:
@@ -117,7 +117,7 @@ def _pruned(logs: Points, proposals: list[int], least: float) -> list[int]:
 
 
 def _divided(logs: Points, start: int, end: int, least: float) -> Iterator[int]:
-    """Where each level begins. This finds the steps that only a long stretch shows."""
+    """Yield the start of each level. This finds the steps that only a long stretch shows."""
     cut = _best_cut(logs, start, end, least)
     if cut.evidence < 1:
         yield start
@@ -163,7 +163,7 @@ def _evidence(points: Points, ranks: Points, at: int, least: float, strictness: 
 
 
 def _t_squared(points: Points, at: int) -> float:
-    """Neighbours that move together count for fewer points, as in a first-order autoregression."""
+    """Return the squared t statistic of a cut. Points that move together count as fewer."""
     count = len(points)
     old, new = points[:at].sum() / at, points[at:].sum() / (count - at)
     residuals = _residuals(points, at, old, new)
@@ -182,12 +182,12 @@ def _residuals(points: Points, at: int, old: float, new: float) -> Points:
 
 
 def _deviation(residuals: Points) -> float:
-    """The standard deviation, if they were normal and had no outliers."""
+    """Estimate the residuals' standard deviation in a way that outliers do not disturb."""
     return 1.4826 * _median(np.abs(residuals))
 
 
 def _median(points: Points) -> float:
-    # numpy's own takes several times as long on so few points.
+    # numpy's own median takes several times as long on so few points.
     return _middle(np.sort(points))
 
 

@@ -14,12 +14,12 @@ _LEAST_SHARE_OF_TOLERANCE = 0.01
 
 
 def is_timed(metric: str, unit: str) -> bool:
-    """Whether only paired samples can judge it."""
+    """Say whether a metric is a time that only paired samples can judge."""
     return unit == "s" and metric not in SINGLE_READINGS
 
 
 def judge_outcomes(case: Case, old: Outcome, new: Outcome, thresholds: Thresholds) -> list[Change]:
-    """A row for every metric, or one for the status. The timed ones are left inconclusive."""
+    """Judge every metric, or else the status. Times are left inconclusive."""
     names = list({**old.metrics, **new.metrics}) or ["status"]
     if old.status is new.status is Status.OK:
         return [_judge(case, name, old, new, thresholds.of(name)) for name in names]

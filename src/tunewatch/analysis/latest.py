@@ -22,7 +22,7 @@ class Snapshot:
 
 
 def latest_snapshots(records: Iterable[Record]) -> list[Snapshot]:
-    """One for each benchmark, machine and label. Hand-written asv methods have none."""
+    """Return a snapshot for each benchmark, machine and label, without hand-written methods."""
     groups = defaultdict(list)
     for record in records:
         if record.outcome.metrics and not record.outcome.metrics.keys() & METRICS.keys():

@@ -1,4 +1,4 @@
-"""How the operators and GPU kernels of two profiles differ."""
+"""Find how the operators and GPU kernels of two profiles differ."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ Kind = Literal["operator", "kernel"]
 
 
 def changed_operators(old: Profile, new: Profile, change: Change) -> list[OperatorChange]:
-    """Operators and then kernels, each with those that did the most for `change` first."""
+    """List the changed operators and then kernels, with the largest part in `change` first."""
     on_gpu = bool(old.kernels or new.kernels)
     clock = "device_seconds" if on_gpu else "host_seconds"
     leading = {"s": clock, "bytes": "allocated_bytes"}.get(change.unit, "calls")
@@ -34,7 +34,7 @@ def changed_operators(old: Profile, new: Profile, change: Change) -> list[Operat
     found = []
     for kind, sides in kinds.items():
         # On a GPU, a step that the host holds up is slow in the host's time.
-        clocks = [clock, *["host_seconds"] * (change.metric != "device_time")]
+        clocks = [clock] if change.metric == "device_time" else [clock, "host_seconds"]
         rows = [
             _row(kind, before, after, leading)
             for before, after in _matched(*sides)
@@ -91,7 +91,7 @@ def _direction(
 
 
 def _likeliest_line(old: Operator, new: Operator) -> SourceLine | None:
-    """The new side's line that added the most. Lines match by text, as their numbers shift."""
+    """Return the source line that added the most. Lines match by text, as their numbers shift."""
     calls: Counter[tuple[str, str]] = Counter()
     size: Counter[tuple[str, str]] = Counter()
     for sign, lines in ((-1, old.lines), (1, new.lines)):

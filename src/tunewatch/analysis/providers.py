@@ -10,13 +10,13 @@ from tunewatch.core.metric import Measurement
 from tunewatch.core.record import Record
 from tunewatch.core.status import Status
 
-# What people use before they reach for anything faster.
+# People use these before they reach for anything faster.
 USUAL_BASELINES = ("huggingface", "peft", "eager", "modernbert", "torch", "baseline")
 
 
 @dataclass(frozen=True)
 class Gains:
-    """Against the baseline. A speed-up is a factor; the others are shares, as 0.25 for 25%."""
+    """The gains over the baseline. The speed-up is a factor, and the others are shares."""
 
     speed_up: float | None = None
     memory_saved: float | None = None
@@ -26,7 +26,7 @@ class Gains:
 
 @dataclass(frozen=True)
 class ProviderRow:
-    """A case that is not `ok` has no numbers here: a wrong kernel's speed is no result."""
+    """One case's figures. A case that is not `ok` has none: a wrong kernel's speed is no result."""
 
     record: Record
     time: Measurement | None
@@ -37,7 +37,7 @@ class ProviderRow:
 
 @dataclass(frozen=True)
 class ProviderComparison:
-    """`by` names the parameter whose values are compared, and `clock` the metric for time."""
+    """A comparison of the values of the parameter `by`, with the metric `clock` as their time."""
 
     snapshot: Snapshot
     by: str
@@ -46,7 +46,7 @@ class ProviderComparison:
     rows: list[ProviderRow]
 
     def means(self) -> dict[Value, tuple[int, Gains]]:
-        """For each provider, the cases that it shares with the baseline, and its means."""
+        """Return each provider's number of cases shared with the baseline, and its mean gains."""
         compared: dict[Value, list[Gains]] = {}
         for row in self.rows:
             if row.gains != Gains():
@@ -54,7 +54,7 @@ class ProviderComparison:
         return {provider: (len(each), _mean(each)) for provider, each in compared.items()}
 
     def best(self) -> dict[str, ProviderRow]:
-        """The leading row for "throughput", "speed_up" and "memory_saved", where one leads."""
+        """Return the best row for "throughput", "speed_up" and "memory_saved", if any gains."""
         scores: dict[str, Callable[[ProviderRow], float | None]] = {
             "throughput": lambda row: row.throughput,
             "speed_up": lambda row: row.gains.speed_up and row.gains.speed_up - 1,
@@ -67,7 +67,7 @@ class ProviderComparison:
 
 
 def providers_of(snapshot: Snapshot, by: str) -> dict[str, Value]:
-    """By their text."""
+    """Return the values of the parameter `by`, keyed by their text."""
     values = (each.case.params[by] for each in snapshot.records if by in each.case.params)
     return {str(value): value for value in values}
 
@@ -75,7 +75,7 @@ def providers_of(snapshot: Snapshot, by: str) -> dict[str, Value]:
 def compare_providers(
     snapshot: Snapshot, by: str, baseline: str | None, clock: str
 ) -> ProviderComparison:
-    """Where `baseline` is not among the providers, a usual one serves, or else the first."""
+    """Compare the providers with `baseline`. If it is missing, a usual one or the first serves."""
     providers = providers_of(snapshot, by)
     chosen = next(
         (providers[name] for name in (baseline, *USUAL_BASELINES, *providers) if name in providers),
@@ -121,7 +121,7 @@ def _against(row: ProviderRow, base: ProviderRow | None) -> ProviderRow:
 def _gains(
     speed_up: float | None, memory: float | None, throughput: float | None, noisy: bool
 ) -> Gains:
-    """From ratios to the baseline."""
+    """Turn ratios to the baseline into gains."""
     saved = None if memory is None else 1 - memory
     return Gains(speed_up, saved, None if throughput is None else throughput - 1, noisy)
 
@@ -138,7 +138,7 @@ def _mean(gains: list[Gains]) -> Gains:
 
 
 def _geometric_mean(ratios: Iterable[float]) -> float | None:
-    """A kernel that works in place has a ratio of zero, which would wipe out all the others."""
+    """Average the positive ratios. The zero of an in-place kernel would wipe out the others."""
     every = list(ratios)
     if positive := [ratio for ratio in every if ratio > 0]:
         return statistics.geometric_mean(positive)

@@ -14,7 +14,7 @@ COUNTS = {name for name, each in METRICS.items() if each.unit in ("bytes", "FLOP
 
 
 def comparable_groups(records: Iterable[Record]) -> list[list[Record]]:
-    """Records of different machines, benchmark versions or labels are never in one group."""
+    """Group the records that share their machine, case, benchmark version and label."""
     groups = defaultdict(list)
     for record in records:
         labels = (record.pins, record.variables, record.options)
@@ -26,7 +26,7 @@ def comparable_groups(records: Iterable[Record]) -> list[list[Record]]:
 def steps_in(
     values: Sequence[float | None], metric: str, unit: str, threshold: float
 ) -> list[ChangePoint]:
-    """A count is exact, so each of its moves is a step. None is a gap."""
+    """Find a series' steps. None is a gap. A count is exact, so each of its moves is a step."""
     if metric not in COUNTS:
         return find_changes(values, threshold)
     if len(set(values)) < 2:
@@ -41,7 +41,7 @@ def steps_in(
 
 
 def lasting_rises(steps: Sequence[ChangePoint], threshold: float) -> list[ChangePoint]:
-    """Those that no later step takes back."""
+    """Return the rises that no later step takes back."""
     return [
         step
         for number, step in enumerate(steps)

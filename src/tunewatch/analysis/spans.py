@@ -1,11 +1,11 @@
-"""Whether two changes may be the same one."""
+"""Decide whether two changes may be the same one."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
 
 from packaging.version import InvalidVersion, Version
 
-# For each package that moved, or for the project, the two ends as version numbers.
+# This maps each package that moved, or the project, to its two ends as version numbers.
 Moves = Mapping[str, Sequence[str]]
 
 

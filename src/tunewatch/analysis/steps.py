@@ -10,7 +10,7 @@ from tunewatch.core.status import Status
 
 
 def steps_along(records: Sequence[Record], thresholds: Thresholds) -> list[dict[str, Change]]:
-    """For each record, by metric, how it differs from the last `ok` one before it.
+    """Return, for each record and metric, how it differs from the last `ok` record before it.
 
     A counted step has its verdict. A step in time is only a suspicion, and so is inconclusive.
     """
@@ -32,7 +32,7 @@ def steps_along(records: Sequence[Record], thresholds: Thresholds) -> list[dict[
 
 
 def _is_suspect(change: Change, old: Record, new: Record, thresholds: Thresholds) -> bool:
-    """Even the nearest ends of the two intervals are a threshold apart."""
+    """Say whether a time moved so far that even its intervals are a threshold apart."""
     if not (change.ratio and is_timed(change.metric, change.unit)):
         return False
     low, high = sorted(

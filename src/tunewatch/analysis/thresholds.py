@@ -1,4 +1,4 @@
-"""How large a change must be to matter."""
+"""Decide how large a change must be to matter."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,13 +9,13 @@ from tunewatch.core.metric import METRICS
 
 FALSE_DISCOVERY_RATE = 0.05
 _DEFAULTS = {name: metric.threshold for name, metric in METRICS.items() if metric.threshold}
-# Turns on one card resolve far less than a history that spans days and cards.
+# Turns on one card show far smaller changes than a history that spans days and cards.
 _IN_PAIRS = {"device_time": 0.0075}
 
 
 @dataclass(frozen=True)
 class Thresholds:
-    """Shares by metric, as 0.05 for 5%. A step's own timings have that of `time`."""
+    """The least changes that matter, as shares by metric. A step's own timings use `time`'s."""
 
     chosen: Mapping[str, float] = field(default_factory=dict)
     false_discovery_rate: float = FALSE_DISCOVERY_RATE
@@ -31,5 +31,5 @@ class Thresholds:
         return known.get(metric, known["time"])
 
     def in_pairs(self, metric: str) -> float:
-        """Where both sides are measured together."""
+        """Return the threshold that applies when both sides are timed together."""
         return (_IN_PAIRS | dict(self.chosen)).get(metric) or self.of(metric)

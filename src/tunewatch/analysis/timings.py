@@ -9,14 +9,14 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-# Its modules load on first use. They take seconds, and most commands judge no time.
+# scipy's modules load on first use. They take seconds, and most commands judge no time.
 import scipy
 
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 
-# The old and the new side's seconds, turn by turn.
+# A pair lists the old and the new side's seconds, turn by turn.
 Pair = Sequence[tuple[float, float]]
 Timings = Mapping[tuple[Case, str], Sequence[Pair]]
 
@@ -33,7 +33,7 @@ _LEAST_DEVICE_SECONDS = 2e-7
 
 
 class _Estimate(NamedTuple):
-    """Of a log ratio."""
+    """An estimate of a log ratio, with its standard error and degrees of freedom."""
 
     value: float
     error: float
@@ -41,12 +41,12 @@ class _Estimate(NamedTuple):
 
 
 def is_precise(pair: Pair, threshold: float) -> bool:
-    """Whether more turns in these two processes would add little."""
+    """Say whether more turns in these two processes would add little."""
     return _within(pair).error <= _PAIR_PRECISION * math.log1p(threshold)
 
 
 def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
-    """Judged together, so that a large suite raises no more false alarms than a small one."""
+    """Judge all times together, so that a larger suite raises no more false alarms."""
     estimates = {key: _across(pairs) for key, pairs in timings.items() if len(pairs) > 1}
     limits = {key: _limit(key[1], pairs, thresholds) for key, pairs in timings.items()}
     chances = [_chance(estimates[key], limits[key]) if key in estimates else 1.0 for key in timings]
@@ -60,7 +60,7 @@ def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
 
 
 def _limit(metric: str, pairs: Sequence[Pair], thresholds: Thresholds) -> float:
-    """The least log ratio that matters."""
+    """Return the least log ratio that matters."""
     least = _LEAST_DEVICE_SECONDS if metric == "device_time" else 0
     return math.log1p(max(thresholds.in_pairs(metric), least / max(_old_level(pairs), _SHORTEST)))
 
@@ -92,13 +92,13 @@ def _change(
 
 
 def _chance(found: _Estimate, limit: float) -> float:
-    """Of such a result from a change of half the limit, as no two processes are quite alike."""
+    """Return the chance that a change of only half the limit would give such a result."""
     excess = (abs(found.value) - limit / 2) / max(found.error, _SHORTEST)
     return min(1.0, _LOOKS * 2 * float(scipy.special.stdtr(found.freedom, -excess)))
 
 
 def _within(pair: Pair) -> _Estimate:
-    """Other work only ever adds time, so a few neighbouring turns count by each side's best."""
+    """Estimate one pair's log ratio from each side's best of a few turns: noise only adds time."""
     size = max(1, min(_NEIGHBOURS, len(pair) // _LEAST_GROUPS))
     groups = (
         zip(*pair[start : start + size], strict=True)
@@ -118,7 +118,7 @@ def _across(pairs: Sequence[Pair]) -> _Estimate:
 
 
 def _trimmed(values: list[float]) -> _Estimate:
-    """The trimmed mean, with Yuen's standard error."""
+    """Return the trimmed mean, with Yuen's standard error."""
     ordered, cut = sorted(values), int(_TRIMMED_SHARE * len(values))
     kept = ordered[cut : len(ordered) - cut]
     clipped = [kept[0]] * cut + kept + [kept[-1]] * cut

@@ -1,4 +1,4 @@
-"""What the API's functions return."""
+"""The object that the API's functions return."""
 
 import functools
 import json

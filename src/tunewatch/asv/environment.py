@@ -15,7 +15,7 @@ from tunewatch.suite.matrix import ENVIRONMENT_TYPE, Cell
 
 
 class OverlayEnvironment(Environment):
-    """Shows an `Installation` to asv."""
+    """An asv environment that is backed by an `Installation`."""
 
     tool_name = ENVIRONMENT_TYPE
 

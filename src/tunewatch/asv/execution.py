@@ -59,7 +59,7 @@ def selection_of(benchmarks: Any) -> Selection:
 
 
 class _ForkingSpawner(runner.Spawner):
-    """Lets asv schedule hand-written methods, while the engine measures each case."""
+    """A spawner through which asv schedules hand-written methods and the engine measures them."""
 
     def __init__(self, env: Any, benchmarks: Any, target: Target) -> None:
         super().__init__(env, benchmarks.benchmark_dir)

@@ -77,7 +77,7 @@ def publish_command(conf: Any, args: Any) -> int:
 
 @contextlib.contextmanager
 def previewing(conf: Any, args: Any) -> Iterator[None]:
-    """`asv preview` serves the whole site. What is not at its root is looked for in asv's pages."""
+    """Have `asv preview` serve the whole site, and look in asv's pages for what the root lacks."""
     args.html_dir = str(site_root(args.html_dir or conf.html_dir))
     translate = http.server.SimpleHTTPRequestHandler.translate_path
 
@@ -90,7 +90,7 @@ def previewing(conf: Any, args: Any) -> Iterator[None]:
 
 
 def _without_infinities() -> contextlib.AbstractContextManager[object]:
-    """Plain asv may have stored one, on which its search for steps never ends."""
+    """Hide the infinities that stock asv may have stored. Its search for steps hangs on them."""
     stored = Results.get_result_value
 
     def finite(*arguments: Any) -> list[Any]:
@@ -100,7 +100,7 @@ def _without_infinities() -> contextlib.AbstractContextManager[object]:
 
 
 def _localize(pages: Path) -> None:
-    """Without the `integrity` of each tag, which is that of another build of the same release."""
+    """Point the page at our copies of its libraries. They are other builds, so `integrity` goes."""
     vendor = front_end() / "vendor" / "asv"
     files = {_library(each.name): each.name for each in vendor.glob("*.*s")}
 

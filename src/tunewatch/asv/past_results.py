@@ -31,7 +31,7 @@ _USUAL_UNITS = {"time": "s", "timeraw": "s", "mem": "bytes", "peakmem": "bytes"}
 def past_records(
     folder: Path, repository: Repository, known: dict[str, Machine]
 ) -> Iterator[Record]:
-    """`known` has the machines to take for some of asv's names. Our own results have records."""
+    """Yield a record for each result of stock asv. `known` maps asv's machine names to ours."""
     listing = folder / "benchmarks.json"
     methods = util.load_json(str(listing)) if listing.exists() else {}
     for results in iter_results(str(folder)):
@@ -68,7 +68,7 @@ def past_records(
 
 
 def _outcomes(results: Any, method: Method) -> Iterator[tuple[Case, Outcome]]:
-    """With the parameters of that day. A NaN is a case that was skipped or not selected."""
+    """Yield a method's cases, with the parameters that they had then. A NaN was not measured."""
     name, params = method["name"], results.get_result_params(method["name"]) or []
     owner, _, short = name.rpartition(".")
     names = method.get("param_names", [])
@@ -96,7 +96,7 @@ def _outcomes(results: Any, method: Method) -> Iterator[tuple[Case, Outcome]]:
 
 
 def _machine(params: dict[str, Any]) -> Machine:
-    """asv's name is part of it, since its other fields are whatever the user typed."""
+    """Make a machine that includes asv's name, as the other fields are whatever was typed."""
     threads = str(params.get("num_cpu") or "")
     name = f"{params['cpu']} ({params['machine']})" if params.get("cpu") else params["machine"]
     return Machine(name, int(threads) if threads.isdecimal() else 1)

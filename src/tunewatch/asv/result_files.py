@@ -49,7 +49,7 @@ def _write_json(
 
 def _remembered(change: Callable[..., None]) -> Callable[..., None]:
     def make_and_remember(results: Any, *arguments: Any, **options: Any) -> None:
-        # One of them calls another.
+        # One of the remembered methods calls another, which must not be remembered twice.
         unsaved = vars(results).get("_unsaved", [])
         results._unsaved = []
         change(results, *arguments, **options)
@@ -59,7 +59,7 @@ def _remembered(change: Callable[..., None]) -> Callable[..., None]:
 
 
 def _load_if_whole(results: Any, folder: str) -> bool:
-    """Says if there was a whole file. A damaged one, on which asv would stop, is put aside."""
+    """Load the result file, and say whether there was one. A damaged file is put aside."""
     path, variables = Path(folder, results._filename), results._env_vars
     try:
         _load_data(results, folder)
@@ -68,13 +68,13 @@ def _load_if_whole(results: Any, folder: str) -> bool:
             raise
         aside = path.rename(path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.damaged"))
         log.warning(f"A damaged result file is now {aside}")
-    # The file has them masked.
+    # The file has the variables with their secrets masked, so the real ones are put back.
     results._env_vars = variables
     return path.exists()
 
 
 def _save_merged(results: Any, folder: str) -> None:
-    """This run's changes go on top of the file as it is now, which another run may have written."""
+    """Save this run's changes on top of the file, which another run may have written meanwhile."""
     path = Path(folder, results._filename)
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.parent / ".lock"):

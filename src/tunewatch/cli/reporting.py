@@ -89,7 +89,7 @@ def report(
 
 
 def _choose_format(form: str | None, output: Path | None, as_json: bool) -> str | None:
-    """None where JSON is all that is asked for."""
+    """Return the report's format, or None if only JSON is wanted."""
     if form is not None and form not in _FORMATS:
         raise UsageError(f"unknown format {form!r}: {suggest(form, _FORMATS)}")
     if output is None:

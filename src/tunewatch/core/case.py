@@ -24,7 +24,7 @@ class Case:
 
 
 def stored_value(text: str) -> Value:
-    """How a parameter with this `repr` is stored: scalars as they are, the rest as text."""
+    """Return the stored form of a parameter with this `repr`: a scalar, or else its text."""
     try:
         value = ast.literal_eval(text)
     except (ValueError, SyntaxError):

@@ -9,7 +9,7 @@ from tunewatch.core.profile import Operator
 
 @dataclass(frozen=True)
 class OperatorChange:
-    """`source` is the line that calls an operator, as `file:number`, and `code` its text."""
+    """An operator that changed. `source` is the `file:number` of its call, and `code` that line."""
 
     name: str
     kind: Literal["operator", "kernel"]
@@ -28,7 +28,7 @@ class OperatorChange:
 
 @dataclass(frozen=True)
 class Origin:
-    """`last_good` and `first_bad` are releases, or commits where there are none.
+    """The place where a change began. `last_good` and `first_bad` are releases or commits.
 
     untested: what lies between them, and could not be measured.
     commit_range: the last good and first bad commit, if no single `commit` was found.
@@ -52,9 +52,9 @@ class Origin:
 
 @dataclass(frozen=True)
 class Cause:
-    """`change` led to it, and is among the `changes` that its last comparison showed.
+    """A confirmed cause. The search followed `change`, and the cause explains all `changes`.
 
-    `sides` and `versions` are the old and the new ones of that comparison.
+    `sides` and `versions` are the old and the new ones of the comparison that confirmed it.
     """
 
     origin: Origin

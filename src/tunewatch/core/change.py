@@ -18,7 +18,7 @@ class Verdict(StrEnum):
 
     @property
     def opposite(self) -> "Verdict":
-        """For a metric where higher is better."""
+        """The verdict on the same move, for a metric where higher is better."""
         swapped = {Verdict.REGRESSED: Verdict.IMPROVED, Verdict.IMPROVED: Verdict.REGRESSED}
         return swapped.get(self, self)
 
@@ -33,9 +33,9 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Change:
-    """`ratio` is new over old. `pairs` counts the pairs of processes behind a timed one.
+    """A verdict on one metric. `ratio` is new over old, and `pairs` counts pairs of processes.
 
-    `one_thread` says that it was timed so, because other work was using the cores.
+    `one_thread` says that it was timed on one thread, because other work was using the cores.
     If it is `hand_written`, its metric is the name of an asv method.
     """
 

@@ -34,13 +34,13 @@ class Device:
         return "cuda" if self.gpu else "cpu"
 
     def environment(self) -> dict[str, str]:
-        """Variables under which a new process sees this device and no other."""
+        """Return the variables under which a new process sees this device and no other."""
         visible = self.gpu.uuid if self.gpu else ""
         return {DEVICE_VARIABLE: self.kind, "CUDA_VISIBLE_DEVICES": visible}
 
 
 def choose_device(name: str | None = None) -> Device:
-    """The device called `name`; by default the environment's, or else the first GPU if any."""
+    """Return the named device. The default is the environment's, or else the first GPU if any."""
     name = (name or os.environ.get(DEVICE_VARIABLE) or "auto").strip().lower()
     if name == "cpu":
         return Device()
@@ -59,7 +59,7 @@ def choose_device(name: str | None = None) -> Device:
 
 
 def spare_devices(chosen: Device, name: str | None) -> list[Device]:
-    """The other GPUs of the same model, unless `name` asks for one by its number."""
+    """List the other GPUs of the same model, unless `name` asks for one by its number."""
     if chosen.gpu is None or ":" in (name or ""):
         return []
     others = (Device(gpu, index) for index, gpu in enumerate(find_gpus()[0]) if gpu != chosen.gpu)
@@ -68,10 +68,10 @@ def spare_devices(chosen: Device, name: str | None) -> list[Device]:
 
 @per_command
 def find_gpus() -> tuple[list[Gpu], str]:
-    """The GPUs that torch would see, in its order, and the reason if there are none."""
+    """Return the GPUs that torch would see, in its order, and the reason if there are none."""
     if not _torch_has_cuda():
         return [], "the installed torch is not a CUDA build"
-    # In a process of its own: one that has started the driver can no longer fork safely.
+    # The probe has a process of its own, as one that has started the driver cannot fork.
     script = Path(__file__).with_name("gpu_probe.py")
     probe = subprocess.run([sys.executable, "-P", script], capture_output=True, text=True)
     if probe.returncode:

@@ -22,7 +22,7 @@ class Unreachable(UsageError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The fix for a wrong name: the nearest valid one, or else all of them."""
+    """Suggest the valid name that is nearest to a wrong one, or else list them all."""
     known = list(choices)
     by_lower_case = {choice.lower(): choice for choice in known}
     if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
@@ -41,7 +41,7 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
 
 
 def summarize(error: BaseException) -> str:
-    """An exception as one line."""
+    """Describe an exception in one line."""
     message = " ".join(str(error).split())
     if len(message) > 400:
         message = message[:397] + "..."
@@ -53,5 +53,5 @@ def count_of(number: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that a name or reason cannot steer the terminal."""
+    """Spell out control characters, so that a name or reason cannot steer the terminal."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 
 class Metric(NamedTuple):
-    """What the tables, verdicts and asv methods need to know of a metric.
+    """The facts about a metric that tables, verdicts and asv's methods need.
 
     threshold: the least change that matters, as a share. A metric without one is a single reading,
         which gets no verdict.
@@ -72,7 +72,7 @@ class Measurement:
     higher_is_better: bool = False
 
     def statistics(self) -> dict[str, float]:
-        """Mean, deviation and percentiles of the samples; empty with fewer than two."""
+        """Return the samples' mean, deviation and percentiles, if there are at least two."""
         if len(self.samples) < 2:
             return {}
         cuts = statistics.quantiles(self.samples, n=100, method="inclusive")

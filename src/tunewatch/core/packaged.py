@@ -1,4 +1,4 @@
-"""Where the folders from outside src/ are, in the wheel or in a checkout."""
+"""Find the folders that ship from outside src/, in the wheel or in a checkout."""
 
 import importlib.util
 from pathlib import Path

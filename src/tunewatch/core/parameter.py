@@ -1,4 +1,4 @@
-"""What values a parameter takes, and how one is read from the text that a user wrote."""
+"""Describe the values that a parameter takes, and read one from the user's text."""
 
 import contextlib
 import math
@@ -51,7 +51,7 @@ Size = Annotated[int, Within(least=1)]
 
 @dataclass(frozen=True)
 class Parameter:
-    """Takes one of `choices`, or any value of the types that `kinds` names."""
+    """A parameter that takes one of `choices`, or any value of the types that `kinds` names."""
 
     kinds: list[str] = field(default_factory=list)
     choices: list[Value] = field(default_factory=list)
@@ -62,7 +62,7 @@ class Parameter:
         return cls(data["kinds"], data["choices"], Within(**data["bounds"]))
 
     def read(self, text: str, quoted: bool = False) -> Value:
-        """Quoted text stays text where text will do. A `ValueError` says what is wanted."""
+        """Read a value, or raise a `ValueError` that says what is wanted. Quotes mean text."""
         by_text = {str(choice): choice for choice in self.choices}
         if text in by_text:
             return by_text[text]
@@ -87,13 +87,14 @@ class Parameter:
         if not self.kinds:
             raise ValueError(suggest(text, by_text))
         wanted = " or ".join([*(_WORDING[kind] for kind in self.kinds), *by_text])
-        raise ValueError(f"it must be {wanted}" + "; write a list as [1, 2]" * ("," in text))
+        hint = "; write a list as [1, 2]" if "," in text else ""
+        raise ValueError(f"it must be {wanted}{hint}")
 
     def _as_number(self, word: str) -> int | float | None:
         if not _NUMBER.fullmatch(word):
             return None
         with contextlib.suppress(InvalidOperation):
-            # Decimal, so that 1e3 is whole and 1.0000000000000001 is not.
+            # With Decimal, 1e3 is whole and 1.0000000000000001 is not.
             exact = Decimal(word)
             if "int" in self.kinds and exact.copy_abs() <= _LARGEST and exact == int(exact):
                 return int(exact)

@@ -11,21 +11,21 @@ _QUESTIONS, _ANSWERS = ".questions", ".answers"
 
 
 class Pipes:
-    """The runner's end."""
+    """The runner's end of the two pipes."""
 
     def __init__(self, folder: Path) -> None:
         for name in (_QUESTIONS, _ANSWERS):
             os.mkfifo(folder / name)
-        # For reading and writing, so that neither waits for the job to open its end.
+        # Both are opened for reading and writing, so that neither waits for the job.
         self._questions = os.open(folder / _QUESTIONS, os.O_RDWR)
         self._answers = os.open(folder / _ANSWERS, os.O_RDWR)
 
     def ask(self, question: object) -> None:
-        """None ends the conversation."""
+        """Send a question. None ends the conversation."""
         os.write(self._questions, json.dumps(question).encode() + b"\n")
 
     def answer(self, unless_readable: int) -> Any:
-        """The next one, or None if that other file has something to read first."""
+        """Return the next answer, or None if the file `unless_readable` has data first."""
         line = b""
         while not line.endswith(b"\n"):
             if self._answers not in select.select([self._answers, unless_readable], [], [])[0]:
@@ -39,7 +39,7 @@ class Pipes:
 
 
 def answer_questions(folder: Path, answer: Callable[..., object]) -> None:
-    """The job's end. Its first answer is its process id. A question holds `answer`'s arguments."""
+    """Answer the runner: first with the process id, then by calling `answer` for each question."""
     with (folder / _QUESTIONS).open() as questions, (folder / _ANSWERS).open("w", 1) as answers:
         print(os.getpid(), file=answers)
         while question := json.loads(questions.readline() or "null"):

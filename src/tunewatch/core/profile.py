@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from tunewatch.core.metric import Measurement
 
-# How the names begin of the operators that only allocate, mostly for others.
+# Operators whose names begin so only allocate, mostly for other operators.
 ALLOCATORS = ("aten::empty", "aten::resize_", "aten::new_empty")
 
 
@@ -39,7 +39,7 @@ class Operator:
 
 @dataclass(frozen=True)
 class Profile:
-    """`flops_absent` says why `flops` is None. If `interpreted`, the times mean nothing."""
+    """One call's profile. `flops_absent` explains missing FLOPs. Interpreted times mean nothing."""
 
     operators: list[Operator]
     kernels: list[Operator]

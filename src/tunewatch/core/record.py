@@ -9,7 +9,7 @@ from tunewatch.core.metric import Measurement
 from tunewatch.core.status import Status
 
 FORMAT = 1
-# How many characters an outcome keeps of the end of a traceback or output.
+# An outcome keeps this many characters of the end of a traceback or output.
 LOG_LIMIT = 4000
 
 
@@ -19,7 +19,7 @@ class RecordError(ValueError):
 
 @dataclass(frozen=True)
 class Outcome:
-    """What the measuring process found."""
+    """The result of measuring one case, as its own process reports it."""
 
     status: Status
     reason: str | None = None
@@ -75,7 +75,7 @@ class Record:
     options: dict[str, Value] = field(default_factory=dict)
     stack: str | None = None
     peak_flops: dict[str, float] = field(default_factory=dict)
-    # The name of a hand-written asv method, whose record this is.
+    # If the record belongs to a hand-written asv method, this is its name.
     method: str | None = None
 
     def to_json(self) -> dict[str, Any]:
@@ -105,5 +105,5 @@ class Record:
 
 
 def _known_fields(kind: type, data: dict[str, Any]) -> dict[str, Any]:
-    """Later releases may add fields without a new format, so unknown ones are passed over."""
+    """Return the fields of `data` that `kind` has. Later releases may have added others."""
     return {each.name: data[each.name] for each in fields(kind) if each.name in data}

@@ -16,12 +16,12 @@ _SHORTEST = 8
 
 
 def without_credentials(text: str) -> str:
-    """Those in addresses."""
+    """Mask the passwords and tokens in any addresses that the text contains."""
     return _IN_QUERY.sub(rf"\1{MASK}", _IN_ADDRESS.sub(MASK, text))
 
 
 def scrubbed(text: str, variables: Mapping[str, str] | None = None) -> str:
-    """Also without the values of secret variables, of this process and among `variables`."""
+    """Mask credentials in addresses, and the values of secret variables here or in `variables`."""
     for name, value in [*os.environ.items(), *(variables or {}).items()]:
         if len(value) >= _SHORTEST and _SECRET_NAME.search(name) and not _HARMLESS.fullmatch(value):
             text = text.replace(value, MASK)

@@ -18,7 +18,7 @@ DEFAULT_PRELOAD = (
     "liger_kernel.transformers",
     "liger_kernel.transformers.monkey_patch",
 )
-# Those that others depend on come first, as each is tried on top of the upgrades before it.
+# Dependencies come first, as each package is tried on top of the upgrades before it.
 DEFAULT_TRACK = ("transformers", "bitsandbytes", "peft", "liger-kernel")
 MAX_BUDGET = 3600
 EXECUTORS = ("local", "slurm")
@@ -26,7 +26,7 @@ EXECUTORS = ("local", "slurm")
 
 @dataclass(frozen=True)
 class Effort:
-    """How hard to work on one case. The defaults are the standard tier's."""
+    """The amount of work to spend on one case. The defaults are the standard tier's."""
 
     precision: float = 0.01
     noise_limit: float = 0.03
@@ -54,7 +54,7 @@ def tier_effort(tier: str) -> Effort:
 
 @dataclass(frozen=True)
 class Slurm:
-    """`gpus` and `cpus` are for one job, and `sbatch` has any other of its options."""
+    """The settings for Slurm. `gpus` and `cpus` are for one job, and `sbatch` has other options."""
 
     partition: str | None = None
     gpus: int | None = None
@@ -103,7 +103,7 @@ Rules = dict[str, tuple[str, Callable[[Any], bool]]]
 
 
 def _checked(section: object, name: str, rules: Rules) -> dict[str, Any]:
-    """Its values that are not null."""
+    """Check a section against its rules, and return its values that are not null."""
     if section is None:
         return {}
     if not isinstance(section, dict):
@@ -127,7 +127,7 @@ def _whole_number(least: int, most: int) -> tuple[str, Callable[[Any], bool]]:
 
 
 def _is_word(value: Any) -> bool:
-    """It goes into a batch script."""
+    """Say whether a value is safe to put into a batch script."""
     return isinstance(value, str | int) and bool(re.fullmatch(r"[\w.,:=&|*/@+\[\]-]+", str(value)))
 
 

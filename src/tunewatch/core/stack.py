@@ -24,7 +24,7 @@ def installed_version(package: str) -> str | None:
 
 
 def top_level_modules(package: str) -> set[str]:
-    """The names under which an installed package is imported."""
+    """Return the names under which an installed package is imported."""
     try:
         distribution = importlib.metadata.distribution(package)
     except importlib.metadata.PackageNotFoundError:
@@ -36,7 +36,7 @@ def top_level_modules(package: str) -> set[str]:
 
 
 def imported_versions(also: Iterable[str] = ()) -> dict[str, str]:
-    """Versions of the tracked packages, and of those in `also`, that are imported now."""
+    """Return the versions of the imported packages, among the tracked ones and those in `also`."""
     modules = {package: {package.replace("-", "_")} for package in TRACKED + SUPPORTING}
     for package in map(canonical_name, also):
         modules.setdefault(package, {package.replace("-", "_"), *top_level_modules(package)})
@@ -49,7 +49,7 @@ def imported_versions(also: Iterable[str] = ()) -> dict[str, str]:
 
 
 def _version_of(package: str, module_name: str) -> str | None:
-    """The version of the copy that was loaded, which need not be the first with metadata."""
+    """Return the version of the copy that was loaded, which need not be the first on the path."""
     module = sys.modules[module_name]
     file = getattr(module, "__file__", None)
     if file and (version := _version_beside(package, Path(file))):

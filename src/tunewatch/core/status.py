@@ -1,4 +1,4 @@
-"""How the measurement of a case ended."""
+"""The ways in which the measurement of a case can end."""
 
 from enum import StrEnum
 
@@ -18,4 +18,4 @@ class Status(StrEnum):
 
 
 class Skip(NotImplementedError):
-    """Raised by `build` for a case that cannot run here. The message is the reason."""
+    """An exception for `build` to raise if a case cannot run here. The message is the reason."""

@@ -10,7 +10,7 @@ SUBJECT_VARIABLE = "TUNEWATCH_SUBJECT"
 
 @dataclass(frozen=True)
 class Subject:
-    """`packages` are imported from `folder` or not at all, whatever else is installed."""
+    """The project's `packages`, which are imported from `folder` or not at all."""
 
     folder: str | None = None
     packages: list[str] = field(default_factory=list)

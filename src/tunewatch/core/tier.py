@@ -10,7 +10,7 @@ TIER_VARIABLE = "TUNEWATCH_TIER"
 
 
 def choose_tier(name: str | None = None, device: Device | None = None) -> str:
-    """The tier called `name`; by default the environment's, or else the one for the device."""
+    """Return the named tier. The default is the environment's, or else the one for the device."""
     name = (name or os.environ.get(TIER_VARIABLE) or "").strip()
     if not name:
         return "standard" if (device or choose_device()).gpu else "smoke"

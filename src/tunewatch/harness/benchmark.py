@@ -35,7 +35,7 @@ def _shows(quantity: str, **attributes: str) -> Callable[[Any], Any]:
 
 
 def track_timing(name: str, meaning: str = "") -> Any:
-    """A `track_` method that shows one of a step's `timings` in asv."""
+    """Make a `track_` method that shows one of a step's `timings` in asv."""
     return _tracker(name, Metric("s", meaning or name))
 
 
@@ -67,7 +67,7 @@ class Benchmark(abc.ABC):
     param_names: ClassVar[Sequence[str]]
     version: ClassVar[str | int] = ""
 
-    # asv's own timing, used where the plugin is not: it calls `setup` before every sample.
+    # These two apply without the plugin, where asv calls `setup` before every sample.
     number = 1
     rounds = 1
 
@@ -88,7 +88,7 @@ class Benchmark(abc.ABC):
 
     @functools.cached_property
     def device(self) -> str:
-        """Where to put tensors: "cuda" or "cpu"."""
+        """The device to put tensors on: "cuda" or "cpu"."""
         device = choose_device()
         if device.index:
             importlib.import_module("torch").cuda.set_device(device.index)
@@ -99,10 +99,10 @@ class Benchmark(abc.ABC):
         self.trial(*params).call.prepare()
 
     def teardown(self, *params: object) -> None:  # noqa: B027
-        """Does nothing, since asv calls it between samples and the step must outlive them."""
+        """Do nothing, since asv calls this between samples and the step must outlive them."""
 
     def measure(self, *params: object, effort: Effort | None = None) -> "Outcome":
-        """Every metric of one case, measured in this process the first time that it is asked."""
+        """Measure every metric of one case in this process. A second call reuses the outcome."""
         trial = self.trial(*params)
         if self._outcome is None:
             # Only a runner empties torch.compile's cache, and it says so in the effort.
@@ -111,7 +111,7 @@ class Benchmark(abc.ABC):
         return self._outcome
 
     def trial(self, *params: object) -> "BuiltCase":
-        """The case, built and called once. That is done only the first time."""
+        """Return the case, built and called once. A second call returns the same object."""
         if self._built is None or self._built[0] != params:
             from tunewatch.harness.built_case import BuiltCase, build_step
 
@@ -132,7 +132,7 @@ class Benchmark(abc.ABC):
 
     @_shows(HOST_MEMORY)
     def peakmem_host(self, *params: object) -> None:
-        """Host memory: the process's peak RSS, imports included and blind to the GPU."""
+        """Show the process's peak RSS, which includes imports and is blind to the GPU."""
         self._run_once(params)
 
     def _run_once(self, params: tuple[object, ...]) -> None:
@@ -146,7 +146,7 @@ for _metric in METRICS:
 
 
 class _ParamsOfTier:
-    """Looked up on use, so that importing a benchmark does not search for GPUs."""
+    """The current tier's `params`. They are found on use, so an import does not look for GPUs."""
 
     def __get__(self, instance: object, owner: type[Benchmark]) -> list[list[Any]]:
         rank = TIERS.index(choose_tier())

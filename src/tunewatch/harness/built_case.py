@@ -103,7 +103,7 @@ class BuiltCase:
             for name, meter in _OWN_METERS.items():
                 self._try(name, functools.partial(meter, self.call))
             fault = self._check_error()
-            # Last, since counting runs compiled code uncompiled.
+            # FLOPs come last, since counting them runs compiled code uncompiled.
             self._try("flops", lambda: measure_flops(self.call))
         with self._stages.of("figures"):
             figures = {name: float(value) for name, value in (self.step.figures or dict)().items()}
@@ -148,14 +148,14 @@ class BuiltCase:
             time_once(self.call)
             self._metrics |= memory.measure_gpu_memory(self.call)
         self._measure_time_and_energy(effort)
-        # Only now the profiler, which slows every later launch.
+        # The profiler starts only now, as it slows every later launch.
         last: deque[list[Activity]] = deque([[]], maxlen=1)
         self._try("device_time", lambda: measure_device_time(self.call, effort, last.append))
         self._try("launches", lambda: measure_gpu_launches(self.call, last[0]))
 
     def _measure_on_cpu(self, effort: Effort) -> None:
         self._absent |= dict.fromkeys(_GPU_ONLY, "it needs a GPU")
-        # Before sampling, so that the counts do not depend on how many samples were taken.
+        # Counting comes first, so that it does not depend on how many samples were taken.
         with self._stages.of("memory"), memory.collector_paused():
             trace = trace_cpu(self.call)
             self._metrics |= memory.cpu_memory(trace)
@@ -172,7 +172,7 @@ class BuiltCase:
             self._measure_time(effort)
 
     def _measure_time_and_energy(self, effort: Effort) -> None:
-        """Both need a steady load, so the same calls serve both."""
+        """Measure time and energy with the same calls, as both need a steady load."""
         load = Load(self.call)
         with metering(load, effort) as read_energy:
             self._measure_time(effort, load)
@@ -184,7 +184,7 @@ class BuiltCase:
             self._metrics |= measure_time_and_parts(self.call, effort, parts, load)
 
     def _try(self, metric: str, meter: Callable[[], Measurement]) -> None:
-        """The step has run by now, so a failure is the meter's and costs only its metric."""
+        """Take one metric. The step has already run, so a failure costs only this metric."""
         if metric in self._left_out:
             self._absent[metric] = NOT_SELECTED
             return

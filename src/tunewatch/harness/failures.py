@@ -20,7 +20,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def explain(error: BaseException, subject: Subject, suite: str) -> Outcome:
-    """`suite` is the name of the package that holds the benchmarks."""
+    """Turn an exception into an outcome. `suite` is the package that holds the benchmarks."""
     status, reason = _classify(error, subject, suite)
     log = "".join(traceback.format_exception(error))[-LOG_LIMIT:] if status.broken else ""
     return Outcome(status, reason, log=log)
@@ -30,7 +30,7 @@ def _classify(error: BaseException, subject: Subject, suite: str) -> tuple[Statu
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     packages = [_package(frame) for frame in frames]
     raised_by_benchmark = bool(packages) and packages[-1] in (suite, "tunewatch")
-    # asv's way to skip. From a library or a running step, the same exception is a failure.
+    # asv skips on this exception. From a library or a running step, it is a failure.
     functions = [frame.f_code.co_name for frame in frames]
     building = "build" in functions or functions[-1:] == ["setup"]
     declined = isinstance(error, NotImplementedError) and building and raised_by_benchmark
@@ -58,9 +58,9 @@ def _classify(error: BaseException, subject: Subject, suite: str) -> tuple[Statu
 
 
 def _unavailable(error: BaseException | None) -> str | None:
-    """Why the overlay lacks a package, if that is the error or what a library wrapped in it."""
+    """Return why the overlay lacks a package, if that is the error or one of its causes."""
     while error is not None:
-        # By name, as the class belongs to the overlay's start-up file.
+        # The class is matched by name, as it belongs to the overlay's start-up file.
         if type(error).__name__ == "UnavailableError":
             return str(error)
         error = error.__cause__
@@ -68,7 +68,7 @@ def _unavailable(error: BaseException | None) -> str | None:
 
 
 def _describe(error: BaseException) -> str:
-    """A bare `assert` has no message, so its line speaks for it."""
+    """Describe an exception. A bare `assert` has no message, so its source line is quoted."""
     if str(error):
         return summarize(error)
     last = traceback.extract_tb(error.__traceback__)[-1]
@@ -80,7 +80,7 @@ def _package(frame: FrameType) -> str:
 
 
 def _missing_from(error: BaseException) -> str | None:
-    """The module that was not there, or that lacked a name."""
+    """Return the module that was not found, or that lacked a name."""
     if isinstance(error, ImportError):
         return error.name
     if isinstance(error, AttributeError) and isinstance(error.obj, ModuleType):

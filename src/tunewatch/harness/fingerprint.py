@@ -12,7 +12,7 @@ _NOT_BEHAVIOUR = {"params", "param_names", "tiers", "timeout", "pretty_name", "s
 
 
 def fingerprint(benchmark: type, inherited: str) -> str:
-    """Covers the class's own members, and the helpers and constants of its package they name."""
+    """Hash the class's members, and the helpers and constants of its package that they use."""
     package = benchmark.__module__.partition(".")[0]
     parts = [inherited, *_describe_members(benchmark, package, seen=set())]
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:12]

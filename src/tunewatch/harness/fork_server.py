@@ -39,7 +39,7 @@ def serve(connection: socket.socket) -> None:
 
 
 def _packages_sought() -> list[str]:
-    """Those that were imported, and in an overlay also those that a library only looked for."""
+    """List the packages that were imported, and in an overlay those that were only looked for."""
     sought = {name.partition(".")[0] for name in sys.modules}
     return sorted(sought.union(*(getattr(each, "packages_sought", ()) for each in sys.meta_path)))
 
@@ -80,7 +80,7 @@ def _supervise(job: dict[str, Any], connection: socket.socket) -> int | None:
 
 
 def _kill(child: int) -> None:
-    """With whatever it has started."""
+    """Kill a child and every process that it has started."""
     for kill in (os.killpg, os.kill):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             kill(child, signal.SIGKILL)

@@ -33,13 +33,13 @@ def interpret_triton() -> bool:
 
 
 def _work_in_place(interpreter: Any) -> None:
-    """Its copies to the host are not needed here, and keep tensors alive in reference cycles."""
+    """Skip the interpreter's copies to the host, which keep tensors alive in reference cycles."""
     interpreter.GridExecutor._init_args_hst = lambda self, args, kwargs: (args, kwargs)
     interpreter.GridExecutor._restore_args_dev = lambda self, *arguments: None
 
 
 def _patch_once_a_launch(interpreter: Any) -> None:
-    """It patches Triton's language anew for each call of a helper, in each program of a grid."""
+    """Patch Triton's language once for each launch, instead of at every call of a helper."""
     launch, call = interpreter.GridExecutor.__call__, interpreter.InterpretedFunction.__call__
     patched_for: set[object] = set()
 
@@ -58,7 +58,7 @@ def _patch_once_a_launch(interpreter: Any) -> None:
 
 
 def _pass_floats_as_scalars(interpreter: Any) -> None:
-    """A compiled kernel gets a float argument as an fp32 scalar, with methods such as `to`."""
+    """Pass a float as an fp32 scalar with methods such as `to`, as a compiled kernel gets it."""
     tl, convert = interpreter.tl, interpreter._implicit_cvt
 
     def convert_floats_too(argument: object) -> object:
@@ -71,7 +71,7 @@ def _pass_floats_as_scalars(interpreter: Any) -> None:
 
 
 def _allow_scalars_as_bounds(interpreter: Any) -> None:
-    """Triton 3.6 calls `int` on a loop bound's array, which numpy refuses from 2.4 on."""
+    """Let a scalar bound a loop. Triton 3.6 calls `int` on its array, which numpy 2.4 refuses."""
     patch_tensor = interpreter._patch_lang_tensor
 
     def patch_index_too(tensor: Any, scope: Any) -> None:
@@ -96,7 +96,7 @@ def _stand_in_for_libdevice(interpreter: Any) -> None:
 
 
 def _compute_bfloat16(interpreter: Any) -> None:
-    """The interpreter keeps bf16 as uint16: it adds the bit patterns, and truncates casts."""
+    """Compute bf16 properly. The interpreter adds its bit patterns, and truncates casts."""
     tl, handle, builder = interpreter.tl, interpreter.TensorHandle, interpreter.InterpreterBuilder
     cast, binary, unary = builder.cast_impl, builder.binary_op, builder.unary_op
     dot, total = builder.create_dot, interpreter.ReduceOps.sum

@@ -1,4 +1,4 @@
-"""What a forked child can be asked to do. Arguments and results are plain JSON."""
+"""The functions that a forked child can be asked to run. They take and return plain JSON."""
 
 import importlib
 import importlib.util
@@ -43,7 +43,7 @@ def measure_case(
         shown = print_model and trial.step.model is not None
         return asdict(instance.measure(*values, effort=chosen)) | {
             "model": str(trial.step.model) if shown else None,
-            # Only where no compiled case has a `first_call_time` that this could shorten.
+            # Priming would shorten a cold `first_call_time`, so it is asked for only without one.
             "prime_compiler": trial.compiled and device == "cpu" and not chosen.cold_compile,
         }
 
@@ -139,7 +139,7 @@ def run_script(argv: list[str], suite: str, packages: list[str]) -> Json:
 
 
 def _empty_compile_caches(for_torch_compile_too: bool) -> None:
-    """The job's own folder is new, and is deleted afterwards."""
+    """Move the compilers' caches into the job's own folder, which is new and empty."""
     os.environ["TRITON_CACHE_DIR"] = str(Path("triton-cache").absolute())
     if for_torch_compile_too:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path("inductor-cache").absolute())
@@ -155,7 +155,7 @@ def _attempt(
 ) -> Json:
     try:
         instance, values = _instantiate(suite, benchmark, params, device)
-        # Through `setup` and `teardown`, so that a class may extend them as under plain asv.
+        # `setup` and `teardown` are called, so that a class may extend them as under stock asv.
         instance.setup(*values)
         try:
             result = work(instance, values)
@@ -188,7 +188,7 @@ def _instantiate(
 
 
 def _import_suite(folder: Path) -> str:
-    """By its path, so that no other package of that name is taken for it."""
+    """Import the suite by its path, so that no other package of that name is taken for it."""
     spec = importlib.util.spec_from_file_location(folder.name, folder / "__init__.py")
     assert spec is not None and spec.loader is not None
     if folder.name not in sys.modules:

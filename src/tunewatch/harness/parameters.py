@@ -1,4 +1,4 @@
-"""What each parameter of a benchmark takes: by `build`'s annotations, or else by its values."""
+"""Work out what each parameter takes, from `build`'s annotations or else from its values."""
 
 import inspect
 import types
@@ -12,13 +12,13 @@ from tunewatch.harness.benchmark import Benchmark
 
 
 def declared_values(benchmark: Benchmark) -> list[list[object]]:
-    """A list for each parameter, though asv also takes one bare list."""
+    """Return a list of values for each parameter. asv also allows one bare list."""
     declared = list(getattr(benchmark, "params", []))
     return [declared] if declared and not isinstance(declared[0], list | tuple) else declared
 
 
 def describe_parameters(benchmark: Benchmark) -> list[Parameter]:
-    """In the order of `param_names`."""
+    """Describe each parameter, in the order of `param_names`."""
     hints = _hints(benchmark)
     tiers = getattr(benchmark, "tiers", {}).values()
     described = []
@@ -29,7 +29,7 @@ def describe_parameters(benchmark: Benchmark) -> list[Parameter]:
         kinds = _kinds(part for part in parts if isinstance(part, type))
         if not kinds and not literals:
             kinds = _kinds(type(each) for each in [*values, *elsewhere])
-        # Such as a dtype, which can only be named by its text.
+        # An object such as a dtype can only be named by its text.
         objects = [each for each in values if type(each).__name__ not in KINDS]
         choices = [stored_value(repr(each)) for each in [*literals, *objects]]
         bounds = next((part for part in parts if isinstance(part, Within)), Within())
@@ -48,7 +48,7 @@ def _hints(benchmark: Benchmark) -> list[object]:
 
 
 def _parts(hint: Any) -> Iterator[object]:
-    """Its types, its bounds, and a tuple of values for each `Literal`."""
+    """Yield an annotation's types, its bounds, and a tuple of values for each `Literal`."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is Literal:
         yield arguments

@@ -37,13 +37,13 @@ def preload(modules: Sequence[str], capability: Sequence[int] | None) -> list[st
             else:
                 for module in modules:
                     _try_to_import(module)
-    # A table that transformers builds on first use, and peft asks for in every case.
+    # transformers builds this table on first use, and peft asks for it in every case.
     with contextlib.suppress(Exception):
         sys.modules["transformers.conversion_mapping"].get_checkpoint_conversion_mapping("llama")
     # The children inherit the versions along with the code.
     with contextlib.suppress(Exception):
         imported_versions()
-    # Spares the children from scanning, and thereby copying, every imported object.
+    # This spares the children from scanning, and thereby copying, every imported object.
     gc.freeze()
     gc.enable()
     return []
@@ -51,7 +51,7 @@ def preload(modules: Sequence[str], capability: Sequence[int] | None) -> list[st
 
 @functools.cache
 def prime_cpu_compiler() -> None:
-    """Does once what torch.compile would spend seconds on in every process."""
+    """Do once what torch.compile would spend seconds on in every process."""
     with contextlib.suppress(Exception):
         from torch._inductor import codecache, cpu_vec_isa
 
@@ -79,7 +79,7 @@ def _import_without_cuda(modules: Sequence[str], capability: Sequence[int]) -> l
 
 
 def _start_triton() -> None:
-    """Triton builds a helper and hashes its own binaries: over a second, and none of a kernel's."""
+    """Do Triton's own start-up now. It takes over a second, which is no kernel's cost."""
     with contextlib.suppress(Exception):
         from triton.backends.nvidia.driver import CudaDriver
         from triton.runtime import cache, driver
@@ -90,7 +90,7 @@ def _start_triton() -> None:
 
 
 def _try_to_import(module: str) -> bool:
-    """A failure is left for the cases that need the module, which report it themselves."""
+    """Import a module if it can be. The cases that need it report any failure themselves."""
     with contextlib.suppress(Exception):
         importlib.import_module(module)
         return True
@@ -99,7 +99,7 @@ def _try_to_import(module: str) -> bool:
 
 @contextlib.contextmanager
 def _one_thread() -> Iterator[None]:
-    """A child hangs in its first parallel operation if the parent has run one."""
+    """Use one thread for now. A child hangs in parallel work if its parent has done any."""
     import torch
 
     threads = torch.get_num_threads()
@@ -110,7 +110,7 @@ def _one_thread() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _capability_known(capability: Sequence[int]) -> Iterator[None]:
-    """bitsandbytes starts CUDA on import only to ask this, and peft and Liger import it."""
+    """Answer torch's question for the GPU's capability, so that bitsandbytes starts no CUDA."""
     import torch
 
     ask_cuda = torch.cuda.get_device_capability
@@ -121,7 +121,7 @@ def _capability_known(capability: Sequence[int]) -> Iterator[None]:
 
 
 def _cuda_started() -> bool:
-    """Asks the driver, since torch knows only of what went through torch."""
+    """Ask the driver whether CUDA has started. torch knows only of what went through torch."""
     context = ctypes.c_void_p()
     code: int = ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context))
     return code != _CUDA_NOT_INITIALIZED

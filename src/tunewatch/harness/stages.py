@@ -1,4 +1,4 @@
-"""Where a case's own time goes."""
+"""Record how long each stage of measuring a case takes."""
 
 import contextlib
 import time

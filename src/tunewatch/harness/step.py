@@ -1,4 +1,4 @@
-"""What a benchmark's `build` returns."""
+"""The object that a benchmark's `build` returns."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

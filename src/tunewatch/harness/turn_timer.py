@@ -1,4 +1,4 @@
-"""One side of a comparison: a built case that is timed a turn at a time."""
+"""Time one side of a comparison, one turn at a time."""
 
 import functools
 import statistics
@@ -22,7 +22,7 @@ class TurnTimer:
         )
 
     def take(self, clock: str, calls: int) -> dict[str, float]:
-        """Median seconds by metric, or none if the clock fails.
+        """Return the median seconds of some calls by metric, or nothing if the clock fails.
 
         The clock is "time" or a method of `device_time`. "waiting" makes no call, and reads how
         long other work has kept torch's threads from their cores.

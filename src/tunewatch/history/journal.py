@@ -1,4 +1,4 @@
-"""What the history holds besides records: comparisons, nights, and the user's acceptances."""
+"""Store what the history holds besides records, such as comparisons, nights and acceptances."""
 
 import json
 import logging
@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 class Journal:
-    """Append-only like the records: one JSON file an entry."""
+    """A folder of events with one JSON file for each. Like records, they are only ever added."""
 
     def __init__(self, history: History, *path: str) -> None:
         self._history = history
@@ -26,11 +26,11 @@ class Journal:
         self._history.write(self.folder, written, {"format": FORMAT, "written": written, **entry})
 
     def files(self) -> list[Path]:
-        """Oldest first."""
+        """List the entries' files, oldest first."""
         return sorted(self.folder.glob("*.json"))
 
     def read(self, path: Path) -> dict[str, Any]:
-        """A `ValueError` says why the file is no entry."""
+        """Read one entry, or raise a `ValueError` that says why the file is none."""
         try:
             entry: dict[str, Any] = json.loads(path.read_bytes())
             too_new = entry["format"] > FORMAT
@@ -41,7 +41,7 @@ class Journal:
         return entry
 
     def newest_first(self, *needed: str) -> Iterator[dict[str, Any]]:
-        """A file without the `needed` fields is named in a warning and left alone."""
+        """Yield the entries. A file without the `needed` fields is skipped with a warning."""
         for path in reversed(self.files()):
             try:
                 entry = self.read(path)

@@ -16,7 +16,7 @@ from tunewatch.core.errors import UsageError
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Record
 
-# The folder for all that is not a record. A machine's own always ends in a digest.
+# This folder has all that is not a record. A machine's folder always ends in a digest.
 JOURNALS = "journal"
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class History:
         return self.write(folder, record.started, record.to_json())
 
     def add_once(self, record: Record) -> bool:
-        """For one that is made again from the same source. False if the history has it."""
+        """Add an imported record, and return False if an earlier import has added it already."""
         data = record.to_json()
         identity = [data[name] for name in ("commit", "method", "pins", "variables", "python")]
         mark = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]
@@ -58,11 +58,11 @@ class History:
         return path
 
     def records(self) -> Iterator[Record]:
-        """Every record. A file that is not one is named in a warning and left alone."""
+        """Yield every record. A file that is not one is named in a warning and left alone."""
         return _read(folder / name for folder, names in self.record_files() for name in names)
 
     def record_files(self) -> Iterator[tuple[Path, list[str]]]:
-        """Each folder that may have records, with their names."""
+        """Yield each folder that may have records, with the names of its files."""
         return _json_files(self.folder)
 
     def newest_first(self, machine: Machine, case: Case) -> Iterator[Record]:
@@ -86,7 +86,7 @@ def _file_name(moment: str, mark: str) -> str:
 
 
 def _json_files(folder: Path) -> Iterator[tuple[Path, list[str]]]:
-    """By their names alone: asking each of a year's records whether it is a folder is slow."""
+    """Walk the folders by file names alone. Asking for each file's type would be slow."""
     try:
         names = sorted(os.listdir(folder))  # noqa: PTH208
     except OSError:

@@ -1,1 +1,1 @@
-"""One file per quantity. Each meter takes a `Call` and returns measurements."""
+"""The meters, with one file for each quantity. Each takes a `Call` and returns measurements."""

@@ -1,4 +1,4 @@
-"""What every meter is given, and how it declines."""
+"""The call that every meter is given, and the exception with which it declines."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Call:
-    """`run` is measured; `reset` precedes every `run` and is not."""
+    """The measured function `run`, and the unmeasured `reset` that precedes each call of it."""
 
     run: Callable[[], object]
     reset: Callable[[], object]

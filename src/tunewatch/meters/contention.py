@@ -1,4 +1,4 @@
-"""How long this process's helper threads have been ready to run while others had the cores."""
+"""Measure how long this process's helper threads have waited for a core."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def helpers_waiting() -> float:
-    """Seconds so far, of the one that has waited longest; 0 where the scheduler does not say."""
+    """Return the longest wait of any helper so far, or 0 if the scheduler does not say."""
     waits = []
     for file in Path("/proc/self/task").glob("*/schedstat"):
         if file.parent.name != str(os.getpid()):

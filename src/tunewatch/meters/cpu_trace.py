@@ -14,7 +14,7 @@ _MEASURED = "tunewatch measured call"
 
 
 class Allocation(NamedTuple):
-    """`size` is negative for a release."""
+    """An allocation, or a release if `size` is negative."""
 
     time_ns: int
     address: int
@@ -61,7 +61,7 @@ def _walk(events: list[Any]) -> Iterator[Any]:
 
 
 def _outermost_operators(events: list[Any]) -> Iterator[str]:
-    """Operators that the step or autograd called, without those that they call in turn."""
+    """Yield the operators that the step or autograd called, without the ones that those call."""
     for event in events:
         namespace, _, operator = event.name.partition("::")
         is_autograd_node = namespace in ("autograd", "torch")

@@ -33,7 +33,7 @@ class _Clock:
         self._cycles_per_second = _spin_rate()
 
     def _flush(self) -> None:
-        # By reading: a write leaves dirty lines, and the measured call would pay to evict them.
+        # The cache is flushed by reading. A write leaves dirty lines for the call to evict.
         self._filler.sum()
 
     def _hold(self, seconds: float) -> None:
@@ -41,7 +41,7 @@ class _Clock:
 
 
 class KernelSum(_Clock):
-    """The time in which the profiler saw any kernel or copy running.
+    """A clock that adds up the time in which the profiler saw any kernel or copy running.
 
     It leaves out the microsecond between two kernels, which differs from process to process.
     """
@@ -85,7 +85,7 @@ class KernelSum(_Clock):
 
 
 class HeldStream(_Clock):
-    """Events around the call. It fails for one that synchronises or overfills the launch queue."""
+    """A clock of CUDA events. It fails for a call that synchronises or overfills the queue."""
 
     def time_once(self) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

@@ -18,7 +18,7 @@ OnTrace = Callable[[list[Activity]], None]
 
 
 def measure_device_time(call: Call, effort: Effort, on_trace: OnTrace | None = None) -> Measurement:
-    """It starts the profiler, which slows every later launch."""
+    """Measure `device_time`. This starts the profiler, which slows every later launch."""
     try:
         return time_by_kernel_sum(call, effort, on_trace)
     except NothingTraced:
@@ -30,7 +30,7 @@ def time_by_kernel_sum(call: Call, effort: Effort, on_trace: OnTrace | None = No
 
 
 def time_behind_hold(call: Call, effort: Effort) -> Measurement:
-    """Raises `Unavailable` for a call that cannot be held."""
+    """Time the call with CUDA events, or raise `Unavailable` if it cannot be held back."""
     return _sample(HeldStream(call, effort.flush_l2).time_once, effort, "held_stream")
 
 

@@ -42,9 +42,9 @@ def measure_energy(call: Call, effort: Effort) -> Measurement:
 
 @contextlib.contextmanager
 def metering(load: Load, effort: Effort) -> Iterator[Callable[[], Measurement]]:
-    """Calls made through `load` within the block count, such as those that sample `time`.
+    """Meter the energy of the calls that are made through `load` within the block.
 
-    The function that it gives makes as many more as the counter needs, and returns the energy.
+    The yielded function makes as many more calls as the counter needs, and returns the energy.
     """
     with _watching(load, max(_LEAST_SECONDS, effort.budget / 2)) as finish:
         yield lambda: _energy(load.call, finish())
@@ -76,7 +76,7 @@ def _watching(load: Load, seconds: float) -> Iterator[Callable[[], _Draw]]:
             load.time_once()
         return watcher.result()
 
-    # Here first, as another thread would not know which card is torch's.
+    # The card is looked up in this thread, as another would not know which is torch's.
     with contextlib.suppress(Unavailable):
         current_card()
     with ThreadPoolExecutor(1) as pool:
@@ -88,7 +88,7 @@ def _watching(load: Load, seconds: float) -> Iterator[Callable[[], _Draw]]:
 
 
 def _watch(load: Load, seconds: float, stop: threading.Event) -> _Draw:
-    """Between two moves of the counter that are at least `seconds` apart."""
+    """Measure the power between two moves of the counter that are at least `seconds` apart."""
     card, conditions = current_card(), Conditions()
     asked = last_move = time.perf_counter()
     joules, moves, peak = card.joules(), 0, 0.0
@@ -113,7 +113,7 @@ def _watch(load: Load, seconds: float, stop: threading.Event) -> _Draw:
 
 
 def _in_whole_calls(seconds: float, tally: Tally) -> float:
-    """The phases of a long step draw different power."""
+    """Round the time up to whole calls, as the phases of a long step draw different power."""
     if not tally.calls:
         return math.inf
     period = (tally.resetting + tally.running) / tally.calls

@@ -19,7 +19,7 @@ class Mismatch(Exception):
 def measure_error(
     call: Call, reference: Callable[[], object], tolerance: float | None = None
 ) -> Measurement:
-    """Without a `tolerance`, that of the least precise output applies."""
+    """Measure `error`. Without a `tolerance`, that of the least precise output applies."""
     # The reference goes first, since a training step moves the weights that it reads.
     expected = _outputs(call, reference, copy=True)
     actual = _outputs(call, call.run, copy=False)
@@ -59,7 +59,7 @@ def _relative_error(name: str, actual: torch.Tensor, expected: torch.Tensor) -> 
         raise Mismatch(f"{name} has shape {list(actual.shape)}, not {list(expected.shape)}")
     wide = torch.complex128 if actual.is_complex() or expected.is_complex() else torch.float64
     difference = magnitude = 0.0
-    # In pieces, since a float64 copy of a large model's logits would not fit.
+    # The sum goes in pieces, since a float64 copy of a large model's logits would not fit.
     pieces = zip(actual.reshape(-1).split(_CHUNK), expected.reshape(-1).split(_CHUNK), strict=True)
     for got, wanted in pieces:
         got, wanted = got.to(wide), wanted.to(got.device, wide)

@@ -27,7 +27,7 @@ def _attention(query: Shape, key: Shape, value: Shape, *_: object, **__: object)
 def _attention_backward(
     _: Shape, query: Shape, key: Shape, value: Shape, *__: object, **___: object
 ) -> int:
-    """The scores again, then two gradients for each of the two products."""
+    """Count the scores again, and two gradients for each of the two products."""
     return 2 * math.prod(query[:-1]) * key[-2] * (3 * query[-1] + 2 * value[-1])
 
 
@@ -70,7 +70,7 @@ _FORMULAS = {
 
 
 class _Counter(FlopCounterMode):
-    """Also notes the custom operators that it has no formula for."""
+    """A FLOP counter that also notes the custom operators for which it has no formula."""
 
     def __init__(self) -> None:
         formulas = {}
@@ -96,7 +96,7 @@ class _Counter(FlopCounterMode):
 def measure_flops(call: Call) -> Measurement:
     counter = _Counter()
     with _uncompiled(), counter, watch_triton() as kernels:
-        # Counted and then forgotten, so that a backward pass knows which module it is in.
+        # The reset is watched but not counted, so that a backward pass knows its modules.
         call.prepare()
         counter.flop_counts.clear()
         counter.opaque.clear()
@@ -123,7 +123,7 @@ def measure_flops(call: Call) -> Measurement:
 
 
 def _uncompiled() -> contextlib.AbstractContextManager[object]:
-    """The counter cannot see into compiled code, so the same step is counted uncompiled."""
+    """Run compiled code uncompiled for now, since the counter cannot see into it."""
     if "torch._dynamo" in sys.modules:
         stance: contextlib.AbstractContextManager[object] = torch.compiler.set_stance("force_eager")
         return stance

@@ -1,4 +1,4 @@
-"""What the GPU did during one call, from torch's profiler."""
+"""Trace what the GPU does during one call, with torch's profiler."""
 
 import warnings
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from tunewatch.meters.call import Call, Unavailable
 
 
 class NothingTraced(Unavailable):
-    """As happens where CUPTI is missing, or another tool has it."""
+    """The profiler saw nothing, as happens when CUPTI is missing or another tool has it."""
 
 
 class Activity(NamedTuple):
@@ -24,14 +24,14 @@ class Activity(NamedTuple):
 
 
 def trace_gpu(call: Call) -> list[Activity]:
-    """The kernels, copies and fills of one call, in order of their start."""
+    """Return the kernels, copies and fills of one call, in the order of their start."""
     warnings.filterwarnings("ignore", ".*Profiler clears events")
     call.prepare()
     with profile(activities=[ProfilerActivity.CUDA]) as recording:
         call.run()
         call.synchronize()
     assert recording.profiler is not None
-    # The raw events: building torch's own event tree takes seconds for a whole model.
+    # The raw events are used, as torch's own event tree takes seconds for a whole model.
     activities = sorted(
         Activity(event.start_ns(), event.end_ns(), event.name())
         for event in recording.profiler.kineto_results.events()
@@ -43,7 +43,7 @@ def trace_gpu(call: Call) -> list[Activity]:
 
 
 def busy_seconds(activities: list[Activity]) -> float:
-    """The time in which anything ran. Work on parallel streams counts once."""
+    """Return the time in which anything ran. Work on parallel streams counts once."""
     busy = reached = 0
     for activity in activities:
         busy += max(0, activity.end_ns - max(activity.start_ns, reached))

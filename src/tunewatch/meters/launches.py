@@ -9,7 +9,7 @@ from tunewatch.meters.gpu_trace import Activity, trace_gpu
 
 
 def short_name(name: str) -> str:
-    """A templated kernel's full name runs to thousands of characters."""
+    """Shorten a templated kernel's name, which can run to thousands of characters."""
     return name.removeprefix("void ").partition("<")[0][:80]
 
 
@@ -19,5 +19,5 @@ def count_launches(names: Iterable[str]) -> Measurement:
 
 
 def measure_gpu_launches(call: Call, traced: Sequence[Activity] = ()) -> Measurement:
-    """From an earlier trace if there is one, since one of a whole model is slow to take."""
+    """Count the kernels in an earlier trace if there is one, as tracing a model is slow."""
     return count_launches(each.name for each in traced or trace_gpu(call) if each.is_kernel)

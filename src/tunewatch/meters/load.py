@@ -13,7 +13,7 @@ class Tally(NamedTuple):
 
 
 class Load:
-    """`tally` is replaced whole, so another thread may read it."""
+    """A stream of calls. Its `tally` is replaced whole, so another thread may read it."""
 
     def __init__(self, call: Call) -> None:
         self.call = call

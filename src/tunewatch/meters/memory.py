@@ -16,7 +16,7 @@ from tunewatch.meters.storages import storages_of
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """A peak must not depend on when Python happens to collect cycles."""
+    """Pause Python's collector, so that a peak does not depend on when it happens to run."""
     was_enabled = gc.isenabled()
     gc.collect()
     gc.disable()
@@ -33,7 +33,7 @@ def measure_gpu_memory(call: Call) -> dict[str, Measurement]:
         torch.cuda.empty_cache()
         call.prepare()
         torch.cuda.reset_peak_memory_stats()
-        # Requested bytes, as allocated ones are rounded by whatever blocks the cache had.
+        # Requested bytes count, as allocated ones depend on the blocks that the cache had.
         before = torch.cuda.memory_stats()["requested_bytes.all.current"]
         call.run()
         call.synchronize()
@@ -68,7 +68,7 @@ def peak_host_memory() -> int:
 
 
 def _live_storages() -> dict[int, int]:
-    # Not isinstance, which would wake every lazy module and proxy in the process.
+    # isinstance would wake every lazy module and proxy in the process.
     tensors = [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor)]
     # A gradient has no Python object until somebody asks for it.
     tensors += [tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None]

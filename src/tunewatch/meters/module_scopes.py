@@ -1,4 +1,4 @@
-"""Which modules the running operator belongs to, in a backward pass too.
+"""Track which modules the running operator belongs to, in a backward pass too.
 
 torch's own tracker follows backward by hooks on tensors, and charges one branch's work to its
 sibling. Here a backward node belongs to the modules that were running when it was created.
@@ -15,7 +15,7 @@ EVERYTHING = "Global"
 
 
 class ModuleScopes:
-    """Takes the place of the FLOP counter's `mod_tracker`."""
+    """A replacement for the FLOP counter's `mod_tracker`."""
 
     def __init__(self) -> None:
         self._names: dict[nn.Module, str] = {}
@@ -49,6 +49,6 @@ class ModuleScopes:
 
     def _leave_module(self, *_: object) -> None:
         name, first = self._running.pop()
-        # Not during a checkpoint's recomputation, whose thread may number nodes by itself.
+        # A checkpoint's recomputation is left out, as its thread may number nodes by itself.
         if torch._C._current_autograd_node() is None:
             self._nodes_made.append((name, range(first, torch._C._autograd._get_sequence_nr())))

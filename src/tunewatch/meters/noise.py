@@ -1,4 +1,4 @@
-"""How much the time of unchanging work varies on this machine right now."""
+"""Measure how much the time of unchanging work varies on this machine right now."""
 
 import statistics
 from typing import Any
@@ -15,7 +15,7 @@ _EFFORT = Effort(budget=0.2, precision=0.0, max_samples=100_000)
 
 
 def measure_noise(device: str) -> dict[str, Any]:
-    """For each clock, the deviation between repeated estimates as a share of their mean."""
+    """Return each clock's deviation between repeated estimates, as a share of their mean."""
     on_gpu = device == "cuda"
     size = 2048 if on_gpu else 256
     matrix = torch.randn(size, size, device=device)

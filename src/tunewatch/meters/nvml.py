@@ -14,7 +14,7 @@ from tunewatch.core.errors import summarize
 from tunewatch.core.metric import Measurement
 from tunewatch.meters.call import Unavailable
 
-# NVML's clock event reasons, without "idle" (0x1), which slows no work.
+# These are NVML's clock event reasons, without "idle" (0x1), which slows no work.
 _THROTTLE_REASONS = {
     0x2: "application_clocks",
     0x4: "power_cap",
@@ -70,7 +70,7 @@ class Card:
         return {name for bit, name in _THROTTLE_REASONS.items() if mask & bit}
 
     def _read_renamed(self, old: str, new: str, *arguments: object) -> int:
-        """Older drivers lack the new name, and NVML drops the old one with CUDA 14."""
+        """Read a sensor under either name. Old drivers lack the new one, and CUDA 14 the old."""
         for name in (old, new):
             if query := getattr(self._nvml, f"nvmlDeviceGet{name}", None):
                 with contextlib.suppress(Unavailable):
@@ -93,7 +93,7 @@ def current_card() -> Card:
 
 
 def wait_below_power_cap() -> None:
-    """After a load, the card keeps its clocks down for a moment."""
+    """Wait until the card has recovered. After a load it keeps its clocks down for a moment."""
     deadline = time.monotonic() + _LONGEST_RECOVERY
     with contextlib.suppress(Unavailable):
         while "power_cap" in current_card().throttle_reasons() and time.monotonic() < deadline:
@@ -128,14 +128,14 @@ class Conditions:
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[Self]:
-        """From another thread, which leaves no gap in the load."""
+        """Take readings from another thread, which leaves no gap in the load."""
         stop = threading.Event()
 
         def watch() -> None:
             while not stop.wait(_OBSERVE_EVERY):
                 self.observe()
 
-        # Here first, as another thread would not know which card is torch's.
+        # The card is looked up in this thread, as another would not know which is torch's.
         self.observe()
         watcher = threading.Thread(target=watch)
         watcher.start()

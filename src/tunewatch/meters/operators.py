@@ -19,7 +19,7 @@ _MOST_RECORDINGS, _SECONDS = 6, 1.0
 
 
 def profile_operators(call: Call, trace: Path) -> tuple[list[Operator], list[Operator]]:
-    """The host's operators and the GPU's kernels, slowest first. Also writes a Chrome trace."""
+    """Return the operators and the GPU kernels, slowest first, and write a Chrome trace."""
     # The first recording pays for the profiler's own start, and for what a step makes on first use.
     _record(call)
     deadline, recordings = time.monotonic() + _SECONDS, [_record(call)]
@@ -47,9 +47,11 @@ def profile_operators(call: Call, trace: Path) -> tuple[list[Operator], list[Ope
 
 
 def _record(call: Call) -> tuple[float, Any]:
-    """With the seconds that the call took."""
+    """Profile one call, and return its seconds and the recording."""
     call.prepare()
-    activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * call.on_gpu]
+    activities = [ProfilerActivity.CPU]
+    if call.on_gpu:
+        activities.append(ProfilerActivity.CUDA)
     recording = profile(activities=activities, profile_memory=True, record_shapes=True)
     with watch_triton(), recording:
         began = time.perf_counter()
@@ -59,7 +61,7 @@ def _record(call: Call) -> tuple[float, Any]:
 
 
 def _allocated_for(event: Any) -> Any:
-    """That `aten::empty` allocates says nothing: the operator that called it does."""
+    """Return the operator on whose behalf an allocator such as `aten::empty` was called."""
     while event.name.startswith(ALLOCATORS) and (parent := event.cpu_parent):
         if not parent.name.startswith("aten::"):
             break

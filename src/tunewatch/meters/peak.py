@@ -13,7 +13,7 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def measure_peak_flops(device: str) -> dict[str, float]:
-    """By dtype. Sizes double while that is quick, as a CPU may have to emulate a dtype."""
+    """Measure the best rate of each dtype, on matrices that double in size while that is quick."""
     peaks = {}
     for name, dtype in _DTYPES.items():
         best = 0.0

@@ -9,7 +9,7 @@ from tunewatch.core.metric import Measurement
 from tunewatch.core.settings import Effort
 
 _BATCHES = 10
-# Two-sided 95% points of Student's t, by number of batches.
+# These are the two-sided 95% points of Student's t, by number of batches.
 _T95 = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31, 10: 2.26}
 _WARMUP_SHARE = 0.5
 _WARMUP_WINDOW = 5
@@ -45,7 +45,7 @@ def estimate(samples: list[float], effort: Effort, **details: object) -> Measure
 
 
 def median_margin(samples: Sequence[float]) -> float:
-    """Half the width of a 95% interval for the median.
+    """Return half the width of a 95% interval for the median.
 
     It comes from the medians of consecutive batches, so drift widens it. Treating the samples as
     independent would call any long run precise.
@@ -82,7 +82,7 @@ def _reason_to_stop(samples: list[float], elapsed: float, effort: Effort) -> str
     if len(samples) >= effort.max_samples:
         return "count"
     if len(samples) < effort.min_samples:
-        # Of a slow call, a few that agree are enough.
+        # For a slow call, a few samples that agree are enough.
         few = effort.min_if_precise <= len(samples) and effort.min_samples < effort.max_samples
         return (
             "precision" if few and elapsed >= effort.budget and _is_tight(samples, effort) else None

@@ -35,7 +35,7 @@ class _Watcher(TorchDispatchMode):
             return
         path, module = PurePath(frame.f_code.co_filename), frame.f_globals.get("__name__", "")
         depth = module.count(".") + 1 + (path.stem == "__init__")
-        # From its package down, which is the same on every machine.
+        # The path starts at the package, so it is the same on every machine.
         place = "/".join(path.parts[-depth:]), frame.f_lineno
         if place not in self.lines[operator]:
             code = linecache.getline(str(path), frame.f_lineno).strip()[:_LONGEST_CODE]
@@ -45,7 +45,7 @@ class _Watcher(TorchDispatchMode):
 
 
 def trace_source_lines(call: Call) -> dict[str, list[SourceLine]]:
-    """By operator. Compiled code would run uncompiled here, so this is not for it."""
+    """Return the lines that call each operator. Compiled code would run uncompiled here."""
     call.prepare()
     watcher = _Watcher()
     with watch_triton(lambda name: watcher.note(LAUNCH_PREFIX + name)), watcher:
@@ -54,7 +54,7 @@ def trace_source_lines(call: Call) -> dict[str, list[SourceLine]]:
 
 
 def _caller() -> FrameType | None:
-    """The nearest frame outside torch. Autograd's own backward nodes have none."""
+    """Return the nearest frame outside torch. Autograd's own backward nodes have none."""
     frame: FrameType | None = sys._getframe()
     while frame and f"{frame.f_globals.get('__name__')}.".startswith(_PASSED_OVER):
         if frame.f_code.co_name == "_engine_run_backward":

@@ -26,7 +26,7 @@ def measure_time(call: Call, effort: Effort) -> Measurement:
 def measure_time_and_parts(
     call: Call, effort: Effort, parts: PartTimings, load: Load | None = None
 ) -> dict[str, Measurement]:
-    """`parts` gives the seconds that parts of the last call took. `load` makes the calls."""
+    """Sample the call's time, and the times of its parts that `parts` reports after each call."""
     load = load or Load(call)
     readings: list[Mapping[str, float]] = []
 

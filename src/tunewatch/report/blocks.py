@@ -30,14 +30,14 @@ class Line:
 
 @dataclass(frozen=True)
 class Code:
-    """One line, to be copied as it is."""
+    """A line of code, which is shown so that it can be copied as it is."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Table:
-    """The last `numbers` columns are aligned to the right."""
+    """A table whose last `numbers` columns are aligned to the right."""
 
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -56,12 +56,13 @@ def show(blocks: Iterable[Block]) -> None:
         if previous and (isinstance(block, Heading) or type(block) is type(previous) is Table):
             console.print()
         if isinstance(block, Table):
-            # Never narrowed: a wrapped or cut number is a wrong one.
+            # A table is never narrowed, as a wrapped or cut number is a wrong one.
             Console(width=_UNLIMITED_WIDTH).print(_rich_table(block))
         elif isinstance(block, Code):
             console.print(Text(f"    {printable(block.text)}"), soft_wrap=True)
         else:
-            style = "bold" if isinstance(block, Heading) else "red" * block.alarming
+            style = "red" if isinstance(block, Line) and block.alarming else ""
+            style = "bold" if isinstance(block, Heading) else style
             console.print(Text(printable(block.text), style), soft_wrap=True)
         previous = block
 

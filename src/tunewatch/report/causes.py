@@ -63,13 +63,14 @@ def _name(origin: Origin) -> str:
     if origin.untested:
         return f"{origin.package} after {first} and up to {last}"
     at_commit = origin.commit and origin.commit not in (origin.last_good, origin.first_bad)
-    return f"{origin.package} {first} → {last}" + f", commit {origin.commit!s:.8}" * bool(at_commit)
+    name = f"{origin.package} {first} → {last}"
+    return f"{name}, commit {origin.commit!s:.8}" if at_commit else name
 
 
 def _facts(origin: Origin) -> Iterator[str]:
     remote = origin.repository and origin.repository.startswith("http")
     if origin.commit:
-        where = f" in {origin.repository}" * bool(remote)
+        where = f" in {origin.repository}" if remote else ""
         yield f"The commit is {origin.commit}{where}: {origin.commit_subject}"
     elif origin.commit_range:
         yield "The commit is one of {}..{}".format(*map(short, origin.commit_range))
@@ -97,9 +98,9 @@ def _operator_blocks(
 
     columns = {
         "calls": column("calls", "count"),
-        "GPU time": column("device_seconds", "s") * on_gpu,
-        "host time": column("host_seconds", "s") * (is_operator and timed),
-        "allocated": column("allocated_bytes", "bytes") * is_operator,
+        "GPU time": column("device_seconds", "s") if on_gpu else [],
+        "host time": column("host_seconds", "s") if is_operator and timed else [],
+        "allocated": column("allocated_bytes", "bytes") if is_operator else [],
     }
     numbers = {name: cells for name, cells in columns.items() if cells}
     texts = {noun: [row.name for row in shown], "change": [row.change for row in shown]}

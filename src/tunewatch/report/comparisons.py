@@ -17,7 +17,7 @@ from tunewatch.report.terminal import NOISY, figures_table
 from tunewatch.report.units import human, marked
 
 _GAINS = ("speed-up", "memory saved", "throughput gained")
-# What each leader is called, and the column that it leads.
+# These are the title of each best result, and the column that it leads.
 _BEST = {
     "throughput": ("Most tokens/s", "tokens/s"),
     "speed_up": ("Largest speed-up", "speed-up"),
@@ -30,11 +30,11 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 def comparison_blocks(comparisons: Sequence[ProviderComparison]) -> list[Block]:
     blocks = [block for comparison in comparisons for block in _section(comparison)]
     noisy = any(row.time and row.time.noisy for each in comparisons for row in each.rows)
-    return blocks + [NOISY] * noisy
+    return [*blocks, NOISY] if noisy else blocks
 
 
 def comparison_csv(comparisons: Sequence[ProviderComparison]) -> str:
-    """A row for each case and a column for each parameter. Units are seconds, bytes and joules."""
+    """Write a row for each case and a column for each parameter, in seconds, bytes and joules."""
     parts = [_csv_parts(comparison, row) for comparison in comparisons for row in comparison.rows]
     cases, results, contexts = (keys_of(each) for each in zip(*parts, strict=True))
     ours = {"benchmark", *results, *contexts}
@@ -120,7 +120,7 @@ def _table(comparison: ProviderComparison, rows: list[ProviderRow], names: list[
 
 def _cells(comparison: ProviderComparison, row: ProviderRow) -> dict[str, str]:
     speed_up, saved, gained = _gains(row.gains)
-    doubt = "~" * bool(row.time and row.time.noisy)
+    doubt = "~" if row.time and row.time.noisy else ""
     return {
         comparison.clock: marked(row.time) if row.time else "-",
         "speed-up": speed_up,
@@ -132,7 +132,7 @@ def _cells(comparison: ProviderComparison, row: ProviderRow) -> dict[str, str]:
 
 
 def _gains(gains: Gains) -> list[str]:
-    doubt = "~" * gains.noisy
+    doubt = "~" if gains.noisy else ""
     return [
         "-" if gains.speed_up is None else f"{doubt}{gains.speed_up:.2f}x",
         "-" if gains.memory_saved is None else human(gains.memory_saved, "share"),

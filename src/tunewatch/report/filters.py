@@ -18,7 +18,7 @@ def select(
     commit: str | None,
     machine: str | None,
 ) -> list[Record]:
-    """A choice that leaves nothing is an error, which says what there is."""
+    """Filter the records. A filter that leaves nothing raises an error that lists the choices."""
     if patterns:
         for pattern in patterns:
             _narrow(
@@ -88,12 +88,11 @@ def _matcher(patterns: Iterable[str]) -> Callable[[Record], bool]:
     compiled: list[re.Pattern[str]] = [compile_pattern(pattern) for pattern in patterns]
 
     def matches(record: Record) -> bool:
-        """Against the names that asv has for it."""
+        """Say whether a pattern matches any of the names that asv has for the record."""
         values = ", ".join(map(repr, record.case.params.values()))
         methods = ["time_step", *(f"track_{metric}" for metric in record.outcome.metrics)]
-        names = [
-            f"{record.case.benchmark}.{method}{f'({values})' * bool(values)}" for method in methods
-        ]
+        call = f"({values})" if values else ""
+        names = [f"{record.case.benchmark}.{method}{call}" for method in methods]
         return any(pattern.search(name) for pattern in compiled for name in names)
 
     return matches

@@ -1,4 +1,4 @@
-"""What tells cases apart, and their names in sentences and files."""
+"""Find what tells cases apart, and name them in sentences and files."""
 
 import hashlib
 import re
@@ -18,7 +18,7 @@ _LONGEST_STEM = 120
 def labels_of(record: Record) -> Labels:
     labels: Labels = {}
     if record.source.commit:
-        labels["commit"] = record.source.commit[:8] + "+edits" * record.source.dirty
+        labels["commit"] = record.source.commit[:8] + ("+edits" if record.source.dirty else "")
     for package, pin in record.pins.items():
         labels[package] = record.outcome.versions.get(package, pin.removeprefix("=="))
     return labels | record.variables | record.options | record.case.params
@@ -42,7 +42,7 @@ def assignments(values: Mapping[str, Value]) -> str:
 
 
 def reasons(outcomes: Sequence[tuple[Labels, Outcome]]) -> Iterator[Line]:
-    """A line for each reason that cases are not `ok`, with what those cases have in common."""
+    """Yield a line for each reason that cases are not `ok`, with what those cases share."""
     groups = defaultdict(list)
     for labels, outcome in outcomes:
         if outcome.status is not Status.OK:
@@ -56,7 +56,7 @@ def reasons(outcomes: Sequence[tuple[Labels, Outcome]]) -> Iterator[Line]:
 
 
 def file_stem(benchmark: str, values: Mapping[str, Value]) -> str:
-    """Readable and safe. Where that loses something of the name, a digest keeps it distinct."""
+    """Make a readable and safe file name. If that loses anything, a digest keeps it distinct."""
     name = "-".join([benchmark, *(f"{key}={value}" for key, value in values.items())])
     safe = re.sub(r"[^\w.=-]", "_", name, flags=re.ASCII)[:_LONGEST_STEM]
     return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -25,7 +25,7 @@ _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.
 
 
 def draw_plots(comparisons: Sequence[ProviderComparison], folder: Path) -> list[Path]:
-    """One picture for each combination of the parameters that are not on its axis."""
+    """Draw one picture for each combination of the parameters that are not on its axis."""
     folder.mkdir(parents=True, exist_ok=True)
     paths: list[Path] = []
     for comparison in comparisons:
@@ -45,7 +45,7 @@ def draw_plots(comparisons: Sequence[ProviderComparison], folder: Path) -> list[
             ].append(row)
         for fixed, group in pictures.items():
             stem = file_stem(group[0].record.case.benchmark, dict(fixed))
-            # The same benchmark, from another machine or stack.
+            # The same benchmark may come again, from another machine or stack.
             earlier = sum(path.stem.partition("~")[0] == stem for path in paths)
             paths.append(folder / f"{stem}{f'~{earlier + 1}' if earlier else ''}.png")
             with matplotlib.rc_context(_STYLE):
@@ -91,13 +91,13 @@ def figure_of(comparison: ProviderComparison, rows: list[ProviderRow], axis: str
         panel.set(title=title, xlabel=printable(axis))
         panel.grid(alpha=0.25)
         if panel.lines and providers != [None]:
-            # Given outright, as matplotlib would pass over a label that starts with an underscore.
+            # The labels are passed in, as matplotlib would skip one that starts with an underscore.
             panel.legend(panel.lines, [line.get_label() for line in panel.lines], frameon=False)
     return figure
 
 
 def _scale(panel: Any, unit: str, wide: bool) -> None:
-    """Over a wide range both axes are logarithmic, so a proportion is still a straight line."""
+    """Scale the axes. Over a wide range both are logarithmic, so a proportion stays a line."""
     low, high = panel.dataLim.intervaly if panel.lines else (0, 0)
     if wide and low > 0:
         panel.set_xscale("log")
@@ -136,7 +136,7 @@ def _line(
 
 
 def _axis(rows: list[ProviderRow], names: list[str]) -> str | None:
-    """A size if one varies, and among equals the parameter with the most values."""
+    """Choose the horizontal axis: a size if one varies, and the one with the most values."""
 
     def merit(name: str) -> tuple[bool, int]:
         values = {row.record.case.params[name] for row in rows}

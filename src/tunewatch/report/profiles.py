@@ -16,7 +16,7 @@ from tunewatch.report.units import human
 def profile_blocks(
     case: Case, outcome: Outcome, profile: Profile | None, trace: Path, top: int
 ) -> Iterator[Block]:
-    """Each table has its `top` rows, and one more for the rest."""
+    """Yield a profile's tables. Each has its `top` rows, and one more for the rest."""
     yield Heading(f"{case.benchmark}  {assignments(case.params)}")
     if profile is None:
         yield Line(f"{outcome.status}: {outcome.reason}", outcome.status.broken)
@@ -49,10 +49,10 @@ def _operators(noun: str, rows: list[Operator], top: int, host: bool, device: bo
         rows = [*rows[:top], Operator(count_of(len(rest), "other"), **sums)]
     columns = {
         "calls": [human(row.calls, "count") for row in rows],
-        "host time": [human(row.host_seconds, "s") for row in rows] * host,
-        "GPU time": [human(row.device_seconds, "s") for row in rows] * device,
+        "host time": [human(row.host_seconds, "s") for row in rows] if host else [],
+        "GPU time": [human(row.device_seconds, "s") for row in rows] if device else [],
         "share": [human(seconds(row) / total, "share") for row in rows],
-        "allocated": [human(row.allocated_bytes, "bytes") for row in rows] * host,
+        "allocated": [human(row.allocated_bytes, "bytes") for row in rows] if host else [],
     }
     filled = {name: cells for name, cells in columns.items() if cells}
     cells = list(zip((row.name for row in rows), *filled.values(), strict=True))

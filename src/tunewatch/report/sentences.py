@@ -22,7 +22,7 @@ def sentence(advice: Advice) -> str:
     is_commit = advice.target == PROJECT or "@" in advice.target
     state = f"{version} is fine" if is_commit else f"{version} is up to date"
     verdict = f"upgrade to {version}" if advice.decision is Decision.UPGRADE else state
-    return verdict + f" ({advice.reason})" * bool(advice.reason)
+    return f"{verdict} ({advice.reason})" if advice.reason else verdict
 
 
 def effect(verdict: Verdict, metric: str, ratio: float | None) -> str:
@@ -30,5 +30,5 @@ def effect(verdict: Verdict, metric: str, ratio: float | None) -> str:
 
 
 def short(text: str) -> str:
-    """With each commit's hash cut to eight digits."""
+    """Cut every commit hash in the text to eight digits."""
     return re.sub(r"\b([0-9a-f]{8})[0-9a-f]{32}\b", r"\1", text)

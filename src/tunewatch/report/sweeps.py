@@ -58,7 +58,7 @@ def steps_document(package: str, swept: Swept, thresholds: Thresholds) -> list[d
 
 
 def _by_case(swept: Swept) -> list[Series]:
-    """A hand-written class has a series for each method, which its version tells apart."""
+    """Group the records by case. The version tells a hand-written class's methods apart."""
     series: dict[tuple[Case, str], Series] = defaultdict(list)
     for release, records in swept.items():
         for record in records:
@@ -67,7 +67,7 @@ def _by_case(swept: Swept) -> list[Series]:
 
 
 def _is_eventful(points: Series, steps: list[dict[str, Change]]) -> bool:
-    """Wall times that were measured apart differ too often to count here."""
+    """Say whether a case has a fault or a step. Steps in wall time are too noisy to count."""
     statuses = {record.outcome.status for _, record in points}
     return statuses not in ({Status.OK}, {Status.SKIPPED}) or any(
         each.verdict is not Verdict.INCONCLUSIVE or each.metric == "device_time"
@@ -81,7 +81,7 @@ def _section(package: str, points: Series, steps: list[dict[str, Change]]) -> It
     yield Heading(f"{case.benchmark}  {assignments(case.params)}")
     rows = []
     for (release, record), step in zip(points, steps, strict=True):
-        cells = {package: f"{release.version}{' (yanked)' * release.yanked}"}
+        cells = {package: f"{release.version}{' (yanked)' if release.yanked else ''}"}
         cells |= {"date": str(release.day or "-"), "status": str(record.outcome.status)}
         if record.outcome.status is Status.OK:
             numbers = metric_cells(record.outcome, also=keys_of(steps))
@@ -110,4 +110,5 @@ def _mark(step: Change | None) -> str:
     if step is None:
         return ""
     arrow = "▲" if (step.new or 0) > (step.old or 0) else "▼"
-    return f"{arrow}{relative(step.ratio)}{'?' * (step.verdict is Verdict.INCONCLUSIVE)}"
+    doubt = "?" if step.verdict is Verdict.INCONCLUSIVE else ""
+    return f"{arrow}{relative(step.ratio)}{doubt}"

@@ -79,7 +79,7 @@ def print_checkup(checkup: "Checkup") -> None:
 
 
 def figures_table(records: Sequence[Record], names: list[str]) -> Iterator[Table]:
-    """What a whole model reports beyond the common metrics, if these cases report any."""
+    """Yield a table of what a whole model reports beyond the common metrics, if there is any."""
     rows = [
         (labels_of(each), _figures(each.outcome))
         for each in records
@@ -123,7 +123,7 @@ def _results(records: list[Record]) -> Iterator[Block]:
 
 
 def metric_cells(outcome: Outcome, also: Container[str] = ()) -> dict[str, str]:
-    """The main metrics, and those in `also`."""
+    """Format the main metrics, and those in `also`."""
     hand_written = not outcome.metrics.keys() & METRICS.keys()
     cells = {
         name: marked(each)

@@ -12,13 +12,13 @@ _SCALES = {
 
 
 def marked(measurement: Measurement) -> str:
-    """With a ~ if it is noisy, and a + if it is partial."""
+    """Format a measurement, with a ~ if it is noisy and a + if it is partial."""
     text = human(measurement.value, measurement.unit)
-    return "~" * measurement.noisy + text + "+" * measurement.partial
+    return ("~" if measurement.noisy else "") + text + ("+" if measurement.partial else "")
 
 
 def relative(ratio: float | None) -> str:
-    """New over old as a change. There is no ratio to an old value of zero."""
+    """Format a ratio of new to old as a change. None means that the old value was zero."""
     if ratio is None:
         return "from 0"
     if ratio >= 1000:

@@ -16,7 +16,7 @@ from tunewatch.tracking.nightly.night import Advice, Check, Decision
 if TYPE_CHECKING:
     from tunewatch.tracking.findings import Findings
 
-# So that Markdown fits in a pull request's comment.
+# With this limit the Markdown fits in a pull request's comment.
 _MOST_ROWS = 40
 _SHOWN = (Verdict.REGRESSED, Verdict.IMPROVED, Verdict.INCONCLUSIVE)
 
@@ -34,7 +34,7 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
     yield from (Line(each.problem, alarming=True) for each in (old, new) if each.problem)
     if crowded := len({each.case for each in changes if each.one_thread}):
         yield Line(f"The cores were busy, so {count_of(crowded, 'case')} ran on one thread.")
-    # With so few, the unchanged ones are worth seeing too.
+    # With only a case or two, the unchanged rows are worth seeing too.
     shown = (*_SHOWN, Verdict.SAME) if len({each.case for each in changes}) <= 2 else _SHOWN
     numbered = [
         each for each in changes if each.verdict in shown and (each.interval or not each.reason)
@@ -79,7 +79,7 @@ def _headline(findings: "Findings", changes: list[Change]) -> str:
     counts: Counter[Verdict] = Counter(
         each.verdict for each in changes if each.verdict is not Verdict.BROKEN
     )
-    parts = [f"{count_of(broken, 'case')} broken"] * bool(broken)
+    parts = [f"{count_of(broken, 'case')} broken"] if broken else []
     return ", ".join(parts + [f"{counts[each]} {each}" for each in Verdict if counts[each]])
 
 
@@ -93,7 +93,7 @@ def change_table(benchmark: str, changes: list[Change]) -> Iterator[Block]:
         [
             [
                 *(str(each.case.params[name]) for name in names),
-                each.metric + " (1 thread)" * each.one_thread,
+                f"{each.metric} (1 thread)" if each.one_thread else each.metric,
                 each.verdict,
                 *(
                     "-" if value is None else human(value, each.unit)
@@ -109,7 +109,7 @@ def change_table(benchmark: str, changes: list[Change]) -> Iterator[Block]:
 
 
 def _unnumbered(changes: list[Change]) -> Iterator[Block]:
-    """A line for each reason, naming its first case."""
+    """Yield a line for each reason why rows have no figures, which names the first case."""
     groups = defaultdict(list)
     for change in sorted(changes, key=lambda each: each.verdict is not Verdict.BROKEN):
         groups[change.verdict, change.reason].append(change.case)
@@ -117,5 +117,5 @@ def _unnumbered(changes: list[Change]) -> Iterator[Block]:
         yield Line("")
     for (verdict, reason), cases in list(groups.items())[:_MOST_ROWS]:
         first, *others = dict.fromkeys(cases)
-        more = f" and {len(others)} more" * bool(others)
+        more = f" and {len(others)} more" if others else ""
         yield Line(f"{verdict}: {first}{more}: {reason}", verdict.alarming)

@@ -28,7 +28,7 @@ class Checkup:
 
 
 def check_up(project: Project, patterns: list[str]) -> Checkup:
-    """Builds every case at the smoke tier's size, without running it."""
+    """Build every case at the smoke tier's size without running it, and measure the noise."""
     run, notes = project.run, []
     load = os.getloadavg()[0]
     if load > run.machine.threads / 2:

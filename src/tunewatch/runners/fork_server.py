@@ -19,7 +19,7 @@ from tunewatch.runners.server_process import ServerLost, ServerProcess, scratch_
 _OUTPUT_LIMIT = 20_000
 _PRELOAD_TIMEOUT = 600
 _DEFAULT_VARIABLES = {
-    # Lets torch answer "is there a GPU?" without starting CUDA, which no fork survives.
+    # This lets torch look for a GPU without starting CUDA, which no fork survives.
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
     # A pool of compiler processes would still be starting while the step is timed.
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
@@ -28,7 +28,7 @@ _DEFAULT_VARIABLES = {
 
 
 class ForkServer:
-    """Started by its first job. With `shared=False`, every job gets a new interpreter."""
+    """A process that imports a stack once and runs each job in a fork, unless `shared` is false."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class ForkServer:
         self._commit_variables: dict[str, str] = {}
         self._prime_compiler = False
         self._twins: dict[int, ForkServer] = {}
-        # None until a process has finished importing.
+        # This is None until the server has finished importing.
         self._packages_sought: set[str] | None = None
 
     def switch_to(self, subject: Subject, variables: Mapping[str, str]) -> None:
@@ -61,7 +61,7 @@ class ForkServer:
         self._subject, self._commit_variables = subject, variables
 
     def on(self, device: Device) -> "ForkServer":
-        """Its like on another device, which serves the same commit."""
+        """Return a server for the same commit on `device`."""
         if device.index not in self._twins:
             variables = self._variables | device.environment()
             self._twins[device.index] = ForkServer(
@@ -71,19 +71,19 @@ class ForkServer:
         return self._twins[device.index]
 
     def without_imports(self) -> "ForkServer":
-        """Its like for a quick job that does not need the stack."""
+        """Return a server for the same commit that imports no stack, for a quick job."""
         variables = self._variables | self._commit_variables
         return ForkServer(self._python, variables, Device(), [], shared=False)
 
     def begin_importing(self) -> ServerProcess:
-        """Returns at once, so that other work can go on meanwhile."""
+        """Start the imports and return at once, so that other work can go on meanwhile."""
         if self._process is None:
             self._process = ServerProcess(self._python, self._variables | self._commit_variables)
             self._process.send(modules=self._preload, capability=self._capability)
         return self._process
 
     def import_stack(self) -> None:
-        """Ahead of the first job, which reports any failure."""
+        """Wait for the imports. If they fail, the first job reports it."""
         with contextlib.suppress(ServerLost):
             self._started()
 
@@ -98,7 +98,7 @@ class ForkServer:
     def converse(
         self, function: str, arguments: Mapping[str, object], timeout: float
     ) -> Iterator[LiveJob]:
-        """Likewise, but the job stays to answer questions until the block ends."""
+        """Start a job that stays to answer questions until the block ends."""
         with scratch_folder() as name, contextlib.closing(Pipes(Path(name))) as pipes:
             process = self._begin(function, arguments, timeout, name, None)
             ending = functools.cache(lambda: self._ending(process, name, timeout))
@@ -181,7 +181,7 @@ class ForkServer:
 
 
 def import_together(servers: Sequence[ForkServer]) -> None:
-    """Returns when all have finished, so that no import runs beside what is timed next."""
+    """Let the servers import at once, and wait for all, so that no import disturbs a timing."""
     for server in servers:
         server.begin_importing()
     for server in servers:

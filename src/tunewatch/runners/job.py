@@ -15,7 +15,7 @@ from tunewatch.runners.server_process import ServerProcess
 
 @dataclass(frozen=True)
 class Ending:
-    """`result` is None if the job's process did not finish it; `failure` then says why."""
+    """The end of a job. If its process did not finish, `result` is None and `failure` says why."""
 
     result: dict[str, Any] | None
     output: str
@@ -44,7 +44,7 @@ class LiveJob:
         return None if question is None else self._answer()
 
     def freeze(self) -> None:
-        """Until the next question."""
+        """Stop the process until the next question."""
         self._signal(signal.SIGSTOP)
 
     def _answer(self) -> Any:

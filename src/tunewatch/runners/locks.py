@@ -11,13 +11,13 @@ from tunewatch.core.device import Device
 from tunewatch.core.machine import usable_cores
 
 LOCKS_VARIABLE = "TUNEWATCH_LOCKS"
-# Not the user's own temporary folder: other users' runs must find them too.
+# This is not the user's own temporary folder, as other users' runs must find the locks too.
 _SHARED_FOLDER = "/tmp/tunewatch-locks"
 
 
 @contextlib.contextmanager
 def holding(device: Device, on_wait: Callable[[], None]) -> Iterator[None]:
-    """A GPU, or else each of the cores that this process may use."""
+    """Lock a GPU, or on a CPU each of the cores that this process may use."""
     names = [device.gpu.uuid] if device.gpu else [f"core-{core}" for core in usable_cores()]
     with contextlib.ExitStack() as held:
         for name in names:
@@ -31,7 +31,7 @@ def holding(device: Device, on_wait: Callable[[], None]) -> Iterator[None]:
 
 
 class Attempt:
-    """Marks a command as begun until it finishes, so that its next attempt can go on from there."""
+    """A mark that a command has begun and not finished, so that its next attempt can go on."""
 
     def __init__(self, folder: Path, identity: str) -> None:
         self._path, self._file = folder / f".run-{identity}.lock", -1
@@ -43,7 +43,7 @@ class Attempt:
         return self._unfinished_since is not None
 
     def covers(self, started: str) -> bool:
-        """Whether a record is from an earlier attempt."""
+        """Say whether a record that started then belongs to an earlier, unfinished attempt."""
         return bool(self._unfinished_since and self._unfinished_since <= started < str(self._began))
 
     def begin(self) -> None:
@@ -81,7 +81,7 @@ def _try_to_lock(file: int) -> bool:
 
 
 def _open_shared(name: str) -> int | None:
-    """None where there is no such place, as in some containers."""
+    """Open a lock file that all users share. Return None where there can be none."""
     folder = Path(os.environ.get(LOCKS_VARIABLE) or _SHARED_FOLDER)
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True)

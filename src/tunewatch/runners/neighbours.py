@@ -1,4 +1,4 @@
-"""Who else is using a GPU."""
+"""Count the other programs that are using a GPU."""
 
 import pynvml
 

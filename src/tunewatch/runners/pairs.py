@@ -42,7 +42,7 @@ class PairFailed(Exception):
 
 @dataclass
 class Pairs:
-    """`enough` says whether a metric's turns in one pair are precise enough."""
+    """Two targets to time in turns. `enough` says whether a pair's turns are precise enough."""
 
     old: Target
     new: Target
@@ -69,7 +69,7 @@ class Pairs:
         return self.time(case, clocks, timeout)
 
     def renew(self) -> None:
-        """Forks share their parent's memory layout, which may favour one side."""
+        """Restart both servers. Forks share a memory layout, which may favour one side."""
         servers = (self.old.server, self.new.server)
         for server in servers:
             server.close()
@@ -78,7 +78,7 @@ class Pairs:
     def _in_turns(
         self, case: Case, clocks: Sequence[str], timeout: float
     ) -> tuple[dict[str, Turns], float]:
-        """Also gives the share of their time that both sides' threads waited for a core."""
+        """Return the turns, and the share of their time that threads waited for a core."""
         started = {}
         with contextlib.ExitStack() as live:
             for side in either_order():
@@ -101,7 +101,7 @@ class Pairs:
         return (self.old, self.new)[side].go_live(case, timeout, one_thread=case in self.crowded)
 
     def _in_blocks(self, case: Case, clocks: Sequence[str], timeout: float) -> dict[str, Turns]:
-        """One side after the other, as they do not fit together."""
+        """Time one side after the other, for a case whose sides do not fit in memory together."""
         readings = {}
         for side in either_order():
             with self._go_live(side, case, timeout) as job:
@@ -110,7 +110,7 @@ class Pairs:
         return _by_metric(readings[0], readings[1])
 
     def _readings(self, jobs: list[LiveJob], clocks: Sequence[str]) -> list[list[Reading]]:
-        """For each job, the readings of its turns, one clock after another."""
+        """Return the readings of each job's turns, taken with one clock after another."""
         budget = self.old.run.effort.budget
         every: list[list[Reading]] = [[] for _ in jobs]
         for clock in clocks:
@@ -154,7 +154,7 @@ def _turn(jobs: list[LiveJob], clock: str, calls: int) -> list[Reading]:
 
 
 def _warm_up(jobs: list[LiveJob], clock: str, seconds: float) -> int:
-    """Gives how many calls a turn should have."""
+    """Warm the jobs up, and return how many calls a turn should have."""
     deadline, quickest = time.monotonic() + seconds, math.inf
     for _ in range(_WARMUP_TURNS):
         quickest = min(quickest, *(each.get("time", math.inf) for each in _turn(jobs, clock, 1)))

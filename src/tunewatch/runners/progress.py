@@ -1,4 +1,4 @@
-"""One line a case, with an estimate of the time left."""
+"""Print one line for each case, with an estimate of the time left."""
 
 import statistics
 import sys
@@ -29,7 +29,7 @@ class Progress:
         self._models_printed: set[str] = set()
 
     def expect_batches(self, count: int) -> None:
-        """A batch is the selected cases on one commit and stack."""
+        """Say how many batches are to come. A batch is the selected cases on one target."""
         self._later_batches = count
 
     def announce(self, batch: str) -> None:
@@ -60,7 +60,7 @@ class Progress:
 
     def start(self, case: Case) -> None:
         now = time.monotonic()
-        # Building a commit; not before the first, which also pays for the imports.
+        # This gap is a commit's build. The first one is left out, as it includes the imports.
         if self._done and len(self._left_in_batch) == len(self._batch):
             self._between_batches = now - self._last
         self._last = now
@@ -68,7 +68,7 @@ class Progress:
         print(printable(f"[{position}] {case} ... "), end="", file=sys.stderr, flush=True)
 
     def note_model(self, text: str | None) -> None:
-        """To be printed when the case finishes, unless it has been before."""
+        """Note a model to print when the case finishes, unless it has been printed before."""
         self._model = text
 
     def finish(self, case: Case, outcome: Outcome) -> None:

@@ -32,7 +32,7 @@ Listener = Callable[[Batch, Selection], None]
 
 @dataclass
 class Project:
-    """The engine's front. `listener` is told of each batch as soon as it is measured."""
+    """The entry to the engine. `listener` is called with each batch as soon as it is measured."""
 
     run: Run
     listener: Listener | None = None

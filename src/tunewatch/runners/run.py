@@ -1,4 +1,4 @@
-"""What stays the same throughout one command: device, tier, machine and history."""
+"""The things that stay the same throughout one command: device, tier, machine and history."""
 
 import contextlib
 import os
@@ -24,7 +24,7 @@ from tunewatch.stacks.sides import Side
 from tunewatch.suite.config import Config
 from tunewatch.suite.selection import Entry
 
-# Each holds about half a gigabyte of imports.
+# Each server holds about half a gigabyte of imports.
 LIVE_SERVERS = 4
 # `time`, `device_time` and `energy` each take their own share.
 _CLOCKS = 3
@@ -33,9 +33,9 @@ _MOST_GPUS = 64
 
 @dataclass(frozen=True)
 class Options:
-    """What the command line chose. It wins over the environment, and that over the settings.
+    """The caller's choices. They win over the environment, which wins over the settings.
 
-    A run with an `identity` goes on from where an unfinished one with the same had got to.
+    A run with an `identity` goes on from an unfinished run that had the same one.
     """
 
     device: str | None = None
@@ -92,7 +92,7 @@ class Run:
 
     @property
     def series_options(self) -> dict[str, Value]:
-        """Those that change what a metric means, and so set a record apart from its series."""
+        """The options that change what a metric means, and so start a series of their own."""
         return {"flush_l2": False} if self.device.gpu and not self.effort.flush_l2 else {}
 
     def timeout(self, entry: Entry | None = None) -> float:
@@ -107,11 +107,11 @@ class Run:
             time.sleep(self.options.cooldown)
 
     def environment(self) -> dict[str, str]:
-        """Variables under which a new process makes the same choices."""
+        """Return the variables under which a new process makes the same choices."""
         return {TIER_VARIABLE: self.tier, **self.device.environment()}
 
     def server_for(self, stack: Hashable, python: Path, variables: Mapping[str, str]) -> ForkServer:
-        """One a stack, kept from commit to commit while it is among the last few that were used."""
+        """Return a stack's server. Only the few that were used last are kept running."""
         if stack not in self._servers:
             variables = {**variables, **self.environment()}
             preload, shared = self.config.settings.preload, self.options.share_imports
@@ -122,7 +122,7 @@ class Run:
         return self._servers[stack]
 
     def holding(self, device: Device | None = None) -> contextlib.AbstractContextManager[None]:
-        """No other run on this host times anything on the device meanwhile."""
+        """Lock the device, so that no other run on this host times anything on it meanwhile."""
         return holding(device or self.device, self.progress.waiting)
 
     @contextlib.contextmanager

@@ -13,7 +13,7 @@ from tunewatch.core.record import LOG_LIMIT
 
 
 class ServerLost(Exception):
-    """The message is the end of the server's output."""
+    """The server has died. The message is the end of its output."""
 
 
 class ServerProcess:
@@ -39,11 +39,11 @@ class ServerProcess:
         return self._replies.closed
 
     def fileno(self) -> int:
-        """It becomes readable when a job has ended."""
+        """Return a file descriptor that becomes readable when a job has ended."""
         return self._socket.fileno()
 
     def send(self, **message: object) -> None:
-        """If the server has gone, `receive` says so."""
+        """Send a message. If the server has gone, the next `receive` says so."""
         with contextlib.suppress(OSError):
             self._socket.sendall(json.dumps(message).encode() + b"\n")
 

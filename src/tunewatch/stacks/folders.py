@@ -40,7 +40,7 @@ def prune(parent: Path, keep: int = 0, unused_seconds: float = 0) -> list[int]:
         by_use = sorted(parent.glob("[!.]*"), key=lambda each: each.stat().st_mtime, reverse=True)
         for folder in by_use[keep:]:
             if time.time() - folder.stat().st_mtime >= unused_seconds:
-                # Renamed first: a half-deleted folder must never be taken for a whole one.
+                # It is renamed first, as a half-deleted folder must not pass for a whole one.
                 stale = folder.rename(folder.with_name(f".stale-{folder.name}"))
                 sizes.append(sum(each.lstat().st_size for each in stale.rglob("*")))
                 shutil.rmtree(stale)

@@ -31,7 +31,7 @@ def install(requirements: Sequence[str], target: Path, *options: str) -> None:
 
 
 def uv_install(requirements: Sequence[str], target: Path, *options: str) -> str:
-    """Gives what uv reports."""
+    """Run `uv pip install`, and return what it reports."""
     try:
         return _run_uv(requirements, target, options)
     except Unreachable:
@@ -46,7 +46,7 @@ def uv_install(requirements: Sequence[str], target: Path, *options: str) -> str:
 
 
 def _checked_out(requirement: str, target: Path) -> str:
-    """A commit of a local repository as a folder. Any other requirement stays as it is."""
+    """Check out a requirement that names a local commit. Any other is returned as it is."""
     local = _LOCAL_COMMIT.fullmatch(requirement)
     if local and Repository(Path(url2pathname(local[2]))).check_out(local[3], target):
         return f"{local[1]} @ {target.as_uri()}{local[4] or ''}"
@@ -56,8 +56,9 @@ def _checked_out(requirement: str, target: Path) -> str:
 def _run_uv(requirements: Sequence[str], target: Path, options: Sequence[str]) -> str:
     sources = user_sources()
     command = [_uv(), "pip", "install", "--color=never", "--no-progress", *options]
-    command += ["--no-index"] * sources.no_index
-    # Through standard input, as a git address may hold a token.
+    if sources.no_index:
+        command.append("--no-index")
+    # The requirements go through standard input, as a git address may hold a token.
     command += [f"--python={sys.executable}", f"--target={target}", "--requirements=-"]
     done = subprocess.run(
         command,

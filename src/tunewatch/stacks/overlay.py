@@ -25,9 +25,9 @@ _STARTUP_MODULE = "_tunewatch_overlay"
 
 
 class Overlay:
-    """Named after all that it is made from, so a changed base gets a new one.
+    """An environment named after all that it is made from, so that a changed base gets a new one.
 
-    If the pins cannot be installed, it becomes one in which importing them raises the reason.
+    If the pins cannot be installed, importing them in the overlay raises the reason.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Overlay:
         variant: object = None,
         constraints: Sequence[Requirement] = (),
     ) -> None:
-        """Overlays are kept in `root`. uv reads its own settings in the `project` folder."""
+        """Name the overlay, which is kept in `root`. uv reads its settings in `project`."""
         self._root, self._project, self._variant = root.absolute(), project, variant
         self._pins, self._constraints = pins, constraints
         applying = [*pins, *(each for each in constraints if installed_version(each.name))]
@@ -57,25 +57,25 @@ class Overlay:
 
     @property
     def installed(self) -> list[str]:
-        """What differs from the running environment, once it is created."""
+        """The packages that differ from the running environment, once the overlay exists."""
         description = json.loads((self.site_packages / f"{_STARTUP_MODULE}.json").read_text())
         return list(description["installed"])
 
     @property
     def digest(self) -> str:
-        """Equal only where every package is."""
+        """A digest that two overlays share only if all of their packages are equal."""
         return content_key(self.folder.name, self.installed)
 
     @property
     def problem(self) -> str | None:
-        """Why the pins could not be installed."""
+        """The reason why the pins could not be installed, if they could not."""
         return next(iter(self._unavailable.values()), None)
 
     def create(self) -> None:
         try:
             build_once(self.folder, self._build)
         except InstallError as error:
-            # Imported only now, as it is slow to import and to ask.
+            # The index is asked only now, as its client is slow to import.
             from tunewatch.stacks.releases import find_release
 
             for pin in self._unmet:
@@ -86,7 +86,7 @@ class Overlay:
         self.folder.touch()
 
     def refuse(self, packages: Sequence[str], reason: str) -> None:
-        """Become the running environment without these packages. Nothing remembers the failure."""
+        """Make this an overlay in which these packages do not import. The next run tries again."""
         self._unmet = []
         self._unavailable = {
             module: reason
@@ -118,7 +118,7 @@ class Overlay:
                 install(exact, target, *options)
             return exact
 
-        # The installed build tools if they will do, which needs no network.
+        # The installed build tools are tried first, as they need no network.
         if any(pin.url for pin in self._unmet):
             with contextlib.suppress(InstallError):
                 return attempt("--no-build-isolation")

@@ -11,7 +11,7 @@ from tunewatch.core.stack import canonical_name, installed_version
 
 
 def parse_matrix(requirements: Mapping[str, object]) -> list[Requirement]:
-    """One cell of asv's `matrix`. Local versions, ranges and extras mean what they say."""
+    """Parse one cell of asv's `matrix`. Local versions, ranges and extras mean what they say."""
     pins = []
     for name, version in sorted(requirements.items()):
         text = str(version).strip()
@@ -27,7 +27,7 @@ def parse_matrix(requirements: Mapping[str, object]) -> list[Requirement]:
 
 
 def is_installed(pin: Requirement) -> bool:
-    """Whether the running interpreter has a version that meets the pin."""
+    """Say whether the running interpreter has a version that meets the pin."""
     version = installed_version(pin.name)
     return version is not None and not pin.url and admits(pin, version)
 

@@ -19,14 +19,14 @@ _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[ =]*(.+)")
 
 
 class Wanted(NamedTuple):
-    """`pins` are installed. `constraints` hold only for what is needed anyway."""
+    """The `pins` to install, and the `constraints` that hold only for what is needed anyway."""
 
     pins: list[Requirement]
     constraints: list[Requirement]
 
 
 def read_pins(path: str, read: Read) -> Wanted:
-    """`read` gives a file of the project, or None. A `ValueError` says what is wrong, and where."""
+    """Read a file of pins through `read`, or raise a `ValueError` that says what is wrong."""
     if path.endswith(".lock"):
         try:
             return _from_lock(tomllib.loads(_text(path, read))["package"])
@@ -74,7 +74,7 @@ def _requirements(
 
 
 def _from_lock(packages: list[dict[str, Any]]) -> Wanted:
-    """The stack and the project's own dependencies. A lock also has other platforms and groups."""
+    """Pin the stack and the project's own dependencies. The rest of the lock only constrains."""
     own = [each for each in packages if each["source"].keys() & {"editable", "virtual"}]
     needed = {*TRACKED} | {
         dependency["name"]

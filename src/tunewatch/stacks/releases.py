@@ -29,7 +29,7 @@ File = pypi_simple.DistributionPackage
 
 @dataclass(frozen=True)
 class Release:
-    """A folder of wheels knows no dates."""
+    """One release of a package. Its `day` is unknown if it comes from a folder of wheels."""
 
     version: Version
     day: date | None = None
@@ -38,13 +38,13 @@ class Release:
 
     @property
     def offered(self) -> bool:
-        """Whether it is taken without being named."""
+        """True if it may be chosen without being named."""
         return self.for_this_python and not (self.yanked or self.version.is_prerelease)
 
 
 @per_command
 def list_releases(package: str) -> list[Release]:
-    """Oldest first, with the installed one. A source that does not answer is an error."""
+    """List the releases and the installed version, oldest first. Every source must answer."""
     sources, by_version = user_sources(), defaultdict(list)
     pages = [
         f"{(index or pypi_simple.PYPI_SIMPLE_ENDPOINT).rstrip('/')}/{package}/"
@@ -70,7 +70,7 @@ def list_releases(package: str) -> list[Release]:
 
 
 def find_release(package: str, name: str) -> Release:
-    """`name` is a version, "latest" or "installed"."""
+    """Find the release that `name` means: a version, "latest" or "installed"."""
     releases = list_releases(package)
     offered = [each for each in releases if each.offered] or releases
     if name.lower() == "latest":
@@ -90,7 +90,7 @@ def find_release(package: str, name: str) -> Release:
 
 
 def choose_releases(package: str, wanted: Sequence[str]) -> list[Release]:
-    """Each of `wanted` is a name, or a range A..B that includes its ends and may lack either."""
+    """Find the wanted releases. Each is a name, or an inclusive range A..B that may lack an end."""
     chosen: set[Release] = set()
     for text in (part.strip() for each in wanted for part in each.split(",") if part.strip()):
         if ".." not in text:
@@ -111,7 +111,7 @@ def choose_releases(package: str, wanted: Sequence[str]) -> list[Release]:
 
 
 def _release(version: Version, files: list[tuple[bool, File]]) -> Release:
-    """Each file comes with whether an index lists it. Only an index knows of a yank."""
+    """Describe a release from its files. Only the files that an index lists can be yanked."""
     yanks = [file.is_yanked for listed, file in files if listed]
     dates = [file.upload_time.date() for _, file in files if file.upload_time]
     usable = any(_admits_this_python(file) for _, file in files)
@@ -155,7 +155,7 @@ def _fetch(package: str, url: str) -> list[File]:
 
 
 def _get(url: str) -> requests.Response:
-    """The body is read only if it is asked for."""
+    """Request a page. Its body is downloaded only if it is read."""
     sources, address = user_sources(), urlsplit(url)
     trusted = {address.hostname, f"{address.hostname}:{address.port}"} & {
         *sources.listed("UV_INSECURE_HOST")
@@ -170,7 +170,7 @@ def _get(url: str) -> requests.Response:
 
 
 def _read(package: str, path: Path) -> list[File]:
-    """A page of links, a folder with such a page, or a folder of wheels."""
+    """List the files in a page of links, a folder with such a page, or a folder of wheels."""
     path = path.expanduser()
     page = path / "index.html" if path.is_dir() else path
     linked = (

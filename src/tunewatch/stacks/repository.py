@@ -15,7 +15,7 @@ from tunewatch.core.secrets import without_credentials
 from tunewatch.core.subject import Subject
 from tunewatch.stacks.folders import content_key
 
-# No prompt for a password, and no program that an address names.
+# git may neither ask for a password nor run a program that an address names.
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
 _LONGEST_SUBJECT = 200
 # These options of rev-list only choose commits. Others can write files.
@@ -26,7 +26,7 @@ _LIMITING = re.compile(
 
 
 def ask_git(folder: Path, *arguments: str) -> str | None:
-    """The output, or None if git refuses or is not installed."""
+    """Return git's output, or None if it refuses or is not installed."""
     try:
         done = subprocess.run(
             ["git", *arguments], cwd=folder, capture_output=True, text=True, errors="replace"
@@ -37,7 +37,7 @@ def ask_git(folder: Path, *arguments: str) -> str | None:
 
 
 def reach_with_git(address: str, timeout: float, *arguments: str) -> str:
-    """The output of a command that talks to the repository at `address`."""
+    """Run a git command that talks to the repository at `address`, and return its output."""
     shown = without_credentials(address)
     try:
         done = subprocess.run(
@@ -145,7 +145,7 @@ class Repository:
         return self._ask("merge-base", one, other)
 
     def tagged(self, package: str, version: str) -> str | None:
-        """The commit of a tag such as v1.2, 1.2.0 or package-1.2."""
+        """Return the commit of a release's tag, such as v1.2, 1.2.0 or package-1.2."""
         wanted, name = Version(Version(version).public), re.sub("-", "[-_.]", package)
         for tag in (self._ask("tag", "--list") or "").split():
             number = re.sub(rf"^({name}|release|version)[-_/@]", "", tag, flags=re.IGNORECASE)
@@ -157,7 +157,7 @@ class Repository:
         return None
 
     def path(self, start: str, end: str) -> list[str] | None:
-        """Along first parents, with both ends: back to where their branches part, and then on."""
+        """List the first-parent commits from `start` back to the fork point, and on to `end`."""
         if not (fork := self.fork_point(start, end)):
             return None
         back, forth = (
@@ -167,7 +167,7 @@ class Repository:
         return [*back, fork, *reversed(forth)]
 
     def check_out(self, commit: str, target: Path) -> bool:
-        """Into a new folder. A copy that lacks large data files will do, if it has all the code."""
+        """Check a commit out into a new folder, and say whether all of its Python arrived."""
         cloning = ("clone", "--quiet", "--shared", "--no-checkout", "--", ".", str(target))
         if self._ask(*cloning) is None or not (full := self.commit_of(commit)):
             return False

@@ -26,7 +26,7 @@ class _Package(NamedTuple):
 def resolve(
     pins: Sequence[Requirement], constraints: Sequence[Requirement], *options: str
 ) -> list[str]:
-    """Exact requirements for all that differs from the running environment.
+    """Return exact requirements for all that differs from the running environment.
 
     uv keeps an installed version wherever it can, and needs no source for one that it keeps.
     """
@@ -42,8 +42,10 @@ def resolve(
         stand_in, limits = Path(scratch, "installed"), Path(scratch, "constraints.txt")
         _describe(installed, stand_in)
         limits.write_text("".join(f"{each}\n" for each in constraints))
-        # As a line among the requirements, so that it adds to the user's own constraints.
-        lines = [*map(str, pins), *staying, *[f"-c {limits}"] * bool(constraints)]
+        # The constraints go in as a requirement line, so that they add to the user's own.
+        lines = [*map(str, pins), *staying]
+        if constraints:
+            lines.append(f"-c {limits}")
         plan = uv_install(lines, stand_in, "--dry-run", *options)
     added = re.findall(r"^ [+~] ([\w.-]+)(==\S+)?", plan, re.MULTILINE)
     # uv prints an address without its credentials.
@@ -54,7 +56,7 @@ def resolve(
 
 
 def _installed() -> dict[str, _Package]:
-    """Where a package is on the path twice, the first."""
+    """Describe the installed packages. Of one that is on the path twice, the first counts."""
     found: dict[str, _Package] = {}
     for each in importlib.metadata.distributions():
         # Each of a distribution's attributes parses the whole file again.
@@ -66,7 +68,7 @@ def _installed() -> dict[str, _Package]:
 
 
 def _describe(installed: dict[str, _Package], folder: Path) -> None:
-    """A folder that looks to uv like the running environment, which may span several."""
+    """Fill a folder with metadata, so that to uv it looks like the running environment."""
     versions = {name: each.version for name, each in installed.items()}
     for name, package in installed.items():
         lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {versions[name]}"]
@@ -77,7 +79,7 @@ def _describe(installed: dict[str, _Package], folder: Path) -> None:
 
 
 def _holds(line: str, versions: dict[str, str]) -> bool:
-    """A requirement that the user already lives without is not for us to put right."""
+    """Say whether a requirement is met. One that the user lives without is not ours to mend."""
     # Most lines are for extras that nobody has, and parsing them all takes a while.
     version = versions.get(canonical_name(re.split(r"[^\w.-]", line, maxsplit=1)[0]))
     try:

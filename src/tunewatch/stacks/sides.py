@@ -19,19 +19,20 @@ _GIT_TIMEOUT = 120
 
 @dataclass(frozen=True)
 class Side:
-    """Pins by package, over what is installed. Without a commit it is the working tree."""
+    """A set of pins over what is installed, and a commit. No commit means the working tree."""
 
     pins: dict[str, Requirement] = field(default_factory=dict)
     commit: str | None = None
 
     def over(self, other: "Side") -> "Side":
-        """With whatever `other` has that this one leaves open."""
+        """Return this side, with whatever it leaves open taken from `other`."""
         return Side(other.pins | self.pins, self.commit or other.commit)
 
     def __str__(self) -> str:
-        """In a form that `parse_side` reads back, but for any credentials."""
+        """Write the side as `parse_side` reads it, with any credentials masked."""
         parts = [f"{name}@{pin.url}" if pin.url else str(pin) for name, pin in self.pins.items()]
-        parts += [f"commit={self.commit}"] * bool(self.commit)
+        if self.commit:
+            parts.append(f"commit={self.commit}")
         return without_credentials(",".join(parts)) or "installed"
 
 
@@ -46,7 +47,7 @@ def package_name(text: str) -> str:
 
 
 def parse_side(text: str) -> Side:
-    """`latest` and git references are looked up now, so the side stays the same from here on."""
+    """Parse a side. `latest` and git references are looked up now, so it cannot move later."""
     side = Side()
     for part in filter(lambda each: each != "installed", map(str.strip, text.split(","))):
         one = _parse_part(part)
@@ -59,7 +60,7 @@ def parse_side(text: str) -> Side:
 
 
 def frozen(pin: Requirement) -> Requirement:
-    """With the commit that a git reference names today. Other pins are left as they are."""
+    """Replace a git pin's reference with the commit that it names today. Other pins stay."""
     if not (pin.url or "").startswith("git+"):
         return pin
     address = urlsplit(str(pin.url))
@@ -70,17 +71,17 @@ def frozen(pin: Requirement) -> Requirement:
     repository = f"{address.scheme.removeprefix('git+')}://{address.netloc}{path}"
     if not re.fullmatch(r"[0-9a-f]{40}", reference):
         reference = _commit_of(repository, reference if at else "HEAD")
-    fragment = f"#{address.fragment}" * bool(address.fragment)
+    fragment = f"#{address.fragment}" if address.fragment else ""
     return Requirement(f"{pin.name} @ git+{repository}@{reference}{fragment}")
 
 
 def pinned_commit(pin: Requirement) -> str:
-    """Of a git pin that has been frozen."""
+    """Return the commit of a git pin that has been frozen."""
     return str(pin.url).partition("#")[0].rpartition("@")[2]
 
 
 def pinned_version(pin: Requirement) -> str:
-    """Of a side's pin: its release, or its commit."""
+    """Return the release or the commit that a side's pin names."""
     return pinned_commit(pin) if pin.url else str(pin.specifier).removeprefix("==")
 
 

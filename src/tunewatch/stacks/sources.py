@@ -1,4 +1,4 @@
-"""Where packages come from: pip's configuration, which uv does not read, and uv's own variables."""
+"""Find the package sources: pip's configuration, which uv does not read, and uv's variables."""
 
 import ast
 import os
@@ -22,14 +22,14 @@ _VARIABLES = (
 
 @dataclass(frozen=True)
 class Sources:
-    """As uv's variables, since anyone can read credentials on a command line."""
+    """The package sources as uv's variables, since anyone can read a command line."""
 
     variables: dict[str, str]
     no_index: bool
 
     @property
     def indexes(self) -> list[str | None]:
-        """None stands for the default index."""
+        """The addresses of the indexes. None stands for the default index."""
         if self.no_index:
             return []
         first = self.variables.get("UV_DEFAULT_INDEX") or self.variables.get("UV_INDEX_URL")

@@ -20,7 +20,7 @@ from tunewatch.stacks.installer import InstallError, install
 from tunewatch.stacks.pins import is_installed
 
 _KEPT_BUILDS = 32
-# Found beside a project's packages, and never part of what is measured.
+# These are found beside a project's packages, and are never part of what is measured.
 _NOT_SUBJECTS = {
     "tunewatch",
     "conftest",
@@ -33,7 +33,7 @@ _NOT_SUBJECTS = {
 
 
 class Subjects:
-    """`expected` are the project's import names: a commit without one of them lacks it."""
+    """A maker of subjects. `expected` lists the project's import names, which a commit may lack."""
 
     def __init__(self, project: str, expected: Collection[str], suite: str) -> None:
         self._excluded = _NOT_SUBJECTS | {suite}
@@ -43,7 +43,7 @@ class Subjects:
         return Subject(str(folder), self._names(_modules_in(folder) | self._expected))
 
     def of_working_tree(self, root: Path) -> Subject:
-        """Used where it lies. If it is not laid out for that, the installed copy serves."""
+        """Use the working tree where it lies. A package that it lacks is the installed one."""
         folder = _source_folder(root)
         return Subject(str(folder), self._names(_modules_in(folder)))
 
@@ -79,7 +79,7 @@ def _build(checkout: Callable[[Path], Path], target: Path, *options: str) -> Non
                 source = _source_folder(project)
                 shutil.copytree(source, target, symlinks=True, ignore=unwanted, dirs_exist_ok=True)
             return
-        # The installed build tools if they will do: no network, and the very torch that is used.
+        # The installed build tools are tried first: they need no network, and have the right torch.
         if _has_build_tools(settings):
             with contextlib.suppress(InstallError):
                 install([project.as_uri()], target, "--no-build-isolation", "--no-cache", *options)

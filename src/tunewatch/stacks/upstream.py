@@ -1,4 +1,4 @@
-"""Where a package's commits come from. Building one runs its code, so the user must agree."""
+"""Find the repository of a package. Building a commit runs its code, so the user must agree."""
 
 import importlib.metadata
 import re
@@ -26,14 +26,14 @@ _FORGE = re.compile(r"https://(github\.com|gitlab\.com|codeberg\.org)/[\w.-]+/[\
 
 @dataclass(frozen=True)
 class Upstream:
-    """`address` is a URL, which may end in `#subdirectory=...`."""
+    """A package's repository. Its `address` is a URL, which may end in `#subdirectory=...`."""
 
     package: str
     address: str
 
     @classmethod
     def of_pin(cls, pin: Requirement) -> "Upstream":
-        """The pin has been frozen."""
+        """Return the repository of a git pin that has been frozen."""
         url, hash_sign, fragment = str(pin.url).removeprefix("git+").partition("#")
         return cls(pin.name, url.rpartition("@")[0] + hash_sign + fragment)
 
@@ -47,7 +47,7 @@ class Upstream:
         return Side({self.package: frozen(pin)})
 
     def open(self, cache: Path) -> Repository:
-        """A local one is read where it lies. Of another, only the commits are fetched."""
+        """Open the repository: a local one where it lies, and of another only its commits."""
         url = self.address.partition("#")[0]
         if self.is_local:
             return Repository(Path(url2pathname(urlsplit(url).path)))
@@ -66,7 +66,7 @@ class Upstream:
 
 @dataclass
 class Upstreams:
-    """`confirm` is asked about a package's own address. Without it, that is never used."""
+    """The repositories that may be built from. Others are used only if `confirm` agrees."""
 
     addresses: dict[str, str] = field(default_factory=dict)
     confirm: Callable[[str, str], bool] | None = None
@@ -79,7 +79,7 @@ class Upstreams:
         return Upstreams(given if _ANY_PACKAGE in given else known | given, self.confirm)
 
     def find(self, package: str, site_packages: Path | None) -> Upstream:
-        """A `UsageError` says why there is none."""
+        """Return a package's repository, or raise a `UsageError` that says why there is none."""
         if address := self.addresses.get(package) or self.addresses.get(_ANY_PACKAGE):
             return Upstream(package, address)
         if not (declared := declared_repository(package, site_packages)):
@@ -92,7 +92,7 @@ class Upstreams:
 
 
 def parse_repositories(options: Sequence[str]) -> dict[str, str]:
-    """Each is PACKAGE=ADDRESS, or an address for whichever package is to blame."""
+    """Parse `--repo` options: PACKAGE=ADDRESS, or an address for whichever package is to blame."""
     addresses = {}
     for option in options:
         named = re.fullmatch(r"([\w.-]+)=(.+)", option.strip())
@@ -104,7 +104,7 @@ def parse_repositories(options: Sequence[str]) -> dict[str, str]:
 
 
 def address_of(text: str, root: Path = Path()) -> str:
-    """A URL for what git takes: one already, `user@host:path`, or a folder."""
+    """Turn a URL, `user@host:path` or a folder relative to `root` into a URL."""
     text = text.strip().removeprefix("git+")
     if short := re.fullmatch(r"(\w[\w.-]*@\w[\w.-]*):([^\s:]+)", text):
         return f"ssh://{short[1]}/{short[2]}"
@@ -123,7 +123,7 @@ def address_of(text: str, root: Path = Path()) -> str:
 
 
 def declared_repository(package: str, site_packages: Path | None) -> str | None:
-    path = [*[str(site_packages)] * bool(site_packages), *sys.path]
+    path = [str(site_packages), *sys.path] if site_packages else sys.path
     for distribution in importlib.metadata.distributions(name=package, path=path):
         metadata = distribution.metadata
         links = [each.partition(",")[::2] for each in metadata.get_all("Project-URL") or []]

@@ -16,7 +16,7 @@ _LISTED = re.compile(r'(\s*"[^"]*"\s*|[^,]*),')
 
 
 class Written(NamedTuple):
-    """Text as the user wrote it, and where, in words that can begin a message."""
+    """A value as the user wrote it. `where` names its place, for the start of an error message."""
 
     text: str
     where: str
@@ -29,12 +29,12 @@ class Override(NamedTuple):
 
 
 Grid = dict[str, Override]
-# What each parameter of each benchmark takes.
+# This says what values each parameter of each benchmark takes.
 Signatures = Mapping[str, Mapping[str, Parameter]]
 
 
 def parse_options(options: Sequence[str]) -> Grid:
-    """Each is NAME=A,B. Double quotes protect a comma, and a name given twice gets both lists."""
+    """Parse NAME=A,B options. Quotes protect a comma, and a repeated name gets both lists."""
     grid: Grid = {}
     for option in options:
         name, equals, listed = (part.strip() for part in option.partition("="))
@@ -74,14 +74,14 @@ class Overrides:
         return any(self.grids)
 
     def apply(self, cases: Sequence[Case], signatures: Signatures) -> list[Case]:
-        """A class takes the parameters that it has, and is left out for a value that it lacks."""
+        """Return the new cases. A class ignores names it lacks, and skips values it cannot take."""
         self._require_takers(signatures)
         changed: dict[Case, None] = {}
         for benchmark, group in itertools.groupby(cases, key=lambda case: case.benchmark):
             declared, signature = list(group), signatures[benchmark]
             for grid in self.grids:
                 own = {name: each for name, each in grid.items() if name in signature}
-                # Blanked first, so that cases which differ only there count once.
+                # The replaced values are blanked first, so cases that differ only there count once.
                 bases = dict.fromkeys(_with(case, dict.fromkeys(own)) for case in declared)
                 rows = list(self._rows(own, signature))
                 for base, row in itertools.product(bases, rows):
@@ -125,7 +125,7 @@ class Overrides:
 
 
 def _merged(parameters: list[Parameter]) -> Parameter:
-    """The first with the choices of all, so that the nearest of them can be suggested."""
+    """Merge the parameters' choices, so that the nearest of them all can be suggested."""
     choices = dict.fromkeys(choice for each in parameters for choice in each.choices)
     return Parameter(parameters[0].kinds, list(choices), parameters[0].bounds)
 

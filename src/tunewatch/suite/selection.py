@@ -12,7 +12,7 @@ from tunewatch.suite.overrides import Overrides, Signatures
 
 
 class Entry(NamedTuple):
-    """A selected case, or one hand-written `method` of it, whose case number is `place`.
+    """A selected case, or one hand-written `method` of it. `place` is its number in that method.
 
     `leave_out` names the slow metrics that none of the case's selected methods shows.
     """

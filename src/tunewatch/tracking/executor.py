@@ -17,7 +17,7 @@ from tunewatch.tracking.findings import Findings, Limits
 
 @dataclass
 class Executor:
-    """Measures on this machine. `lost` lists the jobs that gave no result, and stays empty here."""
+    """An executor that measures on this machine. Only `Cluster` ever lists a job in `lost`."""
 
     project: Project
     lost: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""What a comparison is allowed to spend, and what it found."""
+"""The limits of a comparison, and its findings."""
 
 import math
 from dataclasses import asdict, dataclass, field, replace
@@ -22,7 +22,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class SideFacts:
-    """What a side turned out to be. `problem` says why its packages could not be installed."""
+    """The code and versions that a side had. `problem` says why it could not be installed."""
 
     side: str
     source: Source

@@ -15,7 +15,7 @@ from tunewatch.runners.pairs import either_order
 
 MethodOfCase = tuple[Case, str]
 Round = tuple[Outcome, Outcome]
-# Measures these methods on the old (0) or the new (1) side.
+# This function measures the given methods on the old (0) or the new (1) side.
 Measure = Callable[[int, list[MethodOfCase]], list[Record]]
 
 
@@ -26,7 +26,7 @@ def judge_hand_written(
     most_rounds: int,
     deadline: float,
 ) -> list[Change]:
-    """`first` are the records that the two sides already have."""
+    """Judge the methods from each side's `first` records, and measure the undecided ones again."""
     rounds: dict[MethodOfCase, list[Round]] = defaultdict(list)
     records = list(first)
     while True:

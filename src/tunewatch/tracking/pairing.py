@@ -16,7 +16,7 @@ from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits
 
-# Any five pairs in a row, which is the least for a change, then span two sets of imports.
+# The servers restart before these pairs, so the five that a change needs span two imports.
 _RENEW_AFTER = range(3, 100, 4)
 
 Judge = Callable[[Timings, Thresholds], list[Change]]

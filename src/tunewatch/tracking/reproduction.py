@@ -22,7 +22,7 @@ def reproducing_command(
 
 
 def _written(value: Value) -> Iterator[str]:
-    """As `--param` reads it. It has no way to write a quote, or nothing at all."""
+    """Yield a value as `--param` reads it. Empty text and text with a quote cannot be written."""
     if not isinstance(value, str) or re.fullmatch(r"[A-Za-z][\w./-]*", value):
         yield str(value)
     elif value and '"' not in value:

@@ -1,1 +1,1 @@
-"""One file per family of workloads. Each builds a `Step`."""
+"""The workloads, with one file for each family. Each builds a `Step`."""

@@ -26,13 +26,13 @@ def layers_step(
     dtype: str,
     device: str,
 ) -> Step:
-    """Adapters on a stack of square linear layers."""
+    """Build a step of adapters on a stack of square linear layers."""
     chosen = pick("dtype", dtype, DTYPES)
     stack = nn.Sequential(
         *(nn.Linear(hidden, hidden, bias=False, dtype=chosen, device=device) for _ in range(layers))
     )
     for layer in stack:
-        # So that values keep their size from layer to layer.
+        # This keeps the values' size from layer to layer.
         nn.init.normal_(layer.get_parameter("weight"), std=hidden**-0.5)
     names = [name for name, _ in stack.named_children()]
     dora = pick("method", method, _IS_DORA)
@@ -49,7 +49,7 @@ def layers_step(
 
 
 def injection_step(method: str, rank: int, model: str, dtype: str, device: str) -> Step:
-    """`get_peft_model` on every projection of a causal model."""
+    """Build a step that calls `get_peft_model` on every projection of a causal model."""
     chosen, dora = pick("dtype", dtype, DTYPES), pick("method", method, _IS_DORA)
     base = random_model(model_config(model), chosen, device)
     weights = [each.weight for name, each in base.named_modules() if name.endswith(TARGETS)]
@@ -57,7 +57,7 @@ def injection_step(method: str, rank: int, model: str, dtype: str, device: str) 
 
     def reset() -> None:
         copies.clear()
-        # New modules around the same weights, which injection leaves alone.
+        # The copies are new modules around the same weights, which injection leaves alone.
         copies.append(copy.deepcopy(base, {id(each): each for each in base.parameters()}))
 
     def run() -> Any:
@@ -103,7 +103,7 @@ def _magnitudes(model: nn.Module) -> list[Tensor]:
 
 
 class _Exact(nn.Module):
-    """The stack by the papers' formulas. Its parameters have the names that peft's have."""
+    """The same layers by the papers' formulas, with the parameter names that peft uses."""
 
     def __init__(self, stack: nn.Module, rank: int, dtype: torch.dtype) -> None:
         super().__init__()

@@ -26,7 +26,7 @@ def require_axolotl(kernels: Collection[str], quantized: bool, device: str) -> N
 
 
 def patch_with_axolotl(model: Any, kernels: Collection[str]) -> None:
-    """This also rewrites the attention class, for every model in the process."""
+    """Apply axolotl's kernels. This rewrites the attention class for every model in the process."""
     _bypass_callbacks()
     from axolotl.monkeypatch.lora_kernels import apply_lora_kernel_patches, patch_self_attn_lora
     from axolotl.utils.dict import DictDefault
@@ -41,6 +41,6 @@ def patch_with_axolotl(model: Any, kernels: Collection[str]) -> None:
 
 
 def _bypass_callbacks() -> None:
-    """The kernels need one file of it, and its `__init__` imports trl, wandb and datasets."""
+    """Skip the `__init__` of axolotl's callbacks, which would import trl, wandb and datasets."""
     if _CALLBACKS not in sys.modules and (spec := importlib.util.find_spec(_CALLBACKS)):
         sys.modules[_CALLBACKS] = importlib.util.module_from_spec(spec)

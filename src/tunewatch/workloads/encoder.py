@@ -39,7 +39,7 @@ _MODERNBERT_NAMES = {
 
 
 class _Provided(NamedTuple):
-    """`forward` takes tokens and any labels, and gives the logits and any loss."""
+    """A provider's model. `forward` takes tokens and any labels, and gives logits and any loss."""
 
     model: nn.Module
     layers: nn.ModuleList
@@ -57,7 +57,7 @@ def encoder_step(
     steps: int,
     device: str,
 ) -> Step:
-    """`steps` is how long it trains before the final loss is read."""
+    """Build an encoder's step. It trains for `steps` steps before its final loss is read."""
     training = pick("phase", phase, {"training": True, "inference": False})
     _require_runnable(shape, compiled, device)
     token_ids, labels = _examples(shape, batch, seq, device)
@@ -68,7 +68,7 @@ def encoder_step(
         parameters[name] = model.get_parameter(own_name(name))
         parameters[name].data.copy_(values)
     model.train(training)
-    # Layer by layer, so that equal layers share their compiled code.
+    # Each layer is compiled by itself, so that equal layers share their compiled code.
     for layer in layers if compiled else ():
         layer.compile()
 
@@ -99,7 +99,7 @@ def encoder_step(
 
 
 def modernbert_name(name: str, classifier: bool = False) -> str:
-    """What ModernBERT calls one of our weights."""
+    """Return ModernBERT's name for one of our weights."""
     names = _MODERNBERT_NAMES | {"output": "classifier" if classifier else "decoder"}
     return ".".join(names.get(part, part) for part in name.split("."))
 

@@ -10,13 +10,13 @@ from torch.nn.functional import cross_entropy, gelu, layer_norm, linear
 from tunewatch.workloads.support import IGNORED
 
 HEAD_SIZE = 64
-# Rows of the batch that the reference takes at once, as it keeps every attention score.
+# The reference takes this many rows at once, as it keeps every attention score.
 _ROWS_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """The fields are those of the subject's `EncoderConfig`, which a commit may lack."""
+    """A copy of the fields of the subject's `EncoderConfig`, which a commit may lack."""
 
     vocab: int
     hidden: int
@@ -44,7 +44,7 @@ def seeded_weights(shape: Architecture, device: str) -> dict[str, Tensor]:
 def exact_outputs(
     shape: Architecture, token_ids: Tensor, labels: Tensor, training: bool
 ) -> dict[str, Tensor | None]:
-    """In fp32, with dense masks and every token through the head."""
+    """Compute the reference in fp32, with dense masks and every token through the head."""
     weights = seeded_weights(shape, token_ids.device.type)
     for weight in weights.values():
         weight.requires_grad_(training)
@@ -67,7 +67,7 @@ def exact_outputs(
 
 
 def _layout(shape: Architecture) -> Iterator[tuple[str, tuple[int, ...], float, float]]:
-    """Each weight's name, size, mean and deviation. Attention scores come out near unit size."""
+    """Yield each weight's name, size, mean and deviation. Attention scores come out near one."""
     hidden, intermediate = shape.hidden, shape.intermediate
     norms = ["embedding_norm", "final_norm", "head_norm"]
     matrices = {"head": (hidden, hidden)} | (
@@ -119,7 +119,7 @@ def _logits(shape: Architecture, weights: dict[str, Tensor], token_ids: Tensor) 
 
 
 def _attention(qkv: Tensor, window: int) -> Tensor:
-    """Positions are turns in the complex plane, and the window is a mask on all the scores."""
+    """Attend, with positions as turns in the complex plane and the window as a dense mask."""
     query, key, value = qkv.unflatten(-1, (3, -1, HEAD_SIZE)).unbind(2)
     positions = torch.arange(qkv.shape[1], device=qkv.device)
     half = HEAD_SIZE // 2

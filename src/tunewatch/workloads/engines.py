@@ -14,7 +14,7 @@ from tunewatch.core.status import Skip
 
 @dataclass(frozen=True)
 class Sampling:
-    """A temperature of 0 is greedy. The penalty counts generated tokens, and not the prompt's."""
+    """The sampling settings. A temperature of 0 is greedy, and the penalty ignores the prompt."""
 
     temperature: float
     top_p: float
@@ -28,7 +28,7 @@ class Generated(NamedTuple):
 
 @dataclass(frozen=True)
 class Engine:
-    """`generate` takes a batch of prompts and how many tokens to add to each.
+    """A text generator. `generate` takes a batch of prompts and how many tokens to add to each.
 
     `tally` gives the tokens that were "drafted" and "accepted" so far, if the engine drafts.
     """
@@ -41,11 +41,11 @@ class Engine:
 def transformers_engine(
     target: Any, static: bool = False, draft: Any = None, gamma: int = 0
 ) -> Engine:
-    """`generate`, which on a GPU compiles the model by itself if the cache is static."""
+    """Wrap transformers' `generate`, which on a GPU compiles the model if the cache is static."""
     from transformers import GenerationConfig, LogitsProcessorList
 
     tally: Counter[str] = Counter()
-    # New ones, without the stop tokens and sampling defaults that a model comes with.
+    # A new configuration drops the stop tokens and sampling defaults that a model comes with.
     target.generation_config = GenerationConfig()
     if draft is not None:
         draft.generation_config = GenerationConfig(
@@ -109,7 +109,7 @@ def speculative_engine(target: Any, draft: Any, gamma: int, length: int) -> Engi
 
 
 class _Stream:
-    """transformers hands a streamer the prompt, and then what each pass of the target adds."""
+    """A streamer, which transformers hands the prompt and then the tokens of each target pass."""
 
     def __init__(self) -> None:
         self._began = time.perf_counter()
@@ -127,7 +127,7 @@ class _Stream:
 
 @dataclass(frozen=True)
 class _FrequencyPenalty:
-    """transformers has only a repetition penalty, which does not count uses."""
+    """A penalty for each use of a token. transformers' repetition penalty does not count uses."""
 
     penalty: float
     prompt_length: int

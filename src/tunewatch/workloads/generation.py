@@ -31,7 +31,7 @@ class Models:
 
 @dataclass(frozen=True)
 class Request:
-    """`samples` sequences, `batch` at a time. A number for `prompt` is a random one's length."""
+    """A request for `samples` sequences, `batch` at a time. A number as `prompt` is a length."""
 
     prompt: int | str
     new_tokens: int
@@ -99,7 +99,7 @@ class _Generation:
         self._seconds: list[tuple[float, float]] = []
 
     def reset(self) -> None:
-        """Every call draws the same tokens, and so does the same work."""
+        """Seed the generator, so that every call draws the same tokens and does the same work."""
         torch.manual_seed(0)
 
     def run(self, sampling: Sampling) -> Tensor:
@@ -144,7 +144,7 @@ def _prompts(request: Request, model: str, vocab: int, device: str) -> Tensor:
 
 
 def _checks(sampling: Sampling) -> dict[str, Sampling]:
-    """Without a nucleus any token may be drawn, so only greedy ones can be shown to be wrong."""
+    """Choose the samplings to check. Without a nucleus any drawn token could be right."""
     checks = {"greedy tokens": replace(sampling, temperature=0.0)}
     if sampling.temperature and sampling.top_p < 1:
         checks["sampled tokens"] = sampling
@@ -153,7 +153,7 @@ def _checks(sampling: Sampling) -> dict[str, Sampling]:
 
 @torch.no_grad()
 def _plausibility(exact: Any, prompts: Tensor, tokens: Tensor, sampling: Sampling) -> Tensor:
-    """1 for each token that `exact` could have chosen after those before it, and less if not.
+    """Score each token: 1 if `exact` could have chosen it after those before it, else less.
 
     Comparing whole sequences would not do: after one near tie they part for good.
     """

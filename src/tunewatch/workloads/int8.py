@@ -27,7 +27,7 @@ def _unchanged(result: Any) -> object:
 
 @dataclass(frozen=True)
 class _Run:
-    """`comparable` turns the call's result into the form of the reference's."""
+    """A call to measure. `comparable` turns its result into the form of the reference's."""
 
     call: Callable[[], object]
     comparable: Callable[[Any], object] = _unchanged
@@ -35,7 +35,7 @@ class _Run:
 
 @dataclass(frozen=True)
 class _Operation:
-    """`arguments` are for our function of that name. `theirs` is given bitsandbytes' function."""
+    """An operation: our function takes `arguments`, and `theirs` wraps bitsandbytes' function."""
 
     arguments: tuple[object, ...]
     exact: Callable[[], object]
@@ -69,7 +69,7 @@ def int8_step(provider: str, operation: str, size: int, device: str) -> Step:
 
 
 def exact_quantization(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    """The whole numbers, and the largest magnitudes along `dim`, in float64."""
+    """Return the quantised whole numbers, and the largest magnitudes along `dim`, in float64."""
     largest = x.double().abs().amax(dim, keepdim=True)
     return (LEVELS * x.double() / largest).nan_to_num().round(), largest.squeeze(dim)
 
@@ -93,7 +93,7 @@ def _has_cpu_kernel(name: str) -> bool:
 
 
 def _quantization(size: int, device: str, both_ways: bool) -> _Operation:
-    # Well inside the threshold, or chance alone would put an outlier in every column.
+    # The values stay well inside the threshold, or every column would have an outlier.
     x = (0.5 * torch.randn(size, size, device=device)).clamp(-2.5, 2.5).half()
     columns = _outlier_columns(size, device)
     x[::3, columns] += 6 * x[::3, columns].sign()
@@ -123,7 +123,7 @@ def _transform(size: int, device: str) -> _Operation:
     x = _integers(size, size, device)
 
     def untiled(result: tuple[Tensor, object]) -> Tensor:
-        """Its layout is one block of 32 columns after another."""
+        """Undo bitsandbytes' layout, which is one block of 32 columns after another."""
         return result[0].view(-1, size, _TILE).transpose(0, 1).flatten(1)[:, :size]
 
     return _Operation(
@@ -179,7 +179,7 @@ def _outlier_columns(width: int, device: str) -> Tensor:
 
 
 def _exact_product(a: Tensor, b: Tensor) -> Tensor:
-    """float64 holds every whole number that these sums reach."""
+    """Multiply in float64, which holds every whole number that these sums reach."""
     return a.double() @ b.double().T
 
 

@@ -60,7 +60,7 @@ def rope(
 
 
 class _Rotary(nn.Module):
-    """Takes queries and keys laid out as the projections leave them."""
+    """A module that rotates queries and keys, laid out as the projections leave them."""
 
     cos: Tensor
     sin: Tensor
@@ -94,7 +94,7 @@ def _mlp(
 
 
 def _perturbed(norm: nn.Module) -> nn.Module:
-    """Weights of one and biases of zero would hide a kernel that ignores them."""
+    """Add noise to a norm, as ones and zeros would hide a kernel that ignores its parameters."""
     for parameter in norm.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
     return norm

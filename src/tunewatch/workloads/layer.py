@@ -1,4 +1,4 @@
-"""One layer from three providers: Liger, Hugging Face, and the latter under torch.compile."""
+"""Build one layer from three providers: Liger, Hugging Face, and the latter compiled."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Layer:
 
 
 def provide(layer: Layer, provider: str) -> nn.Module:
-    """The provider's module. Its weights are the same whichever provider is asked for."""
+    """Return the provider's module. Its weights are the same for every provider."""
     dtype, device = layer.operands.dtype, layer.operands.device
     with device:
         module = layer.huggingface().to(dtype)

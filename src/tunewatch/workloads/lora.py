@@ -24,7 +24,7 @@ TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "nf4": torch.bfloat16}
 # Rounding builds up over a model's depth, so these are looser than a single kernel's.
 _TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.25}
-# Which of axolotl's kernels each provider uses.
+# These are the kernels of axolotl that each provider uses.
 _PROVIDERS: dict[str, tuple[str, ...]] = {
     "peft": (),
     "liger": (),
@@ -55,7 +55,7 @@ def lora_step(
     base.config.use_cache = False
     token_ids = torch.randint(base.config.vocab_size, (batch, seq), device=device)
     labels = token_ids.clone()
-    # As in instruction tuning, where the prompt is not learnt.
+    # The prompt is not learnt, as in instruction tuning.
     labels[:, : seq // 4 + 1] = IGNORED
     if weights == "nf4":
         quantize_to_nf4(base, device)
@@ -90,7 +90,7 @@ def _patch_liger(base: Any, device: str) -> None:
 
 
 def add_adapters(base: nn.Module, **settings: object) -> Any:
-    """`settings` are those of peft's `LoraConfig` that differ from the usual ones here."""
+    """Add LoRA adapters. `settings` replace the usual arguments of peft's `LoraConfig`."""
     from peft import LoraConfig, get_peft_model
 
     usual = {"r": RANK, "lora_alpha": ALPHA, "target_modules": list(TARGETS)}
@@ -105,7 +105,7 @@ def seed_adapters(base: nn.Module) -> list[Adapter]:
     for name, layer in base.named_modules():
         if hasattr(layer, "lora_A"):
             adapter = Adapter(name, layer.lora_A["default"].weight, layer.lora_B["default"].weight)
-            # B too: peft starts it at zero, which makes every gradient of A zero.
+            # B is drawn too: peft starts it at zero, which makes every gradient of A zero.
             for matrix, deviation in ((adapter.a, adapter.a.shape[1] ** -0.5), (adapter.b, 0.02)):
                 matrix.data.copy_(torch.randn(matrix.shape, generator=generator) * deviation)
             adapters.append(adapter)
@@ -113,7 +113,7 @@ def seed_adapters(base: nn.Module) -> list[Adapter]:
 
 
 def _snapshot(module: object) -> Callable[[], contextlib.AbstractContextManager[None]]:
-    """A way back to this state of a module.
+    """Remember a module's state, and return a context manager that goes back to it.
 
     Liger replaces names in it, and axolotl the `forward` of a class, for every model at once.
     """

@@ -11,7 +11,7 @@ from tunewatch.workloads.layer import Layer
 from tunewatch.workloads.passes import Operands, activations, gradients
 from tunewatch.workloads.support import DTYPES, IGNORED, liger, pick
 
-# The odds of the label, as natural logarithms: probabilities from 0.98 to 0.999.
+# These odds of the label, as natural logarithms, are probabilities from 0.98 to 0.999.
 _CONFIDENT_ODDS = (4.0, 7.0)
 # A confident token's loss is a small difference of large numbers: torch's own fp32 is off by 0.003.
 _LEAST_TOLERANCE = 0.01
@@ -78,7 +78,7 @@ class _Targets:
         return tuple(self._confident.nonzero().flatten().split(_ROWS_AT_ONCE))
 
     def shortfall(self, logits: Tensor, rows: Tensor) -> Tensor:
-        """What the label's logit lacks, in these rows, for a confident prediction."""
+        """Return what the label's logit lacks, in these rows, for a confident prediction."""
         logits, labels = logits.float(), self.labels[rows, None]
         others = logits.scatter(1, labels, -math.inf).logsumexp(-1)
         odds = torch.empty_like(others).uniform_(*_CONFIDENT_ODDS)
@@ -103,6 +103,6 @@ class _Loss(nn.Module):
 
 
 def _eager_loss(logits: Tensor, labels: Tensor, reduction: str) -> Tensor:
-    """In fp32 at least, as transformers computes it."""
+    """Compute cross entropy in fp32 at least, as transformers does."""
     wide = logits.to(torch.promote_types(logits.dtype, torch.float32))
     return nn.functional.cross_entropy(wide, labels, reduction=reduction)

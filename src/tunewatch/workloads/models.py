@@ -14,7 +14,7 @@ from tunewatch.workloads.model_shapes import SHAPES, TINY
 
 
 def model_config(model: str) -> Any:
-    """The configuration of a built-in shape, a local folder or a model on the hub."""
+    """Load the configuration of a built-in shape, a local folder or a model on the hub."""
     from transformers import AutoConfig
 
     if model in SHAPES:
@@ -33,7 +33,7 @@ def causal_model(model: str, pretrained: bool, dtype: torch.dtype, device: str) 
 
 
 def token_ids_of(text: str, model: str) -> list[int]:
-    """The tiny models have one token for each byte."""
+    """Tokenise a text. The tiny models have one token for each byte."""
     from transformers import AutoTokenizer
 
     return list(text.encode() if model in TINY else _fetch(AutoTokenizer, model)(text).input_ids)
@@ -47,12 +47,12 @@ def random_model(config: Any, dtype: torch.dtype, device: str) -> Any:
 
 
 def quantize_to_nf4(model: Any, device: str) -> None:
-    """As QLoRA does: every linear layer but the head, with double quantisation."""
+    """Quantise as QLoRA does: every linear layer but the head, with double quantisation."""
     head = model.get_output_embeddings()
     for name, layer in list(model.named_modules()):
         if isinstance(layer, nn.Linear) and layer is not head:
             model.set_submodule(name, nf4_layer(layer, device, double_quant=True))
-    # What peft looks at to choose its 4-bit layers.
+    # peft looks at this to choose its 4-bit layers.
     model.is_loaded_in_4bit = True
 
 
@@ -79,7 +79,7 @@ def nf4_layer(layer: nn.Linear, device: str, double_quant: bool) -> nn.Module:
 
 
 def dense_weight(weight: Any) -> torch.Tensor:
-    """The values that a weight stands for, quantised or not."""
+    """Return the values that a weight stands for, whether it is quantised or not."""
     if getattr(weight, "quant_state", None) is not None:
         from bitsandbytes.functional import dequantize_4bit
 

@@ -43,7 +43,7 @@ class Operands:
 
 
 def typical_operands(shape: tuple[int, ...], dtype: str, device: str) -> Operands:
-    """For a module with one input, and one output of the same shape."""
+    """Make the operands for a module with one input, and one output of the same shape."""
     chosen = pick("dtype", dtype, DTYPES)
     return Operands(
         (activations(*shape, dtype=chosen, device=device),),
@@ -52,14 +52,14 @@ def typical_operands(shape: tuple[int, ...], dtype: str, device: str) -> Operand
 
 
 def activations(*shape: int, dtype: torch.dtype, device: str) -> Tensor:
-    """Normal values with a few channels far larger, as trained models have."""
+    """Draw normal values with a few channels far larger, as trained models have."""
     values = torch.randn(shape, device=device)
     values[..., ::61] *= 8
     return values.to(dtype)
 
 
 def gradients(*shape: int, dtype: torch.dtype, device: str) -> Tensor:
-    """An upstream gradient whose size differs from token to token, and is zero for some."""
+    """Draw an upstream gradient whose size differs from token to token, and is zero for some."""
     scale = torch.randn(*shape[:-1], 1, device=device).exp()
     scale.view(-1)[1::7] = 0
     return (torch.randn(shape, device=device) * scale).to(dtype)
@@ -72,7 +72,7 @@ def passes_step(
     mode: str,
     tolerance: float | None = None,
 ) -> Step:
-    """`exact` makes the trusted module in a given dtype, with the same trainable parameters."""
+    """Build a module's step. `exact` makes the trusted module, in the dtype that it is given."""
     reset, run = _Passes(module, operands).mode(mode)
 
     def reference() -> Results:
@@ -118,7 +118,7 @@ class _Passes:
         self._outputs: tuple[Tensor, ...] = ()
 
     def mode(self, name: str) -> tuple[Callable[[], None], Callable[[], Results]]:
-        """What resets a call, and the call."""
+        """Return the mode's reset function and its measured function."""
         modes: dict[str, tuple[Callable[[], None], Callable[[], Results]]] = {
             "forward": (self._clear, self._forward),
             "backward": (self._before_backward, self._backward),
@@ -140,11 +140,11 @@ class _Passes:
 
     def _before_full(self) -> None:
         self._clear()
-        # Copies, since some fused kernels write their result over the incoming gradient.
+        # They are copied, since some fused kernels write over the incoming gradient.
         self._scratch = [each.clone() for each in self._operands.upstream]
 
     def _before_backward(self) -> None:
-        # A new graph each time: backward may overwrite what forward saved.
+        # Each call gets a new graph, as backward may overwrite what forward saved.
         self._before_full()
         self._forward()
 

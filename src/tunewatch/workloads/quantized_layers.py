@@ -15,7 +15,7 @@ from tunewatch.workloads.passes import passes_step, typical_operands
 from tunewatch.workloads.support import DTYPES, pick
 
 _NF4_BLOCK = 64
-# The share of the normal distribution below NF4's highest level.
+# This share of the normal distribution lies below NF4's highest level.
 _NF4_TOP_QUANTILE = 1 - (1 / 32 + 1 / 30) / 2
 _INT8_THRESHOLD = 6.0
 # The 8-bit layer also rounds its input to 8 bits, and NF4's scales may be rounded so too.
@@ -24,7 +24,7 @@ _TOLERANCE = 0.03
 
 @dataclass(frozen=True)
 class _Scheme:
-    """`rounded` gives the values that a weight should have afterwards, without bitsandbytes."""
+    """A way to quantise. `rounded` gives the expected values, without using bitsandbytes."""
 
     quantize: Callable[[Tensor], tuple[Any, ...]]
     dequantize: Callable[..., Tensor]
@@ -75,7 +75,7 @@ def _step(
     scheme: _Scheme, operation: str, dtype: str, hidden: int, tokens: int, device: str
 ) -> Step:
     def dense(dtype: torch.dtype, values: Callable[[Tensor], Tensor] = Tensor.detach) -> nn.Linear:
-        """Drawn anew each time, so that no dense copy counts towards a quantised layer's memory."""
+        """Draw the layer anew, so that no dense copy counts towards a quantised one's memory."""
         generator = torch.Generator(device).manual_seed(0)
         weight = torch.randn(hidden, hidden, device=device, generator=generator) * hidden**-0.5
         linear = nn.Linear(hidden, hidden, bias=False, device="meta")
@@ -104,7 +104,7 @@ def _step(
 
 
 def _rounded_to_nf4(weight: Tensor) -> Tensor:
-    """The levels are evenly spaced quantiles of a normal distribution: 7 below zero, 8 above."""
+    """Round to NF4's levels, the quantiles of a normal distribution: 7 below zero, 8 above."""
 
     def side(count: int) -> Tensor:
         shares = torch.linspace(0.5, _NF4_TOP_QUANTILE, count + 1, dtype=torch.float64)

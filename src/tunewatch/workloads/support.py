@@ -1,4 +1,4 @@
-"""What the families share: dtypes, choices, and checks on what this machine has."""
+"""Helpers that the families share: dtypes, choices, and checks on what this machine has."""
 
 import importlib
 import os
@@ -15,7 +15,7 @@ from tunewatch.harness.interpreter import interpret_triton
 T = TypeVar("T")
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-# The label of a token that is not learnt.
+# A token with this label is not learnt.
 IGNORED = -100
 
 
@@ -30,7 +30,7 @@ def reference_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def liger(name: str) -> Any:
-    """A layer or function of Liger's. A release without it is incompatible with the case."""
+    """Return a layer or function of Liger's. A release without it is incompatible with the case."""
     package = importlib.import_module("liger_kernel.transformers")
     if not hasattr(package, name):
         raise ImportError(f"this liger-kernel has no {name}", name=package.__name__)

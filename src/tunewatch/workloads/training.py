@@ -19,7 +19,7 @@ class Training:
         self._loss: Tensor | None = None
 
     def phase(self, name: str) -> tuple[Callable[[], None], Callable[[], Tensor]]:
-        """What resets a call, and the call."""
+        """Return the phase's reset function and its measured function."""
         phases = {
             "forward": (self._clear, self._forward),
             "backward": (self._before_backward, self._backward),
@@ -28,7 +28,7 @@ class Training:
         return pick("phase", name, phases)
 
     def loss_after(self, steps: int) -> float:
-        """From the first weights and a new optimiser, so the calls so far play no part."""
+        """Train from the first weights with a new optimiser, and return the last loss."""
         self._before_step()
         self._optimizer.state.clear()
         for _ in range(steps):
@@ -46,7 +46,7 @@ class Training:
 
     @torch.no_grad()
     def _before_step(self) -> None:
-        """Every step starts from the same weights, or `error` would depend on how many ran."""
+        """Restore the first weights, or `error` would depend on how many steps had run."""
         self._clear()
         if self._initial:
             torch._foreach_copy_(self._trained, self._initial)

@@ -34,9 +34,9 @@ def require_vllm() -> None:
 
 
 def vllm_engine(target: Any, draft: Any, gamma: int, batch: int, length: int) -> Engine:
-    """It loads the very weights of `target` and `draft`, which then leave the device."""
+    """Start vLLM with the weights of `target` and `draft`, which then leave the device."""
     os.environ.update(_VARIABLES)
-    # That is for Liger on a CPU, and vLLM's processes would inherit it.
+    # The interpreter is for Liger on a CPU, and vLLM's processes would inherit it.
     os.environ.pop("TRITON_INTERPRET", None)
     from vllm import LLM, SamplingParams
 
@@ -79,7 +79,7 @@ def vllm_engine(target: Any, draft: Any, gamma: int, batch: int, length: int) ->
         requests = [{"prompt_token_ids": row} for row in prompts.tolist()]
         results = llm.generate(requests, settings, use_tqdm=False)
         tokens = torch.tensor([each.outputs[0].token_ids for each in results])
-        # As for the other engines, until every row of the batch has its first token.
+        # The wait lasts until every row has its first token, as for the other engines.
         began = results[0].metrics.arrival_time
         firsts = [each.metrics.arrival_time + each.metrics.first_token_latency for each in results]
         return Generated(tokens, max(firsts) - began)

@@ -14,7 +14,7 @@ _TOKEN = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\
 
 
 def with_additions(text: str, keys: Mapping[str, Any]) -> str:
-    """With the plugin, and those of `keys` that it lacks."""
+    """Return the text with the plugin added, and with those of `keys` that it lacks."""
     old = json5.loads(text)
     new = {"plugins": [PLUGIN], **keys}
     tokens = list(_outermost(text))
@@ -25,20 +25,22 @@ def with_additions(text: str, keys: Mapping[str, Any]) -> str:
             if token[0].strip("\"'") == "plugins" and tokens[n + 1][0] == ":"
         )
         end = tokens[after + 2].end()
-        text = f'{text[:end]}"{PLUGIN}"{", " * bool(old["plugins"])}{text[end:]}'
+        comma = ", " if old["plugins"] else ""
+        text = f'{text[:end]}"{PLUGIN}"{comma}{text[end:]}'
     newline, start = "\r\n" if "\r\n" in text else "\n", tokens[0].end()
     lines = [
         f"{newline}    {json.dumps(k)}: {json.dumps(v)}," for k, v in new.items() if k not in old
     ]
     text = text[:start] + "".join(lines) + text[start:]
-    plugins = [PLUGIN] * (PLUGIN not in (old.get("plugins") or [])) + (old.get("plugins") or [])
+    listed = old.get("plugins") or []
+    plugins = listed if PLUGIN in listed else [PLUGIN, *listed]
     if json5.loads(text) != new | old | {"plugins": plugins}:
         raise UsageError(f'asv.conf.json cannot be added to: put "{PLUGIN}" in its "plugins"')
     return text
 
 
 def _outermost(text: str) -> Iterator[re.Match[str]]:
-    """The object's own tokens, and the bracket that opens each of its values."""
+    """Yield the outer object's own tokens, and the bracket that opens each of its values."""
     depth = 0
     for token in _TOKEN.finditer(text):
         if depth <= 1 and not token[0].startswith("/"):

@@ -20,7 +20,7 @@ _NOT_THE_PACKAGE = {"benchmark", "benchmarks", "examples", "scripts", "tools"}
 
 
 def initialize(here: Path, built_ins: Collection[str]) -> Iterator[str]:
-    """Says what it does, step by step. A second time it does nothing."""
+    """Set the repository up, and yield a line for each step. A second call does nothing."""
     if not (top := ask_git(here, "rev-parse", "--show-toplevel")):
         raise UsageError(f"{here} is not in a git repository: run `git init` first")
     known = templates.built_in_classes()
@@ -49,7 +49,7 @@ def initialize(here: Path, built_ins: Collection[str]) -> Iterator[str]:
 
 
 def _existing_config(here: Path, root: Path) -> Path | None:
-    """Here or above, or else where projects often keep it, in a folder of the root."""
+    """Find a configuration here or above, or else in one of the root's own folders."""
     above = [each for each in (here, *here.parents) if each.is_relative_to(root)]
     files = [
         folder / name for folder in [*above, *sorted(root.glob("[!.]*/"))] for name in CONFIG_NAMES
@@ -65,7 +65,7 @@ def _plugins_of(file: Path) -> list[str]:
 
 
 def _package_of(root: Path) -> tuple[str, list[str]]:
-    """The project's name, and its import names with the likeliest first."""
+    """Return the project's name, and its import names with the likeliest first."""
     name = root.name
     try:
         project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8-sig"))
@@ -117,7 +117,7 @@ def _settings(folder: Path, packages: list[str]) -> dict[str, Any]:
 
 
 def _unused(root: Path, name: str) -> str:
-    """Another name if the project has a folder of this one: asv would import all of its scripts."""
+    """Return `name`, or another name if the project already uses that folder."""
     taken = (root / name).is_file() or any((root / name).glob("*"))
     return f"tunewatch_{name}" if taken else name
 
@@ -139,7 +139,8 @@ def _extend(file: Path, packages: list[str]) -> Iterator[str]:
 
 def _create(path: Path, text: str) -> Iterator[str]:
     if path.exists() or path.is_symlink():
-        yield from [f"Kept {path} as it is"] * bool(text)
+        if text:
+            yield f"Kept {path} as it is"
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")
@@ -159,12 +160,15 @@ def _ignore(folder: Path, conf: dict[str, Any]) -> Iterator[str]:
         and not ask_git(folder, "ls-files", "--", str(place))
         and ask_git(folder, "check-ignore", "--", f"{place}/file") is None
     ]
-    rules += ["__pycache__/"] * (ask_git(folder, "check-ignore", "x/__pycache__/x.pyc") is None)
+    if ask_git(folder, "check-ignore", "x/__pycache__/x.pyc") is None:
+        rules.append("__pycache__/")
     if rules:
         file = folder / ".gitignore"
         old = file.read_bytes() if file.exists() else b""
         newline = "\r\n" if b"\r\n" in old else "\n"
-        lines = [""] * (not old.endswith(b"\n") and bool(old)) + ["# tunewatch", *rules, ""]
+        lines = ["# tunewatch", *rules, ""]
+        if old and not old.endswith(b"\n"):
+            lines.insert(0, "")
         with file.open("ab") as ignored:
             ignored.write(newline.join(lines).encode())
         yield f"Added to {file}: {' '.join(rules)}"

@@ -15,7 +15,7 @@ class Example(tunewatch.Benchmark):
     params = [[256, 1024]]
 
     def build(self, hidden):
-        # Imported here and not above, so that a commit which lacks something costs one case.
+        # Import here and not above, so that a commit which lacks something costs one case.
         import torch
 {own}
         layer = torch.nn.Linear(hidden, hidden, device=self.device)
@@ -29,7 +29,7 @@ def example(package: str | None) -> str:
 
 
 def built_in_classes() -> dict[str, str]:
-    """The module of each."""
+    """Return the module of each built-in benchmark class."""
     return {
         node.name: file.stem
         for file in sorted(built_in_benchmarks().glob("*.py"))
@@ -40,7 +40,7 @@ def built_in_classes() -> dict[str, str]:
 
 def picker(chosen: Collection[str]) -> str:
     lines = [
-        "# " * (name not in chosen) + f"from tunewatch.benchmarks.{module} import {name}"
+        ("" if name in chosen else "# ") + f"from tunewatch.benchmarks.{module} import {name}"
         for name, module in built_in_classes().items()
     ]
     header = (

@@ -1,4 +1,4 @@
-"""For each package: may it be upgraded?"""
+"""Say for each package whether it may be upgraded."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +33,7 @@ class StoredNight(Struct):
 
 
 class Package(Struct):
-    """`change` is the id of the comparison behind a hold."""
+    """The advice on one package. `change` is the id of the comparison behind a hold."""
 
     name: str
     machine: str
@@ -46,7 +46,7 @@ class Package(Struct):
 
 
 def read_nights(history: History, known: dict[str, StoredNight]) -> dict[str, StoredNight]:
-    """By job and file, oldest first. `known` are those that an earlier publish has read."""
+    """Read the nights by job and file, oldest first. An earlier publish has read those `known`."""
     nights = {}
     for job in sorted(Journal(history, "nights").folder.glob("*/")):
         journal = Journal(history, "nights", job.name)
@@ -73,7 +73,7 @@ def advise(
     nights: Mapping[str, StoredNight],
     comparisons: Sequence[StoredComparison],
 ) -> Iterator[Package]:
-    """The last night's word, or else that of the comparisons. `releases` are those measured."""
+    """Yield the last night's advice, or else derive it from comparisons of measured `releases`."""
     own = [each for each in comparisons if each.machine == machine]
     last = {key.partition("/")[0]: each for key, each in nights.items() if each.machine == machine}
     advised: dict[str, Package] = {}

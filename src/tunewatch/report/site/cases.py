@@ -18,14 +18,14 @@ from tunewatch.report.site.releases import releases_of
 from tunewatch.report.site.summary import Summary, summarize_case
 from tunewatch.report.site.table import CaseTable, RecordRow, empty_table, read_row
 
-# How many whole records share a file. The front end has the same number.
+# This many whole records share a file. The front end has the same number.
 CHUNK = 32
 _LARGEST_RECORD = 64 * 2**20
 logger = logging.getLogger(__name__)
 
 
 class Published(Struct):
-    """`file` has the case's table, and `chunks` its whole records."""
+    """A case on the site. `file` holds its table, and `chunks` hold its whole records."""
 
     file: str
     chunks: list[str]
@@ -33,14 +33,14 @@ class Published(Struct):
 
 
 class Folder(Struct):
-    """`signature` is that of the names of its records."""
+    """A folder of records. `signature` is a digest of their file names."""
 
     signature: str
     cases: list[str]
 
 
 class Cases(Struct):
-    """`judged_by` stands for what a summary depends on besides the records."""
+    """The published cases. `judged_by` names the thresholds and accepted stacks that were used."""
 
     judged_by: str = ""
     folders: dict[str, Folder] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class CaseWriter:
     cases: Cases
 
     def update(self, history: History) -> None:
-        """A folder at a time, so that memory does not grow with the history."""
+        """Read the new records one folder at a time, so memory does not grow with the history."""
         cases, present = self.cases, self.parts.names()
         judged_by = repr(
             (sorted(map(sorted, self.accepted)), sorted(self.thresholds.chosen.items()))
@@ -154,7 +154,7 @@ def _signature(names: Iterable[str]) -> str:
 
 
 def _read(folder: Path, names: list[str]) -> Iterator[tuple[str, RecordRow, bytes]]:
-    """With the fewest system calls, which take as long as all the rest."""
+    """Read the records with as few system calls as possible, since those are slow."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         for name in sorted(names):

@@ -58,13 +58,13 @@ class ChangeRow(Struct):
 
     @property
     def size(self) -> tuple[int, float]:
-        """For sorting, the worst last."""
+        """A key for sorting, which puts the worst change last."""
         ratio = self.ratio or 1e300
         return -_DECIDED.index(self.verdict), max(ratio, 1 / ratio)
 
 
 class StoredComparison(Struct):
-    """`changes` keeps only those with a verdict, and `compared` counts the cases."""
+    """A stored comparison with only the `changes` that moved. `compared` counts its cases."""
 
     started: str
     machine: Machine
@@ -77,7 +77,7 @@ class StoredComparison(Struct):
 
     @property
     def id(self) -> str:
-        """The same for every comparison of these two sides on this machine."""
+        """An id that every comparison of these two sides on this machine shares."""
         ends = [
             (e.side, e.source.commit, e.source.edits, sorted(e.versions.items())) for e in self.ends
         ]
@@ -92,7 +92,7 @@ class StoredComparison(Struct):
         return any(row.verdict.alarming for row in self.changes)
 
     def moves(self) -> dict[str, tuple[str, str]]:
-        """For the project, its commits' places in the history."""
+        """Return the old and new version of all that moved. A commit goes by `commit_place`."""
         old, new = (_versions(end) for end in self.ends)
         moves = {
             name: (old[name], each) for name, each in new.items() if old.get(name, each) != each
@@ -103,7 +103,7 @@ class StoredComparison(Struct):
         return moves
 
     def command(self) -> str:
-        """With what was installed spelt out, where it has moved."""
+        """Return the command that repeats it, with installed versions spelt out if they moved."""
         row, sides, moves = self.changes[0], [], self.moves()
         for number, end in enumerate(self.ends):
             parts = [part for part in end.side.split(",") if part != "installed"]
@@ -112,7 +112,8 @@ class StoredComparison(Struct):
                     unnamed = (
                         end.source.commit and not end.source.dirty and "commit=" not in end.side
                     )
-                    parts += [f"commit={end.source.commit}"] * bool(unnamed)
+                    if unnamed:
+                        parts.append(f"commit={end.source.commit}")
                 elif not any(part.startswith((f"{name}==", f"{name}@")) for part in parts):
                     parts.append(f"{name}=={moves[name][number]}")
             sides.append(",".join(parts) or "installed")
@@ -123,7 +124,7 @@ class StoredComparison(Struct):
 def read_comparisons(
     history: History, known: dict[str, StoredComparison]
 ) -> dict[str, StoredComparison]:
-    """By file, oldest first. `known` are those that an earlier publish has read."""
+    """Read the comparisons by file, oldest first. An earlier publish has read those `known`."""
     found = {}
     for journal in (Journal(history, "comparisons"), Journal(history, "causes")):
         for path in journal.files():
@@ -138,7 +139,7 @@ def read_comparisons(
 
 
 def distinct_changes(comparisons: list[StoredComparison]) -> list[StoredComparison]:
-    """One for two sides, with its worst row first. Those that confirmed a cause are part of it."""
+    """Merge the comparisons of equal sides, and drop those that only confirmed a cause."""
     merged: dict[str, StoredComparison] = {}
     for each in comparisons:
         earlier = merged.get(each.id, each)
@@ -189,7 +190,7 @@ def _reduced(comparison: StoredComparison) -> StoredComparison:
 
 
 def _versions(end: End) -> dict[str, str]:
-    """A release that does not import is known by its pin, and a build from git by its commit."""
+    """Return a side's versions: a pin for what did not import, and a commit for a git build."""
     parts = end.side.split(",")
     pinned = {name: each for name, _, each in (part.partition("==") for part in parts) if each}
     built = {

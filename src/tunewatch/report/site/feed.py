@@ -1,6 +1,7 @@
 """The Atom feed of confirmed changes."""
 
 from collections.abc import Sequence
+from typing import Any
 from xml.etree import ElementTree
 
 from tunewatch.core.case import Case
@@ -15,9 +16,10 @@ _MOST_ENTRIES, _MOST_ROWS = 100, 10
 
 
 def title_of(change: StoredComparison) -> str:
-    """What moved."""
+    """Say what moved between the two sides."""
     commits = [
-        (end.source.commit or "no commit") + " with edits" * end.source.dirty for end in change.ends
+        (end.source.commit or "no commit") + (" with edits" if end.source.dirty else "")
+        for end in change.ends
     ]
     moves = [
         f"commit {commits[0]} → {commits[1]}" if name == PROJECT else f"{name} {old} → {new}"
@@ -27,7 +29,7 @@ def title_of(change: StoredComparison) -> str:
 
 
 def atom_feed(project: str, changes: Sequence[StoredComparison], now: str) -> bytes:
-    """It lies in the site's data folder. All of its text is plain."""
+    """Write the feed, in plain text. Its links are relative to the site's data folder."""
     newest = sorted(changes, key=lambda each: each.started, reverse=True)[:_MOST_ENTRIES]
     feed = ElementTree.Element("feed", xmlns="http://www.w3.org/2005/Atom")
     name = project.encode().hex()
@@ -37,12 +39,7 @@ def atom_feed(project: str, changes: Sequence[StoredComparison], now: str) -> by
     ElementTree.SubElement(feed, "link", href="../index.html")
     for change in newest:
         entry, worst = ElementTree.SubElement(feed, "entry"), change.changes[0]
-        causes = [
-            f"Caused by {each.get('package')} {each.get('first_bad')}"
-            + f", commit {each.get('commit')}: {each.get('commit_subject')}"
-            * bool(each.get("commit"))
-            for each in change.causes
-        ]
+        causes = list(map(_cause, change.causes))
         rows = [f"{Case(row.benchmark, row.params)} {_effect(row)}" for row in change.changes]
         _add(
             entry,
@@ -53,6 +50,11 @@ def atom_feed(project: str, changes: Sequence[StoredComparison], now: str) -> by
         )
         ElementTree.SubElement(entry, "link", href=f"../index.html#/change?id={change.id}")
     return bytes(ElementTree.tostring(feed, encoding="utf-8", xml_declaration=True))
+
+
+def _cause(cause: dict[str, Any]) -> str:
+    text, commit = f"Caused by {cause.get('package')} {cause.get('first_bad')}", cause.get("commit")
+    return f"{text}, commit {commit}: {cause.get('commit_subject')}" if commit else text
 
 
 def _effect(row: ChangeRow) -> str:

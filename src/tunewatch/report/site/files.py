@@ -19,14 +19,14 @@ def as_script(payload: bytes) -> bytes:
 
 
 class Parts:
-    """Files that never change, so that a page or a publish that is cut short finds the old ones."""
+    """The data files that never change, so that an open page can still find the ones it needs."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         folder.mkdir(parents=True, exist_ok=True)
 
     def put(self, payload: bytes, identity: bytes | None = None) -> str:
-        """It is named after `identity`, which stands for its content, or else after that."""
+        """Write a part and return its name, which is a digest of `identity` or of the payload."""
         name = hashlib.sha256(identity or payload).hexdigest()[:20]
         write_atomically(self._folder / f"{name}.js", as_script(payload))
         return name
@@ -35,7 +35,7 @@ class Parts:
         return self.put(msgspec.json.encode(data))
 
     def get(self, name: str) -> bytes:
-        """A `ValueError` if it is not whole."""
+        """Read a part, or raise a `ValueError` if it is not whole."""
         content = (self._folder / f"{name}.js").read_bytes()
         if not (content.startswith(_START) and content.endswith(_END)):
             raise ValueError(f"{name}.js is damaged")

@@ -17,7 +17,7 @@ _OUR_PAGES = (b'name="generator" content="tunewatch"', b"<title>airspeed velocit
 
 
 def require_safe(site: Path, kept: Iterable[Path]) -> None:
-    """`kept` are the folders of the history, of asv's results and of the benchmarks."""
+    """Refuse a site that would overlap the `kept` folders, or replace source or foreign pages."""
     place, fix = site.resolve(), "give the site a folder of its own"
     for other in (each.resolve() for each in kept):
         if other.is_relative_to(place) or place.is_relative_to(other):
@@ -32,7 +32,7 @@ def require_safe(site: Path, kept: Iterable[Path]) -> None:
 
 @contextlib.contextmanager
 def writing_site(site: Path) -> Iterator[None]:
-    """One publish at a time."""
+    """Lock the site, so that one publish runs at a time, and explain any failure to write."""
     try:
         (site / "data").mkdir(parents=True, exist_ok=True)
         with FileLock(site / "data" / ".lock"):
@@ -44,7 +44,7 @@ def writing_site(site: Path) -> Iterator[None]:
 
 
 def copy_into(target: Path, source: Path, names: Iterable[str]) -> None:
-    """The named files and folders, in that order. Whatever else is in `target` stays."""
+    """Copy the named files and folders, in that order. Whatever else is in `target` stays."""
     for name in names:
         below = [
             Path(folder, each) for folder, _, files in os.walk(source / name) for each in files

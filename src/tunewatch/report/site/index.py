@@ -38,7 +38,7 @@ def build_index(
     nights: Mapping[str, StoredNight],
     parts: Parts,
 ) -> tuple[dict[str, Any], list[str]]:
-    """`changes` are the distinct ones among `comparisons`. Also names the parts it wrote."""
+    """Return the index and the parts that it wrote. `changes` are the distinct `comparisons`."""
     summaries = [each.summary for each in published]
     grids = {name: _grid(name, summaries, parts) for name in _swept(summaries)}
     listed = [_listed(change, parts) for change in changes]
@@ -142,7 +142,7 @@ def _listed(change: StoredComparison, parts: Parts) -> dict[str, Any]:
 def _suspicions(
     summaries: Sequence[Summary], changes: Sequence[StoredComparison]
 ) -> Iterator[object]:
-    """The largest first, and one for each case and place. None that a comparison has confirmed."""
+    """Yield the steps that no comparison has confirmed, largest first, and each only once."""
     known = defaultdict(list)
     for change in changes:
         moves = change.moves()

@@ -1,5 +1,6 @@
 """The lines of a case's charts: its points in the order of their commits, and their steps."""
 
+import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Collection
@@ -12,12 +13,12 @@ from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.metric import SINGLE_READINGS
 from tunewatch.report.site.table import CaseTable, PointConditions
 
-# The pins of each stack that a night has accepted.
+# These are the pins of each stack that a night has accepted.
 Accepted = Collection[frozenset[tuple[str, str]]]
 
 
 class SeriesLine(Struct):
-    """`in_use` is true of the installed and the accepted stack. A step's index is into `points`."""
+    """One line of a chart. It is `in_use` if it follows the installed or the accepted stack."""
 
     label: str
     in_use: bool
@@ -26,7 +27,7 @@ class SeriesLine(Struct):
 
 
 def lines_of(table: CaseTable, accepted: Accepted, thresholds: Thresholds) -> list[SeriesLine]:
-    """One for each series, the most recently measured last."""
+    """Return a line for each series, with the most recently measured one last."""
     keys = [_series_key(each, accepted) for each in table.known_conditions]
     groups = defaultdict(list)
     for point, conditions in enumerate(table.conditions):
@@ -36,7 +37,7 @@ def lines_of(table: CaseTable, accepted: Accepted, thresholds: Thresholds) -> li
     lines = []
     for (version, python, label, in_use, _), points in groups.items():
         points.sort(key=places.__getitem__)
-        marks = [f"benchmark version {version[:8]}"] * varied[0] + [f"Python {python}"] * varied[1]
+        marks = itertools.compress([f"benchmark version {version[:8]}", f"Python {python}"], varied)
         in_order = operator.itemgetter(*points)
         steps = {
             name: found
@@ -63,7 +64,9 @@ def _series_key(
     pins = [name + pin for name, pin in sorted(conditions.pins.items())]
     others = sorted((conditions.variables | conditions.options).items())
     words = ["accepted stack"] if is_accepted else pins or ["installed"]
-    words += [f"{name}={value}" for name, value in others] + ["edited"] * conditions.dirty
+    words += [f"{name}={value}" for name, value in others]
+    if conditions.dirty:
+        words.append("edited")
     in_use = (is_accepted or not pins) and not conditions.options
     minor = ".".join(conditions.python.split(".")[:2])
     return conditions.benchmark_version, minor, ", ".join(words), in_use, conditions.dirty

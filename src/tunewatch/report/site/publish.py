@@ -27,14 +27,14 @@ from tunewatch.report.site.folder import (
 from tunewatch.report.site.index import build_index
 from tunewatch.suite.config import ASV_PAGES, Config
 
-# Raise it with any change to the data files.
+# Raise this number with any change to the data files.
 _LAYOUT = 2
 _FRONT_END = ("vendor/uplot", "app", "index.html")
 
 
 @dataclass(frozen=True)
 class Site:
-    """`commit_url` is what a hash is added to for a commit's page."""
+    """The site's settings. A commit's page is `commit_url` followed by its hash."""
 
     folder: Path
     project: str
@@ -43,7 +43,7 @@ class Site:
 
 
 class _Cache(Struct):
-    """What the last publish had read. Without it everything is read again."""
+    """The results of the last publish. Without them everything is read again."""
 
     version: str = f"{VERSION}/{_LAYOUT}"
     cases: Cases = field(default_factory=Cases)

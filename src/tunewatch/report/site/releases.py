@@ -15,7 +15,7 @@ from tunewatch.report.site.table import CaseTable, Column, PointConditions
 
 
 class ReleaseCell(Struct, omit_defaults=True):
-    """`differs` names what else is not as for the other releases.
+    """A case at one release. `differs` names what else is unlike the other releases' runs.
 
     steps: by metric, the last release that ran before it and that one's value, if it has moved.
     """
@@ -37,7 +37,7 @@ def version_order(text: str) -> tuple[Version, str]:
 
 
 def releases_of(table: CaseTable, thresholds: Thresholds) -> dict[str, list[ReleaseCell]]:
-    """For each package that the case has met in more than one release, oldest first."""
+    """Return the releases, oldest first, of each package that the case has run with several of."""
     stacks = [_stack(each) for each in table.known_conditions]
     versions = Counter(name for name, _ in {item for each in stacks for item in each.items()})
     packages = sorted(name for name, count in versions.items() if count > 1)
@@ -55,14 +55,14 @@ def releases_of(table: CaseTable, thresholds: Thresholds) -> dict[str, list[Rele
 
 
 def _stack(conditions: PointConditions) -> dict[str, str]:
-    """A release that does not import is known by its pin, and a build from git by its address."""
+    """Return the versions: a pin for what did not import, and an address for a git build."""
     exact = {name: pin[2:] for name, pin in conditions.pins.items() if pin.startswith("==")}
     built = {name: pin for name, pin in conditions.pins.items() if pin.startswith("@")}
     return exact | conditions.versions | built
 
 
 def _candidates(table: CaseTable) -> list[int]:
-    """Newest first: one for each commit that several stacks share, and each stack's last."""
+    """List each stack's last point, and its last at each commit that stacks share, newest first."""
     by_age = sorted(range(len(table.files)), key=table.started.__getitem__)
     commits = list(map(table.commits.__getitem__, by_age))
     conditions = list(map(table.conditions.__getitem__, by_age))
@@ -85,8 +85,9 @@ def _releases(
         conditions = table.conditions_of(point)
         others = {k: v for k, v in stacks[table.conditions[point]].items() if k != package}
         labels = sorted((conditions.variables | conditions.options).items())
+        edits = " with edits" if conditions.dirty else ""
         return others | {
-            "commit": (table.commits[point] or "none")[:8] + " with edits" * conditions.dirty,
+            "commit": (table.commits[point] or "none")[:8] + edits,
             "benchmark version": conditions.benchmark_version[:8],
             "Python": conditions.python,
             "settings": ", ".join(f"{name}={value}" for name, value in labels) or "none",
@@ -123,7 +124,7 @@ def _releases(
 
 
 def _apart(column: Column, one: int, other: int, threshold: float) -> bool:
-    """Even the nearest ends of their intervals, if they have any."""
+    """Say whether two points are a threshold apart, even at the nearest ends of their intervals."""
     before, after = column.values[one] or 0, column.values[other] or 0
     if before == after:
         return False

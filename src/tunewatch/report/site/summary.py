@@ -1,4 +1,4 @@
-"""What the overview shows of one case."""
+"""Summarize one case for the overview."""
 
 import hashlib
 import string
@@ -23,7 +23,7 @@ _HEIGHTS = string.digits + string.ascii_lowercase
 
 
 class Latest(Struct, array_like=True):
-    """`spark` has a digit in base 36 for each recent point, or a space for a gap."""
+    """A metric's latest value. `spark` has a base-36 digit for each recent point, or a space."""
 
     value: float
     spark: str
@@ -42,7 +42,7 @@ class UnconfirmedStep(Struct):
 
 
 class Summary(Struct, omit_defaults=True):
-    """`conditions` is equal for two cases if their latest points share their commit and stack.
+    """A case in brief. Two cases have equal `conditions` if their commit and stack are equal.
 
     along: the package whose releases the sparklines follow, where there is no line of commits.
     """
@@ -108,12 +108,12 @@ def summarize_case(
 
 
 def commit_place(seconds: int, depth: int) -> str:
-    """As a version number, so that commits and releases compare alike."""
+    """Write a commit's place as a version number, so that commits and releases compare alike."""
     return f"{max(seconds, 0)}.{depth}"
 
 
 def _most_occasions(table: CaseTable, tracks: list[list[int]]) -> int:
-    """Repeats on one commit and day, as `compare` makes them, are no history."""
+    """Count the longest track's distinct commits and days. A comparison's repeats count once."""
     return max(
         len({(table.commits[point], table.started[point] // _DAY) for point in points})
         for points in tracks
@@ -121,7 +121,7 @@ def _most_occasions(table: CaseTable, tracks: list[list[int]]) -> int:
 
 
 def _installed(table: CaseTable) -> dict[str, tuple[bool, float, str]]:
-    """By package, a version that no pin chose. The greatest is the likeliest to be installed."""
+    """Return each package's newest sighting in a version that no pin chose."""
     last = dict(sorted(zip(table.conditions, table.started, strict=True)))
     seen = sorted(
         ((not conditions.pins, last[n], version), name)
@@ -133,7 +133,7 @@ def _installed(table: CaseTable) -> dict[str, tuple[bool, float, str]]:
 
 
 def _spark(column: Column, points: list[int]) -> str:
-    """Its height is at least a fifth of the largest value, so that noise looks like noise."""
+    """Draw a sparkline. It spans at least a fifth of the largest value, so noise looks small."""
     values = [column.values[point] for point in points]
     present = [value for value in values if value is not None]
     low, high = min(present), max(present)
@@ -150,7 +150,7 @@ def _spark(column: Column, points: list[int]) -> str:
 
 
 def _worsening(column: Column, steps: list[ChangePoint], threshold: float) -> list[int]:
-    """Which of the steps are for the worse, and last."""
+    """Return the numbers of the steps that are for the worse and that last."""
     if column.higher_is_better:
         steps = [ChangePoint(each.index, each.ratio, -each.old, -each.new) for each in steps]
     return [steps.index(each) for each in lasting_rises(steps, threshold)]

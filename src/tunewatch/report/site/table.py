@@ -24,7 +24,7 @@ class _Reading(Struct, gc=False):
 
 
 class RecordRow(Struct, gc=False):
-    """What the charts need of a record. Parsing its samples too would take most of a publish."""
+    """The part of a record that charts need. Parsing the samples would take most of a publish."""
 
     format: int
     benchmark: str
@@ -52,7 +52,7 @@ class RecordRow(Struct, gc=False):
 
 
 class PointConditions(Struct):
-    """All but the commit that a point was measured under."""
+    """The conditions under which a point was measured, apart from its commit."""
 
     benchmark_version: str
     python: str
@@ -64,7 +64,7 @@ class PointConditions(Struct):
 
 
 class Column(Struct, omit_defaults=True):
-    """`low` and `high` are the ends of the intervals, if there are any."""
+    """One metric's values. `low` and `high` are the ends of their intervals, if they have any."""
 
     unit: str
     higher_is_better: bool
@@ -74,7 +74,7 @@ class Column(Struct, omit_defaults=True):
 
 
 class CaseTable(Struct, dict=True):
-    """A point has the same index in every list. Points are only ever added, at the end.
+    """A case's points. Each has the same index in every list, and new ones go at the end.
 
     order: the commit's time and its depth, which breaks ties.
     faults: the status and reason of each point that is not `ok`.
@@ -100,7 +100,7 @@ class CaseTable(Struct, dict=True):
         self._places: dict[object, int] = {}
 
     def add(self, file: str, row: RecordRow) -> None:
-        """A `ValueError` leaves the table as it was."""
+        """Add a point. If that raises a `ValueError`, the table is as it was."""
         point, conditions = len(self.files), self._place_of(row)
         started = row.started.timestamp()
         self.files.append(file)
@@ -152,14 +152,14 @@ _decode_row = msgspec.json.Decoder(RecordRow).decode
 
 
 def read_row(content: bytes) -> tuple[RecordRow, bytes]:
-    """Also gives the record as the site shows it. A `ValueError` says why it is none."""
+    """Return a record's row and its text for the site, or raise a `ValueError` if it is none."""
     try:
         row = _decode_row(content)
         if row.format <= FORMAT and not row.log:
             return row, content
     except ValueError:
         pass
-    # The slow way, which reads more encodings and has better messages. A log names local paths.
+    # This slow way reads more encodings and has better messages. A log names local paths.
     data = Record.from_json(json.loads(content)).to_json() | {"log": ""}
     content = json.dumps(data, allow_nan=False).encode()
     return _decode_row(content), content

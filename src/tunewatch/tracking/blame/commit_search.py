@@ -23,7 +23,7 @@ class CommitSearch:
         old, new = (project.head() if end == WORKING_TREE else end for end in ends)
         if not (old and new and (commits := repository.path(old, new))):
             return [suspect.noting("The two commits have no history in common.")]
-        edits = [[WORKING_TREE] * (end == WORKING_TREE) for end in ends]
+        edits = [[WORKING_TREE] if end == WORKING_TREE else [] for end in ends]
         return [
             step.found(last_good=span[0], first_bad=span[-1], untested=span[1:-1])
             for step, span in self._commits(
@@ -41,7 +41,7 @@ class CommitSearch:
             return suspect.noting(f"No commit is named, because {error}.")
 
     def _bisect_upstream(self, name: str, suspect: Suspect) -> Suspect:
-        """A `UsageError` says why the search has to stop."""
+        """Bisect the package's commits, or raise a `UsageError` that says why it cannot."""
         project, ends = self.probes.project, (suspect.good, suspect.bad)
         pinned = [side.pins[name] for side in ends if name in side.pins and side.pins[name].url]
         if not (suspect.origin.last_good and suspect.origin.first_bad):
@@ -89,7 +89,7 @@ class CommitSearch:
         commits: list[str],
         side_of: Callable[[str], Side],
     ) -> Iterator[tuple[Suspect, list[str]]]:
-        """With each step's commits, from its good end to its bad one."""
+        """Bisect `commits`. Yield each step with its commits, from the good end to the bad one."""
         for step, span in steps_of(self.probes, suspect, commits, side_of):
             if len(span) > 2:
                 yield step.found(commit_range=[span[0], span[-1]]), span
@@ -106,7 +106,7 @@ class CommitSearch:
     def _inside_merge(
         self, step: Suspect, repository: Repository, merge: str, side_of: Callable[[str], Side]
     ) -> list[tuple[Suspect, list[str]]]:
-        """Nothing if it is no merge, or if its branch does not show the change by itself."""
+        """Search a merged branch. Return nothing unless there is one that shows the change."""
         parents = repository.parents_of(merge)
         fork = repository.fork_point(*parents) if len(parents) == 2 else None
         if not fork or not (commits := repository.path(fork, parents[1])):

@@ -31,7 +31,7 @@ Alarm = tuple[Side, Side, Findings]
 
 @dataclass
 class Blame:
-    """`unexplained` has the changes that no cause accounts for, each with why."""
+    """The result of blame. `unexplained` has the changes without a cause, each with the reason."""
 
     findings: Findings
     causes: list[Cause] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Blame:
 
 @dataclass
 class Inquiry:
-    """No probe begins after `deadline`. What was found by then is still confirmed."""
+    """A search for causes. After `deadline` no probe begins, but what was found is confirmed."""
 
     project: Project
     selection: Selection
@@ -58,7 +58,7 @@ class Inquiry:
     _confirmations: dict[object, Findings] = field(default_factory=dict)
 
     def blame(self, old: Side, new: Side, findings: Findings) -> Blame:
-        """`findings` are those of these two sides. The result is also kept in the history."""
+        """Explain the `findings` of these two sides, and store the causes in the history."""
         ends = self.project.settled(old), self.project.settled(new)
         result, open_changes = Blame(findings), _worth_explaining(findings.changes)
         while open_changes:
@@ -80,7 +80,7 @@ class Inquiry:
         return result
 
     def blame_each(self, alarms: Sequence[Alarm]) -> Iterator[Blame]:
-        """For a night, whose alarms must get out whatever goes wrong here."""
+        """Explain each of a night's alarms. No error here may keep them from being reported."""
         for old, new, findings in alarms:
             try:
                 yield self.blame(old, new, findings)
@@ -89,7 +89,7 @@ class Inquiry:
                 yield Blame(findings, unexplained=[(each, str(error)) for each in changes])
 
     def _confirmed(self, suspect: Suspect, changes: list[Change]) -> list[Cause]:
-        """The finest suspects whose two sides show the first of `changes` in a new comparison."""
+        """Return the finest suspects for which a new comparison shows the first of `changes`."""
         if causes := [cause for each in suspect.finer for cause in self._confirmed(each, changes)]:
             return causes
         if any((each.good, each.bad) != (suspect.good, suspect.bad) for each in suspect.finer):
@@ -129,7 +129,7 @@ class Inquiry:
     def _operators(
         self, suspect: Suspect, change: Change
     ) -> tuple[list[OperatorChange], str | None]:
-        """Or else why there are none."""
+        """Return the operators that changed, or else the reason why none can be named."""
         if change.verdict is Verdict.BROKEN:
             return [], None
         (entry,), profiles = self.selection.only([change.case]).entries, []
@@ -148,7 +148,7 @@ class Inquiry:
 
 
 def _worth_explaining(changes: Collection[Change]) -> list[Change]:
-    """The alarms, or without any the improvements. Faults come first, and then the largest."""
+    """Choose the alarms, or else the improvements. Faults come first, and then the largest."""
     changes = [each for each in changes if not each.hand_written]
     alarms = [each for each in changes if each.verdict.alarming]
     chosen = alarms or [each for each in changes if each.verdict is Verdict.IMPROVED]
@@ -175,13 +175,13 @@ def _alike(one: Change, other: Change) -> bool:
 
 
 def _explains(causes: list[Cause], change: Change) -> bool:
-    """Whether they make at least half of it."""
+    """Say whether the causes together make up at least half of the change."""
     parts = [_size(each)[1] for cause in causes for each in cause.changes if _alike(each, change)]
     return bool(parts) and (change.verdict is Verdict.BROKEN or sum(parts) >= _size(change)[1] / 2)
 
 
 def _versions(measured: SideFacts, side: Side) -> dict[str, str]:
-    """A package that was built from git goes by its commit."""
+    """Return a side's versions. A package that was built from git goes by its commit."""
     return measured.versions | {
         name: pinned_version(pin) for name, pin in side.pins.items() if pin.url
     }

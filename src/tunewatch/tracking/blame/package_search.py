@@ -54,7 +54,7 @@ class PackageSearch:
         return found
 
     def _moves(self, old: Side, new: Side) -> dict[str, Side]:
-        """For each thing that the sides name and differ in, what moves it to the new side."""
+        """Map each package or project that differs to a side that gives it its new version."""
         moves = {}
         for name in old.pins | new.pins:
             before, after = (self._version(name, each) for each in (old, new))
@@ -70,7 +70,7 @@ class PackageSearch:
         return self.probes.project.name if name == PROJECT else name
 
     def _version(self, name: str, side: Side) -> str | None:
-        """A release, a commit, or None where the side lacks the package."""
+        """Return the release or commit that a side has of `name`, or None if it has none."""
         if name == PROJECT:
             source = self.probes.project.target_of(side).source
             return WORKING_TREE if source.dirty else source.commit
@@ -79,7 +79,7 @@ class PackageSearch:
         return self._changed(side).get(name) or installed_version(name)
 
     def _changed(self, side: Side) -> dict[str, str]:
-        """The releases that it has in place of the installed ones."""
+        """Return the releases that a side has in place of the installed ones."""
         installed = self.probes.project.target_of(side).stack.installed
         return dict(each.split("==") for each in installed if "==" in each and " " not in each)
 
@@ -92,7 +92,7 @@ class PackageSearch:
             steps = self._releases(name, suspect)
         finer = []
         for step in steps:
-            # Only one level down, as what is brought along may bring the first along in turn.
+            # The search goes one level down only, as two packages may bring each other along.
             brought, own = self._brought_along(name, step) if not brought_by else ([], step)
             finer += brought
             if own:
@@ -100,7 +100,7 @@ class PackageSearch:
         return replace(suspect, finer=finer)
 
     def _releases(self, name: str, suspect: Suspect) -> list[Suspect]:
-        # Slow to import, and every measuring command imports this module.
+        # The index's client is slow to import, and every measuring command imports this module.
         from tunewatch.stacks.releases import list_releases
 
         old, new = suspect.origin.last_good, suspect.origin.first_bad
@@ -124,7 +124,7 @@ class PackageSearch:
         ]
 
     def _brought_along(self, name: str, step: Suspect) -> tuple[list[Suspect], Suspect | None]:
-        """The suspects among the packages that move with it, and what is left of its own part."""
+        """Split a step into suspects among the packages that it brings along, and what remains."""
         before, after = self._changed(step.good), self._changed(step.bad)
         along = {
             other: version
@@ -151,5 +151,5 @@ class PackageSearch:
 
 
 def _moved(side: Side, name: str, move: Side) -> Side:
-    """No commit means the working tree, so it cannot be laid over another."""
+    """Apply one move to a side. The project's is set directly, as None is the working tree."""
     return Side(side.pins, move.commit) if name == PROJECT else move.over(side)

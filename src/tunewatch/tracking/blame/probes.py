@@ -1,4 +1,4 @@
-"""One metric of one case on any side, as a level that a search can steer by."""
+"""Measure one metric of one case on any side, as a level that a search can steer by."""
 
 import math
 import time
@@ -30,7 +30,7 @@ class _Unmeasurable(Exception):
 
 
 class Probes:
-    """`change` is what `old` and `new` are known to show. Times are paired with `old`."""
+    """The probes for one `change` between two `ends`. Times are paired with the old end."""
 
     def __init__(
         self,
@@ -126,7 +126,7 @@ class Probes:
         return _relative(changes[0])
 
     def _judge(self, timings: Timings, thresholds: Thresholds) -> list[Change]:
-        """A probe need only show which level it is on, and for a large change that takes less."""
+        """Judge a probe, which need only show its level. A large change takes few pairs."""
         enough = max(
             math.log1p(thresholds.in_pairs(self._change.metric)) / 2, _PRECISION * self._size
         )
@@ -148,6 +148,6 @@ def _relative(change: Change) -> Level:
 
 
 def _fault(outcome: Outcome) -> tuple[Status, str]:
-    """With the exception's name, if the reason has one: another fault says nothing of this one."""
+    """Identify a fault by its status and exception. Another fault says nothing of this one."""
     names = (word for word in (outcome.reason or "").split() if word.endswith("Error:"))
     return outcome.status, next(names, "")

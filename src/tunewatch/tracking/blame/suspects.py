@@ -14,9 +14,9 @@ WORKING_TREE = "the working tree"
 
 @dataclass(frozen=True)
 class Suspect:
-    """The change is thought to lie between `good` and `bad`, and more exactly in the `finer` ones.
+    """Two sides, `good` and `bad`, between which a change lies. The `finer` suspects narrow it.
 
-    `public` are two sides that show it and that others can install, if these are not.
+    If others cannot install these sides, `public` has two that they can, with the same change.
     """
 
     origin: Origin
@@ -35,7 +35,7 @@ class Suspect:
 def steps_of(
     probes: Probes, suspect: Suspect, names: list[str], side_of: Callable[[str], Side]
 ) -> Iterator[tuple[Suspect, list[str]]]:
-    """`names` lead from the good side to the bad one. Each step comes with its own."""
+    """Bisect `names`, which lead from the good side to the bad. Yield each step with its names."""
 
     def side(place: int) -> Side:
         ends = {0: suspect.good, len(names) - 1: suspect.bad}

@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 @dataclass
 class Cluster(Executor):
-    """Measures in Slurm jobs. Each job opens the project again, with `options`."""
+    """An executor that measures in Slurm jobs. Each job opens the project again, with `options`."""
 
     options: Options = field(default_factory=Options)
     gpus: int = 0

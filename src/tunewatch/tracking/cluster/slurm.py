@@ -36,7 +36,7 @@ _LOOKS_AFTER_THE_END = 4
 
 @dataclass(frozen=True)
 class Lost:
-    """Stands for the result of a job that gave none."""
+    """A stand-in for the result of a job that gave none."""
 
     reason: str
 
@@ -56,18 +56,18 @@ class _Task(Generic[T]):
             return error
 
     def checkpoint(self) -> DelayedSubmission:
-        """Has submitit requeue it at the time limit too. Its records are all the state it has."""
+        """Have submitit requeue the task at its time limit too. Its records are its only state."""
         return DelayedSubmission(self)
 
 
 def _requeue_undisturbed(requeue: Callable[..., object], *arguments: object) -> None:
-    """Slurm's SIGTERM may come second, and must end neither this nor the `scontrol` it runs."""
+    """Requeue the job while ignoring SIGTERM, which would end this and the `scontrol` it runs."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     requeue(*arguments)
 
 
 def _stand_still(_: int, interrupted: FrameType | None) -> None:
-    """Slurm is ending the case as well, which is no result. The signal to requeue may follow."""
+    """Wait for a signal to requeue, then exit. The case that Slurm is ending gets no record."""
     callers = (frame.f_code for frame, _ in traceback.walk_stack(interrupted))
     if _requeue_undisturbed.__code__ in callers:
         return  # It came before it could be ignored.
@@ -76,7 +76,7 @@ def _stand_still(_: int, interrupted: FrameType | None) -> None:
 
 
 def gpus_to_ask_for(settings: Slurm, device: str | None) -> int:
-    """By default one, if the partition has any."""
+    """Return the number of GPUs for a job: by default one, if the partition has any."""
     if not (shutil.which("sbatch") and shutil.which("srun")):
         raise UsageError("Slurm's sbatch and srun are not on the PATH: run this on a login node")
     if settings.gpus is not None:
@@ -99,7 +99,7 @@ def run_jobs(
     folder: Path,
     say: Callable[[str], None],
 ) -> list[T | Lost]:
-    """`folder` must be one that the nodes share. A `UsageError` in a job is raised here."""
+    """Run each task as a job, and raise its `UsageError` here. The nodes must share `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=folder))
     executor = submitit.SlurmExecutor(scratch, _MOST_REQUEUES, python=_python())
@@ -115,7 +115,7 @@ def run_jobs(
         if unfinished := [job.id for job in jobs if not job.ended]:
             _ask("scancel", *unfinished)
             say(f"Cancelled job {', '.join(unfinished)}")
-        # They hold the sides, with any token that those have.
+        # The pickles hold the sides, with any token that those have.
         for pickle in scratch.glob("*.pkl"):
             pickle.unlink()
     if not any(isinstance(job.result, Lost) for job in jobs):
@@ -141,7 +141,7 @@ class _Watched:
         self.result: Any = None
 
     def look(self, queue: dict[str, str] | None) -> None:
-        """`queue` has the state of each job in it, and is None if Slurm does not answer."""
+        """Check on the job. `queue` has every job's state, or is None if Slurm does not answer."""
         has_result = self._job.paths.result_pickle.exists()
         self._show_output()
         if has_result:
@@ -178,13 +178,15 @@ class _Watched:
 
 
 def _wait_for(jobs: list[_Watched]) -> None:
-    """By squeue: submitit asks sacct, which knows nothing on a cluster without accounting."""
+    """Poll squeue until all jobs end. submitit asks sacct, which some clusters do not keep."""
     began = time.monotonic()
     while waiting := [job for job in jobs if not job.ended]:
         time.sleep(min(_LONGEST_POLL, 0.5 + (time.monotonic() - began) / 60))
         listed = _ask("squeue", "--me", "--all", "--noheader", "--format=%i|%T|%r")
         rows = (line.split("|", 2) for line in (listed or "").splitlines())
-        queue = {job: state.lower() + f" ({why})" * (why != "None") for job, state, why in rows}
+        queue = {
+            job: f"{state.lower()} ({why})".removesuffix(" (None)") for job, state, why in rows
+        }
         for job in waiting:
             job.look(None if listed is None else queue)
 
@@ -210,7 +212,7 @@ def _parameters(settings: Slurm, gpus: int) -> dict[str, object]:
 
 
 def _python() -> str:
-    """Without the current folder on the path, as for every other process of a run."""
+    """Return the command for a Python that does not have the current folder on its path."""
     return f"{shlex.quote(sys.executable)} -P"
 
 

@@ -1,4 +1,4 @@
-"""What a comparison means for a candidate, in a sentence."""
+"""Say what a comparison means for a candidate release or commit."""
 
 from tunewatch.analysis.counts import is_timed
 from tunewatch.core.change import Change, Verdict
@@ -21,16 +21,15 @@ def candidate_result(findings: Findings) -> CandidateResult:
             key=lambda each: (each.verdict is Verdict.BROKEN, each.ratio is None, each.ratio or 0),
         )
         others = len({each.case for each in alarms}) - 1
-        return CandidateResult(
-            sorted(faults), _fault(worst) + f" (and {others} more)" * bool(others)
-        )
+        more = f" (and {others} more)" if others else ""
+        return CandidateResult(sorted(faults), _fault(worst) + more)
     cases = len({each.case for each in findings.changes if each.interval})
     timed = [each for each in findings.changes if is_timed(each.metric, each.unit)]
     unsure = sum(each.verdict is Verdict.INCONCLUSIVE for each in timed)
     summary = f"nothing regressed in {count_of(cases, 'case')}"
-    return CandidateResult(
-        [], summary + f", but {unsure} of {len(timed)} times were inconclusive" * bool(unsure)
-    )
+    if unsure:
+        summary += f", but {unsure} of {len(timed)} times were inconclusive"
+    return CandidateResult([], summary)
 
 
 def span_of(findings: Findings) -> Span:

@@ -1,4 +1,4 @@
-"""What a night found, and what the next one needs to know of it."""
+"""The findings of a night, and the state that the next night starts from."""
 
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
@@ -23,7 +23,7 @@ class Decision(StrEnum):
 
 @dataclass(frozen=True)
 class CandidateResult:
-    """One candidate against the accepted stack. It passed if it has no `faults`.
+    """The result of one candidate against the accepted stack. It passed if it has no `faults`.
 
     faults: a key for each case and metric that raised an alarm.
     depends_on: the stack, if the candidate was broken on it and may yet work on another.
@@ -36,7 +36,7 @@ class CandidateResult:
 
 @dataclass(frozen=True)
 class Advice:
-    """For one package, branch or the project. `announced` is true on a fault's first night."""
+    """The advice on a package, a branch or the project. A fault is `announced` only once."""
 
     target: str
     decision: Decision
@@ -50,7 +50,7 @@ class Advice:
 
 @dataclass(frozen=True)
 class Span:
-    """Faults that were looked at, and the two ends of all that moved."""
+    """The old and new versions of all that moved, and the `faults` examined between them."""
 
     faults: list[str]
     old: dict[str, str]
@@ -74,7 +74,7 @@ class Check:
 
 @dataclass
 class Night:
-    """`accepted` and `baseline` have a version for each package, and a commit for the project.
+    """One night's state. A stack maps each package to a version, and the project to a commit.
 
     pinned: the `baseline` setting that the baseline began from.
     settled: what needs no more checks.
@@ -93,7 +93,7 @@ class Night:
 
     @classmethod
     def after(cls, data: dict[str, Any]) -> Self:
-        """The night that follows a stored one."""
+        """Start the night that follows a stored one."""
         trials = {
             target: {
                 name: CandidateResult(each["faults"], each["summary"], each["depends_on"])

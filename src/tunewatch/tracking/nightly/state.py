@@ -42,7 +42,7 @@ def one_night(
 
 @contextlib.contextmanager
 def _alone(run: Run) -> Iterator[None]:
-    """A second job waits for the first, and then finds nothing new."""
+    """Lock the machine's nightly job. A second job waits, and then finds nothing new."""
     lock = FileLock(run.history.folder / f".nightly-{run.machine.id}.lock")
     try:
         lock.acquire(blocking=False)

@@ -35,7 +35,7 @@ class Suspicion:
 def find_suspicions(
     project: Project, selection: Selection, thresholds: Thresholds, settled: Sequence[Span]
 ) -> list[Suspicion]:
-    """On this machine and along HEAD's own line, newest first."""
+    """Find the unexamined steps on this machine and along HEAD's first parents, newest first."""
     places = {commit: place for place, commit in enumerate(reversed(project.mainline()))}
     found: dict[tuple[str, str], list[tuple[Record, Record, str]]] = defaultdict(list)
     for series in _series(project, selection, places):
@@ -93,7 +93,7 @@ def _span(old: Record, new: Record, faults: list[str]) -> Span:
 
 
 def _side(record: Record, span: Span) -> Side:
-    """With the versions that it had of what is pinned or has moved. The rest is as installed."""
+    """Rebuild a record's side: its commit, and its versions of whatever was pinned or moved."""
     side = Side(commit=record.source.commit)
     for name, version in record.outcome.versions.items():
         if name in record.pins or name in span.old:

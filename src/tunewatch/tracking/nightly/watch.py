@@ -47,7 +47,7 @@ class _NothingCompared(Exception):
 
 @dataclass
 class Watch:
-    """Works through one night. `waived` has the versions and commits that the user has accepted.
+    """The work of one night. `waived` has the versions and commits that the user has accepted.
 
     `alarms` are those of the `findings` that are news, each with its two sides.
     """
@@ -90,7 +90,7 @@ class Watch:
     def _compare(
         self, old: Side, new: Side, selection: Selection, metrics: set[str] | None = None
     ) -> Findings:
-        """What a lost job would have measured is unknown, so nothing passes without it."""
+        """Compare two sides. If a job was lost and no fault was found, nothing may pass."""
         lost = len(self.executor.lost)
         findings = self.executor.compare(old, new, selection, self.limits, metrics)
         if self.executor.lost[lost:] and not candidate_result(findings).faults:
@@ -122,11 +122,10 @@ class Watch:
                 result = CandidateResult([], f"it cannot be repeated: {error}")
             else:
                 self.findings.append(findings)
-                regressed = any(change.verdict is Verdict.REGRESSED for change in findings.changes)
-                result = (
-                    candidate_result(findings) if regressed else CandidateResult([], NOT_REPEATED)
-                )
-                self.alarms += [(each.old, each.new, findings)] * regressed
+                result = CandidateResult([], NOT_REPEATED)
+                if any(change.verdict is Verdict.REGRESSED for change in findings.changes):
+                    result = candidate_result(findings)
+                    self.alarms.append((each.old, each.new, findings))
             self.night.settled.append(each.span)
             self.night.checks.append(
                 Check(str(each.old), str(each.new), bool(result.faults), result.summary)
@@ -147,7 +146,7 @@ class Watch:
         return checks
 
     def _waive(self, target: str, version: str) -> None:
-        """What was held for the accepted change may pass against the new baseline."""
+        """Accept a version for the user. What was held may pass now, so it is tried again."""
         self.night.accepted[target] = version
         self.night.baseline = dict(self.night.accepted)
         tried = self.night.trials.items()
@@ -198,7 +197,7 @@ class Watch:
         return replace(advice, installed=installed, newest=newest)
 
     def _check_branch(self, target: str, entry: str) -> Advice:
-        """A warning of what is coming. A branch never joins the accepted stack."""
+        """Try a branch, as a warning of what is coming. It never joins the accepted stack."""
         side = parse_side(entry)
         (pin,) = side.pins.values()
         commit = pinned_commit(pin)
@@ -258,12 +257,14 @@ class Watch:
             result = replace(result, summary=f"{result.summary} since the baseline, {old}")
         known = {fault for each in earlier.values() for fault in each.faults}
         is_news = not known.issuperset(result.faults)
-        self.alarms += [(old, new, findings)] * is_news
-        self.night.settled += [span_of(findings)] * bool(result.faults)
+        if is_news:
+            self.alarms.append((old, new, findings))
+        if result.faults:
+            self.night.settled.append(span_of(findings))
         return result, is_news
 
     def _creep(self, candidate: Side) -> Findings | None:
-        """Changes too small for any one night to see, which add up to a regression."""
+        """Compare with the baseline, to find small changes that add up to a regression."""
         night = self.night
         if night.baseline == night.accepted:
             return None
