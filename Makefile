@@ -3,8 +3,11 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 COMPILED := .venv/.compiled
 SELECTION := -b "SwiGLU.*'(liger|huggingface)', 'full'" -b "LoRA.*'(bf16|nf4)', 'step'"
+# The tests start hundreds of interpreters, which must not each compile their imports.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 \
+	--dist loadfile --no-loadscope-reorder
 
-.PHONY: track test
+.PHONY: track lint check test
 
 # Measure a few cases at the latest commit, and publish.
 track: $(COMPILED)
@@ -12,14 +15,17 @@ track: $(COMPILED)
 	@$(BIN)/asv publish > .asv/publish.log || { cat .asv/publish.log; exit 1; }
 	@echo "The site is $(CURDIR)/html/index.html"
 
-test: $(INSTALLED)
+lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	@# The tests start hundreds of interpreters, which must not each compile their imports.
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile \
-		--no-loadscope-reorder
+
+check: lint
+	$(PYTEST) -m "not outer and not gpu"
+
+test: lint
+	$(PYTEST)
 
 $(INSTALLED): pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,14 +1,19 @@
 import shutil
 import signal
+import subprocess
+from pathlib import Path
+from unittest import mock
 
 import pytest
 from index import Index
+from made_up import World
 from projects import ROOT, Project
 
 from tunewatch.core.device import find_gpus
 from tunewatch.core.settings import DEFAULT_PRELOAD
+from tunewatch.stacks.sources import Sources
 
-SLOWEST_FILES = ("workloads", "sweep", "blame", "nothing_lost", "nightly", "slurm", "real_releases")
+SLOWEST_FILES = ("workloads", "nothing_lost", "slurm", "sweep", "asv", "real_releases", "blame")
 
 
 def pytest_collection_modifyitems(items):
@@ -20,6 +25,22 @@ def pytest_collection_modifyitems(items):
 def pytest_configure():
     # A shell's background jobs ignore Ctrl-C, and so would the commands that the tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Fail a test of the inner ring as soon as it or its fixtures start an interpreter."""
+    if item.get_closest_marker("outer") or item.get_closest_marker("gpu"):
+        return (yield)
+    start = subprocess.Popen.__init__
+
+    def start_if_light(process, args, *more, **options):
+        if Path(args[0]).name.startswith(("python", "uv", "node")):
+            pytest.fail(f"this test starts {args[0]}: mark it `outer`")
+        start(process, args, *more, **options)
+
+    with mock.patch.object(subprocess.Popen, "__init__", start_if_light):
+        return (yield)
 
 
 def pytest_runtest_setup(item):
@@ -47,6 +68,18 @@ def index(project, tmp_path):
     project.variables |= index.variables
     yield index
     index.close()
+
+
+@pytest.fixture
+def listed_directly(index, monkeypatch):
+    """Releases are listed from the index without starting pip to ask where that is."""
+    sources = Sources({"UV_INDEX_URL": index.variables["PIP_INDEX_URL"]}, no_index=False)
+    monkeypatch.setattr("tunewatch.stacks.releases.user_sources", lambda: sources)
+
+
+@pytest.fixture
+def world(project, index, listed_directly, monkeypatch):
+    return World(project, index, monkeypatch)
 
 
 @pytest.fixture(scope="module")

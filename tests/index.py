@@ -41,7 +41,7 @@ class Index:
         self.code_for_unknown = self.code_for_front = 404
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.index = self
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
         paths = filter(None, [str(self.installed), os.environ.get("PYTHONPATH")])
         self.variables = {
             "PIP_CONFIG_FILE": os.devnull,

@@ -1,6 +1,10 @@
 """Small asv projects in real git repositories, and the real commands run on them."""
 
+import contextlib
+import gc
+import io
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -8,7 +12,12 @@ import textwrap
 import time
 import zipfile
 from pathlib import Path
+from unittest import mock
 
+import pytest
+
+from tunewatch.cli import main
+from tunewatch.core.caching import forget_facts
 from tunewatch.history import History
 
 ROOT = Path(__file__).parents[1]
@@ -85,11 +94,58 @@ class Project:
     def asv(self, *arguments, **options):
         return self.call("asv", *arguments, **options)
 
-    def tunewatch(self, *arguments, **options):
-        return self.call("tunewatch", *arguments, **options)
+    @contextlib.contextmanager
+    def entered(self):
+        """Give this process the variables and the path that a command would have."""
+        paths = filter(None, self.variables.get("PYTHONPATH", "").split(os.pathsep))
+        with (
+            mock.patch.dict(os.environ, self.variables),
+            mock.patch.object(sys, "path", [*paths, *sys.path]),
+        ):
+            forget_facts()
+            yield
+
+    def tunewatch(self, *arguments, code=0, cwd=None):
+        """Run a command in this process, which saves its start-up. `call` starts a real one."""
+        out, err, returned = io.StringIO(), io.StringIO(), 0
+        with (
+            self.entered(),
+            contextlib.chdir(cwd or self.folder),
+            contextlib.redirect_stdout(out),
+            contextlib.redirect_stderr(err),
+            mock.patch.object(sys, "argv", ["tunewatch", *arguments]),
+            mock.patch.object(logging.getLogger("tunewatch"), "propagate", False),
+        ):
+            try:
+                main()
+            except SystemExit as stop:
+                returned = stop.code or 0
+            finally:
+                gc.enable()
+        assert returned == code, out.getvalue() + err.getvalue()
+        return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
 
     def results(self, *arguments, **options):
         return json.loads(self.tunewatch("run", "--json", *arguments, **options).stdout)["results"]
+
+    def night(self, code=0):
+        """Return the report's line on each target, the changes, and whether any case ran."""
+        known = len(self.records())
+        done = self.tunewatch("nightly", "--json", "--output", ".asv/night.md", code=code)
+        report = (self.folder / ".asv/night.md").read_text().replace("\\", "")
+        assert "s3cret" not in done.stdout + done.stderr + report
+        lines = dict(line.split(": ", 1) for line in reversed(report.splitlines()) if ": " in line)
+        lines["nothing new"] = "Nothing is new" in report
+        changes = {each["metric"]: each for each in reversed(json.loads(done.stdout)["changes"])}
+        return lines, changes, len(self.records()) > known
+
+    def blame(self, old, new, *more, metric="peak_memory", code=1):
+        """Return the JSON document, with the Markdown as its "page"."""
+        options = ["-b", "Uses", "--metric", metric, "--json", "-o", ".asv/page.md"]
+        done = self.tunewatch("blame", old, new, *options, *more, code=code)
+        page = (self.folder / ".asv/page.md").read_text()
+        assert "s3cret" not in done.stdout + done.stderr + page
+        return json.loads(done.stdout) | {"page": page}
 
     def records(self):
         return sorted(History(self.folder / "history").records(), key=lambda each: each.started)
@@ -102,6 +158,15 @@ class Project:
         return {
             name: dict(zip(columns, row, strict=False)) for name, row in data["results"].items()
         }
+
+
+def outer(*values):
+    """Mark one row of a test's parameters as belonging to the outer ring."""
+    return pytest.param(*values, marks=pytest.mark.outer)
+
+
+def ranges(found):
+    return [(each["package"], each["last_good"], each["first_bad"]) for each in found["causes"]]
 
 
 def packaged(name="demo"):

@@ -9,7 +9,11 @@ import time
 import urllib.request
 
 import pytest
-from projects import IDLE, Project, packaged
+from projects import IDLE, LIGHT, Project, packaged
+
+import tunewatch
+
+pytestmark = pytest.mark.outer
 
 BENCHMARKS = """
 import time
@@ -165,9 +169,78 @@ def test_continuous_raises_no_alarm_for_a_slowdown_that_does_not_repeat(project)
     project.commit(), project.commit()
     arguments = ("continuous", "HEAD~1", "HEAD")
     assert "did not repeat" in project.asv(*arguments).stdout
+    (stored,) = tunewatch.load_history(project=project.folder).comparisons
+    (change,), (timing,) = stored["changes"], stored["timings"]
+    assert change["verdict"] != "regressed" and len(timing["turns"]) == change["pairs"] >= 3
     (project.home / "seen").unlink()
     project.configure({"confirm_rounds": 0})
     assert "PERFORMANCE DECREASED" in project.asv(*arguments, code=1).stdout
+
+
+def test_continuous_raises_no_alarm_for_a_count_that_does_not_repeat(project):
+    source = """
+class Unlucky(_Light):
+    def build(self):
+        import pathlib
+        seen = pathlib.Path.home() / "seen"
+        size = 10_000 if seen.exists() else 50_000
+        seen.touch()
+        return tunewatch.Step(lambda: bytes(size))
+"""
+    project.configure({"preload": []})
+    project.commit({"benchmarks/cases.py": LIGHT + source}), project.commit()
+    output = project.asv("continuous", "HEAD~1", "HEAD").stdout
+    assert "The change of peak_memory did not repeat" in output
+
+
+def test_hand_written_methods_give_the_same_results_under_both_commands(project):
+    source = """
+    import os, time
+
+    class Cached:
+        params, repeat, warmup_time = [1, 2], 3, 0.001
+
+        def setup_cache(self):
+            return 21
+
+        def time_it(self, cache, n):
+            time.sleep(0.001 * n)
+
+        def track_it(self, cache, n):
+            return cache * n * (os.environ["ASV_PROJECT"] == "demo")
+
+    class Spoilt:
+        def setup_cache(self):
+            raise OSError("no data")
+
+        def track_it(self, cache):
+            return 1
+    """
+    project.configure({"preload": []})
+    commits = project.commit({"benchmarks/cases.py": source}), project.commit()
+    project.asv("run", "HEAD~1^!", code=2)
+    (spoilt,) = (each for each in project.results("HEAD", code=1) if each["status"] != "ok")
+    assert (spoilt["benchmark"], spoilt["reason"]) == ("cases.Spoilt", "OSError: no data")
+    for commit in commits:
+        results = project.asv_results(commit)
+        assert results["cases.Cached.track_it"]["result"] == [21, 42]
+        assert results["cases.Spoilt.track_it"]["result"] is None
+        # There are two rounds of three samples.
+        assert results["cases.Cached.time_it"]["stats_repeat"] == [6, 6]
+        assert 0.002 < results["cases.Cached.time_it"]["result"][1] < 0.1
+
+
+def test_both_commands_name_a_result_file_alike(project):
+    matrix = {"req": {"pip+setuptools": [""], "numpy": [""]}, "env": {"MODE": ["fast"]}}
+    project.configure({"preload": []}, matrix=matrix)
+    source = "def track_it():\n    return 1"
+    commit = project.commit({"benchmarks/cases.py": source, "pyproject.toml": packaged()})
+    project.asv("run")
+    (file,) = project.folder.glob(f".asv/results/*/{commit[:8]}-*.json")
+    labels = json.loads(file.read_text()) | {"results": None, "durations": None}
+    file.unlink()
+    project.results("HEAD")
+    assert json.loads(file.read_text()) | {"results": None, "durations": None} == labels
 
 
 def test_asv_options_reach_the_measurement(project):

@@ -30,6 +30,7 @@ class Projection(tunewatch.Benchmark):
         return tunewatch.Step(run=run, tokens=4)
 
 
+@pytest.mark.outer
 def test_importing_tunewatch_and_its_benchmarks_does_not_import_torch():
     families = ("kernels", "lora", "generation", "encoder", "quantization")
     modules = ", ".join(

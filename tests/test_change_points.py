@@ -85,6 +85,7 @@ def test_machines_and_benchmark_versions_are_never_joined():
     assert comparable_groups([RECORD, *others, RECORD]) == [[RECORD] * 2, others[:1], others[1:]]
 
 
+@pytest.mark.outer
 def test_it_needs_no_torch():
     code = "import sys, tunewatch; tunewatch.find_changes([1]); assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

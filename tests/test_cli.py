@@ -23,6 +23,7 @@ class Product(tunewatch.Benchmark):
 """
 
 
+@pytest.mark.outer
 def test_run_prints_one_json_document_and_keeps_the_records_where_asked(project, tmp_path):
     commit = project.commit({"benchmarks/cases.py": TIERED})
     results = project.results("--history", "kept", cwd=project.folder / "benchmarks")
@@ -39,6 +40,17 @@ def test_run_prints_one_json_document_and_keeps_the_records_where_asked(project,
     assert len(list(project.folder.glob("benchmarks/kept/*/*/*.json"))) == 2
 
 
+@pytest.mark.outer
+def test_a_slow_metric_is_left_out_unless_its_method_is_selected(project):
+    project.write("benchmarks/cases.py", IDLE)
+    project.tunewatch("run", "-b", "Idle.time_step")
+    (partial,) = project.records()
+    assert partial.outcome.absent["flops"] == "its method was not selected"
+    assert {"build", "first_call", "time"} <= partial.outcome.stages.keys()
+    assert sum(partial.outcome.stages.values()) <= partial.duration
+
+
+@pytest.mark.outer
 def test_run_prints_a_table_and_marks_noise(project):
     erratic = """
 class Erratic(tunewatch.Benchmark):
@@ -54,6 +66,7 @@ class Erratic(tunewatch.Benchmark):
     assert re.search(r"cases.Erratic.*\n.*\n.*\nok +~", output)
 
 
+@pytest.mark.outer
 def test_values_that_json_cannot_carry_reach_build_as_they_are(project):
     source = """
     import torch, tunewatch
@@ -72,6 +85,7 @@ def test_values_that_json_cannot_carry_reach_build_as_they_are(project):
     ]
 
 
+@pytest.mark.outer
 def test_the_option_beats_the_variable_and_that_the_setting(project):
     def sizes(*arguments):
         document = json.loads(project.tunewatch("list", "--json", "-b", "torch", *arguments).stdout)
@@ -86,6 +100,7 @@ def test_the_option_beats_the_variable_and_that_the_setting(project):
     assert sizes("--tier", "full") == [512, 1024]
 
 
+@pytest.mark.outer
 def test_a_command_starts_without_the_slow_libraries():
     code = "import sys, tunewatch.cli.commands, tunewatch.api.measuring; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
@@ -93,6 +108,7 @@ def test_a_command_starts_without_the_slow_libraries():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.outer
 def test_a_configuration_saved_on_windows(project, encoding):
     project.write("benchmarks/cases.py", IDLE)
     file = project.folder / "asv.conf.json"
@@ -100,6 +116,7 @@ def test_a_configuration_saved_on_windows(project, encoding):
     assert "cases.Idle: 1 case in the smoke tier" in project.tunewatch("list").stdout
 
 
+@pytest.mark.outer
 def test_doctor_says_what_will_not_run_and_how_noisy_it_is(project):
     project.write("benchmarks/cases.py", TIERED)
     output = project.tunewatch("doctor").stdout

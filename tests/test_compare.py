@@ -10,6 +10,8 @@ import pytest
 from index import USES_LIBRARY_LIGHTLY, library
 from projects import Project, packaged
 
+pytestmark = pytest.mark.outer
+
 SUITE = """
 import fcntl, os, time, tunewatch
 

@@ -12,6 +12,8 @@ from sites import MARKUP, chromium, record, served, watched_page
 
 from tunewatch.history import History
 
+pytestmark = pytest.mark.outer
+
 CASES = f"""
 import tunewatch
 

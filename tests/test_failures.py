@@ -7,6 +7,8 @@ import signal
 import pytest
 from projects import IDLE, Project, is_running, wait_for
 
+pytestmark = pytest.mark.outer
+
 CASES = """
 import ctypes, os, sys, time
 import tunewatch

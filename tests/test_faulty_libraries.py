@@ -1,5 +1,9 @@
 """A library that computes the wrong thing must not get a time."""
 
+import pytest
+
+pytestmark = pytest.mark.outer
+
 SABOTAGE = """
 import gc, sys, torch
 from . import encoder, generation, kernels, lora, quantization

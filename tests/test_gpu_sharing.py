@@ -11,6 +11,7 @@ from tunewatch.runners.neighbours import programs_on
 from tunewatch.runners.project import open_project
 from tunewatch.runners.run import Options
 from tunewatch.suite.config import find_config
+from tunewatch.tracking.executor import Executor
 
 pytestmark = pytest.mark.gpu
 
@@ -55,7 +56,7 @@ def test_a_spare_device_measures_too_and_the_peak_is_above_the_case(project, alr
     """The one card stands in for a second, so the two take turns on it."""
     with open_project(find_config(project.folder), Options(device="cuda")) as opened:
         opened.run.spares = [opened.run.device]
-        opened.measure(None, [])
+        Executor(opened).measure(None, [])
     assert len(opened.run.records) == 2
     for record in opened.run.records:
         metrics = record.outcome.metrics

@@ -56,6 +56,7 @@ def contents(project):
     return {each: each.read_bytes() for each in files if each.is_file()}
 
 
+@pytest.mark.outer
 def test_a_new_project_runs_its_own_commits_and_a_built_in_class(bare):
     bare.commit({"benchmarks/script.py": "raise SystemExit", "html/index.html": "<p>Mine"})
     bare.write(".gitignore", "*.log")
@@ -84,6 +85,7 @@ def test_a_new_project_runs_its_own_commits_and_a_built_in_class(bare):
     assert bare.git("status", "--porcelain") == ""
 
 
+@pytest.mark.outer
 def test_an_asv_project_keeps_its_benchmarks_and_its_past(bare):
     old = bare.commit(
         {"asv.conf.json": OLD_CONFIG, "benchmarks/__init__.py": "", "benchmarks/own.py": OWN}
@@ -137,6 +139,7 @@ def test_it_needs_a_repository_and_a_real_class(bare):
     assert not (bare.folder / "asv.conf.json").exists()
 
 
+@pytest.mark.outer
 def test_the_wheel_runs_and_publishes_in_an_empty_folder(tmp_path):
     source, target, empty = (tmp_path / name for name in ("source", "installed", "empty"))
     for name in ("src", "benchmarks", "html"):

@@ -1,5 +1,9 @@
 """Triton on a CPU gives what torch gives, bit for bit where a GPU would."""
 
+import pytest
+
+pytestmark = pytest.mark.outer
+
 SOURCE = """
 import tunewatch
 

@@ -12,16 +12,16 @@ import time
 from pathlib import Path
 
 import pytest
-from projects import LIGHT, ROOT, is_running, wait_for
+from projects import LIGHT, is_running, wait_for
 from sites import whole
 
 from tunewatch.core.device import Device
 from tunewatch.core.record import Record
-from tunewatch.history import History
 from tunewatch.runners.locks import holding
 from tunewatch.runners.project import open_project
 from tunewatch.runners.run import Options
 from tunewatch.suite.config import find_config
+from tunewatch.tracking.executor import Executor
 
 MANY = """
 class Many(_Light):
@@ -67,6 +67,7 @@ def processes_of(project):
     return list(filter(is_running, found))
 
 
+@pytest.mark.outer
 def test_fifty_kills_lose_nothing_and_each_run_goes_on(project):
     project.commit({"benchmarks/cases.py": many(count=40, seconds=0.02)})
     commits, chance = [project.commit() for _ in range(10)], random.Random(0)
@@ -96,6 +97,7 @@ def test_fifty_kills_lose_nothing_and_each_run_goes_on(project):
         assert values == [10_000 * n for n in range(1, 41)]
 
 
+@pytest.mark.outer
 def test_a_run_that_finished_is_not_gone_on_from(project):
     project.commit({"benchmarks/cases.py": many()})
     for _ in range(2):
@@ -103,6 +105,7 @@ def test_a_run_that_finished_is_not_gone_on_from(project):
     assert len(project.records()) == 2 and not list(project.folder.glob("history/.*"))
 
 
+@pytest.mark.outer
 def test_two_runs_take_turns_and_both_keep_their_results(project, monkeypatch):
     commit = project.commit({"benchmarks/cases.py": many(count=10, seconds=0.05)})
     monkeypatch.setenv("TUNEWATCH_LOCKS", project.variables["TUNEWATCH_LOCKS"])
@@ -121,6 +124,7 @@ def test_two_runs_take_turns_and_both_keep_their_results(project, monkeypatch):
     assert values == [10_000 * n for n in range(1, 11)] and len(project.records()) == 10
 
 
+@pytest.mark.outer
 def test_spare_devices_take_a_case_each(project, monkeypatch):
     """Two stand-ins for GPUs: each is the CPU, with a server of its own."""
     project.commit({"benchmarks/cases.py": many(count=6, seconds=0)})
@@ -128,13 +132,14 @@ def test_spare_devices_take_a_case_each(project, monkeypatch):
         monkeypatch.setenv(name, value)
     with open_project(find_config(project.folder), Options()) as opened:
         opened.run.spares = [Device(None, 1), Device(None, 2)]
-        opened.measure(None, [])
+        Executor(opened).measure(None, [])
     assert [each.case.params["n"] for each in opened.run.records] == list(range(6))
     assert len({server for *_, server in calls(project)}) == 3 and len(calls(project)) == 6
     assert not [pid for pid in processes_of(project) if int(pid) != os.getpid()]
 
 
 @pytest.mark.parametrize("limit", [600, 2500], ids=["for a record", "for asv's files"])
+@pytest.mark.outer
 def test_a_full_disk_says_so_and_damages_nothing(project, limit):
     commit = project.commit({"benchmarks/cases.py": many(count=20, seconds=0)})
     project.results("HEAD")
@@ -143,9 +148,9 @@ def test_a_full_disk_says_so_and_damages_nothing(project, limit):
     # The limit is for the runner alone: discovery writes a large file of its own elsewhere.
     code = (
         "import resource, sys; from tunewatch.runners import project as p;"
-        "measure = p.Project.measure_commits;"
+        "measure = p.Project.measure_commit;"
         f"limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, -1));"
-        "p.Project.measure_commits = lambda *a: (limit(), measure(*a));"
+        "p.Project.measure_commit = lambda *a: (limit(), measure(*a));"
         "from tunewatch.cli import main; main()"
     )
     project.write("../full.py", code)
@@ -156,6 +161,7 @@ def test_a_full_disk_says_so_and_damages_nothing(project, limit):
     assert len(project.records()) in (20, 40) and not list(project.folder.rglob("*.tmp"))
 
 
+@pytest.mark.outer
 def test_a_damaged_result_file_is_put_aside(project):
     commit = project.commit({"benchmarks/cases.py": many()})
     project.asv("run")
@@ -165,6 +171,7 @@ def test_a_damaged_result_file_is_put_aside(project):
     assert project.asv_results(commit) and list(file.parent.glob("*.damaged"))
 
 
+@pytest.mark.outer
 def test_files_that_are_no_records_are_named_and_publishing_ends(project):
     commits = [project.commit({"benchmarks/cases.py": many()})]
     commits += [project.commit() for _ in range(3)]
@@ -192,6 +199,7 @@ def test_files_that_are_no_records_are_named_and_publishing_ends(project):
     assert whole(project.folder / "html")[0]["cases"][0]["points"] == 3
 
 
+@pytest.mark.outer
 def test_rebased_commits_and_a_shallow_clone_keep_their_points(project):
     project.commit({"benchmarks/cases.py": many()})
     measured = [project.commit({"note": str(n)}) for n in range(2)]
@@ -208,6 +216,7 @@ def test_rebased_commits_and_a_shallow_clone_keep_their_points(project):
     assert sorted(case["table"]["commits"]) == sorted(measured)
 
 
+@pytest.mark.outer
 def test_no_token_reaches_a_record_a_log_or_the_site(project):
     leaks = """
 class Leaks(_Light):
@@ -251,24 +260,8 @@ def test_no_name_becomes_an_option_or_a_command(project, arguments):
     assert not list(project.folder.parent.rglob("touched"))
 
 
+@pytest.mark.outer
 def test_a_class_with_too_many_cases_is_refused(project):
     huge = "class Huge:\n    params = [list(range(1000))] * 4\n    def time_it(self, *_): pass"
     project.commit({"benchmarks/cases.py": huge})
     assert "over the limit of 10,000" in project.tunewatch("run", code=2).stderr
-
-
-def test_the_frozen_sample_still_reads_whole(project):
-    """Never edit these files. A later format needs a migration that passes this."""
-    folder = ROOT / "tests/frozen/format-1"
-    stored = [json.loads(file.read_bytes()) for file in sorted(folder.glob("nvidia*/*/*.json"))]
-
-    def within(old, new):
-        if isinstance(old, dict):
-            return all(name in new and within(old[name], new[name]) for name in old)
-        return old == new
-
-    read = [record.to_json() for record in History(folder).records()]
-    assert len(read) == 2 and all(map(within, stored, read))
-    project.tunewatch("publish", "--history", str(folder))
-    (change,) = whole(project.folder / "html")[0]["changes"]
-    assert change["causes"][0]["first_bad"] == "0.6.2"

@@ -1,9 +1,10 @@
 """Pins, labels, and what is imported from where."""
 
 import shutil
+import sysconfig
 
 import pytest
-from projects import LIGHT, packaged, write_wheel
+from projects import LIGHT, Project, packaged, write_wheel
 
 from tunewatch.core.stack import installed_version
 from tunewatch.stacks.pins import parse_matrix
@@ -61,6 +62,7 @@ def test_the_matrix_means_what_it_says(name, version, meant):
     assert [str(pin) for pin in parse_matrix({name: version})] == [meant]
 
 
+@pytest.mark.outer
 def test_each_pin_is_what_gets_imported_and_torch_is_never_reinstalled(project, wheels):
     for version, source in {"0.1": "SIZE = 10", "0.2": "SIZE = 20", "0.3": "import gone"}.items():
         write_wheel(wheels, "peft", version, source, requires=["torch"])
@@ -81,6 +83,7 @@ def test_each_pin_is_what_gets_imported_and_torch_is_never_reinstalled(project, 
     assert sum(path.stat().st_size for path in files) < 5e6
 
 
+@pytest.mark.outer
 def test_a_version_other_than_the_label_is_an_error(project, wheels):
     write_wheel(wheels, "peft", "0.1", "SIZE = 10")
     project.write("vendored/peft.py", "SIZE, __version__ = 99, '0.9'")
@@ -91,6 +94,7 @@ def test_a_version_other_than_the_label_is_an_error(project, wheels):
     assert result["reason"] == "the run is labelled peft==0.1, but it imported 0.9"
 
 
+@pytest.mark.outer
 def test_an_upgrade_during_a_run_does_not_relabel_what_was_preloaded(project, tmp_path):
     write_wheel(tmp_path, "peft", "0.1", "SIZE = 10")
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
@@ -106,6 +110,7 @@ def test_an_upgrade_during_a_run_does_not_relabel_what_was_preloaded(project, tm
     assert record.outcome.versions["peft"] == "0.1"
 
 
+@pytest.mark.outer
 def test_a_pin_that_cannot_be_had_is_named(project, wheels):
     write_wheel(wheels, "peft", "0.1", "")
     project.configure(matrix={"req": {"peft": "0.4"}})
@@ -114,6 +119,7 @@ def test_a_pin_that_cannot_be_had_is_named(project, wheels):
     assert "peft has no release '0.4': the nearest are 0.1" in line
 
 
+@pytest.mark.outer
 def test_the_subject_comes_from_each_commit_and_the_instrument_never_does(project):
     project.configure(project="tunewatch")
     project.commit()
@@ -144,6 +150,7 @@ def test_the_subject_comes_from_each_commit_and_the_instrument_never_does(projec
     assert (edited["metrics"]["peak_memory"], edited["dirty"]) == (40, True)
 
 
+@pytest.mark.outer
 def test_a_project_that_is_itself_preloaded_is_imported_anew_for_each_commit(project):
     project.configure({"preload": ["peft"]}, project="peft")
     project.commit({"benchmarks/cases.py": USES.format("from peft import SIZE")})
@@ -155,6 +162,7 @@ def test_a_project_that_is_itself_preloaded_is_imported_anew_for_each_commit(pro
     assert [each["versions"]["peft"] for each in results] == ["1.0", "2.0"]
 
 
+@pytest.mark.outer
 def test_a_project_without_packaging_is_used_as_it_lies(project):
     use_lightly(project, "from sizes import SIZE")
     project.commit({"sizes.py": "SIZE = 7"})
@@ -162,6 +170,7 @@ def test_a_project_without_packaging_is_used_as_it_lies(project):
     assert summary(project.results("HEAD")) == [("ok", 7)]
 
 
+@pytest.mark.outer
 def test_a_namespace_package_and_a_file_that_git_does_not_know(project):
     use_lightly(project, "from space.sizes import SIZE")
     project.commit({"src/space/other.py": ""})
@@ -171,6 +180,7 @@ def test_a_namespace_package_and_a_file_that_git_does_not_know(project):
     assert not (project.folder / ".asv/results").exists()
 
 
+@pytest.mark.outer
 def test_a_build_command_of_the_project_is_used(project):
     build = [
         "python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} {build_dir}/lib"
@@ -181,6 +191,32 @@ def test_a_build_command_of_the_project_is_used(project):
     assert summary(project.results("trunk")) == [("ok", 1), ("ok", 2)]
 
 
+@pytest.mark.outer
+def test_a_build_command_that_fails_costs_its_commit_alone(project):
+    copy = 'python -c "import shutil, sys; shutil.copy(*sys.argv[1:])" demo.py '
+    site = sysconfig.get_path("purelib", "venv", {"base": "{env_dir}"})
+    commands = {"build_command": [], "install_command": copy + site, "uninstall_command": []}
+    use_lightly(project, "from demo import SIZE")
+    project.configure({"preload": [], "subjects": ["demo"]}, **commands)
+    project.commit()
+    project.commit({"demo.py": "SIZE = 2"})
+    (status, reason), built = summary(project.results("trunk", code=1))
+    assert status == "failed" and "does not build: FileNotFoundError" in reason
+    assert built == ("ok", 2)
+
+
+@pytest.mark.outer
+def test_a_commit_comes_with_its_submodules(project, tmp_path):
+    (tmp_path / "other").mkdir()
+    other = Project(tmp_path / "other")
+    other.commit({"sizes.py": "SIZE = 6", "__init__.py": ""})
+    use_lightly(project, "from vendored.sizes import SIZE")
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", other.folder, "vendored")
+    project.commit()
+    assert summary(project.results("HEAD")) == [("ok", 6)]
+
+
+@pytest.mark.outer
 def test_matrix_variables_reach_the_case_and_label_its_record(project):
     matrix = {"env_nobuild": {"SIZE": ["3", "4"]}}
     use_lightly(project, "import os; SIZE = int(os.environ['SIZE'])", matrix=matrix)

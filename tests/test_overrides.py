@@ -206,6 +206,7 @@ class Plain:
 """
 
 
+@pytest.mark.outer
 def test_overridden_cases_are_points_in_history_and_leave_asvs_files_alone(project):
     commit = project.commit({"benchmarks/cases.py": SUITE})
     project.write("sub/cases.yaml", "size: [1e3, 16]\nhalf: yes")
@@ -225,6 +226,7 @@ def test_overridden_cases_are_points_in_history_and_leave_asvs_files_alone(proje
     assert done.stderr.count("Linear(in_features=3, out_features=5") == 1
 
 
+@pytest.mark.outer
 def test_time_that_was_asked_for_is_spent_and_is_no_timeout(project):
     project.write("benchmarks/cases.py", SUITE)
     began = time.monotonic()

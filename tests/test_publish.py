@@ -11,7 +11,7 @@ import time
 from dataclasses import replace
 
 import pytest
-from projects import IDLE, ROOT
+from projects import IDLE, ROOT, outer
 from sites import record, whole
 
 from tunewatch.analysis.thresholds import Thresholds
@@ -120,6 +120,7 @@ def test_the_example_history_shows_what_the_findings_say(tmp_path):
     assert sum(each.stat().st_size for each in example.folder.rglob("*.json")) < 3e6
 
 
+@pytest.mark.outer
 def test_it_needs_neither_git_nor_torch_and_shows_no_log(project, history):
     history.add(record(0, fault="no such name"))
     code = (
@@ -134,6 +135,7 @@ def test_it_needs_neither_git_nor_torch_and_shows_no_log(project, history):
     assert "no such name" in str(cases) and "/home/someone" not in str(cases)
 
 
+@pytest.mark.outer
 def test_a_killed_or_failed_publish_leaves_the_site_whole(project, history, publish):
     site, chance = project.folder / "html", random.Random(0)
     for size in range(150):
@@ -159,12 +161,13 @@ def test_a_killed_or_failed_publish_leaves_the_site_whole(project, history, publ
     def fill_the_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
-    said = project.tunewatch("publish", code=2, preexec_fn=fill_the_disk).stderr
+    said = project.call("tunewatch", "publish", code=2, preexec_fn=fill_the_disk).stderr
     assert "the previous one is unchanged" in said and len(whole(site)[1]) == 150
     assert {each["points"] for each in publish()[0]["cases"]} == {7}
     assert not list(site.rglob("*.tmp"))
 
 
+@pytest.mark.outer
 def test_both_commands_make_the_whole_site_and_keep_what_is_not_theirs(project):
     project.commit({"benchmarks/cases.py": IDLE})
     project.results()
@@ -186,12 +189,12 @@ def test_both_commands_make_the_whole_site_and_keep_what_is_not_theirs(project):
     assert (project.folder / "html/asv/index.html").read_text() == page
 
 
-@pytest.mark.parametrize("command", ["tunewatch", "asv"])
+@pytest.mark.parametrize("command", ["tunewatch", outer("asv")])
 @pytest.mark.parametrize("place", [".", "history", "history/site", ".asv/results", "lib", "blog"])
 def test_a_folder_with_history_or_source_is_refused(project, history, command, place):
     history.add(record(0))
     project.commit({"lib/code.py": "", "blog/index.html": "<p>Mine"})
     before = sorted(project.folder.rglob("*"))
-    done = project.call(command, "publish", "-o", place, code=2)
+    done = getattr(project, command)("publish", "-o", place, code=2)
     assert "give the site a folder of its own" in done.stderr
     assert sorted(project.folder.rglob("*")) == before

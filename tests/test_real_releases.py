@@ -8,6 +8,8 @@ from projects import ROOT, Project
 
 from tunewatch.core.settings import DEFAULT_PRELOAD
 
+pytestmark = pytest.mark.outer
+
 MIB = 2**20
 
 

@@ -199,6 +199,7 @@ def test_an_empty_history_says_what_to_run(report):
     assert "tunewatch run" in report([], code=3).stderr
 
 
+@pytest.mark.outer
 def test_a_profile_has_operators_flops_and_a_trace(project):
     source = """
     import tunewatch

@@ -11,6 +11,8 @@ from cluster import one_node
 from index import USES_LIBRARY, library
 from projects import LIGHT, wait_for
 
+pytestmark = pytest.mark.outer
+
 CASES = (
     LIGHT
     + """

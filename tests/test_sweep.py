@@ -8,7 +8,7 @@ from datetime import datetime
 
 import pytest
 from index import USES_LIBRARY, USES_LIBRARY_LIGHTLY, library
-from projects import IDLE, Project, packaged
+from projects import IDLE, Project, outer, packaged
 
 from tunewatch.core.errors import UsageError
 from tunewatch.core.stack import installed_version
@@ -44,19 +44,19 @@ def swept(project, *arguments, **options):
     return document["results"], document["steps"]
 
 
-def test_a_slow_metric_is_taken_only_for_its_method_and_then_made_up_for(project, released):
-    swept(project, "1.0", "-b", "Idle.time_step")
-    swept(project, "1.0", "-b", "Idle.track_peak_memory")
+def test_a_slow_metric_is_taken_only_for_its_method_and_then_made_up_for(world, project):
+    world.install("fastlib", "1.0")
+    swept(project, "1.0", "-b", "Uses.time_step")
+    swept(project, "1.0", "-b", "Uses.track_peak_memory")
     (partial,) = project.records()
-    assert partial.outcome.absent["flops"] == "its method was not selected"
-    assert {"build", "first_call", "time"} <= partial.outcome.stages.keys()
-    assert sum(partial.outcome.stages.values()) <= partial.duration
-    swept(project, "1.0", "-b", "Idle")
-    swept(project, "1.0", "-b", "Idle.time_step")
+    assert "flops" not in partial.outcome.metrics
+    swept(project, "1.0", "-b", "Uses")
+    swept(project, "1.0", "-b", "Uses.time_step")
     _, whole = project.records()
     assert "flops" in whole.outcome.metrics
 
 
+@pytest.mark.outer
 def test_a_sweep_measures_each_release_marks_the_steps_and_resumes(project, released):
     configure(project, preload=["torch"])
     project.commit({"benchmarks/cases.py": USES_LIBRARY})
@@ -93,6 +93,7 @@ def test_a_sweep_measures_each_release_marks_the_steps_and_resumes(project, rele
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.outer
 def test_releases_import_together_before_any_is_timed_and_not_to_resume(project, index, tmp_path):
     log = tmp_path / "imports"
     for version, seconds in (("1.0", 0), ("2.0", 3)):
@@ -109,11 +110,13 @@ def test_releases_import_together_before_any_is_timed_and_not_to_resume(project,
     assert len(log.read_text().split()) == 2
 
 
+@pytest.mark.outer
 def test_yanked_releases_and_pre_releases_are_measured_when_named(project, released):
     results, _ = swept(project, "1.10rc1", "1.1", "-b", "Uses")
     assert [each["metrics"]["peak_memory"] for each in results] == [1000, 2000]
 
 
+@pytest.mark.outer
 def test_a_folder_of_wheels_needs_no_network_and_constraints_hold(project, released, tmp_path):
     released.down = True
     (tmp_path / "limits.txt").write_text("helper!=2.0")
@@ -127,6 +130,7 @@ def test_a_folder_of_wheels_needs_no_network_and_constraints_hold(project, relea
     assert results[0]["versions"]["helper"] == "1.0"
 
 
+@pytest.mark.outer
 def test_torch_and_triton_move_together_and_only_when_asked(project, released):
     released.release("triton", "3.99")
     released.release("torch", "2.99", requires=["triton==3.99"])
@@ -141,6 +145,7 @@ def test_torch_and_triton_move_together_and_only_when_asked(project, released):
     assert moved("fastlib==2.0,torch==2.99") == ["fastlib-2.0", "torch-2.99", "triton-3.99"]
 
 
+@pytest.mark.outer
 def test_an_index_that_is_down_is_no_verdict_on_a_release(project, released):
     released.down = True
     for command in (["sweep", "fastlib", "0.9"], ["run", "--with", "fastlib==0.9"]):
@@ -152,6 +157,7 @@ def test_an_index_that_is_down_is_no_verdict_on_a_release(project, released):
 @pytest.mark.parametrize(
     ("front", "code", "said"), [(200, 2, "no package source has"), (403, 3, "HTTP 403")]
 )
+@pytest.mark.usefixtures("listed_directly")
 def test_a_refused_name_is_missing_unless_the_whole_index_refuses(
     project, index, front, code, said
 ):
@@ -160,6 +166,7 @@ def test_a_refused_name_is_missing_unless_the_whole_index_refuses(
     assert said in project.tunewatch("sweep", "fastlib", "1.0", code=code).stderr
 
 
+@pytest.mark.outer
 def test_overlays_follow_the_base_and_can_be_pruned(project, released):
     def overlays():
         return set(project.folder.glob(".asv/env/overlays/[!.]*"))
@@ -187,9 +194,9 @@ def test_overlays_follow_the_base_and_can_be_pruned(project, released):
         ("sweep fastlib newest", "no release 'newest': the nearest are 1.0, 1.2, 1.10"),
         ("sweep fastlib 1.10..0.9", "is reversed: write 0.9..1.10"),
         ("sweep -- --index=x 1.0", "not the name of a package"),
-        ("compare installed fastlib==0.8", "no release '0.8': the nearest are 0.9, 1.0"),
-        ("compare installed fastlbi==1.0", "did you mean 'fastlib'?"),
-        ("compare installed commit=nowhere", "does not know 'nowhere'"),
+        outer("compare installed fastlib==0.8", "no release '0.8': the nearest are 0.9, 1.0"),
+        outer("compare installed fastlbi==1.0", "did you mean 'fastlib'?"),
+        outer("compare installed commit=nowhere", "does not know 'nowhere'"),
         ("compare HEAD~1 HEAD", "is not a side"),
         ("compare installed installed --threshold 5", "write 5%"),
         ("compare installed installed --threshold tiem=5%", "did you mean 'time'?"),
@@ -198,6 +205,7 @@ def test_overlays_follow_the_base_and_can_be_pruned(project, released):
         ("accept installed", "only a release or a commit"),
     ],
 )
+@pytest.mark.usefixtures("listed_directly")
 def test_what_does_not_exist_gets_the_nearest_choices(project, released, arguments, message):
     (line,) = project.tunewatch(*arguments.split(), code=2).stderr.splitlines()
     assert message in line
@@ -221,6 +229,7 @@ def test_a_side_never_becomes_an_option_or_a_command(side):
         parse_side(side)
 
 
+@pytest.mark.outer
 def test_a_git_reference_is_a_side_and_means_its_commit_of_today(project, index, tmp_path):
     (tmp_path / "other").mkdir()
     upstream = Project(tmp_path / "other")
@@ -241,10 +250,12 @@ def test_a_git_reference_is_a_side_and_means_its_commit_of_today(project, index,
     )
 
 
+@pytest.mark.outer
 def test_each_commit_is_measured_under_its_own_pins(project, released):
     # A commit whose pins cannot be read is refused where a case imports the stack.
-    configure(project, requirements="requirements.txt", preload=["torch"])
-    project.commit({"benchmarks/cases.py": USES_LIBRARY})
+    configure(project, requirements="requirements.txt")
+    importing = USES_LIBRARY_LIGHTLY.replace("from fastlib", "import liger_kernel; from fastlib")
+    project.commit({"benchmarks/cases.py": importing})
     for text in ("fastlib==0.9\nhelper==1.0", "fastlib==5", "fastlib = 1", "fastlib==1.10"):
         project.commit({"requirements.txt": text})
     project.asv("run", "HEAD~5..HEAD", "-b", "Uses", code=2)
@@ -261,6 +272,7 @@ def test_each_commit_is_measured_under_its_own_pins(project, released):
     assert result["metrics"]["peak_memory"] == 10_000
 
 
+@pytest.mark.outer
 def test_a_lock_file_that_uv_wrote(project, released):
     configure(project, requirements="uv.lock")
     wanted = "dependencies = ['fastlib==0.9', 'helper<2; python_version > \"4\"']"

@@ -31,6 +31,7 @@ def find(whole_tier):
     return one
 
 
+@pytest.mark.outer
 def test_every_case_is_right_or_skipped_for_a_known_reason(whole_tier):
     assert len({each["benchmark"] for each in whole_tier}) == 15
     skipped = Counter(each["reason"] for each in whole_tier if each["status"] != "ok")
@@ -46,6 +47,7 @@ def test_every_case_is_right_or_skipped_for_a_known_reason(whole_tier):
     assert {each["status"] for each in whole_tier} == {"ok", "skipped"}
 
 
+@pytest.mark.outer
 def test_every_meter_works(whole_tier):
     for result in (each for each in whole_tier if each["status"] == "ok"):
         metrics, absent = result["metrics"], result["absent"]
@@ -63,6 +65,7 @@ def test_every_meter_works(whole_tier):
 
 
 @pytest.mark.parametrize("provider", ["liger", "huggingface", "compiled"])
+@pytest.mark.outer
 def test_swiglu_counts(find, provider):
     tokens, hidden, intermediate = 16, 128, 344
     forward, backward, full = (
@@ -81,6 +84,7 @@ def test_swiglu_counts(find, provider):
     assert full["metrics"]["saved_memory"] == 4 * saved
 
 
+@pytest.mark.outer
 def test_the_interpreter_holds_on_to_no_memory(find):
     liger, compiled = (
         find("SwiGLU", provider=name, mode="backward")["metrics"] for name in ("liger", "compiled")
@@ -88,6 +92,7 @@ def test_the_interpreter_holds_on_to_no_memory(find):
     assert liger["peak_memory"] == compiled["peak_memory"]
 
 
+@pytest.mark.outer
 def test_lora_phases_weights_and_providers_differ_as_they_should(find):
     def metric(name, provider, weights, phase):
         return find("LoRA", provider=provider, weights=weights, phase=phase)["metrics"][name]
@@ -112,6 +117,7 @@ def test_lora_phases_weights_and_providers_differ_as_they_should(find):
     assert all(name in opaque for name in ("rms_norm", "swiglu", "rope", "cross_entropy", "4bit"))
 
 
+@pytest.mark.outer
 def test_the_fused_loss_never_holds_all_the_logits(find):
     def peak(provider, head):
         result = find("FusedLinearCrossEntropy", provider=provider, mode="full", head=head)
@@ -122,11 +128,13 @@ def test_the_fused_loss_never_holds_all_the_logits(find):
     assert peak("huggingface", "trainable") > gradient_of_the_head
 
 
+@pytest.mark.outer
 def test_the_fused_loss_is_right_under_the_other_reductions(built_in):
     selection = ["-b", "^kernels.Fused.*'liger', 'full'", "-preduction=sum,none", "-pvocab=99"]
     assert [each["status"] for each in built_in.results(*selection)] == ["ok"] * 4
 
 
+@pytest.mark.outer
 def test_int8_products_are_exact_and_counted(find):
     for provider in ("eager", "compiled", "bitsandbytes"):
         metrics = find("Int8", provider=provider, operation="igemmlt")["metrics"]
@@ -134,6 +142,7 @@ def test_int8_products_are_exact_and_counted(find):
     assert find("Linear8bitLt", operation="forward")["metrics"]["flops"] == 2 * 32 * 256**2
 
 
+@pytest.mark.outer
 def test_both_encoders_are_the_same_model(find):
     for task in ("mlm", "mlm-masked-only", "classification"):
         ours, theirs = (
@@ -148,6 +157,7 @@ def test_both_encoders_are_the_same_model(find):
         )
 
 
+@pytest.mark.outer
 def test_generation_reports_its_latencies_and_acceptance(find):
     for provider in ("huggingface", "huggingface-static", "assisted", "speculative"):
         result = find("Generate", provider=provider, batch=1)
@@ -161,6 +171,7 @@ def test_generation_reports_its_latencies_and_acceptance(find):
         assert ("acceptance_rate" in result["figures"]) == (provider in ("assisted", "speculative"))
 
 
+@pytest.mark.outer
 def test_counted_metrics_and_figures_repeat_exactly(built_in, find):
     patterns = [
         r"^lora.*(peft|liger)', 'nf4', 'step'",
@@ -174,6 +185,7 @@ def test_counted_metrics_and_figures_repeat_exactly(built_in, find):
             assert details["unit"] == "s" or again["metrics"][name] == first["metrics"][name]
 
 
+@pytest.mark.outer
 def test_a_model_that_drafts_for_itself_is_always_accepted(built_in):
     from tunewatch.workloads.models import causal_model
 
@@ -194,6 +206,7 @@ def test_a_model_that_drafts_for_itself_is_always_accepted(built_in):
     assert [each["figures"] for each in results] == [{"acceptance_rate": 1}] * 2
 
 
+@pytest.mark.outer
 def test_the_guides_kernel_is_short_and_works(built_in):
     guide = (ROOT / "docs/benchmarks.md").read_text().partition("## Adding a kernel")[2]
     source = re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1]
@@ -204,6 +217,7 @@ def test_the_guides_kernel_is_short_and_works(built_in):
     assert all(0 < each["metrics"]["error"] < 0.03 for each in results)
 
 
+@pytest.mark.outer
 def test_a_model_in_a_folder_runs_with_its_own_weights(built_in):
     from transformers import GemmaConfig, GemmaForCausalLM
 
@@ -234,6 +248,7 @@ def test_the_built_in_shapes_have_the_published_sizes(name, published):
 
 
 @pytest.mark.parametrize("tier", ["standard", "full"])
+@pytest.mark.outer
 def test_no_larger_tier_shares_a_case_with_the_smoke_tier(built_in, whole_tier, tier):
     listed = built_in.tunewatch("list", "--json", "--tier", tier, "-b", BUILT_IN)
     cases = json.loads(listed.stdout)["cases"]

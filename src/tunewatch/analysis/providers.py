@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tunewatch.analysis.latest import Snapshot
 from tunewatch.core.case import Case, Value
@@ -109,13 +109,7 @@ def _against(row: ProviderRow, base: ProviderRow | None) -> ProviderRow:
     memory = _ratio(_value(row.memory), _value(base.memory))
     throughput = _ratio(row.throughput, base.throughput)
     noisy = speed_up is not None and any(each.time and each.time.noisy for each in (row, base))
-    return ProviderRow(
-        row.record,
-        row.time,
-        row.memory,
-        row.throughput,
-        _gains(speed_up, memory, throughput, noisy),
-    )
+    return replace(row, gains=_gains(speed_up, memory, throughput, noisy))
 
 
 def _gains(

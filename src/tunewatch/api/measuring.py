@@ -24,10 +24,9 @@ from tunewatch.report.terminal import results_blocks
 from tunewatch.report.verdicts import findings_blocks
 from tunewatch.runners.run import Options
 from tunewatch.stacks.folders import content_key
-from tunewatch.stacks.sides import package_name, parse_side
+from tunewatch.stacks.sides import package_name, parse_side, pinning
 from tunewatch.stacks.upstream import Upstreams, parse_repositories
 from tunewatch.tracking.blame.inquiry import Inquiry
-from tunewatch.tracking.sweep import sweep as sweep_releases
 
 
 def run(
@@ -102,7 +101,10 @@ def sweep(
     options = options_of(with_, device, tier, history, resume=not fresh)
     options = resumable(options, "sweep", name, releases, patterns, overrides)
     with open_executor(config, options, executor) as work:
-        swept = sweep_releases(work, name, releases, work.project.select(patterns, overrides))
+        sides = [pinning(name, release.version) for release in releases]
+        by_side = work.measure_sides(sides, work.project.select(patterns, overrides))
+    # A release has no records if its Slurm job was lost.
+    swept = {releases[n]: measured for n, measured in enumerate(by_side) if measured}
     records = [record for measured in swept.values() for record in measured]
     document = results_document(records) | {"steps": steps_document(name, swept, limits.thresholds)}
     ran = any(record.outcome.status is Status.OK for record in records)

@@ -7,7 +7,7 @@ from pathlib import Path
 from tunewatch.api import arguments
 from tunewatch.api.exit_codes import ALARM, FINE, NOTHING_MEASURED
 from tunewatch.api.measuring import resumable, saved
-from tunewatch.api.opening import limits_of, open_executor, output_of
+from tunewatch.api.opening import begin, limits_of, open_executor, options_of, output_of
 from tunewatch.api.result import Result
 from tunewatch.asv.pages import publish_pages
 from tunewatch.report.causes import causes_blocks
@@ -15,9 +15,8 @@ from tunewatch.report.documents import night_document
 from tunewatch.report.site.publish import publish_site
 from tunewatch.report.verdicts import night_blocks
 from tunewatch.runners.project import Project
-from tunewatch.runners.run import Options
 from tunewatch.stacks.upstream import Upstreams
-from tunewatch.suite.config import ASV_PAGES, Config
+from tunewatch.suite.config import ASV_PAGES
 from tunewatch.tracking.blame.inquiry import Blame
 from tunewatch.tracking.nightly.night import Decision
 from tunewatch.tracking.nightly.state import one_night
@@ -25,20 +24,23 @@ from tunewatch.tracking.nightly.watch import Watch
 
 
 def nightly(
-    config: Config,
-    options: Options,
     announce: Callable[[Result], None],
     *,
     bench: list[str] | None = None,
     param: list[str] | None = None,
     cases: Path | None = None,
     zip: bool = False,
+    with_: list[str] | None = None,
+    tier: str | None = None,
+    device: str | None = None,
+    history: Path | None = None,
     threshold: list[str] | None = None,
     budget: str | None = None,
     output: Path | None = None,
     executor: str | None = None,
 ) -> Result:
     """Run one night. It is stored only once `announce` has returned, so no alarm can be lost."""
+    config, options = begin(), options_of(with_, device, tier, history, resume=True)
     overrides, settings = arguments.read_overrides(param, cases, zip), config.settings
     limits, file = limits_of(settings, threshold, budget), output_of(output)
     # A bad address is refused now, and not after the night's work.

@@ -17,7 +17,7 @@ from tunewatch.core.device import DEVICE_VARIABLE
 from tunewatch.core.errors import UsageError, suggest
 from tunewatch.core.settings import EXECUTORS, Settings
 from tunewatch.core.tier import TIER_VARIABLE
-from tunewatch.runners.project import open_project
+from tunewatch.runners.project import Project, open_project
 from tunewatch.runners.run import Options
 from tunewatch.suite.config import Config, find_config
 from tunewatch.tracking.executor import Executor
@@ -61,6 +61,11 @@ def limits_of(settings: Settings, threshold: Shares, budget: Amount = None) -> L
     if not (seconds := arguments.read_seconds("--budget", budget)):
         raise UsageError("--budget 0 would time nothing: give more")
     return Limits(chosen, settings.max_pairs, seconds)
+
+
+def opened(**shared: Any) -> contextlib.AbstractContextManager[Project]:
+    """Open the current folder's project on this machine, with the arguments of `options_of`."""
+    return open_project(begin(), options_of(**shared))
 
 
 @contextlib.contextmanager

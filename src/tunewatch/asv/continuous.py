@@ -43,10 +43,8 @@ def confirming(run: Run, factor: float) -> Iterator[None]:
         if failure := RunCommand.run(conf, **options):
             return failure
         log.flush()
-        selection, (head, base) = (
-            selection_of(options["_returns"]["benchmarks"]),
-            options["range_spec"],
-        )
+        head, base = options["range_spec"]
+        selection = selection_of(options["_returns"]["benchmarks"])
         stands: dict[tuple[Case, str | None], bool] = {}
         for env in options["_returns"]["environments"]:
             if isinstance(env, OverlayEnvironment):

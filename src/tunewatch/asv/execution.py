@@ -1,23 +1,20 @@
 """Stand in for asv's runner: measure each case once, and answer all of its methods from that."""
 
 import json
-import math
 import os
 import sys
-from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from asv import runner
+from asv import runner, util
 from asv.console import log
 from asv.environment import ExistingEnvironment
 from asv.results import Results
 
 from tunewatch.asv.environment import OverlayEnvironment
-from tunewatch.asv.results import error_code, method_result
+from tunewatch.asv.results import add_results, error_code
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
@@ -114,24 +111,14 @@ def _run_inherited(target: Target, benchmarks: Any, results: Any, options: dict[
                     results.remove_samples(name, benchmarks.benchmark_selection.get(name))
             continue
         log.flush()
-        started = datetime.now(UTC)
         measured = measure_steps(target, selection.steps, effort, attributes.get("timeout"))
-        share = (datetime.now(UTC) - started).total_seconds() / len(benchmarks)
-        outcomes = {entry.case: record.outcome for entry, (record, _) in measured.items()}
+        records = [record for record, _ in measured.values()]
+        keep = number > 1 or bool(options.get("record_samples"))
+        add_results(results, selection, records, record_samples=keep, append_samples=append)
         for name, method in sorted(benchmarks.items()):
-            cases, places = cases_of(method), selection.chosen[name]
-            result = method_result(method, {place: outcomes[cases[place]] for place in places})
-            results.add_result(
-                method,
-                result,
-                selected_idx=places,
-                started_at=started,
-                duration=share,
-                record_samples=number > 1 or options.get("record_samples", False),
-                append_samples=append,
-            )
             log.step()
-            if number == 1 and not _all_skipped(result.result):
+            values = results.get_result_value(name, method["params"])
+            if number == 1 and not all(map(util.is_nan, values)):
                 with log.indent():
                     log.info(name, reserve_space=True)
                     runner.log_benchmark_result(results, method)
@@ -153,10 +140,6 @@ def _effort(effort: Effort, attributes: dict[str, Any]) -> Effort:
     if attributes.get("warmup_time", -1) >= 0:
         effort = replace(effort, warmup=attributes["warmup_time"])
     return effort
-
-
-def _all_skipped(values: Sequence[object]) -> bool:
-    return all(isinstance(value, float) and math.isnan(value) for value in values)
 
 
 def _log_output(measured: Measured) -> None:

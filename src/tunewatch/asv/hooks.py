@@ -25,13 +25,11 @@ from tunewatch.asv.environment import OverlayEnvironment
 from tunewatch.asv.execution import run_benchmarks
 from tunewatch.asv.result_files import safe_result_files
 from tunewatch.asv.results import asv_machine
-from tunewatch.core.errors import UsageError, compile_pattern, printable
+from tunewatch.core.errors import UsageError, printable
 from tunewatch.runners.project import Project
 from tunewatch.runners.run import Options, Run
-from tunewatch.runners.target import Target
 from tunewatch.stacks.folders import content_key
 from tunewatch.suite.config import RUNNING_PYTHON, Config
-from tunewatch.suite.discovery import require_methods
 from tunewatch.suite.errors import as_usage_errors
 from tunewatch.suite.matrix import ENVIRONMENT_TYPE
 from tunewatch.suite.selection import select
@@ -107,7 +105,7 @@ def _start_run(command: str, config: Config, args: Any) -> Run:
         share_imports=(getattr(args, "launch_method", None) or config["launch_method"]) != "spawn",
         identity=content_key(sys.argv[1:]) if command == "Run" else None,
     )
-    return Run.start(config, options)
+    return Run(config, options)
 
 
 @contextlib.contextmanager
@@ -118,16 +116,11 @@ def _measuring_hooks(run: Run, every_commit: bool) -> Iterator[None]:
         conf: Any, repo: Any, envs: Any, commits: Any, regex: Any = None, check: bool = False
     ) -> Any:
         patterns = [regex] if isinstance(regex, str) else list(regex or [])
-        for pattern in patterns:
-            compile_pattern(pattern)
         if envs and not check and all(isinstance(env, OverlayEnvironment) for env in envs):
-            # The stack is imported while the benchmarks are still being discovered.
-            Target.of(run, envs[0].installation, commits[0]).server.begin_importing()
-            methods = Project(run).discover([env.installation for env in envs], commits)
+            methods = Project(run).discover([env.installation for env in envs], commits, warm=True)
         else:
             methods = dict(asv_discover(conf, repo, envs, commits, check=check))
         if patterns != ["just-discover"]:
-            require_methods(run.config, methods)
             select(methods, patterns)
         if run.options.save:
             run.history.require_writable()

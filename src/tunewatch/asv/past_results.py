@@ -13,6 +13,7 @@ from asv.results import iter_results
 
 from tunewatch.core.asv_values import own_unit
 from tunewatch.core.case import Case, stored_value
+from tunewatch.core.errors import UsageError, suggest
 from tunewatch.core.machine import Machine
 from tunewatch.core.metric import Measurement
 from tunewatch.core.record import Outcome, Record, Source
@@ -20,18 +21,33 @@ from tunewatch.core.secrets import scrubbed
 from tunewatch.core.stack import canonical_name
 from tunewatch.core.status import Status
 from tunewatch.core.version import VERSION
+from tunewatch.runners.project import Project
 from tunewatch.stacks.pins import labels, parse_matrix
 from tunewatch.stacks.repository import Repository
+from tunewatch.suite.errors import as_usage_errors
 from tunewatch.suite.matrix import ENVIRONMENT_TYPE
 from tunewatch.suite.methods import Method, quantity_of
 
 _USUAL_UNITS = {"time": "s", "timeraw": "s", "mem": "bytes", "peakmem": "bytes"}
 
 
-def past_records(
-    folder: Path, repository: Repository, known: dict[str, Machine]
+def import_past(project: Project, this_machine: str | None) -> list[bool]:
+    """Add a record for each result of stock asv, and say for each whether it was new."""
+    folder, run = project.config.folder("results_dir"), project.run
+    if not (machines := [file.parent.name for file in folder.glob("*/machine.json")]):
+        raise UsageError(f'{folder} has no results of asv: correct "results_dir" in asv.conf.json')
+    if this_machine and this_machine not in machines:
+        raise UsageError(
+            f"asv knows no machine {this_machine!r}: {suggest(this_machine, machines)}"
+        )
+    records = _past_records(folder, project.repository, {this_machine: run.machine})
+    with as_usage_errors():
+        return [run.history.add_once(record) for record in records]
+
+
+def _past_records(
+    folder: Path, repository: Repository, known: dict[str | None, Machine]
 ) -> Iterator[Record]:
-    """Yield a record for each result of stock asv. `known` maps asv's machine names to ours."""
     listing = folder / "benchmarks.json"
     methods = util.load_json(str(listing)) if listing.exists() else {}
     for results in iter_results(str(folder)):

@@ -1,7 +1,6 @@
 """Write the results that `asv publish` and `asv compare` read, from records."""
 
 import contextlib
-import math
 import platform
 import tomllib
 from collections import defaultdict
@@ -34,43 +33,47 @@ def write_results(batch: Batch, selection: Selection) -> None:
     run, source = batch.target.run, batch.target.source
     if source.commit is None or source.dirty or run.series_options or not selection.chosen:
         return
-    rounds: dict[tuple[Case, str | None], list[Record]] = defaultdict(list)
-    for record in batch.records:
-        rounds[record.case, record.method].append(record)
     conf, machine = asv_conf(run.config), asv_machine(run.machine)
     with as_usage_errors(), safe_result_files():
         results = _empty_results(batch.target, source.commit, machine)
-        for name, places in selection.chosen.items():
-            method = selection.methods[name]
-            cases, own = cases_of(method), None if quantity_of(method) else short_name(method)
-            if found := {n: rounds[cases[n], own] for n in places if (cases[n], own) in rounds}:
-                records = [record for each in found.values() for record in each]
-                results.add_result(
-                    method,
-                    method_result(method, {n: _merged(each) for n, each in found.items()}),
-                    selected_idx=list(found),
-                    started_at=datetime.fromisoformat(records[0].started),
-                    duration=sum(record.duration for record in records),
-                )
+        add_results(results, selection, batch.records)
         machine.save(conf.results_dir)
         Benchmarks(conf, selection.methods.values()).save()
         results.save(conf.results_dir)
 
 
-def method_result(method: Method, outcomes: Mapping[int, Outcome]) -> Any:
+def add_results(results: Any, selection: Selection, records: list[Record], **how: bool) -> None:
+    """Give each chosen method its values from the records. `how` is for asv's `add_result`."""
+    rounds: dict[tuple[Case, str | None], list[Record]] = defaultdict(list)
+    for record in records:
+        rounds[record.case, record.method].append(record)
+    share = sum(record.duration for record in records) / len(selection.chosen)
+    for name, places in selection.chosen.items():
+        method = selection.methods[name]
+        cases, own = cases_of(method), None if quantity_of(method) else short_name(method)
+        if found := {n: rounds[cases[n], own] for n in places if (cases[n], own) in rounds}:
+            results.add_result(
+                method,
+                _result(method, {place: _merged(measured) for place, measured in found.items()}),
+                selected_idx=list(found),
+                started_at=datetime.fromisoformat(records[0].started),
+                duration=share,
+                **how,
+            )
+
+
+def _result(method: Method, outcomes: Mapping[int, Outcome]) -> Any:
     """Build asv's result for a method, from the outcomes of its cases by their numbers."""
-    cases = cases_of(method)
-    values: list[object] = [math.nan] * len(cases)
-    samples: list[object] = [None] * len(cases)
-    numbers: list[object] = [None] * len(cases)
-    reasons, code = [], 0
-    for place, outcome in outcomes.items():
-        values[place] = value = asv_value(outcome, quantity_of(method) or short_name(method))
-        if isinstance(value, dict):
-            values[place], samples[place], numbers[place] = True, value["samples"], value["number"]
+    cases, columns, reasons, code = cases_of(method), [], [], 0
+    for place, case in enumerate(cases):
+        outcome = outcomes.get(place, Outcome(Status.OK))
+        value = asv_value(outcome, quantity_of(method) or short_name(method))
+        sampled = isinstance(value, dict) and (True, value["samples"], value["number"])
+        columns.append(sampled or (value, None, None))
         if outcome.status is not Status.OK:
-            reasons.append(f"{cases[place]}: {outcome.status}: {outcome.reason}")
+            reasons.append(f"{case}: {outcome.status}: {outcome.reason}")
         code = error_code(outcome) or code
+    values, samples, numbers = map(list, zip(*columns, strict=True))
     return runner.BenchmarkResult(values, samples, numbers, code, "\n".join(reasons), None)
 
 
@@ -109,6 +112,8 @@ def _empty_results(target: Target, commit: str, machine: Any) -> Any:
 def _merged(rounds: Sequence[Record]) -> Outcome:
     """Return the last round's outcome, with the samples of every round."""
     last = rounds[-1].outcome
+    if len(rounds) == 1:
+        return last
     samples: dict[str, list[float]] = defaultdict(list)
     for record in rounds:
         for name, measurement in record.outcome.metrics.items():

@@ -1,58 +1,46 @@
 """The commands that look at cases and keep no record: `list`, `doctor` and `profile`."""
 
-from contextlib import AbstractContextManager
+import contextlib
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tunewatch.api.exit_codes import ALARM, NOTHING_MEASURED
 from tunewatch.api.files import writing_to
-from tunewatch.cli import options
+from tunewatch.cli.options import CHOOSING, Texts, taking
 from tunewatch.cli.output import print_json
 from tunewatch.core.errors import UsageError
 from tunewatch.core.status import Status
 
 if TYPE_CHECKING:
     from tunewatch.runners.project import Project
+    from tunewatch.suite.selection import Selection
 
 
-def list_cases(
-    bench: options.Bench = None,
-    param: options.Param = None,
-    cases: options.CasesFile = None,
-    zip: options.Zip = False,
-    with_: options.With = None,
-    tier: options.Tier = None,
-    device: options.DeviceName = None,
-    as_json: options.AsJson = False,
-) -> None:
+@taking(CHOOSING, "as_json")
+def list_cases(as_json: bool, **options: Any) -> None:
     """List the cases that `run` would measure."""
-    from tunewatch.api.arguments import read_overrides
     from tunewatch.report.terminal import print_cases
 
-    overrides = read_overrides(param, cases, zip)
-    with _opened(with_, device, tier) as project:
-        listed = project.select(bench or [], overrides).cases
+    with _selected(**options) as (project, selection):
+        cases, tier = selection.cases, project.run.tier
     if as_json:
-        print_json({"tier": project.run.tier, "cases": [asdict(case) for case in listed]})
+        print_json({"tier": tier, "cases": [asdict(case) for case in cases]})
     else:
-        print_cases(listed, project.run.tier)
+        print_cases(cases, tier)
 
 
-def doctor(
-    bench: options.Bench = None,
-    with_: options.With = None,
-    tier: options.Tier = None,
-    device: options.DeviceName = None,
-    as_json: options.AsJson = False,
-) -> None:
+@taking("bench with_ tier device as_json")
+def doctor(bench: Texts, as_json: bool, **options: Any) -> None:
     """Say what will run here, what will not and why, and how noisy this machine is now."""
+    from tunewatch.api.opening import opened
     from tunewatch.report import documents, terminal
     from tunewatch.runners.checkup import check_up
 
-    with _opened(with_, device, tier) as project:
+    with opened(**options) as project:
         checkup = check_up(project, bench or [])
     if as_json:
         print_json(documents.checkup_document(checkup))
@@ -63,69 +51,53 @@ def doctor(
         raise typer.Exit(NOTHING_MEASURED)
 
 
+@taking(CHOOSING, "as_json")
 def profile(
-    bench: options.Bench = None,
-    param: options.Param = None,
-    cases: options.CasesFile = None,
-    zip: options.Zip = False,
-    with_: options.With = None,
-    tier: options.Tier = None,
-    device: options.DeviceName = None,
+    as_json: bool,
     top: Annotated[int, typer.Option(min=1, help="Rows in each table.")] = 15,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="Where traces go.")
     ] = Path("profiles"),
-    as_json: options.AsJson = False,
+    **options: Any,
 ) -> None:
     """Show a case's operators and its FLOPs by module and operator, and write a Chrome trace."""
-    from tunewatch.api.arguments import read_overrides
     from tunewatch.report.blocks import show
     from tunewatch.report.labels import file_stem
-    from tunewatch.report.profiles import profile_blocks
+    from tunewatch.report.profiles import profile_blocks, profile_document
 
-    if not bench:
+    if not options["bench"]:
         raise UsageError("say what to profile, as in -b SwiGLU -p provider=liger -p mode=full")
-    overrides, folder = read_overrides(param, cases, zip), output.absolute()
     results = []
-    with _opened(with_, device, tier) as project:
-        entries = project.select(bench, overrides).steps
-        if not entries:
+    with _selected(**options) as (project, selection):
+        if not selection.steps:
             raise UsageError("those are hand-written asv benchmarks: use `asv profile` for them")
         with writing_to(output):
-            folder.mkdir(parents=True, exist_ok=True)
-        target = project.first_target()
-        project.run.progress.begin_batch([entry.case for entry in entries])
-        for entry in entries:
-            case = entry.case
-            trace = folder / f"{file_stem(case.benchmark, case.params)}.json"
-            project.run.progress.start(case)
+            output.mkdir(parents=True, exist_ok=True)
+        target, progress = project.first_target(), project.run.progress
+        progress.begin_batch([entry.case for entry in selection.steps])
+        for entry in selection.steps:
+            trace = output.absolute() / f"{file_stem(entry.case.benchmark, entry.case.params)}.json"
+            progress.start(entry.case)
             outcome, found = target.profile(entry, trace)
-            project.run.progress.finish(case, outcome)
-            results.append((case, outcome, found, trace))
+            progress.finish(entry.case, outcome)
+            results.append((entry.case, outcome, found, trace))
     if as_json:
-        profiles = [
-            {
-                **asdict(case),
-                "status": outcome.status,
-                "reason": outcome.reason,
-                "versions": outcome.versions,
-            }
-            | (asdict(found) | {"trace": str(trace)} if found else {})
-            for case, outcome, found, trace in results
-        ]
-        print_json({"profiles": profiles})
+        print_json({"profiles": [profile_document(*result) for result in results]})
     else:
-        show(block for each in results for block in profile_blocks(*each, top))
+        show(block for result in results for block in profile_blocks(*result, top))
     if not any(found for _, _, found, _ in results):
         raise typer.Exit(NOTHING_MEASURED)
     if any(outcome.status.broken for _, outcome, _, _ in results):
         raise typer.Exit(ALARM)
 
 
-def _opened(
-    with_: list[str] | None, device: str | None, tier: str | None
-) -> AbstractContextManager["Project"]:
-    from tunewatch.api.opening import begin, options_of
-    from tunewatch.runners.project import open_project
+@contextlib.contextmanager
+def _selected(
+    bench: Texts, param: Texts, cases: Path | None, zip: bool, **options: Any
+) -> Iterator[tuple["Project", "Selection"]]:
+    from tunewatch.api.arguments import read_overrides
+    from tunewatch.api.opening import opened
 
-    return open_project(begin(), options_of(with_, device, tier))
+    overrides = read_overrides(param, cases, zip)
+    with opened(**options) as project:
+        yield project, project.select(bench or [], overrides)

@@ -1,63 +1,76 @@
-"""The options that commands share."""
+"""The options that commands share. Each has the name of the API's keyword for it."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-Bench = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--bench", "-b", metavar="REGEX", help="Only cases that match, as in asv. May be repeated."
+Command = Callable[..., None]
+Text = str | None
+Texts = list[str] | None
+CHOOSING = "bench param cases zip with_ tier device"
+REPORTING = "threshold history as_markdown output as_json"
+
+
+def _option(kind: Any, explanation: str, *flags: str, metavar: str | None = None) -> Any:
+    return Annotated[kind, typer.Option(*flags, help=explanation, metavar=metavar)]
+
+
+_SHARED = {
+    "bench": _option(
+        Texts,
+        "Only cases that match, as in asv. May be repeated.",
+        "--bench",
+        "-b",
+        metavar="REGEX",
     ),
-]
-Tier = Annotated[
-    str | None,
-    typer.Option(help="smoke, standard or full. By default standard with a GPU, else smoke."),
-]
-DeviceName = Annotated[str | None, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-HistoryFolder = Annotated[
-    Path | None, typer.Option("--history", metavar="DIR", help="Where records are kept.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of tables.")]
-Param = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--param", "-p", metavar="NAME=A,B", help="A parameter's values. May be repeated."
+    "param": _option(
+        Texts, "A parameter's values. May be repeated.", "--param", "-p", metavar="NAME=A,B"
     ),
-]
-CasesFile = Annotated[
-    Path | None,
-    typer.Option("--cases", metavar="FILE.yaml", help="The same from a file. --param wins."),
-]
-Zip = Annotated[bool, typer.Option("--zip", help="Pair the lists up instead of multiplying them.")]
-With = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--with", metavar="SIDE", help="Other versions than the installed, as peft==0.19.1."
+    "cases": _option(Path | None, "The same from a file. --param wins.", metavar="FILE.yaml"),
+    "zip": _option(bool, "Pair the lists up instead of multiplying them.", "--zip"),
+    "with_": _option(
+        Texts, "Other versions than the installed, as peft==0.19.1.", "--with", metavar="SIDE"
     ),
-]
-Warmup = Annotated[
-    str | None, typer.Option(metavar="N|TIME", help="Warm up for so many calls, or for 500ms.")
-]
-Repeat = Annotated[
-    str | None, typer.Option(metavar="N|TIME", help="Take so many samples, or sample for 2s.")
-]
-FlushL2 = Annotated[bool, typer.Option(help="Empty the GPU's L2 cache before each device_time.")]
-Cooldown = Annotated[str | None, typer.Option(metavar="TIME", help="Rest between cases, as 5s.")]
-Threshold = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--threshold", metavar="[METRIC=]SIZE", help="The least change that matters, as 5%."
-    ),
-]
-Budget = Annotated[
-    str | None, typer.Option(metavar="TIME", help="For a comparison's pairs, as 10min.")
-]
-Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown instead of tables.")]
-Output = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write Markdown, here.")
-]
-ExecutorName = Annotated[str | None, typer.Option(help="local, or slurm to spread it over jobs.")]
-Fresh = Annotated[bool, typer.Option("--fresh", help="Measure again what has a record.")]
-PrintModel = Annotated[bool, typer.Option("--print-model", help="Print each model's modules.")]
+    "tier": _option(Text, "smoke, standard or full. By default standard with a GPU, else smoke."),
+    "device": _option(Text, "auto, cpu, cuda or cuda:N."),
+    "threshold": _option(Texts, "The least change that matters, as 5%.", metavar="[METRIC=]SIZE"),
+    "budget": _option(Text, "For a comparison's pairs, as 10min.", metavar="TIME"),
+    "fresh": _option(bool, "Measure again what has a record.", "--fresh"),
+    "executor": _option(Text, "local, or slurm to spread it over jobs."),
+    "history": _option(Path | None, "Where records are kept.", metavar="DIR"),
+    "as_markdown": _option(bool, "Print Markdown instead of tables.", "--markdown"),
+    "output": _option(Path | None, "Also write Markdown, here.", "--output", "-o", metavar="FILE"),
+    "as_json": _option(bool, "Print one JSON document instead of tables.", "--json"),
+    "warmup": _option(Text, "Warm up for so many calls, or for 500ms.", metavar="N|TIME"),
+    "repeat": _option(Text, "Take so many samples, or sample for 2s.", metavar="N|TIME"),
+    "flush_l2": _option(bool, "Empty the GPU's L2 cache before each device_time."),
+    "cooldown": _option(Text, "Rest between cases, as 5s.", metavar="TIME"),
+    "print_model": _option(bool, "Print each model's modules.", "--print-model"),
+}
+_DEFAULTS = {"flush_l2": True}
+
+
+def taking(*groups: str) -> Callable[[Command], Command]:
+    """Give a command the shared options that `groups` name. It receives them as keywords."""
+
+    def add(command: Command) -> Command:
+        shared = {name: _parameter(name) for name in " ".join(groups).split()}
+        own = [
+            parameter
+            for name, parameter in inspect.signature(command).parameters.items()
+            if name not in shared and parameter.kind is not parameter.VAR_KEYWORD
+        ]
+        vars(command)["__signature__"] = inspect.Signature([*own, *shared.values()])
+        command.__annotations__ |= {name: _SHARED[name] for name in shared}
+        return command
+
+    return add
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    default = _DEFAULTS.get(name, False if _SHARED[name].__origin__ is bool else None)
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=_SHARED[name])

@@ -8,7 +8,7 @@ import typer
 
 from tunewatch.api.exit_codes import NOTHING_MEASURED
 from tunewatch.api.files import write_text, writing_to
-from tunewatch.cli import options
+from tunewatch.cli.options import Text, Texts, taking
 from tunewatch.cli.output import print_json
 from tunewatch.core.errors import UsageError, count_of, printable, suggest
 from tunewatch.core.metric import METRICS
@@ -21,28 +21,29 @@ _FORMATS = ("terminal", "markdown", "csv")
 _FORMAT_OF_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
 
 
+@taking("bench param history as_json")
 def report(
-    patterns: options.Bench = None,
-    params: options.Param = None,
+    bench: Texts = None,
+    param: Texts = None,
     baseline: Annotated[
-        str | None, typer.Option(help="By default huggingface, peft, eager or modernbert.")
+        Text, typer.Option(help="By default huggingface, peft, eager or modernbert.")
     ] = None,
     by: Annotated[str, typer.Option(help="The parameter whose values are compared.")] = "provider",
     metric: Annotated[str, typer.Option(help="The clock: time, device_time or another.")] = "time",
-    tier: Annotated[str | None, typer.Option(help="By default that of the newest record.")] = None,
+    tier: Annotated[Text, typer.Option(help="By default that of the newest record.")] = None,
     commit: Annotated[
-        str | None, typer.Option(help="The start of a hash; by default the newest record's.")
+        Text, typer.Option(help="The start of a hash; by default the newest record's.")
     ] = None,
-    machine: Annotated[str | None, typer.Option(help="Part of a machine's name, as H100.")] = None,
-    form: Annotated[str | None, typer.Option("--format", help="terminal, markdown or csv.")] = None,
+    machine: Annotated[Text, typer.Option(help="Part of a machine's name, as H100.")] = None,
+    form: Annotated[Text, typer.Option("--format", help="terminal, markdown or csv.")] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="A .md or .csv file.")
     ] = None,
     plots: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also draw plots, here.")
     ] = None,
-    history: options.HistoryFolder = None,
-    as_json: options.AsJson = False,
+    history: Path | None = None,
+    as_json: bool = False,
 ) -> None:
     """Set providers against a baseline, from the newest records. Measures nothing."""
     from tunewatch.history import History
@@ -55,9 +56,7 @@ def report(
     folder = history or find_config(Path.cwd()).history
     records = list(History(folder).records())
     if records:
-        records = select(
-            records, patterns or [], parse_options(params or []), tier, commit, machine
-        )
+        records = select(records, bench or [], parse_options(param or []), tier, commit, machine)
     found = _compare(records, by, baseline, metric)
     if not found:
         print(

@@ -1,18 +1,18 @@
 """The commands for a project's first day: `init` and `import`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from tunewatch.api.files import writing_to
-from tunewatch.cli import options
-from tunewatch.core.errors import UsageError, printable, suggest
+from tunewatch.cli.options import Text, Texts, taking
+from tunewatch.core.errors import printable
 
 
 def init(
     built_ins: Annotated[
-        list[str] | None,
+        Texts,
         typer.Option(
             "--builtin", metavar="CLASS", help="Track this too, as SwiGLU. May be repeated."
         ),
@@ -28,31 +28,20 @@ def init(
     print("To measure and publish: tunewatch run && tunewatch publish")
 
 
+@taking("device history")
 def import_results(
     own: Annotated[
-        str | None,
+        Text,
         typer.Option(
             "--this-machine", metavar="NAME", help="asv's name for the machine you are on."
         ),
     ] = None,
-    device: options.DeviceName = None,
-    history: options.HistoryFolder = None,
+    **options: Any,
 ) -> None:
     """Turn asv's past results into records. Those that are there already are passed over."""
-    from tunewatch.api.opening import begin, options_of
-    from tunewatch.asv.past_results import past_records
-    from tunewatch.runners.project import open_project
-    from tunewatch.suite.errors import as_usage_errors
+    from tunewatch.api.opening import opened
+    from tunewatch.asv.past_results import import_past
 
-    config = begin()
-    folder = config.folder("results_dir")
-    if not (machines := [each.parent.name for each in folder.glob("*/machine.json")]):
-        raise UsageError(f'{folder} has no results of asv: correct "results_dir" in asv.conf.json')
-    if own and own not in machines:
-        raise UsageError(f"asv knows no machine {own!r}: {suggest(own, machines)}")
-    chosen = options_of(device=device, history=history)
-    with open_project(config, chosen) as project, as_usage_errors():
-        known = {own: project.run.machine} if own else {}
-        records = past_records(folder, project.repository, known)
-        added = [project.run.history.add_once(record) for record in records]
+    with opened(**options) as project:
+        added = import_past(project, own)
     print(f"Imported {sum(added):,} records; {added.count(False):,} were there already.")

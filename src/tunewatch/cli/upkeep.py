@@ -8,17 +8,18 @@ from typing import Annotated
 
 import typer
 
-from tunewatch.cli import options
+from tunewatch.cli.options import taking
 from tunewatch.cli.output import print_json
 from tunewatch.core.errors import printable
 
 _DAY = 24 * 3600
 
 
+@taking("history")
 def accept(
     side: Annotated[str, typer.Argument(help="Such as peft==0.22.0, or commit=HEAD.")],
     because: Annotated[str | None, typer.Option(help="A note to keep with it.")] = None,
-    history: options.HistoryFolder = None,
+    history: Path | None = None,
 ) -> None:
     """Take a release or commit that `nightly` holds back as the new baseline."""
     from tunewatch.history import History
@@ -32,9 +33,10 @@ def accept(
     print(printable(f"The next night starts from {accepted}."))
 
 
+@taking("as_json")
 def prune(
     days: Annotated[float, typer.Option(min=0, help="Keep what was used this recently.")] = 14,
-    as_json: options.AsJson = False,
+    as_json: bool = False,
 ) -> None:
     """Delete overlays, built commits and clones that are no longer used. They are made anew."""
     from tunewatch.report.units import human
@@ -51,8 +53,9 @@ def prune(
         print(printable(f"Deleted {len(sizes)} from {cache}: {human(sum(sizes), 'bytes')}"))
 
 
+@taking("history as_json")
 def publish(
-    history: options.HistoryFolder = None,
+    history: Path | None = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="DIR", help="The site's folder.")
     ] = None,
@@ -61,7 +64,7 @@ def publish(
         typer.Option("--asv/--no-asv", help="Make asv's pages too. By default, if that is quick."),
     ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Read every record again.")] = False,
-    as_json: options.AsJson = False,
+    as_json: bool = False,
 ) -> None:
     """Make the site from the history."""
     # numpy's idle threads would spin for a tenth of the whole time.

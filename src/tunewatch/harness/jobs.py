@@ -25,57 +25,36 @@ Json = dict[str, Any]
 Values = tuple[object, ...]
 
 
-def measure_case(
-    suite: str,
-    benchmark: str,
-    params: dict[str, Value],
-    device: str,
-    effort: Json,
-    packages: list[str],
-    print_model: bool = False,
-) -> Json:
+def measure_case(effort: Json, print_model: bool, **case: Any) -> Json:
     """Measure one case, and give the outcome with the versions that it imported."""
     chosen = Effort(**effort)
     _empty_compile_caches(chosen.cold_compile)
 
     def measure(instance: Benchmark, values: Values) -> Json:
-        trial = instance.trial(*values)
-        shown = print_model and trial.step.model is not None
+        built = instance.trial(*values)
+        shown = print_model and built.step.model is not None
         return asdict(instance.measure(*values, effort=chosen)) | {
-            "model": str(trial.step.model) if shown else None,
+            "model": str(built.step.model) if shown else None,
             # Priming would shorten a cold `first_call_time`, so it is asked for only without one.
-            "prime_compiler": trial.compiled and device == "cpu" and not chosen.cold_compile,
+            "prime_compiler": built.compiled
+            and instance.device == "cpu"
+            and not chosen.cold_compile,
         }
 
-    return _attempt(measure, suite, benchmark, params, device, packages)
+    return _attempt(measure, **case)
 
 
-def profile_case(
-    suite: str,
-    benchmark: str,
-    params: dict[str, Value],
-    device: str,
-    packages: list[str],
-    trace: str,
-) -> Json:
+def profile_case(trace: str, **case: Any) -> Json:
     """Give an outcome with one case's `profile`, and write its Chrome trace to `trace`."""
 
     def profile(instance: Benchmark, values: Values) -> Json:
         found = instance.trial(*values).profile(Path(trace))
         return asdict(Outcome(Status.OK)) | {"profile": asdict(found)}
 
-    return _attempt(profile, suite, benchmark, params, device, packages)
+    return _attempt(profile, **case)
 
 
-def take_turns(
-    suite: str,
-    benchmark: str,
-    params: dict[str, Value],
-    device: str,
-    effort: Json,
-    packages: list[str],
-    one_thread: bool,
-) -> Json:
+def take_turns(effort: Json, one_thread: bool, **case: Any) -> Json:
     """Build one case, and time its calls whenever the runner asks."""
     if one_thread:
         importlib.import_module("torch").set_num_threads(1)
@@ -87,7 +66,7 @@ def take_turns(
         answer_questions(folder, TurnTimer(instance.trial(*values), Effort(**effort)).take)
         return asdict(Outcome(Status.OK))
 
-    return _attempt(serve, suite, benchmark, params, device, packages)
+    return _attempt(serve, **case)
 
 
 def list_parameters(suite: str, benchmarks: list[str]) -> Json:
@@ -153,6 +132,7 @@ def _attempt(
     device: str,
     packages: list[str],
 ) -> Json:
+    """Build the case that these arguments name, and do `work` on it. An exception is an outcome."""
     try:
         instance, values = _instantiate(suite, benchmark, params, device)
         # `setup` and `teardown` are called, so that a class may extend them as under stock asv.

@@ -15,10 +15,10 @@ _DEVICE_CLOCKS = {"held_stream": HeldStream, "kernel_sum": KernelSum}
 
 
 class TurnTimer:
-    def __init__(self, trial: BuiltCase, effort: Effort) -> None:
-        self._trial = trial
+    def __init__(self, built: BuiltCase, effort: Effort) -> None:
+        self._built = built
         self._device_clock: Callable[[str], Callable[[], float]] = functools.cache(
-            lambda method: _DEVICE_CLOCKS[method](trial.call, effort.flush_l2).time_once
+            lambda method: _DEVICE_CLOCKS[method](built.call, effort.flush_l2).time_once
         )
 
     def take(self, clock: str, calls: int) -> dict[str, float]:
@@ -38,4 +38,4 @@ class TurnTimer:
     def _read(self, clock: str) -> dict[str, float]:
         if clock != "time":
             return {"device_time": self._device_clock(clock)()}
-        return {"time": time_once(self._trial.call), **(self._trial.step.timings or dict)()}
+        return {"time": time_once(self._built.call), **(self._built.step.timings or dict)()}

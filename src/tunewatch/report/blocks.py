@@ -1,8 +1,9 @@
 """Lines and tables, shown in a terminal or as Markdown. In neither is their text read as markup."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 from rich import box
 from rich.console import Console
@@ -11,6 +12,7 @@ from rich.text import Text
 
 from tunewatch.core.errors import printable
 
+Cells = Mapping[str, Any]
 _UNLIMITED_WIDTH = 10_000
 # An underscore within a word is no emphasis, and a colon or dot matters only in an address.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&#~$!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
@@ -42,6 +44,18 @@ class Table:
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     numbers: int = 0
+
+    @classmethod
+    def of(
+        cls, labels: Sequence[str], figures: Sequence[str], rows: Iterable[tuple[Cells, Cells]]
+    ) -> Self:
+        """Make a table with the columns `labels` on the left, and `figures` on the right."""
+        cells = [
+            [str(left.get(name, "")) for name in labels]
+            + [right.get(name, "-") for name in figures]
+            for left, right in rows
+        ]
+        return cls([*labels, *figures], cells, numbers=len(figures))
 
     def is_number(self, column: int) -> bool:
         return column >= len(self.headings) - self.numbers

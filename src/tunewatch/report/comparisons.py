@@ -105,17 +105,8 @@ def _section(comparison: ProviderComparison) -> Iterator[Block]:
 def _table(comparison: ProviderComparison, rows: list[ProviderRow], names: list[str]) -> Table:
     cells = [_cells(comparison, row) for row in rows]
     columns = [name for name in cells[0] if any(each[name] != "-" for each in cells)]
-    return Table(
-        [*names, *columns],
-        [
-            [
-                *(str(labels_of(row.record).get(name, "")) for name in names),
-                *map(each.__getitem__, columns),
-            ]
-            for row, each in zip(rows, cells, strict=True)
-        ],
-        numbers=len(columns),
-    )
+    labels = (labels_of(row.record) for row in rows)
+    return Table.of(names, columns, zip(labels, cells, strict=True))
 
 
 def _cells(comparison: ProviderComparison, row: ProviderRow) -> dict[str, str]:

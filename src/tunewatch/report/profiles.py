@@ -1,6 +1,7 @@
 """`tunewatch profile`: a case's operators, GPU kernels and FLOPs as tables."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,13 @@ def profile_blocks(
         if opaque := profile.flops.details["opaque"]:
             yield Line(f"Not counted: {', '.join(opaque)}")
     yield Line(f"The trace is {trace}. Open it in Perfetto or chrome://tracing.")
+
+
+def profile_document(
+    case: Case, outcome: Outcome, profile: Profile | None, trace: Path
+) -> dict[str, Any]:
+    ending = {"status": outcome.status, "reason": outcome.reason, "versions": outcome.versions}
+    return asdict(case) | ending | (asdict(profile) | {"trace": str(trace)} if profile else {})
 
 
 def _operators(noun: str, rows: list[Operator], top: int, host: bool, device: bool) -> Table:

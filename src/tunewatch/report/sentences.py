@@ -8,10 +8,7 @@ from tunewatch.tracking.nightly.night import PROJECT, Advice, Decision
 
 
 def sentence(advice: Advice) -> str:
-    version, candidate = (
-        short(advice.version or "what is installed"),
-        short(advice.candidate or ""),
-    )
+    version, candidate = short(advice.version or "what is installed"), short(advice.candidate or "")
     if advice.decision is Decision.HOLD:
         since = "" if advice.announced else " (as reported before)"
         return f"hold at {version}, because with {candidate} {short(str(advice.reason))}{since}"

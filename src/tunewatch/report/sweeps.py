@@ -1,7 +1,7 @@
 """`tunewatch sweep`: a table for each case, release by release, with the steps marked."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tunewatch.analysis.steps import steps_along
@@ -11,9 +11,9 @@ from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import count_of
 from tunewatch.core.record import Record
 from tunewatch.core.status import Status
-from tunewatch.report.blocks import Block, Heading, Line, Table
+from tunewatch.report.blocks import Block, Heading, Line
 from tunewatch.report.labels import assignments, keys_of
-from tunewatch.report.terminal import HEADINGS, NOISY, metric_cells
+from tunewatch.report.terminal import NOISY, metric_cells, metrics_table
 from tunewatch.report.units import relative
 
 if TYPE_CHECKING:
@@ -79,25 +79,15 @@ def _is_eventful(points: Series, steps: list[dict[str, Change]]) -> bool:
 def _section(package: str, points: Series, steps: list[dict[str, Change]]) -> Iterator[Block]:
     case = points[0][1].case
     yield Heading(f"{case.benchmark}  {assignments(case.params)}")
-    rows = []
+    rows: list[tuple[Sequence[str], dict[str, str]]] = []
     for (release, record), step in zip(points, steps, strict=True):
-        cells = {package: f"{release.version}{' (yanked)' if release.yanked else ''}"}
-        cells |= {"date": str(release.day or "-"), "status": str(record.outcome.status)}
-        if record.outcome.status is Status.OK:
-            numbers = metric_cells(record.outcome, also=keys_of(steps))
-            numbers.pop("tokens_per_second", None)
-            cells |= {
-                name: f"{_mark(step.get(name))} {cell}".strip() for name, cell in numbers.items()
-            }
-        rows.append(cells)
-    filled = keys_of(rows)
-    numbers_shown = [name for name in dict.fromkeys([*HEADINGS, *filled[3:]]) if name in filled]
-    columns = [*filled[:3], *numbers_shown]
-    yield Table(
-        [HEADINGS.get(name, name) for name in columns],
-        [[row.get(name, "-") for name in columns] for row in rows],
-        numbers=len(numbers_shown),
-    )
+        name = f"{release.version} (yanked)" if release.yanked else str(release.version)
+        ran = record.outcome.status is Status.OK
+        numbers = metric_cells(record.outcome, also=keys_of(steps)) if ran else {}
+        numbers.pop("tokens_per_second", None)
+        cells = {key: f"{_mark(step.get(key))} {cell}".strip() for key, cell in numbers.items()}
+        rows.append(([name, str(release.day or "-"), record.outcome.status], cells))
+    yield metrics_table([package, "date", "status"], rows)
     why = defaultdict(list)
     for release, record in points:
         if record.outcome.status is not Status.OK:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 NOISY = Line("~ too noisy to trust; `tunewatch doctor` shows how noisy this machine is")
 PARTIAL = Line("+ partial: work in custom or compiled kernels is not counted")
 # The rate follows the two clocks.
-HEADINGS = {"time": "", "device_time": "", "tokens_per_second": "tokens/s"} | {
+_HEADINGS = {"time": "", "device_time": "", "tokens_per_second": "tokens/s"} | {
     name: metric.heading for name, metric in METRICS.items() if metric.heading
 }
 _FIGURE_UNITS = {"parameters": "/s", "acceptance_rate": "share"}
@@ -80,24 +80,10 @@ def print_checkup(checkup: "Checkup") -> None:
 
 def figures_table(records: Sequence[Record], names: list[str]) -> Iterator[Table]:
     """Yield a table of what a whole model reports beyond the common metrics, if there is any."""
-    rows = [
-        (labels_of(each), _figures(each.outcome))
-        for each in records
-        if each.outcome.status is Status.OK
-    ]
-    rows = [(labels, cells) for labels, cells in rows if cells]
-    if columns := keys_of(cells for _, cells in rows):
-        yield Table(
-            [*names, *columns],
-            [
-                [
-                    *(str(labels.get(name, "")) for name in names),
-                    *(cells.get(name, "-") for name in columns),
-                ]
-                for labels, cells in rows
-            ],
-            numbers=len(columns),
-        )
+    fine = [record for record in records if record.outcome.status is Status.OK]
+    rows = [(labels_of(record), cells) for record in fine if (cells := _figures(record.outcome))]
+    if rows:
+        yield Table.of(names, keys_of(cells for _, cells in rows), rows)
 
 
 def _results(records: list[Record]) -> Iterator[Block]:
@@ -109,17 +95,19 @@ def _results(records: list[Record]) -> Iterator[Block]:
         if record.outcome.status is not Status.SKIPPED:
             key = (*(str(label.get(name, "")) for name in names), record.outcome.status)
             rows[key] |= metric_cells(record.outcome)
-    filled = keys_of(rows.values())
-    columns = [name for name in dict.fromkeys([*HEADINGS, *filled]) if name in filled]
     yield Heading(f"{records[0].case.benchmark}  {assignments(shared(labels))}")
     if rows:
-        yield Table(
-            [*names, "status", *(HEADINGS.get(name, name) for name in columns)],
-            [[*key, *(cells.get(name, "-") for name in columns)] for key, cells in rows.items()],
-            numbers=len(columns),
-        )
+        yield metrics_table([*names, "status"], list(rows.items()))
     yield from figures_table(records, names)
     yield from reasons([(label, each.outcome) for label, each in zip(labels, records, strict=True)])
+
+
+def metrics_table(labels: list[str], rows: list[tuple[Sequence[str], dict[str, str]]]) -> Table:
+    """Make a table of each row's labels and metrics, with the main metrics first."""
+    filled = keys_of(cells for _, cells in rows)
+    columns = [name for name in dict.fromkeys([*_HEADINGS, *filled]) if name in filled]
+    body = [[*left, *(cells.get(name, "-") for name in columns)] for left, cells in rows]
+    return Table([*labels, *(_HEADINGS.get(name, name) for name in columns)], body, len(columns))
 
 
 def metric_cells(outcome: Outcome, also: Container[str] = ()) -> dict[str, str]:
@@ -128,7 +116,7 @@ def metric_cells(outcome: Outcome, also: Container[str] = ()) -> dict[str, str]:
     cells = {
         name: marked(each)
         for name, each in outcome.metrics.items()
-        if hand_written or name in HEADINGS or name in also
+        if hand_written or name in _HEADINGS or name in also
     }
     if rate := rates(outcome).get("tokens_per_second"):
         cells["tokens_per_second"] = human(rate, "/s")

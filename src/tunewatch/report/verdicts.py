@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tunewatch.core.change import Change, Verdict
@@ -88,24 +89,20 @@ def change_table(benchmark: str, changes: list[Change]) -> Iterator[Block]:
     names = varied(params)
     yield Line("")
     yield Line(f"{benchmark}  {assignments(shared(params))}")
-    yield Table(
-        [*names, "metric", "verdict", "old", "new", "change", "95% interval"],
-        [
-            [
-                *(str(each.case.params[name]) for name in names),
-                f"{each.metric} (1 thread)" if each.one_thread else each.metric,
-                each.verdict,
-                *(
-                    "-" if value is None else human(value, each.unit)
-                    for value in (each.old, each.new)
-                ),
-                relative(each.ratio),
-                " to ".join(map(relative, each.interval or [])) if each.pairs else "exact",
-            ]
-            for each in changes
-        ],
-        numbers=4,
-    )
+    rows = [(change.case.params, _cells(change)) for change in changes]
+    yield replace(Table.of(names, [*rows[0][1]], rows), numbers=4)
+
+
+def _cells(change: Change) -> dict[str, str]:
+    interval = " to ".join(map(relative, change.interval or []))
+    return {
+        "metric": f"{change.metric} (1 thread)" if change.one_thread else change.metric,
+        "verdict": change.verdict,
+        "old": "-" if change.old is None else human(change.old, change.unit),
+        "new": "-" if change.new is None else human(change.new, change.unit),
+        "change": relative(change.ratio),
+        "95% interval": interval if change.pairs else "exact",
+    }
 
 
 def _unnumbered(changes: list[Change]) -> Iterator[Block]:

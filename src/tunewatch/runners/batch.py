@@ -1,6 +1,6 @@
 """Measure a selection on a target. Every command's records are made here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from typing import NamedTuple
 
@@ -48,33 +48,25 @@ def measure_steps(
         run.progress.say(f"Going on from an unfinished run, which had measured {len(measured)}.")
     left = [entry for entry in entries if entry not in measured]
     run.progress.begin_batch([entry.case for entry in left])
-    spread = _on_every_device if len(left) > 1 and run.spares else _one_by_one
-    for entry, result in spread(target, left, effort, timeout):
-        run.progress.finish(entry.case, result[0].outcome)
-        measured[entry] = result
+
+    def measure(on: Target, entry: Entry) -> tuple[Record, str]:
+        run.cool_down()
+        return on.measure(entry, effort, timeout or run.timeout(entry))
+
+    if len(left) > 1 and run.spares:
+        measured.update(_on_every_device(target, left, measure))
+    elif left:
+        target.server.import_stack()
+        for entry in left:
+            run.progress.start(entry.case)
+            measured[entry] = record, _ = measure(target, entry)
+            run.progress.finish(entry.case, record.outcome)
     run.records[known:] = [measured[entry][0] for entry in entries]
     return {entry: measured[entry] for entry in entries}
 
 
-def _measure(
-    target: Target, entry: Entry, effort: Effort, timeout: float | None
-) -> tuple[Record, str]:
-    target.run.cool_down()
-    return target.measure(entry, effort, timeout or target.run.timeout(entry))
-
-
-def _one_by_one(
-    target: Target, entries: list[Entry], effort: Effort, timeout: float | None
-) -> Iterator[tuple[Entry, tuple[Record, str]]]:
-    if entries:
-        target.server.import_stack()
-    for entry in entries:
-        target.run.progress.start(entry.case)
-        yield entry, _measure(target, entry, effort, timeout)
-
-
 def _on_every_device(
-    target: Target, entries: list[Entry], effort: Effort, timeout: float | None
+    target: Target, entries: list[Entry], measure: Callable[[Target, Entry], tuple[Record, str]]
 ) -> Iterator[tuple[Entry, tuple[Record, str]]]:
     """Give each free device the next case, and yield the results as they come."""
     run, waiting = target.run, entries[::-1]
@@ -85,9 +77,10 @@ def _on_every_device(
     while waiting or running:
         while waiting and free:
             work = free.pop(), waiting.pop()
-            running[run.threads.submit(_measure, *work, effort, timeout)] = work
+            running[run.threads.submit(measure, *work)] = work
         for done in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
             idle, entry = running.pop(done)
             free.append(idle)
             run.progress.start(entry.case)
+            run.progress.finish(entry.case, done.result()[0].outcome)
             yield entry, done.result()

@@ -58,15 +58,10 @@ def check_up(project: Project, patterns: list[str]) -> Checkup:
         notes.append(f"The noise could not be measured: {noise.outcome().reason}")
     elif throttles := noise.result["throttle_reasons"]:
         notes.append(f"The GPU was throttled under a light load: {', '.join(throttles)}.")
+    installed = {package: installed_version(package) for package in TRACKED}
+    variation, limit = noise.result["variation"] if noise.result else {}, run.effort.noise_limit
     return Checkup(
-        run.machine,
-        run.device.kind,
-        run.tier,
-        {package: installed_version(package) for package in TRACKED},
-        cases,
-        noise.result["variation"] if noise.result else {},
-        run.effort.noise_limit,
-        notes,
+        run.machine, run.device.kind, run.tier, installed, cases, variation, limit, notes
     )
 
 

@@ -120,15 +120,9 @@ class ForkServer:
             process = self._started()
         except ServerLost as lost:
             return lost
-        process.send(
-            function=function,
-            arguments=arguments,
-            timeout=timeout,
-            folder=folder,
-            cwd=cwd or folder,
-            variables=self._commit_variables,
-            prime_compiler=self._prime_compiler and self._shared,
-        )
+        job = {"function": function, "arguments": arguments, "variables": self._commit_variables}
+        prime = self._prime_compiler and self._shared
+        process.send(**job, timeout=timeout, folder=folder, cwd=cwd or folder, prime_compiler=prime)
         return process
 
     def _ending(self, process: ServerProcess | ServerLost, folder: str, timeout: float) -> Ending:

@@ -4,19 +4,16 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-from tunewatch.core.errors import Unreachable, UsageError, compile_pattern
-from tunewatch.core.machine import usable_cores
-from tunewatch.core.record import Record
+from tunewatch.core.errors import Unreachable, UsageError
 from tunewatch.core.secrets import scrubbed, without_credentials
-from tunewatch.core.settings import Settings
 from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners.batch import Batch, measure_selection
 from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.installation import Installation
-from tunewatch.runners.run import LIVE_SERVERS, Options, Run
+from tunewatch.runners.run import Options, Run
 from tunewatch.runners.target import Target
 from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sides import Side
@@ -30,24 +27,13 @@ from tunewatch.suite.selection import Selection, select
 Listener = Callable[[Batch, Selection], None]
 
 
-@dataclass
 class Project:
     """The entry to the engine. `listener` is called with each batch as soon as it is measured."""
 
-    run: Run
-    listener: Listener | None = None
-
-    @property
-    def config(self) -> Config:
-        return self.run.config
-
-    @property
-    def settings(self) -> Settings:
-        return self.config.settings
-
-    @property
-    def name(self) -> str:
-        return str(self.config["project"])
+    def __init__(self, run: Run, listener: Listener | None = None) -> None:
+        self.run, self.listener = run, listener
+        self.config, self.settings = run.config, run.config.settings
+        self.name: str = run.config["project"]
 
     @functools.cached_property
     def cells(self) -> list[Cell]:
@@ -70,8 +56,14 @@ class Project:
         installations: Sequence[Installation],
         commits: Sequence[str | None],
         tier: str | None = None,
+        warm: bool = False,
     ) -> dict[str, Method]:
-        """Find the methods. As in asv, the branches and other commits stand in for a broken one."""
+        """Find the methods. As in asv, the branches and other commits stand in for a broken one.
+
+        With `warm`, the first commit's server imports its stack meanwhile.
+        """
+        if warm:
+            Target.of(self.run, installations[0], commits[0]).server.begin_importing()
         variables = os.environ | self.run.environment() | {TIER_VARIABLE: tier or self.run.tier}
 
         def candidates() -> Iterator[str | None]:
@@ -94,12 +86,10 @@ class Project:
         overrides: Overrides | None = None,
         tier: str | None = None,
         commits: Sequence[str | None] = (None,),
+        warm: bool = False,
     ) -> Selection:
         """Choose the cases that match, in the run's tier unless another is named."""
-        for pattern in patterns:
-            compile_pattern(pattern)
-        methods = self.discover(self.installations, commits, tier)
-        discovery.require_methods(self.config, methods)
+        methods = self.discover(self.installations, commits, tier, warm)
         declared = select(methods, patterns)
         if not overrides:
             return declared
@@ -111,22 +101,11 @@ class Project:
             self.run.progress.say(f"Left out, as they do not take those values: {names}")
         return selection
 
-    def measure(
-        self, commit_range: str | None, patterns: Sequence[str], overrides: Overrides | None = None
-    ) -> None:
-        """Measure a range, or else the working tree. The records gather in `self.run`."""
-        commits = self.commits_of(commit_range)
-        # The stack is imported while the benchmarks are still being discovered.
-        Target.of(self.run, self.installations[0], commits[0]).server.begin_importing()
-        self.measure_commits(commits, self.select(patterns, overrides, commits=commits))
-
-    def measure_commits(self, commits: Sequence[str | None], selection: Selection) -> None:
-        self.run.progress.expect_batches(len(commits) * len(self.installations))
-        for commit in commits:
-            for installation in self.installations:
-                self._announce(commit, installation.pins, installation.cell)
-                target = Target.of(self.run, installation, commit)
-                self._measure(Side(commit=commit), target, selection)
+    def measure_commit(self, commit: str | None, selection: Selection) -> None:
+        """Measure a commit, or else the working tree, in every cell of the matrix."""
+        for installation in self.installations:
+            self._announce(commit, installation.pins, installation.cell)
+            self._measure(Side(commit=commit), Target.of(self.run, installation, commit), selection)
 
     def measure_side(self, side: Side, selection: Selection, role: str = "") -> Batch:
         settled = self.settled(side)
@@ -134,19 +113,6 @@ class Project:
         return self._measure(
             side.over(self.run.options.side), self.target_of(side, role), selection
         )
-
-    def measure_sides(self, sides: Sequence[Side], selection: Selection) -> list[list[Record]]:
-        """Measure each side. A few import at once, and all finish before anything is timed."""
-        self.run.progress.expect_batches(len(sides))
-        together, by_side = min(LIVE_SERVERS, len(usable_cores())), []
-        for first in range(0, len(sides), together):
-            group = sides[first : first + together]
-            targets = [self.target_of(side) for side in group]
-            import_together([target.server for target in targets if _has_work(target, selection)])
-            by_side += [self.measure_side(side, selection).records for side in group]
-            for target in targets:
-                target.server.close()
-        return by_side
 
     def prepare_pair(self, old: Side, new: Side) -> list[Target]:
         """Return both sides' targets, once their stacks are imported."""
@@ -226,9 +192,5 @@ def open_project(
 ) -> Iterator[Project]:
     """Open a project for one command. Its processes end when the block does."""
     options = replace(options, share_imports=config["launch_method"] != "spawn")
-    with for_measuring(config) as checked, Run.start(checked, options).running() as run:
+    with for_measuring(config) as checked, Run(checked, options).running() as run:
         yield Project(run, listener)
-
-
-def _has_work(target: Target, selection: Selection) -> bool:
-    return any(entry.method or not target.earlier_record(entry) for entry in selection.entries)

@@ -11,9 +11,8 @@ from typing import Any, Self
 
 from tunewatch.core.case import Value
 from tunewatch.core.device import DEVICE_VARIABLE, Device, choose_device, spare_devices
-from tunewatch.core.machine import Machine, this_machine
+from tunewatch.core.machine import this_machine
 from tunewatch.core.record import Record
-from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.core.tier import TIER_VARIABLE, choose_tier
 from tunewatch.history import History
@@ -51,44 +50,28 @@ class Options:
     identity: str | None = None
 
 
-@dataclass
 class Run:
-    device: Device
-    tier: str
-    machine: Machine
-    effort: Effort
-    history: History
-    options: Options
-    config: Config
-    progress: Progress = field(default_factory=Progress)
-    records: list[Record] = field(default_factory=list)
-    peak_flops: dict[str, float] | None = None
-    spares: list[Device] = field(default_factory=list)
-    attempt: Attempt | None = None
-    closed: bool = False
-    # A server ends with the thread that started it, so these last as long as the run.
-    threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(_MOST_GPUS))
-    _servers: dict[Hashable, ForkServer] = field(default_factory=dict)
+    """One command's choices, its servers, and the records that it has made so far."""
 
-    @classmethod
-    def start(cls, config: Config, options: Options) -> Self:
-        settings = config.settings
-        name = options.device or os.environ.get(DEVICE_VARIABLE) or settings.device
-        device = choose_device(name)
-        history = History(options.history or config.history)
+    def __init__(self, config: Config, options: Options) -> None:
+        self.config, self.options, settings = config, options, config.settings
+        device = options.device or os.environ.get(DEVICE_VARIABLE) or settings.device
+        tier = options.tier or os.environ.get(TIER_VARIABLE) or settings.tier
+        self.device = choose_device(device)
+        self.spares = spare_devices(self.device, device)
+        self.machine = this_machine(self.device)
+        self.tier = choose_tier(tier, self.device)
+        self.effort = replace(settings.effort(self.tier), **options.effort)
+        self.history = History(options.history or config.history)
         identity = options.save and options.identity
-        tier = choose_tier(options.tier or os.environ.get(TIER_VARIABLE) or settings.tier, device)
-        return cls(
-            device,
-            tier,
-            this_machine(device),
-            replace(settings.effort(tier), **options.effort),
-            history,
-            options,
-            config,
-            spares=spare_devices(device, name),
-            attempt=Attempt(history.folder, identity) if identity else None,
-        )
+        self.attempt = Attempt(self.history.folder, identity) if identity else None
+        self.progress = Progress()
+        self.records: list[Record] = []
+        self.peak_flops: dict[str, float] | None = None
+        self.closed = False
+        # A server ends with the thread that started it, so these last as long as the run.
+        self.threads = ThreadPoolExecutor(_MOST_GPUS)
+        self._servers: dict[Hashable, ForkServer] = {}
 
     @property
     def series_options(self) -> dict[str, Value]:
@@ -132,15 +115,12 @@ class Run:
             yield self
             finished = True
         finally:
-            self.close()
+            self.closed = True
+            for server in self._servers.values():
+                server.close()
+            self.threads.shutdown(wait=False, cancel_futures=True)
             if self.attempt:
                 self.attempt.end(finished or not (self.records or self.attempt.goes_on))
-
-    def close(self) -> None:
-        self.closed = True
-        for server in self._servers.values():
-            server.close()
-        self.threads.shutdown(wait=False, cancel_futures=True)
 
     def keep(self, record: Record) -> None:
         # A thread's case may have been ended with the run.

@@ -33,7 +33,7 @@ from tunewatch.stacks.repository import Repository
 from tunewatch.suite.config import Config
 from tunewatch.suite.matrix import Cell
 from tunewatch.suite.overrides import Signatures
-from tunewatch.suite.selection import Entry
+from tunewatch.suite.selection import Entry, Selection
 
 # These may not happen again, so a run that resumes tries them anew.
 _TRANSIENT = (Status.TIMEOUT, Status.OUT_OF_MEMORY, Status.FAILED)
@@ -114,6 +114,9 @@ class Target:
                 )
                 return record if usable and _is_final(record.outcome, entry.leave_out) else None
         return None
+
+    def has_work(self, selection: Selection) -> bool:
+        return any(entry.method or not self.earlier_record(entry) for entry in selection.entries)
 
     def measure(self, entry: Entry, effort: Effort, timeout: float) -> tuple[Record, str]:
         """Measure a case in a fresh process. Return its record and what it printed."""

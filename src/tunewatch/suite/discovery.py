@@ -62,11 +62,6 @@ def discover(
     )
 
 
-def require_methods(config: Config, methods: Mapping[str, Method]) -> None:
-    if not methods:
-        raise UsageError(f"there are no benchmarks in {config['benchmark_dir']}: add a class")
-
-
 def _checked(methods: list[Method]) -> dict[str, Method]:
     """Refuse a class with too many cases, before anything spells them all out."""
     for method in methods:

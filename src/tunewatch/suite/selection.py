@@ -93,6 +93,8 @@ class Selection:
 
 def select(methods: Mapping[str, Method], patterns: Sequence[str]) -> Selection:
     """Choose the cases that match any pattern, or all cases if there is none."""
+    if not methods:
+        raise UsageError('there are no benchmarks: add a class to the folder "benchmark_dir" names')
     names = {name: row_names(method) for name, method in methods.items()}
     compiled = [compile_pattern(pattern) for pattern in patterns]
     # A misspelt pattern among several would silently measure less.

@@ -1,7 +1,7 @@
 """Compare two sides. Every verdict of every command is confirmed here."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -16,7 +16,7 @@ from tunewatch.runners.batch import Batch, measure_selection
 from tunewatch.runners.project import Project
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.selection import Entry, Selection
-from tunewatch.tracking.findings import Findings, Limits, SideFacts
+from tunewatch.tracking.findings import Findings, Limits, Metrics, SideFacts
 from tunewatch.tracking.hand_written import MethodOfCase, judge_hand_written
 from tunewatch.tracking.pairing import Paired, clocks_for, time_in_pairs
 
@@ -27,7 +27,7 @@ def compare(
     new: Side,
     selection: Selection,
     limits: Limits,
-    metrics: Collection[str] | None = None,
+    metrics: Metrics = None,
 ) -> Findings:
     """Measure both sides, and give a verdict on these `metrics`, or on all."""
     started = datetime.now(UTC)
@@ -44,7 +44,7 @@ def confirm(
     batches: Sequence[Batch],
     selection: Selection,
     limits: Limits,
-    metrics: Collection[str] | None,
+    metrics: Metrics,
     started: datetime,
 ) -> Findings:
     """Turn a first measurement of the old and the new side into verdicts, and store them.
@@ -84,7 +84,7 @@ def _outcomes(
 def _judged(
     outcomes: dict[Entry, tuple[Outcome, Outcome]],
     thresholds: Thresholds,
-    metrics: Collection[str] | None,
+    metrics: Metrics,
 ) -> list[Change]:
     return [
         row

@@ -1,18 +1,21 @@
 """Do a command's measuring in this process. `cluster` does the same in Slurm jobs."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tunewatch.core.machine import usable_cores
 from tunewatch.core.record import Record
+from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.project import Project
+from tunewatch.runners.run import LIVE_SERVERS
 from tunewatch.stacks.sides import Side
 from tunewatch.stacks.upstream import Upstreams
 from tunewatch.suite.overrides import Overrides
 from tunewatch.suite.selection import Selection
 from tunewatch.tracking.blame.inquiry import Alarm, Blame, Inquiry
 from tunewatch.tracking.compare import compare
-from tunewatch.tracking.findings import Findings, Limits
+from tunewatch.tracking.findings import Findings, Limits, Metrics
 
 
 @dataclass
@@ -21,23 +24,39 @@ class Executor:
 
     project: Project
     lost: list[str] = field(default_factory=list)
+    is_local = True
 
     def find_machine(self) -> None:
         """Make the run's machine the one that will do the measuring."""
 
-    def measure(self, commit_range: str | None, patterns: list[str], overrides: Overrides) -> None:
-        self.project.measure(commit_range, patterns, overrides)
+    def measure(
+        self, commit_range: str | None, patterns: list[str], overrides: Overrides | None = None
+    ) -> None:
+        """Measure a range, or else the working tree. The records gather in the project's run."""
+        commits = self.project.commits_of(commit_range)
+        selection = self.project.select(patterns, overrides, commits=commits, warm=self.is_local)
+        self.measure_commits(commits, selection)
+
+    def measure_commits(self, commits: Sequence[str | None], selection: Selection) -> None:
+        self.project.run.progress.expect_batches(len(commits) * len(self.project.installations))
+        for commit in commits:
+            self.project.measure_commit(commit, selection)
 
     def measure_sides(self, sides: Sequence[Side], selection: Selection) -> list[list[Record]]:
-        return self.project.measure_sides(sides, selection)
+        """Measure each side. A few import at once, and all finish before anything is timed."""
+        self.project.run.progress.expect_batches(len(sides))
+        together, by_side = min(LIVE_SERVERS, len(usable_cores())), []
+        for first in range(0, len(sides), together):
+            group = sides[first : first + together]
+            targets = [self.project.target_of(side) for side in group]
+            import_together([target.server for target in targets if target.has_work(selection)])
+            by_side += [self.project.measure_side(side, selection).records for side in group]
+            for target in targets:
+                target.server.close()
+        return by_side
 
     def compare(
-        self,
-        old: Side,
-        new: Side,
-        selection: Selection,
-        limits: Limits,
-        metrics: Collection[str] | None = None,
+        self, old: Side, new: Side, selection: Selection, limits: Limits, metrics: Metrics = None
     ) -> Findings:
         return compare(self.project, old, new, selection, limits, metrics)
 

@@ -1,6 +1,7 @@
 """The limits of a comparison, and its findings."""
 
 import math
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -9,6 +10,9 @@ from tunewatch.core.change import Change, Verdict
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Source
 from tunewatch.core.settings import Settings
+
+# A comparison judges these metrics, or all of them if this is None.
+Metrics = Collection[str] | None
 
 
 @dataclass(frozen=True)

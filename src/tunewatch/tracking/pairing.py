@@ -1,7 +1,7 @@
 """Time cases in more and more pairs of processes, until each has a verdict."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from tunewatch.core.record import Outcome
 from tunewatch.runners.pairs import PairFailed, Pairs
 from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
-from tunewatch.tracking.findings import Limits
+from tunewatch.tracking.findings import Limits, Metrics
 
 # The servers restart before these pairs, so the five that a change needs span two imports.
 _RENEW_AFTER = range(3, 100, 4)
@@ -34,7 +34,7 @@ def time_in_pairs(
     targets: Sequence[Target],
     clocks: Mapping[Entry, list[str]],
     limits: Limits,
-    metrics: Collection[str] | None = None,
+    metrics: Metrics = None,
     judge: Judge = judge_timings,
 ) -> Paired:
     """Give every undecided case one more pair in each round. Judge these `metrics`, or all."""
@@ -78,7 +78,7 @@ def time_in_pairs(
     return Paired(changes, timings, failures)
 
 
-def clocks_for(old: Outcome, new: Outcome, metrics: Collection[str] | None) -> list[str]:
+def clocks_for(old: Outcome, new: Outcome, metrics: Metrics) -> list[str]:
     """List the clocks that time these metrics, or all that both outcomes have."""
     if old.status.broken or new.status.broken:
         return []

@@ -108,14 +108,13 @@ class StoredComparison(Struct):
         for number, end in enumerate(self.ends):
             parts = [part for part in end.side.split(",") if part != "installed"]
             for name in moves:
-                if name == PROJECT:
-                    unnamed = (
-                        end.source.commit and not end.source.dirty and "commit=" not in end.side
-                    )
-                    if unnamed:
-                        parts.append(f"commit={end.source.commit}")
-                elif not any(part.startswith((f"{name}==", f"{name}@")) for part in parts):
+                if name != PROJECT and not any(
+                    p.startswith((f"{name}==", f"{name}@")) for p in parts
+                ):
                     parts.append(f"{name}=={moves[name][number]}")
+            commit = not end.source.dirty and "commit=" not in end.side and end.source.commit
+            if PROJECT in moves and commit:
+                parts.append(f"commit={commit}")
             sides.append(",".join(parts) or "installed")
         device, case = "cuda" if self.machine.gpu else "cpu", Case(row.benchmark, row.params)
         return reproducing_command(sides[0], sides[1], case, device, self.tier, Thresholds())

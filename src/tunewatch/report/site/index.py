@@ -78,18 +78,8 @@ def build_index(
 
 def _case(published: Published) -> dict[str, object]:
     summary = published.summary
-    names = (
-        "id",
-        "benchmark",
-        "params",
-        "points",
-        "latest",
-        "conditions",
-        "tokens",
-        "fault",
-        "along",
-    )
-    fields = {name: getattr(summary, name) for name in names}
+    names = "id benchmark params points latest conditions tokens fault along"
+    fields = {name: getattr(summary, name) for name in names.split()}
     return {name: value for name, value in fields.items() if value is not None} | {
         "machine": summary.machine.id,
         "file": published.file,

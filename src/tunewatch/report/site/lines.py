@@ -39,20 +39,12 @@ def lines_of(table: CaseTable, accepted: Accepted, thresholds: Thresholds) -> li
         points.sort(key=places.__getitem__)
         marks = itertools.compress([f"benchmark version {version[:8]}", f"Python {python}"], varied)
         in_order = operator.itemgetter(*points)
-        steps = {
-            name: found
-            for name, column in table.columns.items()
-            if len(points) > 1
-            and name not in SINGLE_READINGS
-            and (
-                found := steps_in(
-                    in_order(column.values),
-                    name,
-                    column.unit,
-                    thresholds.of(name),
-                )
-            )
-        }
+        steps = {}
+        for name, column in table.columns.items():
+            if len(points) > 1 and name not in SINGLE_READINGS:
+                values = in_order(column.values)
+                if found := steps_in(values, name, column.unit, thresholds.of(name)):
+                    steps[name] = found
         lines.append(SeriesLine(", ".join([label, *marks]), in_use, points, steps))
     return sorted(lines, key=lambda line: max(map(table.started.__getitem__, line.points)))
 

@@ -9,7 +9,7 @@ from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sides import Side
 from tunewatch.stacks.upstream import Upstream, Upstreams
 from tunewatch.tracking.blame.probes import Probes
-from tunewatch.tracking.blame.suspects import WORKING_TREE, Suspect, steps_of
+from tunewatch.tracking.blame.suspects import WORKING_TREE, Suspect, steps_of, with_ends
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,9 @@ class CommitSearch:
         if not (old and new and (commits := repository.path(old, new))):
             return [suspect.noting("The two commits have no history in common.")]
         edits = [[WORKING_TREE] if end == WORKING_TREE else [] for end in ends]
-        return [
-            step.found(last_good=span[0], first_bad=span[-1], untested=span[1:-1])
-            for step, span in self._commits(
-                suspect,
-                repository,
-                [*edits[0], *commits, *edits[1]],
-                lambda commit: Side(suspect.good.pins, commit),
-            )
-        ]
+        line = [*edits[0], *commits, *edits[1]]
+        steps = self._commits(suspect, repository, line, lambda at: Side(suspect.good.pins, at))
+        return with_ends(steps)
 
     def in_upstream(self, name: str, suspect: Suspect) -> Suspect:
         try:

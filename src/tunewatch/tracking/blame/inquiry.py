@@ -100,20 +100,12 @@ class Inquiry:
             return []
         run, (old, new) = self.project.run, map(str, suspect.public or (suspect.good, suspect.bad))
         operators, why_none = self._operators(suspect, lead)
-        return [
-            Cause(
-                suspect.origin,
-                lead,
-                shown,
-                [findings.old.side, findings.new.side],
-                [_versions(findings.old, suspect.good), _versions(findings.new, suspect.bad)],
-                reproducing_command(
-                    old, new, lead.case, run.device.kind, run.tier, self.limits.thresholds
-                ),
-                operators,
-                why_none,
-            )
-        ]
+        command = reproducing_command(
+            old, new, lead.case, run.device.kind, run.tier, self.limits.thresholds
+        )
+        sides = [findings.old.side, findings.new.side]
+        versions = [_versions(findings.old, suspect.good), _versions(findings.new, suspect.bad)]
+        return [Cause(suspect.origin, lead, shown, sides, versions, command, operators, why_none)]
 
     def _compared(self, suspect: Suspect, changes: list[Change]) -> Findings:
         key = repr((suspect.good, suspect.bad, changes))
@@ -141,10 +133,9 @@ class Inquiry:
                 return [], f"The {role} side has no profile ({outcome.status}: {outcome.reason})."
             profiles.append(profile)
         found = changed_operators(profiles[0], profiles[1], change)
-        return (
-            found,
-            None if found else "No operator changed: it is in code that torch does not see.",
-        )
+        if not found:
+            return [], "No operator changed: it is in code that torch does not see."
+        return found, None
 
 
 def _worth_explaining(changes: Collection[Change]) -> list[Change]:

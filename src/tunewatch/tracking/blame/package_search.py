@@ -12,7 +12,7 @@ from tunewatch.core.stack import installed_version
 from tunewatch.stacks.sides import Side, pinned_version, pinning
 from tunewatch.tracking.blame.commit_search import CommitSearch
 from tunewatch.tracking.blame.probes import Probes
-from tunewatch.tracking.blame.suspects import WORKING_TREE, Suspect, steps_of
+from tunewatch.tracking.blame.suspects import WORKING_TREE, Suspect, steps_of, with_ends
 from tunewatch.tracking.nightly.night import PROJECT
 
 
@@ -118,10 +118,7 @@ class PackageSearch:
         steps = steps_of(
             self.probes, suspect, names, lambda each: pinning(name, each).over(suspect.good)
         )
-        return [
-            step.found(last_good=span[0], first_bad=span[-1], untested=span[1:-1])
-            for step, span in steps
-        ]
+        return with_ends(steps)
 
     def _brought_along(self, name: str, step: Suspect) -> tuple[list[Suspect], Suspect | None]:
         """Split a step into suspects among the packages that it brings along, and what remains."""

@@ -58,9 +58,8 @@ class Probes:
         if self._change.verdict is Verdict.BROKEN:
             return Scale(rising=True, share=0)
         # A time may read a little under the threshold, and the end is confirmed anyway.
-        threshold = self._limits.thresholds.in_pairs(self._change.metric) / (
-            2 if self._timed else 1
-        )
+        threshold = self._limits.thresholds.in_pairs(self._change.metric)
+        threshold /= 2 if self._timed else 1
         return Scale(
             rising=self._change.verdict is Verdict.REGRESSED,
             share=max(threshold, math.expm1(_MINOR * self._size)),

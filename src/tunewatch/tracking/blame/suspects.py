@@ -47,3 +47,8 @@ def steps_of(
         if reasons := [why for n in range(low + 1, high) if (why := probes.why_not(side(n)))]:
             step = step.noting(f"What lies between could not be measured ({reasons[0]}).")
         yield step, names[low : high + 1]
+
+
+def with_ends(steps: Iterator[tuple[Suspect, list[str]]]) -> list[Suspect]:
+    """Name each step's last good and first bad release or commit, and what lies between."""
+    return [step.found(last_good=at[0], first_bad=at[-1], untested=at[1:-1]) for step, at in steps]

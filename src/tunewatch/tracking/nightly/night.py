@@ -1,8 +1,10 @@
 """The findings of a night, and the state that the next night starts from."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Self
+
+import msgspec
 
 from tunewatch.core.case import Case
 
@@ -94,20 +96,5 @@ class Night:
     @classmethod
     def after(cls, data: dict[str, Any]) -> Self:
         """Start the night that follows a stored one."""
-        trials = {
-            target: {
-                name: CandidateResult(each["faults"], each["summary"], each["depends_on"])
-                for name, each in tried.items()
-            }
-            for target, tried in data["trials"].items()
-        }
-        return cls(
-            dict(data["accepted"]),
-            trials,
-            baseline=dict(data.get("baseline", {})),
-            pinned=data.get("pinned"),
-            settled=[
-                Span(each["faults"], each["old"], each["new"])
-                for each in data.get("settled", [])[-_MOST_SPANS:]
-            ],
-        )
+        night = msgspec.convert(data | {"advice": [], "checks": []}, cls)
+        return replace(night, settled=night.settled[-_MOST_SPANS:])

@@ -75,12 +75,11 @@ class Watch:
             self.executor.measure_sides([_side_of(self.night.accepted)], self.selection)
         for target, check in checks.items():
             try:
-                self.night.advice.append(check())
+                advice = check()
             except (Unreachable, _NothingCompared) as error:
-                accepted = self.night.accepted.get(target)
-                self.night.advice.append(
-                    Advice(target, Decision.UNKNOWN, accepted, reason=str(error))
-                )
+                version = self.night.accepted.get(target)
+                advice = Advice(target, Decision.UNKNOWN, version, reason=str(error))
+            self.night.advice.append(advice)
         self._check_history()
 
     @property
@@ -109,9 +108,8 @@ class Watch:
         night.baseline = night.accepted | night.baseline
 
     def _check_history(self) -> None:
-        found = find_suspicions(
-            self.project, self.selection, self.limits.thresholds, self.night.settled
-        )
+        thresholds, settled = self.limits.thresholds, self.night.settled
+        found = find_suspicions(self.project, self.selection, thresholds, settled)
         for each in found[:_MOST_CHECKS]:
             selection = self.selection.only(each.cases)
             try:
@@ -126,10 +124,9 @@ class Watch:
                 if any(change.verdict is Verdict.REGRESSED for change in findings.changes):
                     result = candidate_result(findings)
                     self.alarms.append((each.old, each.new, findings))
-            self.night.settled.append(each.span)
-            self.night.checks.append(
-                Check(str(each.old), str(each.new), bool(result.faults), result.summary)
-            )
+            settled.append(each.span)
+            check = Check(str(each.old), str(each.new), bool(result.faults), result.summary)
+            self.night.checks.append(check)
 
     def _checks(self) -> dict[str, Callable[[], Advice]]:
         checks: dict[str, Callable[[], Advice]] = {}
@@ -175,16 +172,13 @@ class Watch:
             )
         releases = {release.version: release for release in list_releases(name)}
         in_play = [accepted[name], *self.night.trials.get(name, {})]
-        yanked = [
-            each
-            for each in dict.fromkeys(in_play)
-            if Version(each) in releases and releases[Version(each)].yanked
-        ]
+        withdrawn = {version for version, release in releases.items() if release.yanked}
+        yanked = [version for version in dict.fromkeys(in_play) if Version(version) in withdrawn]
         note = f"{' and '.join(yanked)} has been yanked" if yanked else None
         if installed and (accepted[name] in yanked or Version(accepted[name]) not in releases):
             accepted[name] = installed
         waived = {Version(version) for target, version in self.waived if target == name}
-        usable = [each for each in waived & releases.keys() if not releases[each].yanked]
+        usable = (waived & releases.keys()) - withdrawn
         if newer := [each for each in usable if each > Version(accepted[name])]:
             self._waive(name, str(max(newer)))
             note = f"you accepted {accepted[name]}"
@@ -204,14 +198,8 @@ class Watch:
         result, announced = self._try(target, commit, side)
         self.night.trials[target] = {commit: result}
         if result.faults:
-            return Advice(
-                target,
-                Decision.HOLD,
-                self.night.accepted.get(pin.name),
-                commit,
-                result.summary,
-                announced,
-            )
+            held_at = self.night.accepted.get(pin.name)
+            return Advice(target, Decision.HOLD, held_at, commit, result.summary, announced)
         return Advice(target, Decision.CURRENT, commit, reason=result.summary)
 
     def _decide(
@@ -232,12 +220,9 @@ class Watch:
             newest = next(iter(held))
             reason = "; ".join(filter(None, [held[newest].summary, note]))
             return Advice(target, Decision.HOLD, accepted[target], newest, reason, announced)
-        ahead = (
-            target != PROJECT and in_use is not None and Version(accepted[target]) > Version(in_use)
-        )
-        return Advice(
-            target, Decision.UPGRADE if ahead else Decision.CURRENT, accepted[target], reason=note
-        )
+        version = accepted[target]
+        ahead = target != PROJECT and in_use and Version(version) > Version(in_use)
+        return Advice(target, Decision.UPGRADE if ahead else Decision.CURRENT, version, reason=note)
 
     def _try(self, target: str, name: str, side: Side) -> tuple[CandidateResult, bool]:
         """Return the candidate's result, which may be an earlier night's, and if it is news."""

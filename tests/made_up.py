@@ -1,0 +1,154 @@
+"""A made-up stack, on which the real commands run without starting an interpreter.
+
+Only the overlay and the fork server are stand-ins. Each release and commit has traits, and a
+case's figures follow from them. Selection, resuming, pairs, verdicts, blame and the history are the
+real ones, and so are git and the index.
+"""
+
+import contextlib
+import json
+import random
+from dataclasses import asdict
+from pathlib import Path
+from types import SimpleNamespace
+
+from tunewatch.core.metric import NOT_SELECTED, Measurement
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
+from tunewatch.core.subject import Subject
+from tunewatch.runners.job import Ending
+from tunewatch.stacks.sides import pinned_version
+
+OWN_FILE = "traits.json"
+
+
+class World:
+    """The packages that exist. The case `cases.Uses` uses all of them, and the project too.
+
+    A release or commit may add `size` bytes and `seconds`, have a `fault`, or bring other releases.
+    """
+
+    def __init__(self, project, index, monkeypatch):
+        self.project, self.index = project, index
+        self.traits, self.installed = {}, {}
+        # A test may set this to a function of the versions that gives more bytes.
+        self.extra_size = lambda versions: 0
+        # These are the versions and the effort of each measurement so far.
+        self.jobs = []
+        self.chance = random.Random(0)
+        self.configure()
+        self.commit()
+        stand_ins = {
+            "runners.project.Installation": lambda *given: _Installation(self, *given),
+            "runners.project.Project.discover": lambda *_, **__: _methods(),
+            "runners.run.ForkServer": lambda *_: _Server(self),
+            "api.opening.write_results": None,
+        }
+        for name, stand_in in stand_ins.items():
+            monkeypatch.setattr(f"tunewatch.{name}", stand_in)
+
+    def configure(self, **settings):
+        usual = {"budget": 0.0001, "track": ["fastlib"], "blame_budget": 0}
+        self.project.configure(usual | settings)
+
+    def release(self, name, version, **traits):
+        self.index.release(name, version)
+        self.traits[name, version] = traits
+
+    def install(self, name, version, **traits):
+        self.index.install(name, version)
+        self.traits[name, version], self.installed[name] = traits, version
+
+    def commit(self, **traits):
+        return self.project.commit({OWN_FILE: json.dumps(traits)})
+
+    def outcome(self, versions, own):
+        parts = {name: self.traits[name, version] for name, version in versions.items()}
+        parts["the project"] = own
+        for name, traits in parts.items():
+            if "fault" in traits:
+                reason = f"{name} does not import: ModuleNotFoundError: {traits['fault']}"
+                return Outcome(Status.INCOMPATIBLE, reason, versions=versions)
+        size = sum(traits.get("size", 0) for traits in parts.values()) + self.extra_size(versions)
+        metrics = {"peak_memory": Measurement(size, "bytes")}
+        if seconds := sum(traits.get("seconds", 0) for traits in parts.values()):
+            metrics["time"] = Measurement(seconds, "s")
+        return Outcome(Status.OK, metrics=metrics, versions=versions)
+
+
+def _methods():
+    shown = {"time_step": "time", "track_peak_memory": "peak_memory", "track_flops": "flops"}
+    common = {"params": [], "param_names": [], "version": "1"}
+    return {
+        f"cases.Uses.{name}": common | {"name": f"cases.Uses.{name}", "tunewatch_quantity": metric}
+        for name, metric in shown.items()
+    }
+
+
+class _Installation:
+    def __init__(self, world, config, cell, side):
+        self.cell, self.subject, self._config = cell, Subject(), config
+        self.pins = self.all_pins = list(side.pins.values())
+        pinned = {name: pinned_version(pin) for name, pin in side.pins.items()}
+        brought = {}
+        for release in pinned.items():
+            brought |= world.traits[release].get("brings", {})
+        self._versions = world.installed | brought | pinned
+        moved = [
+            "==".join(each) for each in sorted(self._versions.items() - world.installed.items())
+        ]
+        self.overlay = SimpleNamespace(
+            folder=str(moved),
+            python=Path("python"),
+            installed=moved,
+            digest=str(sorted(self._versions.items())),
+            problem=None,
+            site_packages=None,
+        )
+
+    def install(self, commit):
+        if commit:
+            self._own = json.loads(self._config.repository.read_file(commit, OWN_FILE))
+        else:
+            self._own = json.loads((self._config.root / OWN_FILE).read_text())
+
+    def variables(self, base):
+        return {}
+
+    def asv_variables(self):
+        return {"versions": self._versions, "own": self._own}
+
+
+class _Server:
+    def __init__(self, world):
+        self._world = world
+
+    def switch_to(self, subject, variables):
+        self._stack = variables
+
+    def run(self, function, arguments, timeout):
+        if function == "profile_case":
+            return Ending(asdict(Outcome(Status.SKIPPED, "it is made up")), "")
+        self._world.jobs.append((self._stack["versions"], arguments["effort"]))
+        outcome = self._world.outcome(**self._stack)
+        if "flops" in arguments["effort"]["leave_out"]:
+            outcome.absent["flops"] = NOT_SELECTED
+        elif outcome.status is Status.OK:
+            outcome.metrics["flops"] = Measurement(0, "FLOP")
+        return Ending(asdict(outcome), "")
+
+    @contextlib.contextmanager
+    def converse(self, function, arguments, timeout):
+        seconds = self._world.outcome(**self._stack).metrics["time"].value
+
+        def ask(question):
+            if question["clock"] == "waiting":
+                return {"waiting": 0}
+            return {"time": seconds * self._world.chance.lognormvariate(0, 0.01)}
+
+        yield SimpleNamespace(ready=lambda: 1, freeze=lambda: None, ask=ask)
+
+    def begin_importing(self):
+        pass
+
+    import_stack = close = begin_importing
