@@ -41,6 +41,8 @@ class Index:
         self.code_for_unknown = self.code_for_front = 404
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.index = self
+        # Clients hang up on an error page, and the traceback would pass for a command's output.
+        self._server.handle_error = lambda *_: None
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
         paths = filter(None, [str(self.installed), os.environ.get("PYTHONPATH")])
         self.variables = {

@@ -1,5 +1,6 @@
 """Small asv projects in real git repositories, and the real commands run on them."""
 
+import atexit
 import contextlib
 import gc
 import io
@@ -121,7 +122,9 @@ class Project:
             except SystemExit as stop:
                 returned = stop.code or 0
             finally:
+                # `publish` tunes the collector for a process that is about to end.
                 gc.enable()
+                atexit.unregister(gc.freeze)
         assert returned == code, out.getvalue() + err.getvalue()
         return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
 
@@ -151,7 +154,7 @@ class Project:
         return sorted(History(self.folder / "history").records(), key=lambda each: each.started)
 
     def asv_results(self, commit):
-        """For each method, the columns of asv's own result file."""
+        """Return each method's columns of asv's own result file."""
         (path,) = self.folder.glob(f".asv/results/*/{commit[:8]}-*.json")
         data = json.loads(path.read_text())
         columns = data["result_columns"]

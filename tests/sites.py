@@ -52,7 +52,7 @@ def payload(file):
 
 
 def whole(site):
-    """All that the index leads to, which fails if any of it is missing or cut short."""
+    """Read all that the index leads to, and fail if any of it is missing or cut short."""
     index = payload(site / "data/index.js")
     cases = {each["id"]: payload(site / f"data/parts/{each['file']}.js") for each in index["cases"]}
     for case in cases.values():
@@ -75,7 +75,7 @@ def chromium():
 
 @contextlib.contextmanager
 def watched_page(browser, root, **options):
-    """It must end without an error, a dialog, or a request outside of `root`."""
+    """Open a page that must end without an error, a dialog, or a request outside of `root`."""
     context = browser.new_context(**options)
     page, faults = context.new_page(), []
     page.set_default_timeout(20_000)
@@ -103,7 +103,7 @@ class _Quiet(SimpleHTTPRequestHandler):
 
 @contextlib.contextmanager
 def served(folder):
-    """Under a prefix, which is its name."""
+    """Serve a folder under a prefix, which is its name."""
     handler = functools.partial(_Quiet, directory=folder.parent)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

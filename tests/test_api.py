@@ -207,7 +207,7 @@ class Uses(_Light):
     project.commit({"benchmarks/cases.py": LIGHT + source})
     project.commit({"bare/sizes.py": "SIZE = 10_000"})
     project.write("bare/sizes.py", "SIZE = 20_000")
-    (command,) = json.loads(project.call("tunewatch", "run", "--json").stdout)["results"]
+    (command,) = project.results()
     monkeypatch.chdir(project.folder)
     monkeypatch.setattr(sys, "path", [*sys.path, "", str(project.folder)])
     with project.entered():

@@ -220,7 +220,7 @@ def test_hand_written_methods_give_the_same_results_under_both_commands(project)
     commits = project.commit({"benchmarks/cases.py": source}), project.commit()
     project.asv("run", "HEAD~1^!", code=2)
     (spoilt,) = (each for each in project.results("HEAD", code=1) if each["status"] != "ok")
-    assert (spoilt["benchmark"], spoilt["reason"]) == ("cases.Spoilt", "OSError: no data")
+    assert spoilt["benchmark"] == "cases.Spoilt" and spoilt["reason"].endswith("OSError: no data")
     for commit in commits:
         results = project.asv_results(commit)
         assert results["cases.Cached.track_it"]["result"] == [21, 42]
@@ -257,9 +257,12 @@ def test_asv_check_accepts_the_inherited_methods(planted):
     assert "No problems found" in planted.asv("check").stdout
 
 
-def test_asv_profile_sees_the_step(project):
-    project.commit({"benchmarks/cases.py": IDLE})
-    assert "cases.py" in project.asv("profile", "cases.Idle.time_step", "HEAD").stdout
+def test_asv_profile_sees_the_step_of_the_commit_that_it_is_given(project):
+    project.write("benchmarks/cases.py", IDLE.replace("None", "__import__('own').work()"))
+    for name in ("earlier_work", "later_work"):
+        project.commit({"own.py": f"def {name}(): pass\nwork = {name}"})
+    shown = project.asv("profile", "cases.Idle.time_step", "HEAD~1").stdout
+    assert "cases.py" in shown and "earlier_work" in shown
 
 
 def test_the_running_environment_is_recorded_too(project):

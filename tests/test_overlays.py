@@ -43,7 +43,7 @@ def summary(results, unit=1000):
 
 @pytest.fixture
 def wheels(project, tmp_path):
-    """Offered through pip's configuration alone, which uv does not read by itself."""
+    """A folder of wheels that only pip's configuration names, which uv does not read."""
     project.variables |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path / "wheels")}
     return tmp_path / "wheels"
 

@@ -41,7 +41,7 @@ def generate(*arguments):
 
 @torch.no_grad()
 def next_logits(target, prompt, generated, penalty):
-    """With no cache, and the penalty one use at a time."""
+    """Compute the distribution with no cache, applying the penalty one use at a time."""
     logits = target(torch.tensor([[*prompt, *generated]])).logits[0, -1]
     for token in generated:
         logits[token] -= penalty
@@ -76,7 +76,7 @@ def test_short_prompts_short_outputs_and_the_frequency_penalty(prompt, new_token
 
 @pytest.mark.parametrize("sampling", [GREEDY, Sampling(0.8, 0.9, 0.3)])
 def test_the_target_accepts_all_that_it_drafts_itself(sampling):
-    """So the draft's cache is right too, which the output alone would never show."""
+    """This shows that the draft's cache is right too, which the output alone would never show."""
     target = model(50, 0)
     _, drafted, accepted = generate(target, target, torch.randint(50, (4, 3)), 16, 4, sampling)
     assert accepted.tolist() == drafted.tolist() == [[0] * 4, [4] * 4, [4] * 4, [4] * 4]

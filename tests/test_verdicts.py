@@ -31,7 +31,7 @@ def pair(chance, ratio, between=0.02, disturbed=0.3):
 
 
 def sequentially(ratios, seed, thresholds=None, **noise):
-    """As `compare` does it: another pair for whatever is still inconclusive."""
+    """Add another pair for whatever is still inconclusive, as `compare` does."""
     chance, timings = random.Random(seed), {(Case(f"c{n}"), "time"): [] for n in range(len(ratios))}
     undecided = set(timings)
     for number in range(20):

@@ -72,7 +72,7 @@ function yRange({ series, fromZero }, low, high) {
   return [low < 0 ? low - margin : fromZero ? 0 : Math.max(0, low - margin), Math.max(top, high) + margin];
 }
 
-/** Round numbers in the unit that is shown, which for bytes is no power of ten. */
+/** Choose round ticks in the unit that is shown, which for bytes is no power of ten. */
 function tickSteps(factor, unit) {
   const steps = Array.from({ length: 32 }, (_, n) => [1, 2, 5].map((digit) => factor * Number(`${digit}e${n - 16}`))).flat();
   return steps.filter((step) => unit !== "count" || step >= 1);
@@ -151,7 +151,7 @@ function drawMarks(plot, { marks = [] }) {
   }
 }
 
-/** Around the chosen point, and hollow ones where the rest of the stack differs. */
+/** Draw a ring around the chosen point, and hollow points where the rest of the stack differs. */
 function drawRings(plot, { series, chosen }) {
   const ring = (n, slot, radius, filled) => series[n].values[slot] != null && clipped(plot, (ctx) => {
     Object.assign(ctx, { strokeStyle: filled ? colourOf(n) : themed("text"), fillStyle: themed("page"), lineWidth: 1.5 * devicePixelRatio });
@@ -180,7 +180,7 @@ function listenForClicks(plot, { series, onPick }) {
   });
 }
 
-/** The nearest slot with a value, in one direction from `slot`. */
+/** Find the nearest slot with a value, in one direction from `slot`. */
 function nextSlot(series, slot, direction) {
   for (let next = slot + direction; next >= 0 && next < series.values.length; next += direction) {
     if (series.values[next] != null) return next;

@@ -1,4 +1,4 @@
-// Building elements. Strings only ever become text nodes, so no name can turn into markup.
+// Build elements. Strings only ever become text nodes, so no name can turn into markup.
 // These are classic scripts that share one scope, as a page on a disk may not load modules.
 "use strict";
 
@@ -24,7 +24,7 @@ function fill(element, ...children) {
   return element;
 }
 
-/** A link to another site, if the address is a web page's. */
+/** Make a link to another site, if the address is a web page's. */
 function outside(address, text) {
   return /^https?:\/\/[^@\s]+$/.test(address ?? "") ? h("a", { href: address }, text) : text;
 }

@@ -27,7 +27,7 @@ function human(value, unit) {
   return `${whole ? Math.round(scaled).toLocaleString("en") : scaled.toPrecision(3)} ${name}`.trim();
 }
 
-/** New over old as a change. There is no ratio to zero. */
+/** Format a ratio of new to old as a change. There is no ratio to an old value of zero. */
 function relative(ratio) {
   if (ratio == null || !Number.isFinite(ratio)) return "from 0";
   if (ratio >= 2) return `${ratio < 100 ? ratio.toPrecision(3) : Math.round(ratio)}×`;
@@ -35,7 +35,7 @@ function relative(ratio) {
   return `${ratio < 1 ? "−" : "+"}${percent.toFixed(percent < 10 ? 1 : 0)}%`;
 }
 
-/** `moment` is ISO text or seconds since 1970. */
+/** Format a moment, which is ISO text or seconds since 1970. */
 const dateOf = (moment) => new Date(typeof moment === "number" ? 1000 * moment : moment);
 const stamp = (moment) => `${dateOf(moment).toISOString().slice(0, 16).replace("T", " ")} UTC`;
 
@@ -52,7 +52,7 @@ const arrow = (old, next) => (old === next ? next : `${old} → ${next}`);
 const statusText = (status) => status.replaceAll("_", " ");
 const faultText = ([status, reason]) => `${statusText(status)}: ${reason}`;
 
-/** The card's name, with whatever tells this machine from the site's others that have that card. */
+/** Name a machine by its card, and by whatever tells it from others with the same card. */
 function machineName(machine) {
   const details = { driver: `driver ${machine.driver}`, cpu: machine.cpu, threads: count(machine.threads, "thread") };
   if (!machine.gpu) return `${details.cpu}, ${details.threads}`;
@@ -64,7 +64,7 @@ function machineName(machine) {
 const assignments = (params, names = Object.keys(params)) =>
   names.filter((name) => Object.hasOwn(params, name)).map((name) => `${name}=${params[name]}`).join(", ");
 
-/** The parameters that tell these cases apart, and the others. */
+/** Split the parameters into those that tell these cases apart, and the others. */
 function splitParams(cases) {
   const names = distinct(cases.flatMap((each) => Object.keys(each.params)));
   const varied = names.filter((name) => cases.some((each) => each.params[name] !== cases[0].params[name]));

@@ -49,7 +49,7 @@ function drawHeader(page) {
       h("button", { type: "button", "data-focus": "theme", onclick: () => setTheme(isDark ? "light" : "dark") }, isDark ? "Light" : "Dark")));
 }
 
-/** Without a theme, the stored one. Some browsers refuse a page on a disk any storage. */
+/** Apply a theme, by default the stored one. Some browsers give a page on a disk no storage. */
 function setTheme(theme) {
   try {
     if (theme) localStorage.setItem("tunewatch.theme", theme);

@@ -32,7 +32,7 @@ const onMachine = (id) => site.machines.size > 1 && site.machines.has(id) && h("
 
 function packagesSection(packages) {
   const rank = (each) => ANSWER_ORDER.indexOf(each.answer);
-  // Those of which nothing is known share a row, so that the answers stand out.
+  // Packages of which nothing is known share a row, so that the answers stand out.
   const isUntried = (each) => !each.newest && !each.when;
   const untried = [...groupBy(packages.filter(isUntried), (each) => each.machine)].map(([machine, group]) => [
     h("td.label", h("span.name", count(group.length, "package")), onMachine(machine)),
@@ -70,7 +70,7 @@ function changesTable(changes) {
 }
 
 function suspicionsSection(suspicions) {
-  // One row for each place, as one cause moves many cases and metrics.
+  // Each place gets one row, as one cause moves many cases and metrics.
   const rows = [...groupBy(suspicions, (each) => `${site.cases.get(each.case).machine} ${each.at}`).values()].map(([worst, ...others]) => () => {
     const subject = site.cases.get(worst.case);
     const href = link("case", { id: worst.case, metric: worst.metric, x: worst.package && `releases:${worst.package}`, point: worst.point });

@@ -36,7 +36,7 @@ pages.set("providers", (query) => {
   ];
 });
 
-/** One parameter is the size. Each other that varies gets a filter, among what the earlier leave. */
+/** Take one parameter as the size, and give each other that varies a filter of its own. */
 function narrowed(every, query) {
   const varied = splitParams(every).varied.filter((name) => name !== "provider");
   const valuesOf = (cases, name) => distinct(cases.map((each) => String(each.params[name]))).sort((one, other) => one.localeCompare(other, "en", { numeric: true }));
@@ -84,7 +84,7 @@ function providerCharts(rows, providers, size, clock) {
   }));
 }
 
-/** For one size, where a line would be a dot. */
+/** Draw the providers at a single size, where a line would be a dot. */
 function bars(series, unit) {
   const largest = Math.max(...series.map((each) => each.values[0] ?? 0)) || 1;
   return h("div.bars", series.map(({ label, values: [value] }, n) => [

@@ -38,11 +38,11 @@ function link(page, query = {}) {
   return `#/${page}${text.size ? `?${text}` : ""}`;
 }
 
-/** This view with some of its choices changed. */
+/** Return the address of this view with some of its choices changed. */
 const linkHere = (changes) => link(route().page, { ...route().query, ...changes });
 const go = (changes) => (location.hash = linkHere(changes));
 
-/** The wanted choice if there is such a one, or else the first of the preferred that there is. */
+/** Return the wanted choice if it exists, or else the first preferred one that does. */
 const choose = (wanted, choices, preferred = []) =>
   [wanted, ...preferred].find((each) => choices.includes(each)) ?? choices[0];
 
@@ -52,7 +52,7 @@ const inMetricOrder = (names) => Object.keys(site.index.metrics).filter((name) =
 const LEADING_METRICS = ["device_time", "time", "peak_memory"];
 const commitLink = (commit) => outside(site.index.commit_url && site.index.commit_url + commit, short(commit));
 
-/** Whether every word of the search occurs in these texts. */
+/** Say whether every word of the search occurs in these texts. */
 function matches(search, ...texts) {
   const haystack = texts.join(" ").toLowerCase();
   return (search ?? "").toLowerCase().split(/[\s,]+/).every((word) => haystack.includes(word));

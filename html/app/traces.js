@@ -33,7 +33,7 @@ function lineTraces({ table, lines }, metric, withOthers) {
   return loose.length && (withOthers || !traces.length) ? [...traces, { label: "other stacks", points: loose, steps: [], dotsOnly: true }] : traces;
 }
 
-/** Gives the x axis, and for each trace its `slots`: the place on it of each of its points. */
+/** Return the x axis, and for each trace its `slots`, which place its points on that axis. */
 function layOut(traces, axis) {
   const placed = traces.map((trace) => placesOf(trace, axis));
   const places = [...new Map(placed.flat().map((place) => [place.key, place])).values()];
@@ -62,7 +62,7 @@ function placesOf({ data: { table }, points, cells }, axis) {
   });
 }
 
-/** A trace as the chart takes it. */
+/** Convert a trace into the form that the chart takes. */
 function seriesOf(trace, slots, length, metric) {
   const column = trace.data.table.columns[metric];
   const spread = (valueAt) => {

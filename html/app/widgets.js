@@ -1,7 +1,7 @@
 // The controls and tables that the pages share.
 "use strict";
 
-/** `choices` are values, or pairs of a value and its text. `also` are other choices to reset. */
+/** Make a select from values or [value, text] pairs. A change also resets the choices in `also`. */
 function selector(label, name, choices, chosen, also = {}) {
   const options = choices.map((each) => (Array.isArray(each) ? each : [each, each]));
   return options.length > 1 && h("label", h("span", label),
@@ -14,7 +14,7 @@ function checkbox(label, name, checked) {
   return h("label.check", h("input", { type: "checkbox", checked, "data-focus": name, onchange }), label);
 }
 
-/** Typing redraws only `results`, and leaves no trail in the browser's history. */
+/** Make a search box. Typing redraws only `results`, and adds nothing to the browser's history. */
 function searchBox(results, draw) {
   const update = (search) => fill(results, draw(search));
   const oninput = (event) => {
@@ -38,7 +38,7 @@ function csvButton(name, rows) {
   return h("button", { type: "button", onclick }, "Download CSV");
 }
 
-/** A heading that ends in "#" is that of numbers. A row is a list of cells, or a whole <tr>. */
+/** Make a table. A heading that ends in "#" marks numbers. A row is a list of cells, or a <tr>. */
 function table(headings, rows, limit = Infinity) {
   const kind = (n) => (headings[n]?.endsWith("#") ? ".number" : "");
   const draw = (row) =>
@@ -48,7 +48,7 @@ function table(headings, rows, limit = Infinity) {
   return h("div", h("div.scroll", element), paged(body, rows, (row) => draw(typeof row === "function" ? row() : row), limit));
 }
 
-/** Draws `limit` of the items into `parent`, and gives the button for more. */
+/** Draw `limit` of the items into `parent`, and return the button for more. */
 function paged(parent, items, draw, limit) {
   let shown = 0;
   const button = h("button.more", { type: "button", onclick: () => extend(Math.max(limit, 200)) });
@@ -74,12 +74,12 @@ function badge(word) {
   return h(`span.badge.${tone}`, sign && h("span", { "aria-hidden": "true" }, `${sign} `), statusText(word));
 }
 
-/** With an arrow, so that it reads without colour. */
+/** Show a change with an arrow, so that it reads without colour. */
 function delta(metric, old, next) {
   return h(`span.delta.${isWorse(metric, old, next) ? "bad" : "good"}`, `${next > old ? "▲" : "▼"} ${relative(old ? next / old : null)}`);
 }
 
-/** `heights` has a digit in base 36 for each point, or a space for a gap. */
+/** Draw a sparkline. `heights` has a digit in base 36 for each point, or a space for a gap. */
 function sparkline(heights) {
   const places = [...heights].flatMap((digit, n) =>
     digit === " " ? [] : [[3 + (94 * (n + 1e-9)) / (heights.length - 1 + 1e-9), 21 - parseInt(digit, 36) / 2]]);
@@ -103,7 +103,7 @@ function command(text) {
 const section = (title, ...content) => h("section", h("h2", title), content);
 const note = (...content) => h("p.note", content);
 
-/** A case by its benchmark, and the parameters that tell it from the benchmark's other cases. */
+/** Name a case by its benchmark, and by the parameters that tell it from the other cases. */
 function caseName(each) {
   site.varied ??= new Map([...groupBy(site.index.cases, (one) => one.benchmark)].map(([name, all]) => [name, splitParams(all).varied]));
   return [each.benchmark, " ", h("span.params", assignments(each.params, site.varied.get(each.benchmark)))];

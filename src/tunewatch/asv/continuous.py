@@ -19,6 +19,7 @@ from tunewatch.asv.execution import selection_of
 from tunewatch.core.case import Case
 from tunewatch.core.change import NOT_REPEATED, Change, Verdict
 from tunewatch.core.metric import SINGLE_READINGS
+from tunewatch.core.status import Status
 from tunewatch.runners.batch import Batch
 from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.installation import Installation
@@ -83,7 +84,7 @@ def _confirmed(
         row
         for case in old
         for row in judge_outcomes(case, old[case], new[case], Thresholds())
-        if row.metric in shown and _moved(row, factor)
+        if row.metric in shown and new[case].status is Status.OK and _moved(row, factor)
     ]
     if not suspects:
         return

@@ -86,7 +86,8 @@ class _ForkingSpawner(runner.Spawner):
 def _target_of(run: Run, env: Any, commit: str | None) -> Target | None:
     """Return None for an environment that is neither an overlay nor the running Python."""
     if isinstance(env, OverlayEnvironment):
-        return Target.of(run, env.installation, commit)
+        # `asv profile` installs its commit, and passes no results that would name it.
+        return Target.of(run, env.installation, commit or env.installed_commit_hash)
     if not (isinstance(env, ExistingEnvironment) and env._executable == sys.executable):
         return None
     server = run.server_for(env.name, Path(sys.executable), os.environ | env.env_vars)

@@ -141,7 +141,7 @@ def _job(
     )
     with open_project(find_config(root), options, listener) as project:
         if choice:
-            keywords["selection"] = project.select(*choice).share(cases)
+            keywords = keywords | {"selection": project.select(*choice).share(cases)}
         result = getattr(Executor(project), method)(**keywords)
     return _Done(result, project.run.machine, project.run.records)
 
