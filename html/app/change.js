@@ -47,7 +47,7 @@ function verdictTable(rows, moved) {
   return h("div.cards", table(["Verdict", "Case", "Metric", "Old → new#", "Change#", "95% interval#"], rows.map((row) => () => [
     badge(row.verdict),
     h("td.wide", site.cases.has(row.case) ? h("a", { href: link("case", { id: row.case, metric: row.metric, x: moved && `releases:${moved}` }) }, caseName(row)) : caseName(row)),
-    ...(row.verdict === "broken" ? [h("td.wide", { colspan: 4 }, row.reason)] : [
+    ...(isInWords(row) ? [h("td.wide", { colspan: 4 }, row.reason)] : [
       row.metric, arrow(human(row.old, row.unit), human(row.new, row.unit)), delta(row.metric, row.old, row.new), intervalOf(row),
     ]),
   ]), 10));
@@ -60,11 +60,12 @@ function causeSection(cause, machine) {
   const repository = /^https?:/.test(cause.repository ?? "") ? cause.repository.replace(/(\.git)?\/?(#.*)?$/, "") : repositoryOf(cause.package);
   const commit = cause.commit && (ownCommit ? commitLink(cause.commit) : outside(repository && `${repository}/commit/${cause.commit}`, short(cause.commit)));
   const ofKind = (kind) => (cause.operators ?? []).filter((each) => each.kind === kind);
-  const quoted = cause.operators?.find((each) => each.code);
+  const allocations = cause.allocations ?? [];
+  const quoted = [...allocations, ...(cause.operators ?? [])].find((each) => each.code);
   return h("section.cause",
     h("h2", short(`Cause: ${cause.package} ${cause.first_bad}`)),
     facts([
-      ["Effect", cause.verdict === "broken" ? cause.reason : [delta(cause.metric, cause.old, cause.new), ` (${intervalOf(cause)}) in ${cause.metric} of `, caseName(cause)]],
+      ["Effect", isInWords(cause) ? cause.reason : [delta(cause.metric, cause.old, cause.new), ` (${intervalOf(cause)}) in ${cause.metric} of `, caseName(cause)]],
       ["Last good", short(cause.last_good)],
       ["Not measurable", short(cause.untested?.join(", "))],
       ["Commit", commit ? [commit, ` · ${cause.commit_subject}`] : cause.commit_range && `one of ${short(cause.commit_range.join(".."))}`],
@@ -73,9 +74,17 @@ function causeSection(cause, machine) {
       ["Line", quoted && [h("code", quoted.code), h("div.params", quoted.source)]],
       ["Notes", short([...(cause.notes ?? []), cause.no_operators ?? ""].join(" ").trim())],
     ]),
-    ["operator", "kernel"].map((kind) => ofKind(kind).length > 0 && operatorTable(ofKind(kind), cause, machine)),
+    allocations.length > 0 ? allocationTable(allocations) : ["operator", "kernel"].map((kind) => ofKind(kind).length > 0 && operatorTable(ofKind(kind), cause, machine)),
     h("h3", "Reproduce it"),
     command(cause.command));
+}
+
+function allocationTable(rows) {
+  return table(["Alive at the peak", "Tensors#", "Size#"], rows.map((row) => [
+    [h("code", row.name), h("div.params", row.source)],
+    arrow(String(row.old_count), String(row.new_count)),
+    arrow(human(row.old_bytes, "bytes"), human(row.new_bytes, "bytes")),
+  ]), 6);
 }
 
 function operatorTable(rows, cause, machine) {

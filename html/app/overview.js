@@ -50,7 +50,7 @@ function packagesSection(packages) {
 }
 
 function changesSection(changes) {
-  const size = ({ worst }) => (worst.verdict === "broken" || !worst.ratio ? Number.MAX_VALUE : Math.abs(Math.log(worst.ratio)));
+  const size = ({ worst }) => (!worst.ratio ? Number.MAX_VALUE : Math.abs(Math.log(worst.ratio)));
   const sorted = [...changes].sort((one, other) => size(other) - size(one));
   const [better, worse] = [true, false].map((is) => sorted.filter((each) => (each.worst.verdict === "improved") === is));
   return section("Confirmed regressions",
@@ -60,7 +60,7 @@ function changesSection(changes) {
 
 function changesTable(changes) {
   const rows = changes.map(({ id, worst, ...change }) => () => [
-    worst.verdict === "broken" ? badge("broken") : delta(worst.metric, worst.old, worst.new),
+    isInWords(worst) ? badge(worst.verdict) : delta(worst.metric, worst.old, worst.new),
     h("td.label", h("a.name", { href: link("change", { id }) }, change.title), onMachine(change.machine)),
     h("td.wide", worst.verdict !== "broken" && `${worst.metric} of `, caseName(worst), change.alike > 1 && ` and ${count(change.alike - 1, "other case")}`),
     h("td.label", distinct(change.causes.map((each) => short(`${each.package} ${each.first_bad}${each.commit && each.commit !== each.first_bad ? `, commit ${each.commit}` : ""}`))).join("; ")),

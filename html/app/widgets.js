@@ -65,7 +65,7 @@ function paged(parent, items, draw, limit) {
 
 const BADGES = new Map([
   ["hold", ["bad", "■"]], ["upgrade", ["good", "▲"]], ["up to date", ["quiet", "✓"]], ["not measured", ["warn", "?"]],
-  ["broken", ["bad", "✕"]], ["regressed", ["bad", ""]], ["improved", ["good", ""]],
+  ["broken", ["bad", "✕"]], ["changed", ["bad", "≠"]], ["regressed", ["bad", ""]], ["improved", ["good", ""]],
   ["skipped", ["quiet", ""]], ["incompatible", ["warn", "⊘"]],
 ]);
 
@@ -73,6 +73,9 @@ function badge(word) {
   const [tone, sign] = BADGES.get(word) ?? ["bad", "✕"];
   return h(`span.badge.${tone}`, sign && h("span", { "aria-hidden": "true" }, `${sign} `), statusText(word));
 }
+
+/** Say whether a verdict comes with a reason in place of figures. */
+const isInWords = ({ verdict }) => verdict === "broken" || verdict === "changed";
 
 /** Show a change with an arrow, so that it reads without colour. */
 function delta(metric, old, next) {

@@ -8,6 +8,7 @@ from tunewatch.core.parameter import Size, Within
 from tunewatch.core.status import Skip
 from tunewatch.core.version import VERSION as __version__
 from tunewatch.harness.benchmark import Benchmark, track_timing
+from tunewatch.harness.script import Script
 from tunewatch.harness.step import Step
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ __all__ = [
     "ChangePoint",
     "Error",
     "Result",
+    "Script",
     "Size",
     "Skip",
     "Step",

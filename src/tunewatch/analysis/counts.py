@@ -3,7 +3,7 @@
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
-from tunewatch.core.metric import SINGLE_READINGS, Measurement
+from tunewatch.core.metric import METRICS, OF_SCRIPT, SINGLE_READINGS, Measurement
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 
@@ -15,7 +15,13 @@ _LEAST_SHARE_OF_TOLERANCE = 0.01
 
 def is_timed(metric: str, unit: str) -> bool:
     """Say whether a metric is a time that only paired samples can judge."""
-    return unit == "s" and metric not in SINGLE_READINGS
+    return unit == "s" and metric not in (*SINGLE_READINGS, *OF_SCRIPT)
+
+
+def least_change(metric: str, unit: str) -> float:
+    """Return the least amount that matters in a metric, whatever its share."""
+    own = METRICS[metric].least if metric in METRICS else 0
+    return max(own, LEAST_BYTES if unit == "bytes" else 0)
 
 
 def judge_outcomes(case: Case, old: Outcome, new: Outcome, thresholds: Thresholds) -> list[Change]:
@@ -52,7 +58,7 @@ def _judge(case: Case, metric: str, old: Outcome, new: Outcome, threshold: float
     if is_timed(metric, after.unit):
         return row(Verdict.INCONCLUSIVE, "it has not been timed in pairs")
     low, high = sorted([before.value, after.value])
-    if high <= low + abs(low) * threshold or _negligible(high - low, after):
+    if high <= low + abs(low) * threshold or _negligible(high - low, metric, after):
         return row(Verdict.SAME)
     if (before.partial, before.details.get("opaque")) != (
         after.partial,
@@ -63,10 +69,9 @@ def _judge(case: Case, metric: str, old: Outcome, new: Outcome, threshold: float
     return row(verdict.opposite if after.higher_is_better else verdict)
 
 
-def _negligible(difference: float, measurement: Measurement) -> bool:
-    if measurement.unit == "bytes":
-        return difference < LEAST_BYTES
-    return bool(difference < _LEAST_SHARE_OF_TOLERANCE * measurement.details.get("tolerance", 0))
+def _negligible(difference: float, metric: str, measurement: Measurement) -> bool:
+    rounding: float = _LEAST_SHARE_OF_TOLERANCE * measurement.details.get("tolerance", 0)
+    return difference < max(rounding, least_change(metric, measurement.unit))
 
 
 def _row(

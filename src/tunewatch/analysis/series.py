@@ -6,11 +6,15 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from tunewatch.analysis.change_points import ChangePoint, find_changes
-from tunewatch.analysis.counts import LEAST_BYTES
-from tunewatch.core.metric import METRICS
+from tunewatch.analysis.counts import least_change
+from tunewatch.core.metric import METRICS, OF_SCRIPT
 from tunewatch.core.record import Record
 
-COUNTS = {name for name, each in METRICS.items() if each.unit in ("bytes", "FLOP", "count")}
+COUNTS = {
+    name
+    for name, metric in METRICS.items()
+    if metric.unit in ("bytes", "FLOP", "count") and not metric.of_script
+}
 
 
 def comparable_groups(records: Iterable[Record]) -> list[list[Record]]:
@@ -27,11 +31,14 @@ def steps_in(
     values: Sequence[float | None], metric: str, unit: str, threshold: float
 ) -> list[ChangePoint]:
     """Find a series' steps. None is a gap. A count is exact, so each of its moves is a step."""
+    least = least_change(metric, unit)
     if metric not in COUNTS:
-        return find_changes(values, threshold)
+        found = find_changes(values, threshold)
+        return [
+            step for step in found if metric not in OF_SCRIPT or abs(step.new - step.old) >= least
+        ]
     if len(set(values)) < 2:
         return []
-    least = LEAST_BYTES if unit == "bytes" else 0
     present = [(index, value) for index, value in enumerate(values) if value is not None]
     return [
         ChangePoint(index, new / old if old else math.inf, old, new)

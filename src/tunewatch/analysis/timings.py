@@ -30,6 +30,10 @@ _PAIR_PRECISION = 0.3
 _SHORTEST = 1e-9
 # The same kernels can differ by this much between two processes, however short they are.
 _LEAST_DEVICE_SECONDS = 2e-7
+# Until a script's pairs show better, two of its processes are taken to differ by this much, and
+# its steps by `_USUAL_STEP_SPREAD`. That belief weighs as much as `_WEIGHT_OF_BELIEF` pairs.
+_USUAL_SPREAD = {"time": 0.01, "device_time": 0.002}
+_USUAL_STEP_SPREAD, _WEIGHT_OF_BELIEF = 0.1, 4
 
 
 class _Estimate(NamedTuple):
@@ -40,6 +44,16 @@ class _Estimate(NamedTuple):
     freedom: int
 
 
+class _Pairs(NamedTuple):
+    """The fewest pairs on which a verdict may rest."""
+
+    for_same: int
+    for_change: int
+
+
+_RUNS_NEEDED = _Pairs(for_same=1, for_change=2)
+
+
 def is_precise(pair: Pair, threshold: float) -> bool:
     """Say whether more turns in these two processes would add little."""
     return _within(pair).error <= _PAIR_PRECISION * math.log1p(threshold)
@@ -48,6 +62,21 @@ def is_precise(pair: Pair, threshold: float) -> bool:
 def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
     """Judge all times together, so that a larger suite raises no more false alarms."""
     estimates = {key: _across(pairs) for key, pairs in timings.items() if len(pairs) > 1}
+    return _judged(timings, estimates, thresholds, _Pairs(PAIRS_FOR_SAME, PAIRS_FOR_CHANGE))
+
+
+def judge_script_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
+    """Judge a script's times, where a pair is costly and has only a few turns."""
+    estimates = {key: _across_runs(key[1], pairs) for key, pairs in timings.items() if pairs}
+    return _judged(timings, estimates, thresholds, _RUNS_NEEDED)
+
+
+def _judged(
+    timings: Timings,
+    estimates: Mapping[tuple[Case, str], _Estimate],
+    thresholds: Thresholds,
+    needed: _Pairs,
+) -> list[Change]:
     limits = {key: _limit(key[1], pairs, thresholds) for key, pairs in timings.items()}
     chances = [_chance(estimates[key], limits[key]) if key in estimates else 1.0 for key in timings]
     adjusted = scipy.stats.false_discovery_control(chances) if chances else []
@@ -55,7 +84,7 @@ def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
     for (key, pairs), discovery_rate in zip(timings.items(), adjusted, strict=True):
         if key in estimates:
             significant = discovery_rate <= thresholds.false_discovery_rate
-            changes.append(_change(*key, pairs, estimates[key], limits[key], significant))
+            changes.append(_change(*key, pairs, estimates[key], limits[key], significant, needed))
     return changes
 
 
@@ -76,16 +105,18 @@ def _change(
     found: _Estimate,
     limit: float,
     significant: bool,
+    needed: _Pairs,
 ) -> Change:
     margin = float(scipy.special.stdtrit(found.freedom, 0.975)) * found.error
     verdict, reason = Verdict.INCONCLUSIVE, None
-    if significant and abs(found.value) >= limit and len(pairs) >= PAIRS_FOR_CHANGE:
+    if significant and abs(found.value) >= limit and len(pairs) >= needed.for_change:
         verdict = Verdict.REGRESSED if found.value > 0 else Verdict.IMPROVED
-    elif abs(found.value) + margin < limit and len(pairs) >= PAIRS_FOR_SAME:
+    elif abs(found.value) + margin < limit and len(pairs) >= needed.for_same:
         verdict = Verdict.SAME
     else:
         share = f"{100 * math.expm1(limit):.3g}%"
-        reason = f"{len(pairs)} pairs do not show whether it moved by {share}"
+        counted = f"{len(pairs)} pairs do" if len(pairs) > 1 else "1 pair does"
+        reason = f"{counted} not show whether it moved by {share}"
     old, ratio = _old_level(pairs), math.exp(found.value)
     interval = [math.exp(found.value - margin), math.exp(found.value + margin)]
     return Change(case, metric, verdict, "s", old, old * ratio, ratio, interval, len(pairs), reason)
@@ -115,6 +146,20 @@ def _across(pairs: Sequence[Pair]) -> _Estimate:
     # A few pairs may agree by luck, but never better than their own turns allow.
     floor = statistics.median(one.error for one in each) / math.sqrt(len(each))
     return found._replace(error=max(found.error, floor))
+
+
+def _across_runs(metric: str, pairs: Sequence[Pair]) -> _Estimate:
+    """Estimate a log ratio from as few as one pair, with what is known of processes in general."""
+    ratios = [[math.log(max(b, _SHORTEST) / max(a, _SHORTEST)) for a, b in pair] for pair in pairs]
+    each = [
+        _trimmed(own) if len(own) > 1 else _Estimate(own[0], _USUAL_STEP_SPREAD, 0)
+        for own in ratios
+    ]
+    values = [one.value for one in each]
+    believed = _USUAL_SPREAD[metric] ** 2 + statistics.fmean(one.error**2 for one in each)
+    squares = len(values) * statistics.pvariance(values) + _WEIGHT_OF_BELIEF * believed
+    freedom = len(values) - 1 + _WEIGHT_OF_BELIEF
+    return _Estimate(statistics.fmean(values), math.sqrt(squares / freedom / len(values)), freedom)
 
 
 def _trimmed(values: list[float]) -> _Estimate:

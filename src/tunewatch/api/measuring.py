@@ -12,11 +12,12 @@ from tunewatch.api.exit_codes import FINE, NOTHING_MEASURED, comparison_code, ru
 from tunewatch.api.files import write_text
 from tunewatch.api.opening import begin, limits_of, open_executor, options_of, output_of
 from tunewatch.api.result import Result
+from tunewatch.api.scripts import Command, read_script
 from tunewatch.core.errors import UsageError, suggest
 from tunewatch.core.metric import SINGLE_READINGS
 from tunewatch.core.record import Record
 from tunewatch.core.status import Status
-from tunewatch.report.blocks import Line
+from tunewatch.report.blocks import Code, Line
 from tunewatch.report.causes import blame_blocks
 from tunewatch.report.documents import results_document
 from tunewatch.report.sweeps import steps_document, sweep_blocks
@@ -32,6 +33,9 @@ from tunewatch.tracking.blame.inquiry import Inquiry
 def run(
     commits: str | None = None,
     *,
+    command: Command = None,
+    steps: int | None = None,
+    timeout: Amount = None,
     bench: Texts = None,
     param: Params = None,
     cases: Place | None = None,
@@ -52,6 +56,7 @@ def run(
     config, patterns = begin(project), arguments.read_texts("bench", bench)
     commits = commits and arguments.read_text("commits", commits)
     overrides = arguments.read_overrides(param, cases, zip)
+    script = read_script(command, steps, timeout, project, patterns, overrides)
     options = options_of(
         with_,
         device,
@@ -60,21 +65,28 @@ def run(
         effort=arguments.read_effort(warmup, repeat, flush_l2),
         cooldown=arguments.read_seconds("--cooldown", cooldown),
         print_model=print_model,
+        script=script,
     )
     options = resumable(options, "run", commits, patterns, overrides)
-    with open_executor(config, options, executor) as work:
+    with open_executor(config, options, executor, bool(commits)) as work:
         work.measure(commits, patterns, overrides)
     records, stored = work.project.run.records, work.project.run.history
     machines = " and ".join(dict.fromkeys(str(record.machine) for record in records)) or "nothing"
     footer = Line(f"Measured on {machines}. Records are in {stored.folder}")
+    last_lines = [Code(line) for record in records if script for line in record.outcome.last_lines]
     code = run_code(records, stored, complete=not work.lost)
-    return Result(code, results_document(records), "results", [*results_blocks(records), footer])
+    return Result(
+        code, results_document(records), "results", [*results_blocks(records), *last_lines, footer]
+    )
 
 
 def sweep(
     package: str,
     versions: Texts,
     *,
+    command: Command = None,
+    steps: int | None = None,
+    timeout: Amount = None,
     bench: Texts = None,
     param: Params = None,
     cases: Place | None = None,
@@ -96,20 +108,27 @@ def sweep(
     config, patterns = begin(project), arguments.read_texts("bench", bench)
     name = package_name(arguments.read_text("package", package))
     overrides = arguments.read_overrides(param, cases, zip)
+    script = read_script(command, steps, timeout, project, patterns, overrides)
     releases = choose_releases(name, arguments.read_texts("a version", versions))
     limits, file = limits_of(config.settings, threshold), output_of(output)
-    options = options_of(with_, device, tier, history, resume=not fresh)
+    options = options_of(with_, device, tier, history, resume=not fresh, script=script)
     options = resumable(options, "sweep", name, releases, patterns, overrides)
     with open_executor(config, options, executor) as work:
         sides = [pinning(name, release.version) for release in releases]
-        by_side = work.measure_sides(sides, work.project.select(patterns, overrides))
+        selection = work.project.select(patterns, overrides)
+        by_side = work.measure_sides(sides, selection)
+        along = work.numerics_along(
+            [(sides[n], own) for n, own in enumerate(by_side)], selection, limits
+        )
+    numerics = {(releases[n], row.case): row for n, rows in enumerate(along) for row in rows}
     # A release has no records if its Slurm job was lost.
     swept = {releases[n]: measured for n, measured in enumerate(by_side) if measured}
     records = [record for measured in swept.values() for record in measured]
-    document = results_document(records) | {"steps": steps_document(name, swept, limits.thresholds)}
+    found = steps_document(name, swept, limits.thresholds, numerics)
+    document = results_document(records) | {"steps": found}
     ran = any(record.outcome.status is Status.OK for record in records)
     code = FINE if ran and not work.lost else NOTHING_MEASURED
-    blocks = sweep_blocks(name, swept, limits.thresholds)
+    blocks = sweep_blocks(name, swept, limits.thresholds, numerics)
     return saved(Result(code, document, "results", blocks), file)
 
 
@@ -117,6 +136,9 @@ def compare(
     old: str,
     new: str,
     *,
+    command: Command = None,
+    steps: int | None = None,
+    timeout: Amount = None,
     bench: Texts = None,
     param: Params = None,
     cases: Place | None = None,
@@ -135,10 +157,11 @@ def compare(
     config, patterns = begin(project), arguments.read_texts("bench", bench)
     sides = [parse_side(arguments.read_text("a side", side)) for side in (old, new)]
     overrides = arguments.read_overrides(param, cases, zip)
+    script = read_script(command, steps, timeout, project, patterns, overrides)
     limits, file = limits_of(config.settings, threshold, budget), output_of(output)
-    options = options_of(with_, device, tier, history)
+    options = options_of(with_, device, tier, history, script=script)
     options = resumable(options, "compare", sides, patterns, overrides, limits)
-    with open_executor(config, options, executor) as work:
+    with open_executor(config, options, executor, any(side.commit for side in sides)) as work:
         selection = work.project.select(patterns, overrides)
         findings = work.compare(sides[0], sides[1], selection, limits)
     code = comparison_code(findings, complete=not work.lost)
@@ -149,6 +172,9 @@ def blame(
     old: str,
     new: str,
     *,
+    command: Command = None,
+    steps: int | None = None,
+    timeout: Amount = None,
     bench: Texts = None,
     param: Params = None,
     cases: Place | None = None,
@@ -172,8 +198,8 @@ def blame(
     package's own metadata names. Without it, no such repository is used.
     """
     config, patterns = begin(project), arguments.read_texts("bench", bench)
-    if not patterns:
-        raise UsageError("say which case changed, as in -b FusedLinear.*liger")
+    if not patterns and command is None:
+        raise UsageError("say which case changed, as in -b FusedLinear.*liger or -- train.py")
     metric = metric and arguments.read_text("metric", metric)
     if metric in SINGLE_READINGS:
         raise UsageError(f"{metric} is a single reading, which gives no verdict: choose another")
@@ -181,11 +207,12 @@ def blame(
     deadline = time.monotonic() + seconds
     sides = [parse_side(arguments.read_text("a side", side)) for side in (old, new)]
     overrides = arguments.read_overrides(param, cases, zip)
+    script = read_script(command, steps, timeout, project, patterns, overrides)
     upstreams = Upstreams(parse_repositories(arguments.read_repositories(repo)), consent)
     upstreams = upstreams.with_settings(config.settings.repositories, config.root)
     limits, file = limits_of(config.settings, threshold), output_of(output)
-    options = options_of(with_, device, tier, history, resume=not fresh)
-    with open_executor(config, options, "local") as work:
+    options = options_of(with_, device, tier, history, resume=not fresh, script=script)
+    with open_executor(config, options, "local", any(side.commit for side in sides)) as work:
         selection = work.project.select(patterns, overrides)
         selection = selection.narrowed(selection.steps)
         if not selection.entries:

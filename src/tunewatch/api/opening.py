@@ -11,6 +11,7 @@ from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.api import arguments
 from tunewatch.api.arguments import Amount, Place, Shares, Texts
 from tunewatch.api.files import require_writable
+from tunewatch.api.scripts import require_script_file, with_repository
 from tunewatch.asv.results import write_results
 from tunewatch.core.caching import forget_facts
 from tunewatch.core.device import DEVICE_VARIABLE
@@ -69,8 +70,14 @@ def opened(**shared: Any) -> contextlib.AbstractContextManager[Project]:
 
 
 @contextlib.contextmanager
-def open_executor(config: Config, options: Options, name: str | None) -> Iterator[Executor]:
+def open_executor(
+    config: Config, options: Options, name: str | None, names_commits: bool = False
+) -> Iterator[Executor]:
     """Open the project, to be measured here or in Slurm jobs. Its results also go to asv."""
+    if options.script and (names_commits or options.side.commit):
+        config = with_repository(config)
+    elif options.script:
+        require_script_file(options.script)
     settings = config.settings
     if (name := name or settings.executor) not in EXECUTORS:
         raise UsageError(f"unknown executor {name!r}: {suggest(str(name), EXECUTORS)}")

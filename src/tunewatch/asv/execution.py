@@ -90,10 +90,12 @@ def _target_of(run: Run, env: Any, commit: str | None) -> Target | None:
         return Target.of(run, env.installation, commit or env.installed_commit_hash)
     if not (isinstance(env, ExistingEnvironment) and env._executable == sys.executable):
         return None
-    server = run.server_for(env.name, Path(sys.executable), os.environ | env.env_vars)
+    python, variables = Path(sys.executable), os.environ | env.env_vars
+    server = run.server_for(env.name, python, variables)
     server.switch_to(Subject(), env._global_env_vars)
     cell = Cell(tagged_variables=env._tagged_env_vars)
-    return Target(run, server, describe_source(run.config, commit, Subject()), Stack(), cell)
+    source = describe_source(run.config, commit, Subject())
+    return Target(run, server, source, Stack(), cell, python, variables, commit=None)
 
 
 def _run_inherited(target: Target, benchmarks: Any, results: Any, options: dict[str, Any]) -> None:

@@ -13,9 +13,10 @@ def main() -> None:
 
             publish()
         else:
-            from tunewatch.cli.commands import app
+            from tunewatch.cli.commands import app, split_at_script
 
-            app(prog_name="tunewatch")
+            own, command = split_at_script(sys.argv[1:])
+            app(own, prog_name="tunewatch", obj=command)
     except KeyboardInterrupt:
         sys.exit(130)
     except Error as error:

@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` stays quick."""
 
+import shutil
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -30,14 +32,44 @@ def tunewatch(
     """Did this commit or upgrade make my training slower, hungrier or wrong?"""
 
 
-app.command()(measuring.run)
+def split_at_script(words: list[str]) -> tuple[list[str], list[str] | None]:
+    """Split the arguments into tunewatch's own, and the training command after `--` if any."""
+    if "--" not in words or words[0] not in ("run", "sweep", "compare", "blame"):
+        return words, None
+    own, rest = words[: words.index("--")], words[words.index("--") + 1 :]
+    if _lacks_arguments(own) or (words[0] == "run" and len(rest) == 1 and _is_range(rest[0])):
+        # Here `--` only ends the options, as it does for other programs.
+        return words, None
+    return own, rest
+
+
+def _lacks_arguments(words: list[str]) -> bool:
+    command = vars(typer.main.get_command(app))["commands"][words[0]]
+    given = command.make_context(words[0], words[1:], resilient_parsing=True).params
+    return any(parameter.required and not given.get(parameter.name) for parameter in command.params)
+
+
+def _is_range(word: str) -> bool:
+    """Say whether a word names commits. A script or a program of that name comes first."""
+    is_command = word.endswith((".py", ".sh")) or Path(word).is_file() or shutil.which(word)
+    return not is_command
+
+
+_WITH_SCRIPT = "To check your own training, end with its command: -- train.py --config my.yaml"
+app.command(epilog=_WITH_SCRIPT)(measuring.run)
 app.command("list")(inspecting.list_cases)
 app.command(short_help="Check what will run here, and how noisy it is.")(inspecting.doctor)
 app.command(short_help="Set a repository up.")(starting.init)
 app.command("import", short_help="Turn asv's past results into records.")(starting.import_results)
-app.command(short_help="Measure one package across its releases.")(measuring.sweep)
-app.command(short_help="Give verdicts on two stacks or commits.")(measuring.compare)
-app.command(short_help="Name the package, release, commit and operator.")(measuring.blame)
+app.command(short_help="Measure one package across its releases.", epilog=_WITH_SCRIPT)(
+    measuring.sweep
+)
+app.command(short_help="Give verdicts on two stacks or commits.", epilog=_WITH_SCRIPT)(
+    measuring.compare
+)
+app.command(short_help="Name the package, release, commit and operator.", epilog=_WITH_SCRIPT)(
+    measuring.blame
+)
 app.command(short_help="Check what is new: upgrade, or hold?")(measuring.nightly)
 app.command(short_help="Take a held release or commit as the baseline.")(upkeep.accept)
 app.command(short_help="Delete overlays that are no longer used.")(upkeep.prune)

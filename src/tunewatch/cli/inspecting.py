@@ -69,6 +69,8 @@ def profile(
         raise UsageError("say what to profile, as in -b SwiGLU -p provider=liger -p mode=full")
     results = []
     with _selected(**options) as (project, selection):
+        if selection.scripts:
+            raise UsageError("a script is profiled only by `tunewatch blame`: choose another case")
         if not selection.steps:
             raise UsageError("those are hand-written asv benchmarks: use `asv profile` for them")
         with writing_to(output):

@@ -6,13 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from tunewatch.cli.options import CHOOSING, REPORTING, Text, Texts, taking
+from tunewatch.cli.options import CHOOSING, REPORTING, SCRIPT, Text, Texts, taking
 from tunewatch.cli.output import finish, print_result
 from tunewatch.core.errors import printable
 
 
-@taking(CHOOSING, "warmup repeat flush_l2 cooldown print_model history as_json executor")
+@taking(CHOOSING, SCRIPT, "warmup repeat flush_l2 cooldown print_model history as_json executor")
 def run(
+    context: typer.Context,
     commits: Annotated[
         Text, typer.Argument(metavar="[RANGE]", help="Such as HEAD~3..HEAD, or HEAD.")
     ] = None,
@@ -22,11 +23,12 @@ def run(
     """Measure a range of commits, or without one the working tree."""
     from tunewatch.api import measuring
 
-    finish(measuring.run(commits, **options), as_json)
+    finish(measuring.run(commits, command=context.obj, **options), as_json)
 
 
-@taking(CHOOSING, "fresh", REPORTING, "executor")
+@taking(CHOOSING, SCRIPT, "fresh", REPORTING, "executor")
 def sweep(
+    context: typer.Context,
     package: str,
     versions: Annotated[list[str], typer.Argument(metavar="V... | A..B")],
     as_json: bool,
@@ -36,11 +38,12 @@ def sweep(
     """Measure one package across its releases. It resumes where it stopped."""
     from tunewatch.api import measuring
 
-    finish(measuring.sweep(package, versions, **options), as_json, as_markdown)
+    finish(measuring.sweep(package, versions, command=context.obj, **options), as_json, as_markdown)
 
 
-@taking(CHOOSING, "budget", REPORTING, "executor")
+@taking(CHOOSING, SCRIPT, "budget", REPORTING, "executor")
 def compare(
+    context: typer.Context,
     old: Annotated[str, typer.Argument(help="installed, or such as peft==0.19.1,commit=HEAD~1.")],
     new: Annotated[str, typer.Argument(help="Likewise. Also peft==latest and peft@git+URL@REF.")],
     as_json: bool,
@@ -50,17 +53,18 @@ def compare(
     """Measure two sides together, and give a verdict on every case and metric."""
     from tunewatch.api import measuring
 
-    finish(measuring.compare(old, new, **options), as_json, as_markdown)
+    finish(measuring.compare(old, new, command=context.obj, **options), as_json, as_markdown)
 
 
-@taking(CHOOSING, "fresh", REPORTING)
+@taking(CHOOSING, SCRIPT, "fresh", REPORTING)
 def blame(
+    context: typer.Context,
     old: Annotated[str, typer.Argument(help="A side, as for compare.")],
     new: Annotated[str, typer.Argument(help="Likewise.")],
     as_json: bool,
     as_markdown: bool,
     metric: Annotated[
-        Text, typer.Option(help="Only this one. By default, all that changed.")
+        Text, typer.Option(help="Only this one, or numerics. By default, all that changed.")
     ] = None,
     repo: Annotated[
         Texts, typer.Option(metavar="[PACKAGE=]URL", help="Build commits from here.")
@@ -75,6 +79,7 @@ def blame(
 
     if sys.stdin.isatty() and sys.stderr.isatty():
         options["consent"] = _ask_consent
+    options["command"] = context.obj
     result = measuring.blame(old, new, metric=metric, repo=repo, budget=budget, **options)
     finish(result, as_json, as_markdown)
 

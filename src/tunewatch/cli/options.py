@@ -11,6 +11,7 @@ Command = Callable[..., None]
 Text = str | None
 Texts = list[str] | None
 CHOOSING = "bench param cases zip with_ tier device"
+SCRIPT = "steps timeout"
 REPORTING = "threshold history as_markdown output as_json"
 
 
@@ -19,6 +20,10 @@ def _option(kind: Any, explanation: str, *flags: str, metavar: str | None = None
 
 
 _SHARED = {
+    "steps": _option(int | None, "For a script: stop after so many optimizer steps. By default 8."),
+    "timeout": _option(
+        Text, "For a script: the longest wait for a step, as 20min.", metavar="TIME"
+    ),
     "bench": _option(
         Texts,
         "Only cases that match, as in asv. May be repeated.",

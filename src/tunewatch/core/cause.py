@@ -27,6 +27,19 @@ class OperatorChange:
 
 
 @dataclass(frozen=True)
+class AllocationChange:
+    """The tensors of one origin, with the bytes and number that each side holds at its peak."""
+
+    name: str
+    source: str | None
+    code: str | None
+    old_bytes: int
+    new_bytes: int
+    old_count: int
+    new_count: int
+
+
+@dataclass(frozen=True)
 class Origin:
     """The place where a change began. `last_good` and `first_bad` are releases or commits.
 
@@ -65,6 +78,7 @@ class Cause:
     command: str
     operators: list[OperatorChange]
     no_operators: str | None = None
+    allocations: list[AllocationChange] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -78,4 +92,5 @@ class Cause:
             "changes": [each.to_json() for each in self.changes],
             "operators": [each.to_json() for each in self.operators],
             "no_operators": self.no_operators,
+            "allocations": [asdict(each) for each in self.allocations],
         }

@@ -1,12 +1,13 @@
 """A change: what a comparison found for one metric of one case."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from tunewatch.core.case import Case
 
 NOT_REPEATED = "it did not repeat"
+NO_GAIN = "its numerics changed, so a lower cost is no gain"
 
 
 class Verdict(StrEnum):
@@ -15,6 +16,7 @@ class Verdict(StrEnum):
     SAME = "same"
     INCONCLUSIVE = "inconclusive"
     BROKEN = "broken"
+    CHANGED = "changed"
 
     @property
     def opposite(self) -> "Verdict":
@@ -24,11 +26,25 @@ class Verdict(StrEnum):
 
     @property
     def alarming(self) -> bool:
-        return self in (Verdict.REGRESSED, Verdict.BROKEN)
+        return self in (Verdict.REGRESSED, Verdict.BROKEN, Verdict.CHANGED)
 
     @property
     def is_change(self) -> bool:
         return self not in (Verdict.SAME, Verdict.INCONCLUSIVE)
+
+
+@dataclass(frozen=True)
+class Numerics:
+    """How two sides' results agree. If they changed, `what` differed first, at `step`.
+
+    `evidence` has both sides' losses, and each step's distances beside those that were allowed.
+    """
+
+    level: Literal["identical", "rounding", "changed"] | None = None
+    step: int | None = None
+    what: str | None = None
+    parameters: list[str] = field(default_factory=list)
+    evidence: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -51,10 +67,19 @@ class Change:
     reason: str | None = None
     one_thread: bool = False
     hand_written: bool = False
+    numerics: Numerics | None = None
+
+    @property
+    def is_evidence(self) -> bool:
+        """Whether both sides were really compared in this row."""
+        has_level = self.numerics and self.numerics.level
+        return bool(self.interval or has_level or self.verdict is Verdict.BROKEN)
 
     def left_open(self, reason: str) -> Self:
         return replace(self, verdict=Verdict.INCONCLUSIVE, interval=None, reason=reason)
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
+        if numerics := data.pop("numerics"):
+            data |= dict.fromkeys(["unit", "pairs", "one_thread"]) | numerics
         return {**data.pop("case"), **data}

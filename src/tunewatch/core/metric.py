@@ -12,6 +12,9 @@ class Metric(NamedTuple):
         which gets no verdict.
     heading: its column in the table of `run`, if it has one.
     on_request: it is slow, and so is taken only if a selected method shows it.
+    least: the least amount that matters, whatever its share.
+    of_script: it is a property of a script's whole process. It varies from run to run, so each
+        side's best run is judged.
     own_meter: the harness takes it by calling `measure_NAME(call)` of `meters/NAME.py`.
     """
 
@@ -21,6 +24,8 @@ class Metric(NamedTuple):
     heading: str | None = None
     on_request: bool = False
     own_meter: bool = False
+    least: float = 0
+    of_script: bool = False
 
 
 METRICS = {
@@ -49,11 +54,34 @@ METRICS = {
     "energy": Metric("J", "GPU energy per call", heading="energy", on_request=True),
     # Another order of summation moves it by tens of percent.
     "error": Metric("ratio", "worst relative error over outputs and gradients", 1.0, "error"),
+    "startup_time": Metric(
+        "s",
+        "from a script's start to its first forward pass",
+        0.25,
+        "start-up",
+        least=2,
+        of_script=True,
+    ),
+    "host_memory": Metric(
+        "bytes", "a script's peak resident memory", 0.10, "host", least=128 << 20, of_script=True
+    ),
+    "memory_growth": Metric(
+        "bytes",
+        "growth per step once warm, on the host and the device",
+        0.25,
+        "growth",
+        least=256 << 10,
+        of_script=True,
+    ),
 }
 
 ON_REQUEST = tuple(name for name, metric in METRICS.items() if metric.on_request)
 SINGLE_READINGS = tuple(name for name, metric in METRICS.items() if metric.threshold is None)
+OF_SCRIPT = tuple(name for name, metric in METRICS.items() if metric.of_script)
+# This names the row of a comparison that says whether both sides computed the same.
+NUMERICS = "numerics"
 NOT_SELECTED = "its method was not selected"
+INTERPRETED = "Triton kernels run in an interpreter on a CPU, so their time means nothing"
 
 PERCENTILES = (10, 20, 25, 50, 75, 80, 90)
 

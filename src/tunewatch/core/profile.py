@@ -38,6 +38,22 @@ class Operator:
 
 
 @dataclass(frozen=True)
+class Allocation:
+    """The tensors of one origin that are alive at the peak of memory.
+
+    `name` is the operator that made them or, if they are `older` than the step, a weight's name.
+    `source` is the `file:number` of the line that did so, and `code` is that line.
+    """
+
+    name: str
+    source: str | None
+    code: str | None
+    size: int
+    count: int
+    older: bool = False
+
+
+@dataclass(frozen=True)
 class Profile:
     """One call's profile. `flops_absent` explains missing FLOPs. Interpreted times mean nothing."""
 
@@ -46,6 +62,7 @@ class Profile:
     flops: Measurement | None
     flops_absent: str | None
     interpreted: bool
+    allocations: list[Allocation] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -55,4 +72,5 @@ class Profile:
             data["flops"] and Measurement(**data["flops"]),
             data["flops_absent"],
             data["interpreted"],
+            [Allocation(**each) for each in data.get("allocations", [])],
         )

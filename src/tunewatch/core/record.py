@@ -6,11 +6,13 @@ from typing import Any, Self
 from tunewatch.core.case import Case, Value
 from tunewatch.core.machine import Machine
 from tunewatch.core.metric import Measurement
+from tunewatch.core.observation import Observation
 from tunewatch.core.status import Status
 
 FORMAT = 1
 # An outcome keeps this many characters of the end of a traceback or output.
 LOG_LIMIT = 4000
+_LAST_LINES, _LONGEST_LINE = 12, 300
 
 
 class RecordError(ValueError):
@@ -32,6 +34,13 @@ class Outcome:
     figures: dict[str, float] = field(default_factory=dict)
     gpu_shared_with: int = 0
     stages: dict[str, float] = field(default_factory=dict)
+    observation: Observation | None = field(default=None, repr=False)
+
+    @property
+    def last_lines(self) -> list[str]:
+        """The end of the log, with only the last state of each progress bar."""
+        lines = (line.rstrip().rpartition("\r")[2] for line in self.log.split("\n"))
+        return [line[:_LONGEST_LINE] for line in lines if line.strip()][-_LAST_LINES:]
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -81,6 +90,8 @@ class Record:
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
         case, source, outcome = data.pop("case"), data.pop("source"), data.pop("outcome")
+        if outcome["observation"] is None:
+            del outcome["observation"]
         return {"format": FORMAT, **case, **source, **data, **outcome}
 
     @classmethod

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 MASK = "***"
 _IN_ADDRESS = re.compile(r"(?<=://)[^/\s\"']+(?=@)")
@@ -10,6 +11,15 @@ _IN_QUERY = re.compile(r"([?&][\w-]*(?:token|key|signature|password)=)[^&\s\"'\\
 _SECRET_NAME = re.compile(
     r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS)_?KEY)(_|$)", re.IGNORECASE
 )
+_SECRET_OPTION = re.compile(
+    r"(?<![a-z])(token|secret|password|passwd|pwd|key|apikey|auth|credentials?)$", re.IGNORECASE
+)
+# These are a tokenizer's special tokens, and the names of a data set's columns.
+_INNOCENT_OPTION = re.compile(
+    r"(?<![a-z])((bos|eos|pad|unk|sep|cls|mask|stop|image)[-_]token|(text|label|input)[-_]key)$"
+)
+_KNOWN_TOKEN = re.compile(r"\b(hf_|ghp_|github_pat_|sk-|wandb_v1_)[\w-]{20,}")
+_ASSIGNMENT = re.compile(r"""([\w.-]+)["']?\s*(?:=|:\s*(?=["']))["']?([^\s"',]+)""")
 _HARMLESS = re.compile(r"[\d.]+|/.*")
 # A shorter value, such as "1", is a switch, and masking it would garble everything.
 _SHORTEST = 8
@@ -26,3 +36,36 @@ def scrubbed(text: str, variables: Mapping[str, str] | None = None) -> str:
         if len(value) >= _SHORTEST and _SECRET_NAME.search(name) and not _HARMLESS.fullmatch(value):
             text = text.replace(value, MASK)
     return without_credentials(text)
+
+
+def secrets_in(words: Sequence[str]) -> set[str]:
+    """Find the secrets in a command: the values of options such as `--hub_token`."""
+    pairs = [(a, b) for a, b in pairwise(words) if _takes_value(a, b)]
+    pairs += [found for word in words for found in _ASSIGNMENT.findall(word)]
+    pairs += [(name, value) for name, _, value in (word.partition("=") for word in words) if value]
+    # A word may itself be a command, as after `bash -c`.
+    nested = [secrets_in(word.split()) for word in words if len(word.split()) > 1]
+    named = {
+        value
+        for name, value in pairs
+        if _SECRET_OPTION.search(name) and not _INNOCENT_OPTION.search(name)
+    }
+    known = {found[0] for word in words for found in _KNOWN_TOKEN.finditer(word)}
+    return named.union(known, *nested)
+
+
+def masked(text: str, secrets: set[str]) -> str:
+    """Mask these secrets too. A short one is masked only where it stands alone."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        pattern = re.escape(secret)
+        text = re.sub(pattern if len(secret) >= _SHORTEST else rf"\b{pattern}\b", MASK, text)
+    return scrubbed(text)
+
+
+def masked_words(words: Sequence[str]) -> list[str]:
+    secrets = secrets_in(words)
+    return [MASK if word in secrets else masked(word, secrets) for word in words]
+
+
+def _takes_value(option: str, following: str) -> bool:
+    return option.startswith("-") and "=" not in option and not following.startswith("--")

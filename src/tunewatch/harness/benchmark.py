@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from tunewatch.core.asv_values import HOST_MEMORY, asv_unit, asv_value
 from tunewatch.core.device import choose_device
 from tunewatch.core.errors import suggest
-from tunewatch.core.metric import METRICS, Metric
+from tunewatch.core.metric import METRICS, OF_SCRIPT, Metric
 from tunewatch.core.settings import Effort, tier_effort
 from tunewatch.core.tier import TIERS, choose_tier
 from tunewatch.harness.fingerprint import fingerprint
@@ -36,10 +36,11 @@ def _shows(quantity: str, **attributes: str) -> Callable[[Any], Any]:
 
 def track_timing(name: str, meaning: str = "") -> Any:
     """Make a `track_` method that shows one of a step's `timings` in asv."""
-    return _tracker(name, Metric("s", meaning or name))
+    return metric_method(name, Metric("s", meaning or name))
 
 
-def _tracker(metric: str, own: Metric | None = None) -> Any:
+def metric_method(metric: str, own: Metric | None = None) -> Any:
+    """Make the `track_` method that shows a metric in asv."""
     unit, meaning, *_ = own or METRICS[metric]
 
     @_shows(metric, unit=asv_unit(unit))
@@ -141,8 +142,8 @@ class Benchmark(abc.ABC):
         call.synchronize()
 
 
-for _metric in METRICS:
-    setattr(Benchmark, f"track_{_metric}", _tracker(_metric))
+for _metric in METRICS.keys() - OF_SCRIPT:
+    setattr(Benchmark, f"track_{_metric}", metric_method(_metric))
 
 
 class _ParamsOfTier:

@@ -16,7 +16,14 @@ import numpy
 import torch
 
 from tunewatch.core.errors import summarize
-from tunewatch.core.metric import METRICS, NOT_SELECTED, Measurement
+from tunewatch.core.metric import (
+    INTERPRETED,
+    METRICS,
+    NOT_SELECTED,
+    NUMERICS,
+    OF_SCRIPT,
+    Measurement,
+)
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome
 from tunewatch.core.settings import Effort
@@ -25,12 +32,13 @@ from tunewatch.harness.failures import is_out_of_memory
 from tunewatch.harness.interpreter import interpret_triton
 from tunewatch.harness.stages import Stages
 from tunewatch.harness.step import Step
-from tunewatch.meters import memory
+from tunewatch.meters import host_memory, memory
+from tunewatch.meters.allocations import trace_allocations
 from tunewatch.meters.call import Call, Unavailable
 from tunewatch.meters.cpu_trace import trace_cpu
 from tunewatch.meters.device_time import measure_device_time
 from tunewatch.meters.energy import metering
-from tunewatch.meters.error import Mismatch, measure_error
+from tunewatch.meters.error import COMPARABLE, Mismatch, measure_error, named_tensors
 from tunewatch.meters.flops import measure_flops
 from tunewatch.meters.gpu_trace import Activity
 from tunewatch.meters.launches import count_launches, measure_gpu_launches
@@ -46,14 +54,15 @@ if TYPE_CHECKING:
 SEED = 0
 _GPU_ONLY = ("device_time", "reserved_memory", "energy")
 _IN_PROCESS_ONLY = [
-    name for name in METRICS if name not in ("time", "first_call_time", "energy", "error")
+    name
+    for name in METRICS
+    if name not in ("time", "first_call_time", "energy", "error", *OF_SCRIPT)
 ]
 _OWN_METERS = {
     name: getattr(importlib.import_module(f"tunewatch.meters.{name}"), f"measure_{name}")
     for name, metric in METRICS.items()
     if metric.own_meter
 }
-_INTERPRETED = "Triton kernels run in an interpreter on a CPU, so their time means nothing"
 _EXTERNAL = "the work happens in another process"
 _CACHED = 'torch.compile may have used its cache; set "cold_compile" to measure this'
 
@@ -82,15 +91,15 @@ class BuiltCase:
         self._left_out: Sequence[str] = ()
         with self._stages.of("first_call"), contextlib.ExitStack() as watching:
             kernels = [] if self.call.on_gpu else watching.enter_context(watch_triton())
-            self._first_call = time_once(self.call)
+            self._first_call = time_once(replace(self.call, run=self._run_and_look))
         self.interpreted = bool(kernels)
         self.compiled = _has_compiled()
-        self._host_memory = memory.peak_host_memory()
+        self._host_memory = host_memory.peak()
 
     def measure(self, effort: Effort) -> Outcome:
         self._left_out = effort.leave_out
         if self.interpreted:
-            self._absent["first_call_time"] = _INTERPRETED
+            self._absent["first_call_time"] = INTERPRETED
         elif self.compiled and not effort.cold_compile:
             self._absent["first_call_time"] = _CACHED
         else:
@@ -121,7 +130,14 @@ class BuiltCase:
             stages=self._stages.seconds,
         )
 
-    def profile(self, trace: Path) -> Profile:
+    def _run_and_look(self) -> None:
+        """Make the first call, and note if it gives nothing that two sides could compare."""
+        result = self.step.run()
+        has_tensors = next(named_tensors("output", result, COMPARABLE), None)
+        if not (has_tensors or self.step.outputs or self.step.figures):
+            self._absent[NUMERICS] = "the step returns no tensor, and has no figures"
+
+    def profile(self, trace: Path, with_allocations: bool = False) -> Profile:
         if self.step.external:
             raise Skip(f"it cannot be profiled, as {_EXTERNAL}")
         operators, kernels = profile_operators(self.call, trace)
@@ -130,9 +146,13 @@ class BuiltCase:
             lines = {} if self.compiled else trace_source_lines(self.call)
             for operator in operators:
                 operator.lines = lines.get(operator.name, [])
+        allocations = []
+        with contextlib.suppress(Exception):
+            if with_allocations and not self.compiled:
+                allocations = trace_allocations(self.call, self.step.model)
         self._try("flops", lambda: measure_flops(self.call))
-        flops = self._metrics.get("flops")
-        return Profile(operators, kernels, flops, self._absent.get("flops"), self.interpreted)
+        flops, why_none = self._metrics.get("flops"), self._absent.get("flops")
+        return Profile(operators, kernels, flops, why_none, self.interpreted, allocations)
 
     def _measure_from_outside(self, effort: Effort) -> None:
         self._absent |= dict.fromkeys(_IN_PROCESS_ONLY, _EXTERNAL)
@@ -167,7 +187,7 @@ class BuiltCase:
         else:
             self._metrics["launches"] = launches
         if self.interpreted:
-            self._absent["time"] = _INTERPRETED
+            self._absent["time"] = INTERPRETED
         else:
             self._measure_time(effort)
 

@@ -26,6 +26,16 @@ def explain(error: BaseException, subject: Subject, suite: str) -> Outcome:
     return Outcome(status, reason, log=log)
 
 
+def explain_script(error: BaseException) -> Outcome:
+    """Turn the exception that ended a user's script into an outcome. A script never skips."""
+    if is_out_of_memory(error):
+        return Outcome(Status.OUT_OF_MEMORY, summarize(error))
+    if unavailable := _unavailable(error):
+        return Outcome(Status.INCOMPATIBLE, unavailable)
+    status = Status.INCOMPATIBLE if isinstance(error, ImportError) else Status.FAILED
+    return Outcome(status, _describe(error))
+
+
 def _classify(error: BaseException, subject: Subject, suite: str) -> tuple[Status, str]:
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     packages = [_package(frame) for frame in frames]

@@ -1,5 +1,6 @@
 """The functions that a forked child can be asked to run. They take and return plain JSON."""
 
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tunewatch.core.case import Value, stored_value
+from tunewatch.core.launch import Launch
 from tunewatch.core.pipes import answer_questions
 from tunewatch.core.record import Outcome
 from tunewatch.core.settings import Effort
@@ -20,6 +22,7 @@ from tunewatch.core.subject import Subject
 from tunewatch.harness.benchmark import Benchmark
 from tunewatch.harness.failures import explain
 from tunewatch.harness.parameters import declared_values, describe_parameters
+from tunewatch.harness.script import Script
 
 Json = dict[str, Any]
 Values = tuple[object, ...]
@@ -44,14 +47,39 @@ def measure_case(effort: Json, print_model: bool, **case: Any) -> Json:
     return _attempt(measure, **case)
 
 
-def profile_case(trace: str, **case: Any) -> Json:
+def profile_case(trace: str, with_allocations: bool, **case: Any) -> Json:
     """Give an outcome with one case's `profile`, and write its Chrome trace to `trace`."""
 
     def profile(instance: Benchmark, values: Values) -> Json:
-        found = instance.trial(*values).profile(Path(trace))
+        found = instance.trial(*values).profile(Path(trace), with_allocations)
         return asdict(Outcome(Status.OK)) | {"profile": asdict(found)}
 
     return _attempt(profile, **case)
+
+
+def observe_case(nudge: float, **case: Any) -> Json:
+    """Give an outcome with what one case computes in its first call."""
+
+    def observe(instance: Benchmark, values: Values) -> Json:
+        from tunewatch.harness.observed_step import observe_step
+
+        return asdict(Outcome(Status.OK, observation=observe_step(instance, values, nudge)))
+
+    return _attempt(observe, **case, set_up=False)
+
+
+def describe_script(**case: Any) -> Json:
+    """Give an outcome with the `launch` that a `Script` class has for one case."""
+
+    def describe(instance: Benchmark, values: Values) -> Json:
+        assert isinstance(instance, Script)
+        words = instance.command(*values)
+        if isinstance(words, str) or not words:
+            raise TypeError('command must return a list of words, such as ["train.py"]')
+        launch = Launch(tuple(map(str, words)), str(instance.folder), instance.steps)
+        return asdict(Outcome(Status.OK)) | {"launch": asdict(launch)}
+
+    return _attempt(describe, **case, set_up=False)
 
 
 def take_turns(effort: Json, one_thread: bool, **case: Any) -> Json:
@@ -83,7 +111,11 @@ def build_cases(suite: str, benchmark: str, cases: list[dict[str, Value]], devic
         try:
             from tunewatch.harness.built_case import build_step
 
-            build_step(*_instantiate(suite, benchmark, params, device))
+            instance, values = _instantiate(suite, benchmark, params, device)
+            if isinstance(instance, Script):
+                instance.command(*values)
+            else:
+                build_step(instance, values)
             outcomes.append(Outcome(Status.OK))
         except Exception as error:
             outcomes.append(explain(error, Subject.of_this_process(), Path(suite).name))
@@ -131,16 +163,17 @@ def _attempt(
     params: dict[str, Value],
     device: str,
     packages: list[str],
+    set_up: bool = True,
 ) -> Json:
     """Build the case that these arguments name, and do `work` on it. An exception is an outcome."""
     try:
         instance, values = _instantiate(suite, benchmark, params, device)
         # `setup` and `teardown` are called, so that a class may extend them as under stock asv.
-        instance.setup(*values)
-        try:
+        with contextlib.ExitStack() as tearing_down:
+            if set_up:
+                instance.setup(*values)
+                tearing_down.callback(instance.teardown, *values)
             result = work(instance, values)
-        finally:
-            instance.teardown(*values)
     except Exception as error:
         result = asdict(explain(error, Subject.of_this_process(), Path(suite).name))
     return result | {"versions": imported_versions(packages)}

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from tunewatch.core.case import stored_value
 from tunewatch.core.parameter import KINDS, Parameter, Within
 from tunewatch.harness.benchmark import Benchmark
+from tunewatch.harness.script import Script
 
 
 def declared_values(benchmark: Benchmark) -> list[list[object]]:
@@ -39,7 +40,8 @@ def describe_parameters(benchmark: Benchmark) -> list[Parameter]:
 
 def _hints(benchmark: Benchmark) -> list[object]:
     try:
-        signature = inspect.signature(benchmark.build, eval_str=True)
+        taking = benchmark.command if isinstance(benchmark, Script) else benchmark.build
+        signature = inspect.signature(taking, eval_str=True)
     except NameError:
         # An annotation may name what is imported for type checkers alone.
         return []

@@ -10,6 +10,8 @@ from tunewatch.meters.call import Call
 
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}
 _CHUNK = 1 << 24
+# Two sides compare results of these kinds. A bare number is more often a count or a time.
+COMPARABLE = (torch.Tensor,)
 
 
 class Mismatch(Exception):
@@ -39,18 +41,21 @@ def _outputs(call: Call, produce: Callable[[], object], copy: bool) -> dict[str,
     # Both sides draw the same dropout masks.
     torch.manual_seed(0)
     call.prepare()
-    named = _flatten("output", produce())
+    named = named_tensors("output", produce())
     return {name: tensor.clone() if copy else tensor for name, tensor in named}
 
 
-def _flatten(name: str, value: object) -> Iterator[tuple[str, torch.Tensor]]:
+def named_tensors(
+    name: str, value: object, kinds: tuple[type, ...] = (object,)
+) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield each value of these `kinds` in a step's result as a tensor, named after its place."""
     if isinstance(value, Mapping):
         for key, item in value.items():
-            yield from _flatten(str(key) if name == "output" else f"{name}.{key}", item)
+            yield from named_tensors(str(key) if name == "output" else f"{name}.{key}", item, kinds)
     elif isinstance(value, tuple | list):
         for index, item in enumerate(value):
-            yield from _flatten(f"{name}[{index}]", item)
-    elif value is not None:
+            yield from named_tensors(f"{name}[{index}]", item, kinds)
+    elif value is not None and isinstance(value, kinds):
         yield name, torch.as_tensor(value).detach()
 
 

@@ -5,7 +5,7 @@ import math
 import re
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
@@ -39,6 +39,10 @@ def _matrix_product(left: Shape, right: Shape, *_: object, **__: object) -> int:
     return 2 * math.prod(left) * right[-1]
 
 
+def _added_product(_: Shape, left: Shape, right: Shape, *__: object) -> int:
+    return _matrix_product(left, right)
+
+
 def _linear(left: Shape, weight: Shape, *_: object, **__: object) -> int:
     return 2 * math.prod(left) * weight[0]
 
@@ -50,7 +54,7 @@ def _vector_product(left: Shape, *_: object, **__: object) -> int:
 # torch knows neither the CPU's attention nor these products, and some releases reject grouped
 # queries in the GPU's attention.
 _ATTENTION_KERNELS = ("flash_attention", "efficient_attention", "cudnn_attention")
-_FORMULAS = {
+_FORMULAS: dict[str, Callable[..., int]] = {
     **{f"aten._scaled_dot_product_{name}": _attention for name in _ATTENTION_KERNELS},
     **{
         f"aten._scaled_dot_product_{name}_backward": _attention_backward
@@ -66,6 +70,12 @@ _FORMULAS = {
     "bitsandbytes.int8_mixed_scaled_mm": _packed_product,
     "bitsandbytes.gemm_4bit": _packed_product,
     "bitsandbytes.gemv_4bit": _packed_product,
+}
+# These serve where only the shapes of a call's arguments are known.
+SHAPE_FORMULAS: dict[str, Callable[..., int]] = {
+    **_FORMULAS,
+    **{f"aten.{name}": _matrix_product for name in ("mm", "bmm", "_scaled_mm", "_grouped_mm")},
+    **{f"aten.{name}": _added_product for name in ("addmm", "baddbmm")},
 }
 
 

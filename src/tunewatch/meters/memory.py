@@ -1,9 +1,7 @@
-"""`peak_memory`, `total_memory` and `reserved_memory`, and the host's peak RSS."""
+"""`peak_memory`, `total_memory` and `reserved_memory`."""
 
 import contextlib
 import gc
-import resource
-import sys
 from collections.abc import Iterator
 
 import torch
@@ -58,16 +56,12 @@ def cpu_memory(trace: CpuTrace) -> dict[str, Measurement]:
         if time_ns < trace.start_ns:
             before = peak = live
         peak = max(peak, live)
-    older = sum(size for address, size in _live_storages().items() if address not in traced)
+    older = sum(size for address, size in live_storages().items() if address not in traced)
     return _in_bytes(peak_memory=peak - before, total_memory=older + peak)
 
 
-def peak_host_memory() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
-
-
-def _live_storages() -> dict[int, int]:
+def live_storages() -> dict[int, int]:
+    """Map the address of each tensor's memory on the CPU to its size."""
     # isinstance would wake every lazy module and proxy in the process.
     tensors = [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor)]
     # A gradient has no Python object until somebody asks for it.

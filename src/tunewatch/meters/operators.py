@@ -27,9 +27,16 @@ def profile_operators(call: Call, trace: Path) -> tuple[list[Operator], list[Ope
         recordings.append(_record(call))
     _, recording = min(recordings, key=lambda each: each[0])
     recording.export_chrome_trace(str(trace))
+    return tabulate_operators(recording.events() or [], call.on_gpu)
+
+
+def tabulate_operators(
+    events: Iterable[Any], on_gpu: bool
+) -> tuple[list[Operator], list[Operator]]:
+    """Sum the profiler's events up into operators and GPU kernels, slowest first."""
     operators: dict[str, Operator] = {}
     kernels: dict[str, Operator] = {}
-    for event in recording.events() or []:
+    for event in events:
         on_host = event.device_type == DeviceType.CPU
         # On the GPU's side, an annotation spans kernels that are listed themselves.
         if event.name.startswith("[") or (not on_host and event.is_user_annotation):
@@ -39,7 +46,7 @@ def profile_operators(call: Call, trace: Path) -> tuple[list[Operator], list[Ope
         row.calls += not event.name.startswith(_NODE_PREFIX)
         row.host_seconds += event.self_cpu_time_total / 1e6
         row.device_seconds += event.self_device_time_total / 1e6
-        net = event.self_device_memory_usage if call.on_gpu else event.self_cpu_memory_usage
+        net = event.self_device_memory_usage if on_gpu else event.self_cpu_memory_usage
         if net > 0:
             owner = short_name(_allocated_for(event).name.removeprefix(_NODE_PREFIX))
             operators.setdefault(owner, Operator(owner)).allocated_bytes += net

@@ -15,7 +15,7 @@ from tunewatch.core.profile import SourceLine
 from tunewatch.meters.call import Call
 from tunewatch.meters.triton_launches import LAUNCH_PREFIX, watch_triton
 
-_PASSED_OVER = ("torch.", "triton.", "tunewatch.meters.", "contextlib.")
+_PASSED_OVER = ("torch.", "triton.", "tunewatch.meters.", "tunewatch.harness.", "contextlib.")
 _LONGEST_CODE = 200
 
 
@@ -31,17 +31,10 @@ class _Watcher(TorchDispatchMode):
         return result
 
     def note(self, operator: str, size: int = 0) -> None:
-        if not (frame := _caller()):
-            return
-        path, module = PurePath(frame.f_code.co_filename), frame.f_globals.get("__name__", "")
-        depth = module.count(".") + 1 + (path.stem == "__init__")
-        # The path starts at the package, so it is the same on every machine.
-        place = "/".join(path.parts[-depth:]), frame.f_lineno
-        if place not in self.lines[operator]:
-            code = linecache.getline(str(path), frame.f_lineno).strip()[:_LONGEST_CODE]
-            self.lines[operator][place] = SourceLine(*place, code)
-        self.lines[operator][place].calls += 1
-        self.lines[operator][place].output_bytes += size
+        if line := calling_line():
+            line = self.lines[operator].setdefault((line.file, line.number), line)
+            line.calls += 1
+            line.output_bytes += size
 
 
 def trace_source_lines(call: Call) -> dict[str, list[SourceLine]]:
@@ -51,6 +44,17 @@ def trace_source_lines(call: Call) -> dict[str, list[SourceLine]]:
     with watch_triton(lambda name: watcher.note(LAUNCH_PREFIX + name)), watcher:
         call.run()
     return {operator: list(lines.values()) for operator, lines in watcher.lines.items()}
+
+
+def calling_line() -> SourceLine | None:
+    """Return the nearest line of Python outside torch that is running now."""
+    if not (frame := _caller()):
+        return None
+    path, module = PurePath(frame.f_code.co_filename), frame.f_globals.get("__name__", "")
+    depth = module.count(".") + 1 + (path.stem == "__init__")
+    code = linecache.getline(str(path), frame.f_lineno).strip()[:_LONGEST_CODE]
+    # The path starts at the package, so it is the same on every machine.
+    return SourceLine("/".join(path.parts[-depth:]), frame.f_lineno, code)
 
 
 def _caller() -> FrameType | None:

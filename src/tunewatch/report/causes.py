@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tunewatch.core.cause import Cause, OperatorChange, Origin
+from tunewatch.core.cause import AllocationChange, Cause, OperatorChange, Origin
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import count_of
 from tunewatch.core.machine import Machine
 from tunewatch.report.blocks import Block, Code, Heading, Line, Table
 from tunewatch.report.sentences import effect, short
 from tunewatch.report.units import human
-from tunewatch.report.verdicts import change_table, findings_blocks
+from tunewatch.report.verdicts import change_table, findings_blocks, numerics_line
 
 if TYPE_CHECKING:
     from tunewatch.tracking.blame.inquiry import Blame
@@ -39,14 +39,19 @@ def _cause_blocks(cause: Cause, machine: Machine) -> Iterator[Block]:
     yield from map(Line, _facts(origin))
     if change.verdict is Verdict.BROKEN:
         yield Line(f"{change.case} is {change.reason}", alarming=True)
-    elif own := [each for each in cause.changes if each.case == change.case]:
-        yield from change_table(change.case.benchmark, own)
+    else:
+        own = [each for each in cause.changes if each.case == change.case]
+        yield from (numerics_line(each) for each in own if each.numerics)
+        if numbered := [each for each in own if not each.numerics]:
+            yield from change_table(change.case.benchmark, numbered)
     if others := dict.fromkeys(each.case for each in cause.changes if each.case != change.case):
         yield Line(f"It also changes {count_of(len(others), 'other case')}: --json has them.")
     on_gpu, timed = machine.gpu is not None, machine.gpu is not None or change.unit == "s"
     for kind, noun in (("operator", "operator"), ("kernel", "GPU kernel")):
-        if rows := [each for each in cause.operators if each.kind == kind]:
+        rows = [each for each in cause.operators if each.kind == kind]
+        if rows and not cause.allocations:
             yield from _operator_blocks(noun, rows, on_gpu, timed)
+    yield from _allocation_blocks(cause.allocations)
     if cause.no_operators:
         yield Line(cause.no_operators)
     old, new = cause.versions
@@ -114,6 +119,26 @@ def _operator_blocks(
     if top := next((row for row in shown if row.code), None):
         yield Line(f"{top.source} reads:")
         yield Code(str(top.code))
+
+
+def _allocation_blocks(rows: list[AllocationChange]) -> Iterator[Block]:
+    if not (shown := rows[:_MOST_OPERATORS]):
+        return
+    cells = [
+        [
+            row.name,
+            row.source or "",
+            _arrow(str(row.old_count), str(row.new_count)),
+            _arrow(_amount(row.old_bytes, "bytes"), _amount(row.new_bytes, "bytes")),
+        ]
+        for row in shown
+    ]
+    yield Table(["alive at the peak", "made at", "tensors", "size"], cells, numbers=2)
+    if len(rows) > len(shown):
+        yield Line(f"{count_of(len(rows) - len(shown), 'more origin')}: --json has them all.")
+    for source, code in list({row.source: row.code for row in shown if row.code}.items())[:3]:
+        yield Line(f"{source} reads:")
+        yield Code(str(code))
 
 
 def _amount(value: float, unit: str) -> str:

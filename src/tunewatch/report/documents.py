@@ -1,7 +1,7 @@
 """The documents that `--json` prints."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from tunewatch.analysis.rates import rates
@@ -45,7 +45,8 @@ def night_document(watch: "Watch", blames: Iterable["Blame"]) -> Document:
 
 def _result(record: Record) -> Document:
     metrics = record.outcome.metrics
-    return record.to_json() | {
+    # The sketches mean nothing to a reader, and are large.
+    return replace(record, outcome=replace(record.outcome, observation=None)).to_json() | {
         "metrics": {name: measurement.value for name, measurement in metrics.items()},
         "noisy": [name for name, measurement in metrics.items() if measurement.noisy],
         "partial": [name for name, measurement in metrics.items() if measurement.partial],

@@ -23,7 +23,8 @@ def sentence(advice: Advice) -> str:
 
 
 def effect(verdict: Verdict, metric: str, ratio: float | None) -> str:
-    return "breaks" if verdict is Verdict.BROKEN else f"{metric} {relative(ratio)}"
+    in_words = {Verdict.BROKEN: "breaks", Verdict.CHANGED: "computes something else"}
+    return in_words.get(verdict) or f"{metric} {relative(ratio)}"
 
 
 def short(text: str) -> str:

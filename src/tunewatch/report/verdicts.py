@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tunewatch.core.change import Change, Verdict
+from tunewatch.core.change import NO_GAIN, Change, Verdict
 from tunewatch.core.errors import count_of
-from tunewatch.core.metric import SINGLE_READINGS
-from tunewatch.report.blocks import Block, Heading, Line, Table
+from tunewatch.core.metric import OF_SCRIPT, SINGLE_READINGS
+from tunewatch.report.blocks import Block, Code, Heading, Line, Table
 from tunewatch.report.labels import assignments, shared, varied
 from tunewatch.report.sentences import sentence, short
 from tunewatch.report.units import human, relative
@@ -36,7 +36,11 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
     if crowded := len({each.case for each in changes if each.one_thread}):
         yield Line(f"The cores were busy, so {count_of(crowded, 'case')} ran on one thread.")
     # With only a case or two, the unchanged rows are worth seeing too.
-    shown = (*_SHOWN, Verdict.SAME) if len({each.case for each in changes}) <= 2 else _SHOWN
+    is_short = len({each.case for each in changes}) <= 2
+    shown = (*_SHOWN, Verdict.SAME) if is_short else _SHOWN
+    numerics = [each for each in changes if each.numerics and (is_short or each.verdict.alarming)]
+    yield from map(numerics_line, numerics[:_MOST_ROWS])
+    changes = [each for each in changes if each not in numerics and not _is_same_numerics(each)]
     numbered = [
         each for each in changes if each.verdict in shown and (each.interval or not each.reason)
     ]
@@ -51,6 +55,25 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
     if len(numbered) > _MOST_ROWS:
         yield Line(f"{count_of(len(numbered) - _MOST_ROWS, 'more row')}: --json has them all.")
     yield from _unnumbered([each for each in changes if each.reason and not each.interval])
+    if any(each.reason == NO_GAIN for each in changes):
+        yield Line("Where the numerics changed, a lower cost is no gain.")
+    for role, side in {"old": old, "new": new}.items():
+        if side.last_lines:
+            yield Line(f"The script's last lines on the {role} side:")
+            yield from map(Code, side.last_lines)
+
+
+def numerics_line(change: Change) -> Line:
+    level = change.numerics.level if change.numerics else None
+    words = {"identical": "identical", "rounding": "the same up to rounding", "changed": "changed"}
+    text = f"The numerics of {change.case} are"
+    if level is None:
+        return Line(f"{text} inconclusive: {change.reason}.")
+    return Line(f"{text} {words[level]}. {change.reason or ''}".strip(), change.verdict.alarming)
+
+
+def _is_same_numerics(change: Change) -> bool:
+    return change.numerics is not None and change.verdict is Verdict.SAME
 
 
 def night_blocks(
@@ -81,6 +104,8 @@ def _headline(findings: "Findings", changes: list[Change]) -> str:
         each.verdict for each in changes if each.verdict is not Verdict.BROKEN
     )
     parts = [f"{count_of(broken, 'case')} broken"] if broken else []
+    if changed := counts.pop(Verdict.CHANGED, 0):
+        parts.append(f"numerics changed in {count_of(changed, 'case')}")
     return ", ".join(parts + [f"{counts[each]} {each}" for each in Verdict if counts[each]])
 
 
@@ -101,7 +126,11 @@ def _cells(change: Change) -> dict[str, str]:
         "old": "-" if change.old is None else human(change.old, change.unit),
         "new": "-" if change.new is None else human(change.new, change.unit),
         "change": relative(change.ratio),
-        "95% interval": interval if change.pairs else "exact",
+        "95% interval": interval
+        if change.pairs
+        else "best run"
+        if change.metric in OF_SCRIPT
+        else "exact",
     }
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tunewatch.core.record import Record
 from tunewatch.core.settings import Effort
 from tunewatch.runners.hand_written import measure_methods
+from tunewatch.runners.script.measuring import measure_script
 from tunewatch.runners.target import Target
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.selection import Entry, Selection
@@ -36,7 +37,7 @@ def measure_steps(
     timeout: float | None = None,
     fresh: bool = False,
 ) -> Measured:
-    """Measure the cases of `tunewatch.Benchmark` classes, and return them in the given order."""
+    """Measure the cases of `Benchmark` and `Script` classes, and return them in the given order."""
     if not entries:
         return {}
     run, known = target.run, len(target.run.records)
@@ -51,16 +52,20 @@ def measure_steps(
 
     def measure(on: Target, entry: Entry) -> tuple[Record, str]:
         run.cool_down()
+        if entry.is_script:
+            (record,) = measure_script([on], entry._replace(timeout=timeout or entry.timeout))
+            return record, ""
         return on.measure(entry, effort, timeout or run.timeout(entry))
 
-    if len(left) > 1 and run.spares:
-        measured.update(_on_every_device(target, left, measure))
-    elif left:
+    forked = [entry for entry in left if not entry.is_script]
+    if len(forked) > 1 and run.spares:
+        measured.update(_on_every_device(target, forked, measure))
+    elif forked:
         target.server.import_stack()
-        for entry in left:
-            run.progress.start(entry.case)
-            measured[entry] = record, _ = measure(target, entry)
-            run.progress.finish(entry.case, record.outcome)
+    for entry in (entry for entry in left if entry not in measured):
+        run.progress.start(entry.case)
+        measured[entry] = record, _ = measure(target, entry)
+        run.progress.finish(entry.case, record.outcome)
     run.records[known:] = [measured[entry][0] for entry in entries]
     return {entry: measured[entry] for entry in entries}
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import random
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,6 +14,7 @@ from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.job import LiveJob
+from tunewatch.runners.order import either_order
 from tunewatch.runners.target import Target
 
 # The first call after a switch of process finds the caches cold, so short calls go in a row.
@@ -25,8 +25,6 @@ _LEAST_TURNS, _MOST_TURNS = 5, 2000
 _TURNS_BETWEEN_CHECKS = 10
 _LONGEST_IN_BUDGETS = 4
 _MOST_WAITING = 0.15
-# The generator that the `random` module shares belongs to the caller of the API.
-_CHANCE = random.Random()
 
 T = TypeVar("T")
 Reading = dict[str, float]
@@ -133,10 +131,6 @@ class Pairs:
         if budgets < 0.5 or len(readings[0]) % _TURNS_BETWEEN_CHECKS:
             return False
         return all(self.enough(*each) for each in _by_metric(*readings).items())
-
-
-def either_order(count: int = 2) -> list[int]:
-    return _CHANCE.sample(range(count), count)
 
 
 def _from(job: LiveJob, answer: T | None) -> T:

@@ -24,7 +24,7 @@ class Progress:
         self._batch: list[Case] = []
         self._left_in_batch: list[Case] = []
         self._later_batches = 0
-        self._has_waited = False
+        self._said: set[str] = set()
         self._model: str | None = None
         self._models_printed: set[str] = set()
 
@@ -38,14 +38,17 @@ class Progress:
     def say(self, line: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)
 
+    def say_once(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            self.say(line)
+
     def waiting(self) -> None:
-        if not self._has_waited:
-            self._has_waited = True
-            self.say("Another run is using the device, so the two take turns.")
+        self.say_once("Another run is using the device, so the two take turns.")
 
     def round(self, title: str, items: Sequence[T]) -> Iterator[T]:
         """Yield the items, saying now and then how long the rest will take."""
-        self.say(f"{title}: {len(items)} to time")
+        self.say(f"{title}: {len(items)} to do")
         began = said = time.monotonic()
         for done, item in enumerate(items):
             if (now := time.monotonic()) - said > _QUIET_SECONDS:

@@ -8,12 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from tunewatch.core.errors import Unreachable, UsageError
+from tunewatch.core.record import Record
 from tunewatch.core.secrets import scrubbed, without_credentials
 from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners.batch import Batch, measure_selection
 from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.installation import Installation
 from tunewatch.runners.run import Options, Run
+from tunewatch.runners.script.measuring import measure_script
 from tunewatch.runners.target import Target
 from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sides import Side
@@ -89,6 +91,8 @@ class Project:
         warm: bool = False,
     ) -> Selection:
         """Choose the cases that match, in the run's tier unless another is named."""
+        if script := self.run.options.script:
+            return Selection([script])
         methods = self.discover(self.installations, commits, tier, warm)
         declared = select(methods, patterns)
         if not overrides:
@@ -114,13 +118,37 @@ class Project:
             side.over(self.run.options.side), self.target_of(side, role), selection
         )
 
-    def prepare_pair(self, old: Side, new: Side) -> list[Target]:
-        """Return both sides' targets, once their stacks are imported."""
-        targets = []
+    def measure_pair(self, old: Side, new: Side, selection: Selection) -> list[Batch]:
+        """Measure both sides. Each script runs on both at once, so that they take turns."""
+        targets, progress = self.prepare_pair(old, new, selection), self.run.progress
+        self.run.history.require_writable()
+        of_scripts: list[list[Record]] = [[], []]
+        for entry in selection.scripts:
+            progress.say(f"Running {entry.case} on {self.settled(old)} and {self.settled(new)}")
+            for records, record in zip(of_scripts, measure_script(targets, entry), strict=True):
+                records.append(record)
+        progress.expect_batches(2)
+        batches = []
+        for side, target, records in zip((old, new), targets, of_scripts, strict=True):
+            if selection.needs_fork_server:
+                settled = self.settled(side)
+                self._announce(settled.commit, settled.pins.values(), self.cells[0])
+            batches.append(
+                self._measure(side.over(self.run.options.side), target, selection, records)
+            )
+        return batches
+
+    def prepare_pair(
+        self, old: Side, new: Side, selection: Selection | None = None
+    ) -> list[Target]:
+        """Return both sides' targets. Their stacks are imported, unless only scripts are selected."""
+        targets, imports = [], selection is None or selection.needs_fork_server
         for role, side in {"old": old, "new": new}.items():
             targets.append(self.target_of(side, role))
-            targets[-1].server.begin_importing()
-        import_together([target.server for target in targets])
+            if imports:
+                targets[-1].server.begin_importing()
+        if imports:
+            import_together([target.server for target in targets])
         return targets
 
     def target_of(self, side: Side, role: str = "") -> Target:
@@ -176,11 +204,15 @@ class Project:
         label = ", ".join([code, *map(str, pins), *map("=".join, cell.variables.items())])
         self.run.progress.announce(scrubbed(label, cell.variables))
 
-    def _measure(self, side: Side, target: Target, selection: Selection) -> Batch:
+    def _measure(
+        self, side: Side, target: Target, selection: Selection, of_scripts: Sequence[Record] = ()
+    ) -> Batch:
+        """Measure the selection, apart from its scripts if their records are given."""
         asked_for = [without_credentials(str(pin)) for pin in target.stack.label]
         if along := [line for line in target.stack.installed if line not in asked_for]:
             self.run.progress.say(f"That brings along {', '.join(along)}")
-        batch = Batch(side, target, measure_selection(target, selection))
+        left = selection.without(selection.scripts) if of_scripts else selection
+        batch = Batch(side, target, [*of_scripts, *measure_selection(target, left)])
         if self.listener:
             self.listener(batch, selection)
         return batch

@@ -34,7 +34,8 @@ _MOST_GPUS = 64
 class Options:
     """The caller's choices. They win over the environment, which wins over the settings.
 
-    A run with an `identity` goes on from an unfinished run that had the same one.
+    A run with an `identity` goes on from an unfinished run that had the same one. With a
+    `script`, that is measured instead of the project's benchmarks.
     """
 
     device: str | None = None
@@ -48,6 +49,7 @@ class Options:
     side: Side = field(default_factory=Side)
     resume: bool = False
     identity: str | None = None
+    script: Entry | None = None
 
 
 class Run:

@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
@@ -62,6 +62,10 @@ class Target:
     source: Source
     stack: Stack
     cell: Cell
+    python: Path
+    variables: Mapping[str, str]
+    # This is None for the working tree.
+    commit: str | None
     spare: Device | None = None
 
     @classmethod
@@ -70,7 +74,8 @@ class Target:
         installation.install(commit)
         overlay, cell, subject = installation.overlay, installation.cell, installation.subject
         key = (role, overlay.folder, repr(cell.variables))
-        server = run.server_for(key, overlay.python, installation.variables(os.environ))
+        variables = installation.variables(os.environ)
+        server = run.server_for(key, overlay.python, variables)
         server.switch_to(subject, installation.asv_variables())
         stack = Stack(
             installation.pins,
@@ -80,7 +85,8 @@ class Target:
             overlay.problem,
             overlay.site_packages,
         )
-        return cls(run, server, describe_source(run.config, commit, subject), stack, cell)
+        source = describe_source(run.config, commit, subject)
+        return cls(run, server, source, stack, cell, overlay.python, variables, commit)
 
     @property
     def suite(self) -> str:
@@ -104,6 +110,9 @@ class Target:
     def earlier_record(self, entry: Entry) -> Record | None:
         """Return a record that was measured under exactly these conditions, if the run resumes."""
         run, attempt = self.run, self.run.attempt
+        # Nothing tells whether a script's data or helpers have changed since.
+        if entry.is_script:
+            return None
         if not (self.stack.digest and (run.options.resume or (attempt and attempt.goes_on))):
             return None
         now = _conditions(self._record(entry, datetime.now(UTC), Outcome(Status.OK)))
@@ -116,11 +125,13 @@ class Target:
         return None
 
     def has_work(self, selection: Selection) -> bool:
-        return any(entry.method or not self.earlier_record(entry) for entry in selection.entries)
+        """Say whether the fork server will be needed."""
+        forked = selection.without(selection.scripts).entries
+        return any(entry.method or not self.earlier_record(entry) for entry in forked)
 
     def measure(self, entry: Entry, effort: Effort, timeout: float) -> tuple[Record, str]:
         """Measure a case in a fresh process. Return its record and what it printed."""
-        arguments = self._arguments(entry.case) | {
+        arguments = self.job_arguments(entry.case) | {
             "effort": asdict(replace(effort, leave_out=entry.leave_out)),
             "print_model": self.run.options.print_model,
         }
@@ -133,9 +144,20 @@ class Target:
         outcome = replace(ending.outcome(), gpu_shared_with=others)
         return self.keep(entry, started, outcome), ending.output
 
-    def profile(self, entry: Entry, trace: Path) -> tuple[Outcome, Profile | None]:
+    def observe(self, entry: Entry, nudge: float = 0.0) -> Outcome:
+        """Find out what a case's first call computes. No record is kept."""
+        arguments = self.job_arguments(entry.case) | {"nudge": nudge}
+        with self.run.holding():
+            return self.server.run("observe_case", arguments, self.run.timeout(entry)).outcome()
+
+    def profile(
+        self, entry: Entry, trace: Path, with_allocations: bool = False
+    ) -> tuple[Outcome, Profile | None]:
         """Profile a case. No record is kept, as the profiler slows what it watches."""
-        arguments = self._arguments(entry.case) | {"trace": str(trace)}
+        arguments = self.job_arguments(entry.case) | {
+            "trace": str(trace),
+            "with_allocations": with_allocations,
+        }
         with self.run.holding():
             ending = self.server.run("profile_case", arguments, self.run.timeout(entry))
         found = (ending.result or {}).get("profile")
@@ -145,7 +167,7 @@ class Target:
         self, case: Case, timeout: float, one_thread: bool
     ) -> AbstractContextManager[LiveJob]:
         """Start a fresh process that builds the case, and then times calls when it is asked."""
-        arguments = self._arguments(case) | {
+        arguments = self.job_arguments(case) | {
             "effort": asdict(self.run.effort),
             "one_thread": one_thread,
         }
@@ -170,7 +192,7 @@ class Target:
         if mismatch := find_mismatch(self.stack.pins, outcome.versions):
             outcome = Outcome(Status.FAILED, mismatch, versions=outcome.versions)
         record, flops = self._record(entry, started, outcome), outcome.metrics.get("flops")
-        if flops and flops.value and "time" in outcome.metrics:
+        if flops and flops.value and "time" in outcome.metrics and not entry.is_script:
             record = replace(record, peak_flops=self._peak_flops())
         self.run.keep(record)
         return record
@@ -218,7 +240,7 @@ class Target:
             self.run.peak_flops = ending.result or {}
         return self.run.peak_flops
 
-    def _arguments(self, case: Case) -> dict[str, object]:
+    def job_arguments(self, case: Case) -> dict[str, object]:
         return {
             "suite": self.suite,
             "benchmark": case.benchmark,

@@ -102,6 +102,11 @@ class Repository:
         done = subprocess.run(command, cwd=self.folder, capture_output=True)
         return None if done.returncode else done.stdout
 
+    def files_changed_since(self, commit: str) -> list[str]:
+        """List the tracked files in which the working tree differs from a commit."""
+        listed = self._ask("diff", "--name-only", "--no-renames", "-z", commit, "--")
+        return [name for name in (listed or "").split("\0") if name]
+
     def commits_in(self, commit_range: str) -> list[str]:
         """List the first-parent commits of a range, newest first, as asv does."""
         try:

@@ -13,6 +13,11 @@ def quantity_of(method: Method) -> str | None:
     return method.get("tunewatch_quantity")
 
 
+def is_of_script(method: Method) -> bool:
+    """Say whether the method is one that a `tunewatch.Script` class inherits."""
+    return bool(method.get("tunewatch_script"))
+
+
 def owner_of(method: Method) -> str:
     """Return the name of the method's class, or of its module if it is a function."""
     return str(method["name"].rpartition(".")[0] or method["name"])

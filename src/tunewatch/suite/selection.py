@@ -6,15 +6,25 @@ from typing import NamedTuple, Self
 
 from tunewatch.core.case import Case
 from tunewatch.core.errors import UsageError, compile_pattern, suggest
+from tunewatch.core.launch import Launch
 from tunewatch.core.metric import ON_REQUEST
-from tunewatch.suite.methods import Method, cases_of, owner_of, quantity_of, row_names, short_name
+from tunewatch.suite.methods import (
+    Method,
+    cases_of,
+    is_of_script,
+    owner_of,
+    quantity_of,
+    row_names,
+    short_name,
+)
 from tunewatch.suite.overrides import Overrides, Signatures
 
 
 class Entry(NamedTuple):
     """A selected case, or one hand-written `method` of it. `place` is its number in that method.
 
-    `leave_out` names the slow metrics that none of the case's selected methods shows.
+    `leave_out` names the slow metrics that none of the case's selected methods shows. A script
+    has its `launch` here if it came from the command line, and otherwise in its class.
     """
 
     case: Case
@@ -23,6 +33,12 @@ class Entry(NamedTuple):
     leave_out: tuple[str, ...] = ()
     method: str | None = None
     place: int = 0
+    is_script: bool = False
+    launch: Launch | None = None
+
+    @classmethod
+    def of_command(cls, launch: Launch, timeout: float) -> Self:
+        return cls(launch.case, launch.version, timeout, is_script=True, launch=launch)
 
 
 @dataclass(frozen=True)
@@ -48,6 +64,7 @@ class Selection:
             quantity = quantity_of(method)
             for place in places:
                 entry = Entry(cases[place], method["version"], method.get("timeout"), ON_REQUEST)
+                entry = entry._replace(is_script=is_of_script(method))
                 if quantity is None:
                     entry = entry._replace(leave_out=(), method=short_name(method), place=place)
                 unseen = entries.get((entry.case, entry.method), entry).leave_out
@@ -61,8 +78,20 @@ class Selection:
 
     @property
     def steps(self) -> list[Entry]:
-        """The entries of `tunewatch.Benchmark` classes, without the hand-written methods."""
+        """The entries of `Benchmark` and `Script` classes, without the hand-written methods."""
         return [entry for entry in self.entries if entry.method is None]
+
+    @property
+    def scripts(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.is_script]
+
+    @property
+    def needs_fork_server(self) -> bool:
+        """Whether any entry runs in a fork. A script imports its stack by itself."""
+        return not all(entry.is_script for entry in self.entries)
+
+    def without(self, entries: Collection[Entry]) -> Self:
+        return replace(self, entries=[entry for entry in self.entries if entry not in entries])
 
     def share(self, cases: Collection[Case]) -> Self:
         """Return the part that one Slurm job measures."""

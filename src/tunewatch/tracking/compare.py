@@ -7,10 +7,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tunewatch.analysis.counts import is_timed, judge_outcomes
+from tunewatch.analysis.numerics.verdict import without_false_gains
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import Timings
 from tunewatch.core.change import NOT_REPEATED, Change, Verdict
+from tunewatch.core.metric import NUMERICS
 from tunewatch.core.record import Outcome, Record
+from tunewatch.core.secrets import masked_words
+from tunewatch.core.status import Status
 from tunewatch.history import Journal
 from tunewatch.runners.batch import Batch, measure_selection
 from tunewatch.runners.project import Project
@@ -18,7 +22,9 @@ from tunewatch.stacks.sides import Side
 from tunewatch.suite.selection import Entry, Selection
 from tunewatch.tracking.findings import Findings, Limits, Metrics, SideFacts
 from tunewatch.tracking.hand_written import MethodOfCase, judge_hand_written
+from tunewatch.tracking.numerics import numerics_of_step
 from tunewatch.tracking.pairing import Paired, clocks_for, time_in_pairs
+from tunewatch.tracking.script_rounds import ScriptRounds
 
 
 def compare(
@@ -31,13 +37,7 @@ def compare(
 ) -> Findings:
     """Measure both sides, and give a verdict on these `metrics`, or on all."""
     started = datetime.now(UTC)
-    project.prepare_pair(old, new)
-    project.run.progress.expect_batches(2)
-    batches = (
-        project.measure_side(old, selection, "old"),
-        project.measure_side(new, selection, "new"),
-    )
-    return confirm(batches, selection, limits, metrics, started)
+    return confirm(project.measure_pair(old, new, selection), selection, limits, metrics, started)
 
 
 def confirm(
@@ -52,6 +52,28 @@ def confirm(
     A count or a status must differ twice, and a time must differ in pairs.
     """
     run, targets = batches[0].target.run, [batch.target for batch in batches]
+    parts = [_of_steps(batches, selection.without(selection.scripts), limits, metrics)]
+    for entry in selection.scripts:
+        records = [_last_record(batch, entry) for batch in batches]
+        parts.append(ScriptRounds(targets, entry, records, limits, metrics).judge())
+    rows = without_false_gains([row for part in parts for row in part.changes])
+    timings = {key: pairs for part in parts for key, pairs in part.timings.items()}
+    if metrics is None:
+        rows += _hand_written(batches, selection, limits)
+    old, new = (_facts(batch, selection) for batch in batches)
+    moment = started.isoformat(timespec="microseconds")
+    findings = Findings(moment, run.machine, old, new, rows, run.tier, _script(selection))
+    if timings:
+        Journal(run.history, "turns").add(_evidence(findings, timings, limits.thresholds))
+    Journal(run.history, "comparisons").add(findings.to_json())
+    return findings
+
+
+def _of_steps(
+    batches: Sequence[Batch], selection: Selection, limits: Limits, metrics: Metrics
+) -> Paired:
+    """Judge the cases that have a `Step`: their counts, what they compute, and then their times."""
+    run, targets = batches[0].target.run, [batch.target for batch in batches]
     outcomes = _outcomes(selection, [batch.records for batch in batches])
     rows = _judged(outcomes, limits.thresholds, metrics)
     if differing := {row.case for row in rows if row.verdict.is_change}:
@@ -59,19 +81,29 @@ def confirm(
         run.progress.say(f"Confirming what differs in {len(again.entries)} of {len(outcomes)}")
         records = [measure_selection(target, again, fresh=True) for target in targets]
         rows = _repeated(rows, _judged(_outcomes(again, records), limits.thresholds, metrics))
+    if metrics is None or NUMERICS in metrics:
+        with_results = [entry for entry, sides in outcomes.items() if _have_results(sides)]
+        for entry in run.progress.round("Numerics", with_results) if with_results else []:
+            rows += filter(None, [numerics_of_step(targets, entry)])
     clocks = {entry: clocks_for(*sides, metrics) for entry, sides in outcomes.items()}
     timed = {entry: names for entry, names in clocks.items() if names}
     paired = time_in_pairs(targets, timed, limits, metrics)
-    rows = _with_times(rows, paired)
-    if metrics is None:
-        rows += _hand_written(batches, selection, limits)
-    old, new = map(_facts, batches)
-    moment = started.isoformat(timespec="microseconds")
-    findings = Findings(moment, run.machine, old, new, rows, run.tier)
-    if paired.timings:
-        Journal(run.history, "turns").add(_evidence(findings, paired.timings, limits.thresholds))
-    Journal(run.history, "comparisons").add(findings.to_json())
-    return findings
+    return paired._replace(changes=_with_times(rows, paired))
+
+
+def _have_results(sides: Sequence[Outcome]) -> bool:
+    ran = all(outcome.status is Status.OK for outcome in sides)
+    return ran and not all(NUMERICS in outcome.absent for outcome in sides)
+
+
+def _last_record(batch: Batch, entry: Entry) -> Record:
+    return next(r for r in reversed(batch.records) if r.case == entry.case and not r.method)
+
+
+def _script(selection: Selection) -> dict[str, Any] | None:
+    """Describe the command that was given in place of benchmarks, without its secrets."""
+    launch = next((entry.launch for entry in selection.entries if entry.launch), None)
+    return {"command": masked_words(launch.command), "steps": launch.steps} if launch else None
 
 
 def _outcomes(
@@ -123,9 +155,12 @@ def _hand_written(batches: Sequence[Batch], selection: Selection, limits: Limits
     return judge_hand_written(first, measure, limits.thresholds, limits.max_pairs, deadline)
 
 
-def _facts(batch: Batch) -> SideFacts:
+def _facts(batch: Batch, selection: Selection) -> SideFacts:
     versions = dict(item for record in batch.records for item in record.outcome.versions.items())
-    return SideFacts(str(batch.side), batch.target.source, versions, batch.target.stack.problem)
+    outcomes = (_last_record(batch, entry).outcome for entry in selection.scripts)
+    lines = next((outcome.last_lines for outcome in outcomes if outcome.log), [])
+    target = batch.target
+    return SideFacts(str(batch.side), target.source, versions, target.stack.problem, lines)
 
 
 def _evidence(findings: Findings, timings: Timings, thresholds: Thresholds) -> dict[str, Any]:

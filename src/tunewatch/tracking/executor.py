@@ -4,7 +4,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tunewatch.analysis.numerics.verdict import judge_without_rerun
+from tunewatch.core.case import Case
+from tunewatch.core.change import Change
 from tunewatch.core.machine import usable_cores
+from tunewatch.core.metric import NUMERICS
 from tunewatch.core.record import Record
 from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.project import Project
@@ -59,6 +63,25 @@ class Executor:
         self, old: Side, new: Side, selection: Selection, limits: Limits, metrics: Metrics = None
     ) -> Findings:
         return compare(self.project, old, new, selection, limits, metrics)
+
+    def numerics_along(
+        self, measured: Sequence[tuple[Side, list[Record]]], selection: Selection, limits: Limits
+    ) -> list[list[Change]]:
+        """Judge each side's scripts against the last side before it on which they ran."""
+        verdicts: list[list[Change]] = []
+        last: dict[Case, tuple[Side, Record]] = {}
+        for side, records in measured:
+            verdicts.append([])
+            for record in (record for record in records if record.outcome.observation):
+                if record.case in last:
+                    before, earlier = last[record.case]
+                    rows = [judge_without_rerun(record.case, earlier.outcome, record.outcome)]
+                    if rows[0] is None:
+                        only = selection.only([record.case])
+                        rows = [*self.compare(before, side, only, limits, [NUMERICS]).changes]
+                    verdicts[-1] += [row for row in rows if row and row.numerics]
+                last[record.case] = side, record
+        return verdicts
 
     def blame(self, alarms: Sequence[Alarm], selection: Selection, limits: Limits) -> list[Blame]:
         """Look for the causes of a night's alarms, for at most `blame_budget` seconds."""

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.core.change import Change, Verdict
+from tunewatch.core.change import Change
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Source
 from tunewatch.core.settings import Settings
@@ -26,12 +26,16 @@ class Limits:
 
 @dataclass(frozen=True)
 class SideFacts:
-    """The code and versions that a side had. `problem` says why it could not be installed."""
+    """The code and versions that a side had. `problem` says why it could not be installed.
+
+    `last_lines` are those that a script printed before it broke.
+    """
 
     side: str
     source: Source
     versions: dict[str, str]
     problem: str | None
+    last_lines: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,12 @@ class Findings:
     new: SideFacts
     changes: list[Change]
     tier: str | None = None
+    # If a command was given in place of benchmarks, this has its "command" and "steps".
+    script: dict[str, Any] | None = None
 
     @property
     def compared_anything(self) -> bool:
-        return any(change.interval or change.verdict is Verdict.BROKEN for change in self.changes)
+        return any(change.is_evidence for change in self.changes)
 
     def to_json(self) -> dict[str, Any]:
         changes = [change.to_json() for change in self.changes]

@@ -11,7 +11,7 @@ from tunewatch.analysis.timings import judge_timings
 from tunewatch.core.case import Case
 from tunewatch.core.change import NOT_REPEATED, Change, Verdict
 from tunewatch.core.record import Outcome, Record
-from tunewatch.runners.pairs import either_order
+from tunewatch.runners.order import either_order
 
 MethodOfCase = tuple[Case, str]
 Round = tuple[Outcome, Outcome]

@@ -2,22 +2,32 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case, Value
 
 
 def reproducing_command(
-    old: str, new: str, case: Case, device: str, tier: str | None, thresholds: Thresholds
+    old: str,
+    new: str,
+    case: Case,
+    device: str,
+    tier: str | None,
+    thresholds: Thresholds,
+    script: Mapping[str, Any] | None = None,
 ) -> str:
     words = ["tunewatch", "compare", old, new, "--device", device]
-    words += ["--tier", tier] if tier else []
-    words += ["-b", f"^{re.escape(case.benchmark)}\\."]
-    for name, value in case.params.items():
-        words += [word for text in _written(value) for word in ("-p", f"{name}={text}")]
+    if not script:
+        words += ["--tier", tier] if tier else []
+        words += ["-b", f"^{re.escape(case.benchmark)}\\."]
+        for name, value in case.params.items():
+            words += [word for text in _written(value) for word in ("-p", f"{name}={text}")]
     for metric, share in thresholds.chosen.items():
         words += ["--threshold", f"{metric}={100 * share:.6f}".rstrip("0").rstrip(".") + "%"]
+    if script:
+        words += ["--steps", str(script["steps"]), "--", *script["command"]]
     return shlex.join(words)
 
 

@@ -19,7 +19,7 @@ from tunewatch.report.site.table import case_id
 from tunewatch.tracking.nightly.night import PROJECT
 from tunewatch.tracking.reproduction import reproducing_command
 
-_DECIDED = (Verdict.BROKEN, Verdict.REGRESSED, Verdict.IMPROVED)
+_DECIDED = (Verdict.BROKEN, Verdict.CHANGED, Verdict.REGRESSED, Verdict.IMPROVED)
 logger = logging.getLogger(__name__)
 
 
@@ -46,14 +46,17 @@ class ChangeRow(Struct):
     params: dict[str, Value]
     metric: str
     verdict: Verdict
-    unit: str = ""
+    unit: str | None = ""
     old: float | None = None
     new: float | None = None
     ratio: float | None = None
     interval: list[float] | None = None
-    pairs: int = 0
+    pairs: int | None = 0
     reason: str | None = None
     hand_written: bool = False
+    level: str | None = None
+    step: int | None = None
+    parameters: list[str] = field(default_factory=list)
     case: str = ""
 
     @property
@@ -72,6 +75,7 @@ class StoredComparison(Struct):
     new: End
     changes: list[ChangeRow]
     tier: str | None = None
+    script: dict[str, Any] | None = None
     compared: int = 0
     causes: list[dict[str, Any]] = field(default_factory=list)
 
@@ -117,7 +121,9 @@ class StoredComparison(Struct):
                 parts.append(f"commit={commit}")
             sides.append(",".join(parts) or "installed")
         device, case = "cuda" if self.machine.gpu else "cpu", Case(row.benchmark, row.params)
-        return reproducing_command(sides[0], sides[1], case, device, self.tier, Thresholds())
+        return reproducing_command(
+            sides[0], sides[1], case, device, self.tier, Thresholds(), self.script
+        )
 
 
 def read_comparisons(
@@ -177,7 +183,7 @@ def _reduced(comparison: StoredComparison) -> StoredComparison:
     for row in comparison.changes:
         name = f"{row.benchmark}.{row.metric}" if row.hand_written else row.benchmark
         row.case = case_id(comparison.machine, name, row.params)
-        if row.interval or row.verdict is Verdict.BROKEN:
+        if row.interval or row.level or row.verdict is Verdict.BROKEN:
             compared.add(row.case)
         if row.verdict is Verdict.BROKEN:
             row = ChangeRow(

@@ -60,7 +60,9 @@ def _cause(cause: dict[str, Any]) -> str:
 def _effect(row: ChangeRow) -> str:
     if row.verdict is Verdict.BROKEN:
         return f"is {row.reason}"
-    amounts = " → ".join(human(value or 0, row.unit) for value in (row.old, row.new))
+    if row.verdict is Verdict.CHANGED:
+        return f"numerics changed. {row.reason}"
+    amounts = " → ".join(human(value or 0, row.unit or "") for value in (row.old, row.new))
     return f"{row.metric} {row.verdict}, {relative(row.ratio)} ({amounts})"
 
 

@@ -1,15 +1,12 @@
 """From the changes between two sides to their confirmed causes."""
 
 import math
-import tempfile
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
-from tunewatch.analysis.operators import changed_operators
-from tunewatch.core.cause import Cause, OperatorChange
+from tunewatch.core.cause import Cause
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import UsageError
 from tunewatch.history import Journal
@@ -18,6 +15,7 @@ from tunewatch.stacks.sides import Side, pinned_version
 from tunewatch.stacks.upstream import Upstreams
 from tunewatch.suite.selection import Selection
 from tunewatch.tracking.blame.commit_search import CommitSearch
+from tunewatch.tracking.blame.culprits import find_culprits
 from tunewatch.tracking.blame.package_search import PackageSearch
 from tunewatch.tracking.blame.probes import OUT_OF_TIME, Probes
 from tunewatch.tracking.blame.suspects import Suspect
@@ -99,13 +97,14 @@ class Inquiry:
         if not (lead := next((each for each in shown if _alike(each, changes[0])), None)):
             return []
         run, (old, new) = self.project.run, map(str, suspect.public or (suspect.good, suspect.bad))
-        operators, why_none = self._operators(suspect, lead)
+        (entry,) = self.selection.only([lead.case]).entries
+        culprits = find_culprits(self.project, entry, suspect.good, suspect.bad, lead)
         command = reproducing_command(
-            old, new, lead.case, run.device.kind, run.tier, self.limits.thresholds
+            old, new, lead.case, run.device.kind, run.tier, self.limits.thresholds, findings.script
         )
         sides = [findings.old.side, findings.new.side]
         versions = [_versions(findings.old, suspect.good), _versions(findings.new, suspect.bad)]
-        return [Cause(suspect.origin, lead, shown, sides, versions, command, operators, why_none)]
+        return [Cause(suspect.origin, lead, shown, sides, versions, command, *culprits)]
 
     def _compared(self, suspect: Suspect, changes: list[Change]) -> Findings:
         key = repr((suspect.good, suspect.bad, changes))
@@ -117,25 +116,6 @@ class Inquiry:
                 self.project, suspect.good, suspect.bad, selection, self.limits, metrics
             )
         return self._confirmations[key]
-
-    def _operators(
-        self, suspect: Suspect, change: Change
-    ) -> tuple[list[OperatorChange], str | None]:
-        """Return the operators that changed, or else the reason why none can be named."""
-        if change.verdict is Verdict.BROKEN:
-            return [], None
-        (entry,), profiles = self.selection.only([change.case]).entries, []
-        for side, role in ((suspect.good, "old"), (suspect.bad, "new")):
-            target = self.project.target_of(side, role)
-            with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
-                outcome, profile = target.profile(entry, Path(scratch, "trace.json"))
-            if profile is None:
-                return [], f"The {role} side has no profile ({outcome.status}: {outcome.reason})."
-            profiles.append(profile)
-        found = changed_operators(profiles[0], profiles[1], change)
-        if not found:
-            return [], "No operator changed: it is in code that torch does not see."
-        return found, None
 
 
 def _worth_explaining(changes: Collection[Change]) -> list[Change]:
@@ -156,6 +136,7 @@ def _one_fault_a_case(changes: list[Change]) -> Iterator[Change]:
 
 
 def _size(change: Change) -> tuple[bool, float]:
+    """Rank a change. One without a ratio, such as a change of numerics, is the largest."""
     size = abs(math.log(change.ratio)) if change.ratio else math.inf
     return change.verdict is Verdict.BROKEN, size
 

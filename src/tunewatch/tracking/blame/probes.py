@@ -1,28 +1,35 @@
 """Measure one metric of one case on any side, as a level that a search can steer by."""
 
+import functools
 import math
 import time
 from dataclasses import replace
 
 from tunewatch.analysis.bisection import Level, Scale
-from tunewatch.analysis.counts import LEAST_BYTES, is_timed
+from tunewatch.analysis.counts import is_timed, least_change
+from tunewatch.analysis.numerics.verdict import judge_numerics, judge_without_rerun
 from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.analysis.timings import Timings, judge_timings
+from tunewatch.analysis.timings import Timings, judge_script_timings, judge_timings
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import Unreachable
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.runners.project import Project
+from tunewatch.runners.script.measuring import measure_script, rerun_script
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.selection import Selection
 from tunewatch.tracking.findings import Limits
-from tunewatch.tracking.pairing import clocks_for, time_in_pairs
+from tunewatch.tracking.numerics import numerics_of_step
+from tunewatch.tracking.pairing import Judge, clocks_for, time_in_pairs
+from tunewatch.tracking.script_rounds import ScriptRounds
 
 OUT_OF_TIME = "the time budget ran out"
 # A step with less than this share of the whole change, as a factor, is not followed.
 _MINOR = 0.05
 # A timed probe has enough pairs when its margin is this share of the whole change.
 _PRECISION = 0.125
+# A side has such a change or has not, which are the levels 1 and 0.
+_ALL_OR_NOTHING = (Verdict.BROKEN, Verdict.CHANGED)
 
 
 class _Unmeasurable(Exception):
@@ -55,7 +62,7 @@ class Probes:
 
     @property
     def scale(self) -> Scale:
-        if self._change.verdict is Verdict.BROKEN:
+        if self._change.verdict in _ALL_OR_NOTHING:
             return Scale(rising=True, share=0)
         # A time may read a little under the threshold, and the end is confirmed anyway.
         threshold = self._limits.thresholds.in_pairs(self._change.metric)
@@ -63,7 +70,7 @@ class Probes:
         return Scale(
             rising=self._change.verdict is Verdict.REGRESSED,
             share=max(threshold, math.expm1(_MINOR * self._size)),
-            least=LEAST_BYTES if self._change.unit == "bytes" else 0,
+            least=least_change(self._change.metric, self._change.unit),
         )
 
     def level(self, side: Side) -> Level | None:
@@ -86,7 +93,7 @@ class Probes:
         return self._reasons.get(_key(side))
 
     def _known_levels(self) -> tuple[Level, Level]:
-        if self._change.verdict is Verdict.BROKEN:
+        if self._change.verdict in _ALL_OR_NOTHING:
             return Level(0), Level(1)
         if self._timed:
             return Level(1), _relative(self._change)
@@ -102,6 +109,8 @@ class Probes:
             raise _Unmeasurable(f"{outcome.status}: {outcome.reason}")
         if self._change.verdict is Verdict.BROKEN:
             return Level(0)
+        if self._change.verdict is Verdict.CHANGED:
+            return self._numerics(side, outcome)
         if metric not in outcome.metrics:
             raise _Unmeasurable(f"it has no {metric}: {outcome.absent.get(metric)}")
         return self._paired(side, outcome) if self._timed else Level(outcome.metrics[metric].value)
@@ -114,17 +123,45 @@ class Probes:
             self._outcomes[_key(side)] = record.outcome
         return self._outcomes[_key(side)]
 
+    def _numerics(self, side: Side, outcome: Outcome) -> Level:
+        """Say whether a side computes as the old end does. One that equals an end is quick."""
+        (entry,) = self._selection.entries
+        if entry.is_script:
+            for level, end in enumerate([(self._old, "old"), (self._new, "new")]):
+                quick = judge_without_rerun(entry.case, self._outcome(*end), outcome)
+                if quick and quick.verdict is Verdict.SAME:
+                    return Level(level)
+        targets = self.project.prepare_pair(self._old, side, self._selection)
+        if entry.is_script:
+            first = self._outcome(self._old, "old"), outcome
+            found = judge_numerics(
+                entry.case, first, functools.partial(rerun_script, targets, entry)
+            )
+        else:
+            found = numerics_of_step(targets, entry)
+        if found is None or found.verdict is Verdict.INCONCLUSIVE:
+            raise _Unmeasurable(found.reason if found else "it gives nothing to compare")
+        return Level(int(found.verdict is Verdict.CHANGED))
+
     def _paired(self, side: Side, outcome: Outcome) -> Level:
         (entry,), metrics = self._selection.entries, {self._change.metric}
-        clocks = {entry: clocks_for(self._outcome(self._old, "old"), outcome, metrics)}
-        targets = self.project.prepare_pair(self._old, side)
+        targets = self.project.prepare_pair(self._old, side, self._selection)
         limits = replace(self._limits, seconds=self._deadline - time.monotonic())
-        changes, _, failures = time_in_pairs(targets, clocks, limits, metrics, self._judge)
+        if entry.is_script:
+            rounds = ScriptRounds(targets, entry, measure_script(targets, entry), limits, metrics)
+            changes, _, failures = rounds.judge(
+                functools.partial(self._judge, judge_script_timings)
+            )
+            changes = [change for change in changes if change.pairs]
+        else:
+            clocks = {entry: clocks_for(self._outcome(self._old, "old"), outcome, metrics)}
+            judge = functools.partial(self._judge, judge_timings)
+            changes, _, failures = time_in_pairs(targets, clocks, limits, metrics, judge)
         if not changes:
             raise _Unmeasurable(failures.get(entry.case, OUT_OF_TIME))
         return _relative(changes[0])
 
-    def _judge(self, timings: Timings, thresholds: Thresholds) -> list[Change]:
+    def _judge(self, judge: Judge, timings: Timings, thresholds: Thresholds) -> list[Change]:
         """Judge a probe, which need only show its level. A large change takes few pairs."""
         enough = max(
             math.log1p(thresholds.in_pairs(self._change.metric)) / 2, _PRECISION * self._size
@@ -133,7 +170,7 @@ class Probes:
             replace(each, verdict=Verdict.SAME)
             if each.interval and math.log(each.interval[1] / each.interval[0]) / 2 <= enough
             else each
-            for each in judge_timings(timings, thresholds)
+            for each in judge(timings, thresholds)
         ]
 
 

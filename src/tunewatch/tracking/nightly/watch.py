@@ -266,7 +266,7 @@ class Watch:
             return None
         # A case that was broken on the accepted stack as well is known, and is no creep.
         kept = [each for each in findings.changes if each.verdict is not Verdict.BROKEN]
-        if not any(each.verdict is Verdict.REGRESSED for each in kept):
+        if not any(each.verdict.alarming for each in kept):
             return None
         self.findings.append(replace(findings, changes=kept))
         return self.findings[-1]

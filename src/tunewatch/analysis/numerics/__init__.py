@@ -1,0 +1,1 @@
+"""Say whether two sides computed the same, up to rounding."""

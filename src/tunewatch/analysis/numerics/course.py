@@ -1,0 +1,115 @@
+"""A course: one rank's part of an observation, with its tensors known by name."""
+
+import difflib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy
+from numpy.typing import NDArray
+
+from tunewatch.core.observation import FIRST_BUCKET, NORM, Observation, unpack, with_repeats
+
+Row = NDArray[numpy.float64]
+Rows = dict[str, Row]
+
+SKETCHED = ("gradients", "update", "output")
+# Starting values that are this close are the same ones, perhaps in a shorter type.
+SAME_START = 0.02
+
+
+class Tensor(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Course:
+    """Each of `steps` has the keys of an observation's step, with its sketches as `Rows`."""
+
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    start: Rows = field(default_factory=dict)
+    steps: list[dict[str, Any]] = field(default_factory=list)
+
+    def renamed(self, names: Mapping[str, str]) -> "Course":
+        def rename(by_name: Mapping[str, Any]) -> dict[str, Any]:
+            return {names.get(name, name): value for name, value in by_name.items()}
+
+        steps = [step | {key: rename(step[key]) for key in SKETCHED} for step in self.steps]
+        return replace(self, tensors=rename(self.tensors), start=rename(self.start), steps=steps)
+
+
+def courses_of(observation: Observation) -> list[Course]:
+    ranks = observation["ranks"]
+    return [_course([*map(with_repeats, steps, ranks[0])]) for steps in ranks]
+
+
+def new_names(old: Course, new: Course) -> dict[str, str]:
+    """Map the new side's names to the old side's. A renamed tensor is known by its values.
+
+    A tensor that has no partner keeps its name, which is marked if the old side uses it too.
+    """
+
+    def fits(old_name: str, new_name: str) -> bool:
+        if old.tensors[old_name].shape != new.tensors[new_name].shape:
+            return False
+        if not (old_name in old.start and new_name in new.start):
+            return old_name == new_name
+        return distance(old.start[old_name], new.start[new_name]) < SAME_START
+
+    kept = {name for name in new.tensors if name in old.tensors and fits(name, name)}
+    names, free = {name: name for name in kept}, [name for name in old.tensors if name not in kept]
+    for name in (name for name in new.tensors if name not in kept):
+        if candidates := [other for other in free if fits(other, name)]:
+            names[name] = max(candidates, key=lambda other: _likeness(name, other))
+            free.remove(names[name])
+    for name in (name for name in new.tensors if name not in names):
+        same_shape = [
+            other for other in free if old.tensors[other].shape == new.tensors[name].shape
+        ]
+        if alike := [other for other in same_shape if _has_same_ending(name, other)]:
+            names[name] = min(alike, key=lambda other: abs(len(other) - len(name)))
+            free.remove(names[name])
+        elif name in old.tensors:
+            names[name] = f"{name} (new)"
+    return names
+
+
+def gap(one: Row, other: Row) -> float:
+    """Estimate the norm of two tensors' difference, from sketches that may differ in length."""
+    buckets = min(len(one), len(other)) - FIRST_BUCKET
+    a, b = (row[FIRST_BUCKET:].reshape(-1, buckets).sum(0) for row in (one, other))
+    return float(numpy.linalg.norm(a - b))
+
+
+def distance(one: Row, other: Row) -> float:
+    return gap(one, other) / (max(one[NORM], other[NORM]) or 1)
+
+
+def _course(stored: list[dict[str, Any]]) -> Course:
+    course = Course()
+    described = [tensor for step in stored for tensor in step["tensors"]]
+    course.tensors.update({t["name"]: Tensor(tuple(t["shape"]), t["dtype"]) for t in described})
+
+    def rows(packed: dict[str, Any] | None) -> Rows:
+        by_number = unpack(packed) if packed else {}
+        return {described[n]["name"]: numpy.array(row, float) for n, row in by_number.items()}
+
+    for step in stored:
+        course.start.update(rows(step.get("start")))
+        course.steps.append(step | {key: rows(step.get(key)) for key in SKETCHED})
+    return course
+
+
+def _likeness(name: str, other: str) -> float:
+    return difflib.SequenceMatcher(None, name.split("."), other.split(".")).ratio()
+
+
+def _has_same_ending(name: str, other: str) -> bool:
+    """Say whether two names are equal, apart from a prefix that one of them has."""
+    return f".{name}".endswith(f".{other}") or f".{other}".endswith(f".{name}")

@@ -1,0 +1,75 @@
+"""Compare single numbers: the loss, what a script logs, and a step's `figures`."""
+
+import math
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+
+# A figure is a number, or the text in which it was printed.
+Figure = float | str
+
+# These follow the loss or the gradients smoothly, so rounding moves them only a little.
+_SMOOTH = {"loss", "norm", "lr", "learning", "perplexity", "ppl"}
+_OF_LEARNING = _SMOOTH | {"acc", "accuracy", "reward", "rewards", "kl", "entropy"}
+# These are costs, which are measured apart, or positions, which releases round differently.
+_NOT_RESULTS = {
+    *("time", "runtime", "elapsed", "duration", "latency", "eta", "seconds", "second", "sec"),
+    *("s", "ms", "speed", "throughput", "mfu", "tflops", "flos", "flops", "watts", "joules"),
+    *("memory", "mem", "vram", "bytes", "gb", "gib", "mb", "mib", "epoch", "step"),
+}
+_MARGIN = 10
+_LEAST_SHARE, _LEAST_AMOUNT = 1e-5, 1e-7
+# Trainer rounds what it logs to four decimals in some releases.
+_DECIMALS = 4
+
+
+def is_smooth(name: str) -> bool:
+    return bool(_words(name) & _SMOOTH)
+
+
+def comparable(old: dict[str, Figure], new: dict[str, Figure]) -> list[str]:
+    """List the names that both sides have, and that are results of training.
+
+    Printed text may hold any number, so there only the well-known names count.
+    """
+    return [
+        name
+        for name in old
+        if name in new
+        and not _words(name) & _NOT_RESULTS
+        and (_words(name) & _OF_LEARNING or not _is_printed(old[name]))
+    ]
+
+
+def apart(one: Figure, other: Figure) -> float:
+    """Return the distance of two figures. NaN equals NaN, and is far from everything else."""
+    a, b = float(one), float(other)
+    if not (math.isfinite(a) and math.isfinite(b)):
+        return 0.0 if str(a) == str(b) else math.inf
+    return abs(a - b)
+
+
+def differ(one: Figure, other: Figure, floors: Iterable[float], share: float) -> bool:
+    """Say whether two figures are further apart than their `floors` and `share` explain."""
+    if math.isinf(distance := apart(one, other)):
+        return True
+    size = max(abs(float(one)), abs(float(other)))
+    noise = max(_LEAST_AMOUNT, max(share, _LEAST_SHARE) * size, _MARGIN * max(floors, default=0))
+    return distance > noise + max(_last_digit(one), _last_digit(other))
+
+
+def _last_digit(figure: Figure) -> float:
+    if isinstance(figure, str):
+        exponent = Decimal(figure).as_tuple().exponent
+        return 10.0**exponent if isinstance(exponent, int) else 0.0
+    # A round number such as a learning rate is exact, and has not lost any digits.
+    was_rounded = round(figure, _DECIMALS) == figure and abs(figure) > 100 * 10**-_DECIMALS
+    return 10**-_DECIMALS if was_rounded else 0.0
+
+
+def _is_printed(figure: Figure) -> bool:
+    return isinstance(figure, str) and math.isfinite(float(figure))
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z]+", name.lower()))

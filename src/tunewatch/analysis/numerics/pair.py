@@ -1,0 +1,177 @@
+"""Find the first step at which two courses differ by more than their nudged twins do."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tunewatch.analysis.numerics import figures, sentences
+from tunewatch.analysis.numerics.course import SKETCHED, Course
+from tunewatch.analysis.numerics.gaps import Allowance, Gap, least_floor
+from tunewatch.analysis.numerics.sentences import Difference
+
+Sides = tuple[Course, Course]
+
+# Beyond this distance from its twin, a run has gone its own way and can show nothing.
+_DIVERGED = 0.5
+# The new side's floor counts up to this many times the old one's, as a fault may raise it.
+_MOST_OF_NEW_FLOOR = 2.0
+
+
+@dataclass(frozen=True)
+class FourRuns:
+    """One rank's `plain` runs on both sides, and their `nudged` twins. Steps count from 0.
+
+    A difference counts only if the twins show it too, which makes a chance one very rare.
+    """
+
+    plain: Sides
+    nudged: Sides
+    rounding_error: float
+
+    @functools.cached_property
+    def common_steps(self) -> int:
+        return min(len(course.steps) for course in (*self.plain, *self.nudged))
+
+    @functools.cached_property
+    def horizon(self) -> int:
+        """The number of steps for which the old side's twin stays near it."""
+        old, twin = self.plain[0], self.nudged[0]
+        if sentences.start_difference(old, twin):
+            return 0
+        for step in range(self.common_steps):
+            gaps = (Gap.between(old, twin, step, key) for key in ("gradients", "output"))
+            if differing_inputs(old, twin, step) or any(g.distance > _DIVERGED for g in gaps):
+                return step
+        return self.common_steps
+
+    def first_differences(self) -> tuple[int, list[Difference]] | None:
+        """Return the first step that differs, with its differences in the order of their effect."""
+        for step in range(self.horizon):
+            again = {found.what for found in self._differences(self.nudged, step)}
+            if found := [
+                each for each in self._differences(self.plain, step) if each.what in again
+            ]:
+                only_logged = found[0].what == "logged"
+                return step, found if only_logged else [*self._causes(step), *found]
+        counts = [len(course.steps) for course in self.plain]
+        if counts[0] != counts[1] and counts == [len(course.steps) for course in self.nudged]:
+            stops, other = ("new", "old") if counts[1] < counts[0] else ("old", "new")
+            clause = f"the {stops} side has stopped, while the {other} side trains on"
+            return min(counts), [Difference("data", clause)]
+        return None
+
+    def evidence(self) -> dict[str, Any]:
+        steps = range(self.common_steps)
+        found: dict[str, Any] = {}
+        for key in (key for key in SKETCHED if any(step[key] for step in self.plain[0].steps)):
+            found[key] = {
+                "distance": [_short(Gap.between(*self.plain, n, key).distance) for n in steps],
+                "floor": [_short(self._allowance(n, key).floor) for n in steps],
+                "allowed": [_short(self._allowance(n, key).distance) for n in steps],
+            }
+        return found
+
+    def _causes(self, step: int) -> list[Difference]:
+        """Name a start or data that differs. Neither is a change unless the learning follows."""
+        causes = []
+        if not step and (start := sentences.start_difference(*self.plain)):
+            causes.append(start)
+        harmless = {name for n in range(step) for name in differing_inputs(*self.plain, n)}
+        if inputs := [name for name in differing_inputs(*self.plain, step) if name not in harmless]:
+            causes.append(sentences.data_difference(inputs))
+        return causes
+
+    def _differences(self, sides: Sides, step: int) -> list[Difference]:
+        found = self._loss_differences(sides, step)
+        for key in SKETCHED:
+            gap, allowance = Gap.between(*sides, step, key), self._allowance(step, key)
+            if allowance.is_exceeded_by(gap) or (key == "update" and _rate_moved(sides, step, gap)):
+                found.append(sentences.sketch_difference(*sides, step, key, gap, allowance))
+        for key in ("logged", "figures"):
+            found += self._figure_differences(sides, step, key)
+        return found
+
+    def _allowance(self, step: int, key: str) -> Allowance:
+        old, new = (
+            [Gap.between(run, twin, n, key) for n in range(max(0, step - 1), step + 1)]
+            for run, twin in zip(self.plain, self.nudged, strict=True)
+        )
+        if not old[-1].distance and step + 1 < self.common_steps:
+            # The nudge shows one step late if the forward pass is hidden in compiled code.
+            old.append(Gap.between(self.plain[0], self.nudged[0], step + 1, key))
+        most = _MOST_OF_NEW_FLOOR * max(gap.distance for gap in old)
+        floors = [*old, *(gap for gap in new if gap.distance <= most)]
+        least = least_floor(self.plain[0], step, key, self.rounding_error)
+        return Allowance.of(floors, least, self.rounding_error, key)
+
+    def _share(self, step: int) -> float:
+        """Return the share by which rounding may move a figure that follows the gradients."""
+        return max(self._allowance(step, key).distance for key in ("gradients", "output"))
+
+    def _loss_differences(self, sides: Sides, step: int) -> list[Difference]:
+        old, new = (course.steps[step].get("loss") for course in sides)
+        if old is None or new is None:
+            return []
+        run, twin = self.plain[0].steps[: step + 2], self.nudged[0].steps
+        losses = ((a.get("loss"), b.get("loss")) for a, b in zip(run, twin, strict=False))
+        floors = [figures.apart(a, b) for a, b in losses if a is not None and b is not None]
+        if figures.differ(old, new, floors, self._share(step) / 2):
+            return [sentences.figure_difference("loss", "loss", old, new)]
+        return []
+
+    def _figure_differences(self, sides: Sides, step: int, key: str) -> list[Difference]:
+        old, new = (course.steps[step].get(key, {}) for course in sides)
+        is_exact = key == "logged" and has_equal_learning(*self.plain)
+        found = []
+        for name in figures.comparable(old, new):
+            floors = [
+                figures.apart(a[key][name], b[key][name])
+                for run, twin in zip(self.plain, self.nudged, strict=True)
+                for a, b in zip(run.steps, twin.steps, strict=False)
+                if name in a.get(key, {}) and name in b.get(key, {})
+            ]
+            # A count such as an accuracy may jump at the smallest difference in training.
+            can_tell = is_exact or key == "figures" or figures.is_smooth(name)
+            if can_tell and figures.differ(old[name], new[name], floors, self._share(step)):
+                found.append(sentences.figure_difference(key, name, old[name], new[name]))
+        return found
+
+
+def differing_inputs(old: Course, new: Course, step: int) -> list[str]:
+    """List the inputs that both sides' models get, and that differ."""
+    before, after = (course.steps[step].get("data", {}) for course in (old, new))
+    return [name for name in before if name in after and before[name] != after[name]]
+
+
+def has_equal_learning(old: Course, new: Course) -> bool:
+    """Say whether losses, gradients, updates and outputs agree in every stored digit."""
+    if len(old.steps) != len(new.steps):
+        return False
+    for step, (before, after) in enumerate(zip(old.steps, new.steps, strict=True)):
+        gaps = (Gap.between(old, new, step, key) for key in SKETCHED)
+        if before.get("loss") != after.get("loss") or any(not gap.is_none for gap in gaps):
+            return False
+    return True
+
+
+def has_equal_figures(old: Course, new: Course) -> bool:
+    return not any(
+        figures.differ(before[key][name], after[key][name], [], 0)
+        for before, after in zip(old.steps, new.steps, strict=False)
+        for key in ("logged", "figures")
+        for name in figures.comparable(before.get(key, {}), after.get(key, {}))
+    )
+
+
+def _rate_moved(sides: Sides, step: int, gap: Gap) -> bool:
+    """Say whether the learning rate differs and the update follows it, however noisy that is."""
+    old, new = (course.steps[step].get("settings", {}).get("lr", []) for course in sides)
+    if not (len(old) == len(new) == 1 and float(old[0]) > 0 < float(new[0])):
+        return False
+    moved = math.log(float(new[0]) / float(old[0]))
+    return abs(moved) > 1e-3 and abs(gap.size - moved) < abs(moved) / 2
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.3g}")

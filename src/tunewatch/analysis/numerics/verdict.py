@@ -1,0 +1,172 @@
+"""The verdict on numerics. It asks for further runs only as it needs them."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from tunewatch.analysis.numerics.course import Course, courses_of, new_names
+from tunewatch.analysis.numerics.gaps import Gap
+from tunewatch.analysis.numerics.pair import (
+    FourRuns,
+    Sides,
+    differing_inputs,
+    has_equal_figures,
+    has_equal_learning,
+)
+from tunewatch.analysis.numerics.sentences import Difference, start_difference
+from tunewatch.core.case import Case
+from tunewatch.core.change import NO_GAIN, Change, Numerics, Verdict
+from tunewatch.core.errors import count_of
+from tunewatch.core.metric import NUMERICS
+from tunewatch.core.record import Outcome
+
+# This runs both sides again, with their weights nudged by the given share.
+Rerun = Callable[[float], Sequence[Outcome]]
+
+_FP32_ERROR = 2.0**-23
+# Two ways of summing in fp32 differ by several rounding errors, so its nudge is that large.
+_ERRORS_IN_FP32 = 8
+# Two runs that are further apart than this differ by more than rounding usually does.
+_MOST_NUDGES, _MOST_AT_FIRST, _MOST_LATER = 300, 0.08, 0.25
+_MOST_PARAMETERS = 50
+
+
+class _RerunNeeded(Exception):
+    pass
+
+
+def judge_numerics(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change | None:
+    """Judge whether the old and the new side computed the same, if both computed anything."""
+    if not any(outcome.observation for outcome in first):
+        return None
+    old, new = (outcome.observation for outcome in first)
+    if not (old and new):
+        return _open(case, f"the {'new' if old else 'old'} side gives nothing to compare")
+    if len(old["ranks"]) != len(new["ranks"]):
+        clause = f"there are {len(new['ranks'])} ranks in place of {len(old['ranks'])}"
+        return _changed(case, 0, [Difference("start", clause)], "", {})
+    names = [new_names(*sides) for sides in zip(courses_of(old), courses_of(new), strict=True)]
+
+    def aligned(outcomes: Sequence[Outcome]) -> list[Sides]:
+        before, after = (courses_of(outcome.observation or {"ranks": []}) for outcome in outcomes)
+        return [(a, b.renamed(own)) for a, b, own in zip(before, after, names, strict=False)]
+
+    plain = aligned(first)
+    evidence = _losses(plain[0])
+    is_identical = all(has_equal_learning(*sides) for sides in plain)
+    if is_identical and all(has_equal_figures(*sides) for sides in plain):
+        return _same(case, plain[0][0], Numerics("identical", evidence=evidence))
+    error = old["rounding_error"] or _FP32_ERROR
+    nudge = error * _ERRORS_IN_FP32 if error <= _FP32_ERROR else error
+    if len(nudged := aligned(outcomes := rerun(nudge))) < len(plain):
+        return _open(case, _failed_again(outcomes))
+    ranks = [FourRuns(*pairs, nudge) for pairs in zip(plain, nudged, strict=True)]
+    found = [(*own, rank) for rank, runs in enumerate(ranks) if (own := runs.first_differences())]
+    if found:
+        step, differences, rank = min(found, key=lambda each: (each[0], _order(each[1][0])))
+        everywhere = sum(each[0] == step for each in found) == len(ranks)
+        is_shared = everywhere and len({each[1][0].what for each in found}) == 1
+        where = "" if is_shared else f" on rank {rank}"
+        return _changed(case, step, differences, where, evidence | ranks[rank].evidence())
+    evidence |= ranks[0].evidence()
+    if _unrepeatable(plain, nudged, nudge):
+        if len(repeated := aligned(outcomes := rerun(0))) < len(plain):
+            return _open(case, _failed_again(outcomes))
+        if reason := _unrepeatable(plain, repeated, nudge):
+            return _open(case, f"it does not repeat itself: {reason}", evidence)
+    horizon, steps = min(runs.horizon for runs in ranks), ranks[0].common_steps
+    if not horizon:
+        return _open(case, "one rounding error changes its results entirely", evidence)
+    numerics = Numerics("identical" if is_identical else "rounding", evidence=evidence)
+    if horizon < steps:
+        reason = f"Only {count_of(horizon, 'step')} could be judged, as rounding then takes over."
+        return Change(case, NUMERICS, Verdict.SAME, reason=reason, numerics=numerics)
+    return _same(case, plain[0][0], numerics)
+
+
+def without_false_gains(changes: Sequence[Change]) -> list[Change]:
+    """Take back the improvements of every case whose numerics changed."""
+    changed = {change.case for change in changes if change.verdict is Verdict.CHANGED}
+    return [
+        replace(change, verdict=Verdict.INCONCLUSIVE, reason=NO_GAIN)
+        if change.case in changed and change.verdict is Verdict.IMPROVED
+        else change
+        for change in changes
+    ]
+
+
+def judge_without_rerun(case: Case, old: Outcome, new: Outcome) -> Change | None:
+    """Return the verdict if these two outcomes are enough for one, as identical ones are."""
+
+    def refuse(_: float) -> NoReturn:
+        raise _RerunNeeded
+
+    with contextlib.suppress(_RerunNeeded):
+        return judge_numerics(case, (old, new), refuse)
+    return None
+
+
+def _same(case: Case, course: Course, numerics: Numerics) -> Change:
+    updates = [row for step in course.steps for row in step["update"].values()]
+    if "settings" in course.steps[0] and not any(row.any() for row in updates):
+        return _open(case, "no weight moves on either side, so there is no learning to compare")
+    return Change(case, NUMERICS, Verdict.SAME, numerics=numerics)
+
+
+def _open(case: Case, reason: str, evidence: dict[str, Any] | None = None) -> Change:
+    numerics = Numerics(evidence=evidence or {})
+    return Change(case, NUMERICS, Verdict.INCONCLUSIVE, reason=reason, numerics=numerics)
+
+
+def _changed(
+    case: Case, step: int, differences: list[Difference], where: str, evidence: dict[str, Any]
+) -> Change:
+    lead = differences[0]
+    if lead.what == "start":
+        reason = f"The runs start differently{where}: {lead.clause}."
+    elif lead.what in ("output", "figures"):
+        reason = f"{lead.clause[0].upper()}{lead.clause[1:]}."
+    else:
+        reason = f"From step {step + 1}{where} {lead.clause}."
+    if lead.what in ("start", "data", "loss"):
+        effects = [each for each in differences[1:] if each.what in ("gradients", "update")]
+        reason += "".join(f" Then {effect.clause}." for effect in effects[:1])
+    named = next((each.parameters for each in differences if each.parameters), [])
+    numerics = Numerics("changed", step + 1, lead.what, [*named[:_MOST_PARAMETERS]], evidence)
+    return Change(case, NUMERICS, Verdict.CHANGED, reason=reason, numerics=numerics)
+
+
+def _order(difference: Difference) -> int:
+    order = ("start", "data", "loss", "gradients", "update", "logged", "output", "figures")
+    return order.index(difference.what)
+
+
+def _losses(sides: Sides) -> dict[str, Any]:
+    old, new = ([step["loss"] for step in course.steps if "loss" in step] for course in sides)
+    return {"loss": {"old": old, "new": new}} if old else {}
+
+
+def _failed_again(outcomes: Sequence[Outcome]) -> str:
+    failed = next((outcome for outcome in outcomes if not outcome.observation), outcomes[0])
+    return f"a further run, for the noise floor, gave no result ({failed.status}: {failed.reason})"
+
+
+def _unrepeatable(first: list[Sides], second: list[Sides], nudge: float) -> str | None:
+    """Say how two runs of the same side differ, if it is by more than rounding usually does."""
+    for one, other in (
+        runs for a, b in zip(first, second, strict=True) for runs in zip(a, b, strict=True)
+    ):
+        if start_difference(one, other):
+            return "two runs start from different weights, so seed them"
+        if len(one.steps) != len(other.steps):
+            return "two runs take different numbers of steps"
+        for step in range(len(one.steps)):
+            if differing_inputs(one, other, step):
+                return f"two runs get different data at step {step + 1}, so seed its order"
+            gap = max(
+                Gap.between(one, other, step, key).distance for key in ("gradients", "output")
+            )
+            if gap > (_MOST_LATER if step else min(_MOST_NUDGES * nudge, _MOST_AT_FIRST)):
+                return f"two runs differ by {gap:.2%} at step {step + 1}"
+    return None

@@ -1,0 +1,86 @@
+"""A user's training command, and the plan for one watched run of it."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+from dataclasses import asdict, dataclass, field
+from pathlib import PurePath
+from typing import Literal, Self
+
+from tunewatch.core.case import Case
+from tunewatch.core.errors import UsageError
+from tunewatch.core.secrets import masked_words
+
+DEFAULT_STEPS = 8
+MAX_STEPS = 1000
+DEFAULT_TIMEOUT = 600.0
+PLAN_VARIABLE = "TUNEWATCH_PLAN"
+PYTHON_NAME = re.compile(r"python[\d.]*")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A command that trains, the folder that it runs from, and how many steps are watched."""
+
+    command: tuple[str, ...]
+    folder: str
+    steps: int = DEFAULT_STEPS
+
+    def __post_init__(self) -> None:
+        if type(self.steps) is not int or not 1 <= self.steps <= MAX_STEPS:
+            raise UsageError(
+                f"steps must be a whole number from 1 to {MAX_STEPS}, not {self.steps!r}"
+            )
+        if not (self.command and self.command[0]) or "\0" in "".join(self.command):
+            raise UsageError(
+                "the command is empty or not text: write it as in -- train.py --lr 1e-4"
+            )
+
+    @property
+    def case(self) -> Case:
+        """The case of a command that no class names. It is called after its script."""
+        words = masked_words(self.command)
+        name = _script_name(words)
+        plain = words[1:] if PYTHON_NAME.fullmatch(PurePath(words[0]).name) else words
+        return Case(name, {} if plain == [name] else {"command": shlex.join(words)})
+
+    @property
+    def version(self) -> str:
+        return hashlib.sha256(f"{self.case} {self.steps}".encode()).hexdigest()[:12]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What every process of one run is told.
+
+    traced: the last of the two steps that the profiler records, or 0 for none.
+    nudge: the share by which the embeddings are disturbed, to measure the noise floor.
+    profile: what to list for the last traced step, in place of counting it.
+    """
+
+    steps: int
+    traced: int = 0
+    nudge: float = 0.0
+    profile: Literal["operators", "allocations"] | None = None
+    device: str = "cpu"
+    packages: list[str] = field(default_factory=list)
+    scratch: str = ""
+
+    def environment(self) -> dict[str, str]:
+        return {PLAN_VARIABLE: json.dumps(asdict(self))}
+
+    @classmethod
+    def of_this_process(cls) -> Self:
+        return cls(**json.loads(os.environ[PLAN_VARIABLE]))
+
+
+def _script_name(words: list[str]) -> str:
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        if word.endswith((".py", ".sh")) and not word.startswith("-"):
+            return word
+        if word in ("-m", "--module") and following:
+            return following
+    program, first = PurePath(words[0]).name, "".join(words[1:2])
+    return f"{program} {first}" if first.isidentifier() else program

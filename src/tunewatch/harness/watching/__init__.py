@@ -1,0 +1,1 @@
+"""Watch a user's training script from inside its own processes."""

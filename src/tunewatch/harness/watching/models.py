@@ -1,0 +1,75 @@
+"""Name a script's parameters after the models that hold them."""
+
+import gc
+import re
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+
+# Compiling, data parallelism and checkpointing put these into the names.
+_WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_(checkpoint|fsdp)_wrapped_module)\.|^module\.")
+
+
+class Models:
+    """The outermost modules of all that have been called or trained. None is kept alive here."""
+
+    def __init__(self) -> None:
+        self._prefixes: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDictionary()
+        self._seen: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+        self._classes: Counter[str] = Counter()
+
+    def knows(self, module: nn.Module) -> bool:
+        return module in self._seen
+
+    def meet(self, wanted: list[torch.Tensor]) -> list[nn.Module]:
+        """Find the models that hold these parameters, and return those that are new."""
+        unnamed = {id(parameter) for parameter in wanted} - self.names().keys()
+        found = []
+        for model, held in _outermost_modules() if unnamed else []:
+            if unnamed & held:
+                unnamed -= held
+                found.append(model)
+                kind = type(model).__name__
+                self._classes[kind] += 1
+                is_first = self._classes.total() == 1
+                self._prefixes[model] = "" if is_first else f"{kind}{self._classes[kind]}."
+                self._seen.update(model.modules())
+        return found
+
+    def names(self) -> dict[int, str]:
+        """Map the id of each parameter to its name. The first model's names have no prefix."""
+        return {id(parameter): name for name, parameter in reversed(list(self.parameters()))}
+
+    def parameters(self) -> Iterator[tuple[str, torch.Tensor]]:
+        for model, prefix in list(self._prefixes.items()):
+            for name, parameter in model.named_parameters():
+                yield prefix + _WRAPPERS.sub("", _WRAPPERS.sub("", name)), parameter
+
+    def buffers(self) -> Iterator[tuple[str, torch.Tensor]]:
+        for model, prefix in list(self._prefixes.items()):
+            yield from ((prefix + name, buffer) for name, buffer in model.named_buffers())
+
+
+def entry_weights(model: nn.Module) -> list[torch.Tensor]:
+    """Return the weights that the data meets first: the embeddings, or else the first matrix."""
+    embeddings = [module.weight for module in model.modules() if isinstance(module, nn.Embedding)]
+    floats = [weight for weight in model.parameters() if weight.is_floating_point()]
+    matrices = [weight for weight in floats if weight.dim() > 1]
+    chosen = [weight for weight in embeddings if weight.is_floating_point()]
+    return [weight for weight in chosen or (matrices or floats)[:1] if not weight.is_meta]
+
+
+def _outermost_modules() -> list[tuple[nn.Module, set[int]]]:
+    """List the live modules that no other contains, largest first, with their parameters' ids."""
+    # isinstance would wake every lazy module and proxy in the process.
+    modules = [
+        found
+        for found in gc.get_objects()
+        if issubclass(type(found), nn.Module) and "_modules" in vars(found)
+    ]
+    inner = {id(child) for module in modules for child in module._modules.values()}
+    outer = [(m, set(map(id, m.parameters()))) for m in modules if id(m) not in inner]
+    return sorted(outer, key=lambda pair: len(pair[1]), reverse=True)

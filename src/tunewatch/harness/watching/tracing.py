@@ -1,0 +1,144 @@
+"""Run torch's profiler over a script's last two steps."""
+
+import contextlib
+import gc
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import nn
+from torch._C._autograd import _enable_record_function, _profiler_enabled
+from torch.profiler import ProfilerActivity, profile, record_function
+from torch.utils._python_dispatch import _disable_current_modes
+
+from tunewatch.core.launch import Plan
+from tunewatch.core.profile import Profile
+from tunewatch.harness.watching.models import Models
+from tunewatch.meters import step_counts
+from tunewatch.meters.allocations import AllocationWatcher
+from tunewatch.meters.memory import live_storages
+from tunewatch.meters.operators import tabulate_operators
+from tunewatch.meters.triton_launches import watch_triton
+
+_OWN_PROFILER = "the script runs torch's profiler itself"
+
+
+class Tracing:
+    """The first traced step shows the blocks that the second frees, and the second is counted."""
+
+    def __init__(self, plan: Plan, models: Models) -> None:
+        self._plan, self._models = plan, models
+        self._recording: Any = None
+        self._running = contextlib.ExitStack()
+        self._kernels: list[str] = []
+        self._live_bytes = 0
+        self._on_gpu = self._has_started = self._gave_way = False
+        self._allocations = AllocationWatcher() if plan.profile == "allocations" else None
+
+    @property
+    def is_on(self) -> bool:
+        return self._recording is not None
+
+    def on_parameter(self, module: nn.Module, name: str) -> None:
+        if self._allocations:
+            self._allocations.note_declaration(module, name)
+
+    def start_if_due(self, steps_done: int, gpus: list[torch.device]) -> None:
+        if self._has_started or not self._plan.traced or steps_done < self._plan.traced - 2:
+            return
+        self._has_started = True
+        if self._allocations:
+            self._allocations.start()
+            return
+        if _profiler_enabled():
+            self._gave_way = True
+            return
+        self._on_gpu = bool(gpus) or torch.cuda.is_initialized()
+        activities = [ProfilerActivity.CPU]
+        if self._on_gpu:
+            activities.append(ProfilerActivity.CUDA)
+        warnings.filterwarnings("ignore", ".*Profiler clears events")
+        self._kernels = self._running.enter_context(watch_triton())
+        with_memory = not self._on_gpu or bool(self._plan.profile)
+        self._recording = self._running.enter_context(
+            profile(activities=activities, record_shapes=True, profile_memory=with_memory)
+        )
+        self._give_way_to_the_scripts_profiler()
+
+    @contextlib.contextmanager
+    def unseen(self) -> Iterator[None]:
+        """Mark a block as the watcher's own work."""
+        if not self.is_on:
+            yield
+            return
+        with record_function(step_counts.WATCHING):
+            _enable_record_function(False)
+            try:
+                yield
+            finally:
+                _enable_record_function(True)
+
+    def mark_beginning(self, number: int) -> None:
+        if self.is_on:
+            _mark(f"{step_counts.BEGINNING}{number}")
+        if self._allocations and number == self._plan.traced:
+            self._allocations.forget_peak()
+
+    def note_end(self, number: int, on_gpu: bool) -> None:
+        if self.is_on:
+            _enable_record_function(True)
+            _mark(f"{step_counts.END}{number}")
+            _enable_record_function(False)
+        if number != self._plan.traced:
+            return
+        if self._allocations:
+            self._allocations.note_end([*self._models.parameters(), *self._models.buffers()])
+        elif not on_gpu:
+            gc.collect()
+            self._live_bytes = sum(live_storages().values())
+
+    def finish_if_due(self, number: int) -> dict[str, Any]:
+        """Return what the trace shows, once its last step is over."""
+        if number != self._plan.traced:
+            return {}
+        if self._allocations:
+            found = Profile([], [], None, None, False, self._allocations.at_peak)
+            return {"profile": asdict(found)}
+        if self._gave_way:
+            return {"untraced": _OWN_PROFILER}
+        recording = self._recording
+        self.stop()
+        interpreted = bool(self._kernels) and not self._on_gpu
+        events = recording.profiler.kineto_results.events()
+        if self._plan.profile:
+            own = step_counts.is_within_step(events, number)
+            origin = recording.profiler.kineto_results.trace_start_ns()
+            kept = [e for e in recording.events() if own(origin + 1000 * e.time_range.start)]
+            operators, kernels = tabulate_operators(kept, self._on_gpu)
+            return {"profile": asdict(Profile(operators, kernels, None, None, interpreted))}
+        counts = step_counts.count_step(events, number, self._kernels, self._live_bytes)
+        return counts | {"interpreted": interpreted}
+
+    def stop(self) -> None:
+        self._recording = None
+        self._running.close()
+
+    def _give_way_to_the_scripts_profiler(self) -> None:
+        """Stop as soon as the script starts a profiler, since only one can run."""
+        owner = torch.autograd.profiler.profile
+        prepare = owner._prepare_trace
+
+        def stop_and_prepare(other: Any) -> Any:
+            self._gave_way = True
+            self.stop()
+            return prepare(other)
+
+        setattr(owner, "_prepare_trace", stop_and_prepare)  # noqa: B010
+        self._running.callback(setattr, owner, "_prepare_trace", prepare)
+
+
+def _mark(name: str) -> None:
+    with _disable_current_modes(), record_function(name):
+        pass

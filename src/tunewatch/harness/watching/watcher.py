@@ -1,0 +1,174 @@
+"""Follow a script from one optimizer step to the next, and report each to the runner.
+
+A step opens with a forward or backward pass. Once an optimizer has stepped, the next such pass
+closes it. So several optimizers share a step, and so does what the script logs after them.
+"""
+
+import os
+import signal
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from tunewatch.core.launch import Plan
+from tunewatch.core.stack import imported_versions
+from tunewatch.harness.watching.channel import Channel
+from tunewatch.harness.watching.clock import Clock
+from tunewatch.harness.watching.costs import Costs
+from tunewatch.harness.watching.learning import Learning, has_parameters
+from tunewatch.harness.watching.logs import Logs
+
+# After its last step, a script has this many seconds in which to log.
+_SECONDS_TO_LOG = 1.0
+
+
+class Watcher:
+    def __init__(self, plan: Plan, channel: Channel, clock: Clock, logs: Logs) -> None:
+        self._plan, self._channel, self._logs = plan, channel, logs
+        self._learning = Learning(plan.nudge)
+        self._costs = Costs(plan, clock, self._learning.devices, self._learning.models)
+        self._number = 0
+        self._stepped: list[int] = []
+        # An optimizer may wrap another one, or call its base class, and both are reported.
+        self._depth = 0
+        self._rank, self._ranks = 0, 1
+        self._active = True
+        self._was_let_in = False
+
+    def on_parameter(self, module: nn.Module, name: str, parameter: object) -> None:
+        """Wait before the first model is made, until the runner knows that there is room."""
+        if self._active and not self._was_let_in:
+            self._was_let_in = True
+            with self._costs.clock.stopped():
+                self._channel.wait("model")
+        self._costs.on_parameter(module, name)
+
+    def on_forward(
+        self, module: nn.Module, arguments: tuple[object, ...], options: Mapping[str, object]
+    ) -> None:
+        is_known = self._learning.models.knows(module)
+        if not (self._active and has_parameters(module) and self._open_step()):
+            return
+        is_training = torch.is_grad_enabled()
+        with self._costs.watching(wait=not is_known):
+            if not is_known:
+                self._learning.meet(list(module.parameters()))
+            if is_training:
+                self._learning.note_inputs(arguments, options)
+
+    def on_backward(self, roots: object) -> None:
+        if self._open_step():
+            with self._costs.watching(wait=False):
+                self._learning.note_backward(roots)
+
+    def on_clipping(self, parameters: list[torch.Tensor]) -> None:
+        if self._active:
+            with self._costs.watching():
+                self._learning.note_gradients(parameters)
+
+    def before_optimizer(self, optimizer: Optimizer, arguments: Any, options: Any) -> Any:
+        if self._number > self._plan.steps:
+            self._stay()
+        self._depth += 1
+        if self._depth > 1 or not self._active:
+            return None
+        closure = arguments[1] if len(arguments) > 1 else options.get("closure")
+        # With a closure, the forward pass that opens the step is still to come.
+        begins_anew = callable(closure) or id(optimizer) in self._stepped or not self._number
+        if begins_anew and not self._open_step():
+            self._stay()
+        _set_alarm(0)
+        with self._costs.watching():
+            self._learning.before_update(optimizer)
+            if not callable(closure):
+                self._learning.take_gradients(optimizer)
+                return None
+
+        def run_closure() -> object:
+            loss = closure()
+            with self._costs.watching():
+                self._learning.take_gradients(optimizer)
+            return loss
+
+        if len(arguments) > 1:
+            return (optimizer, run_closure, *arguments[2:]), options
+        return arguments, options | {"closure": run_closure}
+
+    def after_optimizer(self, optimizer: Optimizer, *_: object) -> None:
+        self._depth -= 1
+        if self._depth or not self._active:
+            return
+        self._stepped.append(id(optimizer))
+        with self._costs.watching():
+            self._costs.end_step(self._number)
+            self._learning.after_update(optimizer)
+            if len(self._stepped) == 1:
+                self._rank, self._ranks = _place_among_ranks()
+                place = {"rank": self._rank, "ranks": self._ranks, "number": self._number}
+                self._channel.wait("turn", **place, has_room=self._costs.has_room_for_another())
+        self._costs.trace_after(self._number)
+        if self._number == self._plan.steps:
+            _set_alarm(_SECONDS_TO_LOG, self.on_exit)
+
+    def on_exit(self, *_: object) -> None:
+        if self._active and self._stepped:
+            self._close_step()
+        if self._active:
+            self._costs.abandon_trace()
+
+    def on_fork(self) -> None:
+        """Leave a data loader's worker alone. A fork before any training may be a rank."""
+        self._active = not self._number
+
+    def _open_step(self) -> bool:
+        """Open a step unless one is open, and say whether it is watched."""
+        if self._active and (self._stepped or not self._number):
+            if self._number:
+                self._close_step()
+            else:
+                self._logs.take()
+            self._number += 1
+            if self._active:
+                self._costs.begin_step(self._number)
+        return self._active
+
+    def _close_step(self) -> None:
+        self._stepped, self._active = [], self._number < self._plan.steps
+        with self._costs.watching():
+            observed, tokens = self._learning.finish_step()
+            observed["logged"] = self._logs.take()
+            cost = self._costs.finish_step() | {"tokens": tokens}
+        with self._costs.clock.stopped():
+            cost |= self._costs.finish_trace(self._number)
+            error = max(self._learning.rounding_error, cost.pop("rounding_error", 0))
+            report = {"observed": observed, "cost": cost, "rounding_error": error}
+            versions = imported_versions(self._plan.packages)
+            self._channel.send("step", rank=self._rank, versions=versions, **report)
+        # One of several ranks must go on, as the others may be waiting for it.
+        if not self._active and self._ranks == 1:
+            self._stay()
+
+    def _stay(self) -> None:
+        """Wait for the runner to end this process."""
+        self._channel.wait("finished")
+
+
+def _place_among_ranks() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    rank, ranks = os.environ.get("RANK", ""), os.environ.get("LOCAL_WORLD_SIZE", "")
+    return (int(rank), int(ranks)) if rank.isdigit() and ranks.isdigit() else (0, 1)
+
+
+def _set_alarm(seconds: float, handler: Any = None) -> None:
+    """Call `handler` after a while, or with 0 seconds call our alarm off."""
+    if threading.current_thread() is not threading.main_thread():
+        return
+    if handler:
+        signal.signal(signal.SIGALRM, handler)
+    if isinstance(getattr(signal.getsignal(signal.SIGALRM), "__self__", None), Watcher):
+        signal.setitimer(signal.ITIMER_REAL, seconds)

@@ -1,0 +1,127 @@
+"""Sketches: a few numbers from which the distance between two large tensors can be told.
+
+Each element gets a fixed random sign and is added to one of some buckets. The distance between two
+sketches then estimates that between the tensors. Sketches are linear, so the sketch of an update
+is the difference of two, and no parameter needs to be copied.
+"""
+
+import functools
+import random
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy
+import torch
+from numpy.typing import NDArray
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from tunewatch.core.observation import FIRST_BUCKET, NORM, SUM, pack
+
+Row = NDArray[numpy.float64]
+
+_BUCKETS = 1024
+_PIECE, _MOST_SHIFT, _SHIFT = 1 << 20, 1 << 16, 7919
+# Stored rows share this many buckets, and each keeps between the two limits.
+_STORED_BUCKETS, _FEWEST, _MOST = 2048, 8, 64
+_TF32_EPSILON = 2.0**-10
+
+
+def local_part(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the plain tensor behind this one: a rank's shard, or a quantised weight's data."""
+    while is_traceable_wrapper_subclass(tensor):
+        tensor = getattr(tensor, tensor.__tensor_flatten__()[0][0])
+    return tensor.detach()
+
+
+def sketch_all(tensors: Mapping[int, torch.Tensor]) -> dict[int, Row]:
+    """Sketch each tensor. Every device is waited for only once."""
+    by_device: dict[torch.device, dict[int, torch.Tensor]] = defaultdict(dict)
+    for number, tensor in tensors.items():
+        if not (plain := local_part(tensor)).is_meta:
+            by_device[plain.device][number] = plain
+    rows: dict[int, Row] = {}
+    for device, own in by_device.items():
+        signs = torch.from_numpy(_signs()).to(device)
+        stacked = torch.stack([_sketch(tensor, signs) for tensor in own.values()])
+        rows |= dict(zip(own, stacked.cpu().numpy().copy(), strict=True))
+    return rows
+
+
+def difference(after: Row, before: Row) -> Row:
+    """Return the sketch of `after - before`. Its norm is an estimate."""
+    row = after - before
+    row[NORM] = numpy.linalg.norm(row[FIRST_BUCKET:])
+    return row
+
+
+def packed(rows: Mapping[int, Row]) -> dict[str, Any]:
+    """Prepare rows for storing. The more there are, the fewer buckets each keeps."""
+    buckets = _MOST
+    while buckets > _FEWEST and buckets * len(rows) > _STORED_BUCKETS:
+        buckets //= 2
+    return pack(
+        {
+            number: [row[NORM], row[SUM], *row[FIRST_BUCKET:].reshape(-1, buckets).sum(0)]
+            for number, row in sorted(rows.items())
+        }
+    )
+
+
+def describe(name: str, tensor: torch.Tensor) -> dict[str, Any]:
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return {"name": name, "shape": list(local_part(tensor).shape), "dtype": dtype}
+
+
+def rounding_error(dtype: torch.dtype, on_gpu: bool = False) -> float:
+    """Return the relative size of one rounding error in this type's matrix products."""
+    if dtype is torch.float32 and on_gpu and _uses_tf32():
+        return _TF32_EPSILON
+    # A float of eight bits is a format for storage, and its products are of a wider type.
+    is_computed_in = (dtype.is_floating_point or dtype.is_complex) and dtype.itemsize > 1
+    return torch.finfo(dtype).eps if is_computed_in else 0.0
+
+
+def nudge(tensor: torch.Tensor, share: float) -> None:
+    """Move each element by up to `share` of itself, in the same way in every run."""
+    plain = local_part(tensor).data
+    generator = torch.Generator(plain.device).manual_seed(0)
+    share = max(share, rounding_error(plain.dtype))
+    rows = max(1, _PIECE // max(1, plain[0].numel())) if plain.dim() and len(plain) else 1
+    for piece in plain.split(rows) if plain.dim() else [plain]:
+        noise = torch.rand(
+            piece.shape, generator=generator, device=piece.device, dtype=torch.double
+        )
+        piece.copy_(noise.sub_(0.5).mul_(2 * share).add_(1).mul_(piece))
+
+
+def _uses_tf32() -> bool:
+    # Recent releases refuse the old setting's name once the new one has been used.
+    precision = getattr(torch.backends.cuda.matmul, "fp32_precision", None)
+    return precision == "tf32" if precision else bool(torch.backends.cuda.matmul.allow_tf32)
+
+
+@functools.cache
+def _signs() -> NDArray[numpy.int8]:
+    bits = numpy.frombuffer(random.Random(0).randbytes(_PIECE + _MOST_SHIFT), numpy.int8) & 1
+    return (2 * bits - 1).astype(numpy.int8)
+
+
+def _sketch(tensor: torch.Tensor, signs: torch.Tensor) -> torch.Tensor:
+    if tensor.layout is not torch.strided:
+        tensor = tensor.to_dense()
+    flat = (torch.view_as_real(tensor) if tensor.is_complex() else tensor).reshape(-1)
+    pieces = []
+    for number, piece in enumerate(flat.split(_PIECE)):
+        wide, shift = piece.to(torch.float64, copy=True), number * _SHIFT % _MOST_SHIFT
+        if missing := -len(wide) % _BUCKETS:
+            wide = torch.nn.functional.pad(wide, (0, missing))
+        totals = torch.stack([torch.linalg.vector_norm(wide), wide.sum()])
+        buckets = wide.mul_(signs[shift : shift + len(wide)]).view(-1, _BUCKETS).sum(0)
+        pieces.append(torch.cat([totals, buckets]))
+    if len(pieces) == 1:
+        return pieces[0]
+    every = torch.stack(pieces)
+    row = every.sum(0)
+    row[NORM] = torch.linalg.vector_norm(every[:, NORM])
+    return row

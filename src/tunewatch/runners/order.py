@@ -1,0 +1,10 @@
+"""Choose which side goes first."""
+
+import random
+
+# The generator that the `random` module shares belongs to the caller of the API.
+_CHANCE = random.Random()
+
+
+def either_order(count: int = 2) -> list[int]:
+    return _CHANCE.sample(range(count), count)

@@ -1,0 +1,1 @@
+"""Run a user's training script, alone or in turns with its other side."""

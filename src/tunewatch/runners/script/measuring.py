@@ -1,0 +1,125 @@
+"""Measure and profile a script on targets."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from tunewatch.core.device import DEVICE_VARIABLE
+from tunewatch.core.launch import Launch, Plan
+from tunewatch.core.profile import Profile
+from tunewatch.core.record import Outcome, Record
+from tunewatch.core.status import Status
+from tunewatch.harness.guards.kernel import landlock_version
+from tunewatch.runners.script.outcome import outcome_of
+from tunewatch.runners.script.process import Setting
+from tunewatch.runners.script.turns import (
+    Part,
+    measure_in_turns,
+    outcomes_in_turns,
+    run_in_turns,
+    steps_of,
+)
+from tunewatch.runners.target import Target
+from tunewatch.suite.selection import Entry
+
+_TRAINING_PACKAGES = ("trl", "datasets", "tokenizers")
+_UNGUARDED = (
+    "This kernel has no Landlock, so only what the script writes through Python is kept from "
+    "your files. Other programs that it starts are not guarded."
+)
+
+
+def measure_script(targets: Sequence[Target], entry: Entry) -> list[Record]:
+    """Measure a script on one target, or on two in turns, and store a record for each."""
+    run = targets[0].run
+    if not landlock_version():
+        run.progress.say_once(_UNGUARDED)
+    parts = [_part(target, entry) for target in targets]
+    with run.holding():
+        started = datetime.now(UTC)
+        ready = [part for part in parts if not isinstance(part, Outcome)]
+        measured = iter(measure_in_turns(ready, run.timeout(entry)) if ready else [])
+    return [
+        target.keep(entry, started, part if isinstance(part, Outcome) else next(measured))
+        for target, part in zip(targets, parts, strict=True)
+    ]
+
+
+def rerun_script(
+    targets: Sequence[Target], entry: Entry, nudge: float = 0.0, traced: Sequence[int] = (0, 0)
+) -> list[Outcome]:
+    """Run a script once more on each target, and store nothing. `Plan` explains the options."""
+    run, parts = targets[0].run, []
+    for target, last in zip(targets, traced, strict=True):
+        if isinstance(part := _part(target, entry), Outcome):
+            return [part for _ in targets]
+        parts.append((*part[:2], replace(part[2], nudge=nudge, traced=last)))
+    with run.holding():
+        return outcomes_in_turns(parts, run.timeout(entry))
+
+
+def profile_script(
+    target: Target, entry: Entry, what: Literal["operators", "allocations"]
+) -> tuple[Outcome, Profile | None]:
+    """Profile a script's last step. No record is kept."""
+    if isinstance(part := _part(target, entry), Outcome):
+        return part, None
+    (setting, launch, plan), timeout = part, target.run.timeout(entry)
+    last = launch.steps
+    for _ in range(2):
+        with target.run.holding():
+            part = setting, launch, replace(plan, traced=last, profile=what)
+            (reports,) = run_in_turns([part], timeout)
+        outcome = outcome_of(reports, launch.steps, timeout)
+        if outcome.status.broken:
+            return outcome, None
+        if found := reports.steps[min(reports.steps)][-1]["cost"].get("profile"):
+            return outcome, Profile.from_json(found)
+        last = steps_of(outcome)
+    return Outcome(Status.SKIPPED, outcome.absent.get("flops")), None
+
+
+def _part(target: Target, entry: Entry) -> Part | Outcome:
+    """Return how the target runs the script, or the outcome of a class that gives no command."""
+    run, launch = target.run, entry.launch
+    if launch is None:
+        server = target.server.without_imports()
+        ending = server.run("describe_script", target.job_arguments(entry.case), run.timeout())
+        if not (found := (ending.result or {}).get("launch")):
+            return ending.outcome()
+        launch = Launch(
+            tuple(found["command"]), str(run.config.root / found["folder"]), found["steps"]
+        )
+    if not Path(launch.folder).is_dir():
+        return Outcome(Status.FAILED, f"its folder {launch.folder} does not exist")
+    packages = [*target.packages, *_TRAINING_PACKAGES]
+    plan = Plan(launch.steps, device=run.device.kind, packages=packages)
+    return _setting(target), launch, plan
+
+
+def _setting(target: Target) -> Setting:
+    run = target.run
+    variables = {**target.variables, **run.environment()}
+    named = run.options.device or os.environ.get(DEVICE_VARIABLE) or run.config.settings.device
+    if run.device.gpu and ":" not in (named or ""):
+        # The script may want every GPU that the user has let it see.
+        del variables["CUDA_VISIBLE_DEVICES"]
+        variables |= target.variables
+    return Setting(target.python, variables, _files_of_commit(target))
+
+
+def _files_of_commit(target: Target) -> dict[Path, bytes | None]:
+    """Return the tracked files as the target's commit has them, apart from the benchmarks."""
+    config, commit = target.run.config, target.commit
+    if commit is None or not config.folder("repo").is_dir():
+        return {}
+    repository, kept = config.repository, [folder.resolve() for folder in config.kept_folders]
+    return {
+        file: repository.read_file(commit, name)
+        for name in repository.files_changed_since(commit)
+        if not (file := repository.folder / name).is_dir()
+        and not any(map(file.is_relative_to, kept))
+    }

@@ -1,0 +1,210 @@
+"""One run of a script: its processes, which go on step by step when they are told to."""
+
+import contextlib
+import json
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tunewatch.core.launch import Launch, Plan
+from tunewatch.core.processes import descendants, signal_all
+from tunewatch.core.secrets import masked, scrubbed, secrets_in
+from tunewatch.harness.guards.folders import cache_variables, shadow_of
+from tunewatch.harness.guards.uploads import tracker_variables
+from tunewatch.harness.watching.channel import SOCKET_NAME
+from tunewatch.runners.server_process import scratch_folder, tail_of
+
+# A run waits here before it makes its first model. Its later turns have the numbers of its steps.
+BEFORE_THE_MODEL = 0
+_OUTPUT_LIMIT = 20_000
+_SECONDS_TO_END = 30
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a script runs. `files` differ from those on disk, and None stands for a missing one."""
+
+    python: Path
+    variables: Mapping[str, str]
+    files: Mapping[Path, bytes | None] = field(default_factory=dict)
+
+
+@dataclass
+class Reports:
+    """All that a run has said. `steps` has each rank's reports, in the order of its steps.
+
+    `exit_code` is None if the run did not end by itself, and then it may have `timed_out`.
+    """
+
+    steps: dict[int, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
+    failures: list[dict[str, Any]] = field(default_factory=list)
+    ranks: int = 1
+    exit_code: int | None = None
+    timed_out: bool = False
+    output: str = ""
+
+    @property
+    def steps_done(self) -> int:
+        """The number of steps that every rank has reported."""
+        return min(map(len, self.steps.values())) if len(self.steps) >= self.ranks else 0
+
+
+class ScriptProcess:
+    """A run, which starts at once. `close` ends all of its processes and deletes what it wrote."""
+
+    def __init__(self, setting: Setting, launch: Launch, plan: Plan, timeout: float) -> None:
+        self.reports, self.has_room, self.is_over = Reports(), True, False
+        self._launch, self._timeout, self._variables = launch, timeout, setting.variables
+        self._owners: dict[int, socket.socket] = {}
+        self._unread: dict[socket.socket, bytes] = {}
+        self._waiting: dict[socket.socket, int] = {}
+        self._frozen: list[int] = []
+        with contextlib.ExitStack() as self._resources:
+            self._scratch = os.path.realpath(self._resources.enter_context(scratch_folder()))
+            self._events = self._resources.enter_context(selectors.DefaultSelector())
+            self._listener = self._resources.enter_context(socket.socket(socket.AF_UNIX))
+            self._listener.bind(f"{self._scratch}/{SOCKET_NAME}")
+            self._listener.listen()
+            self._events.register(self._listener, selectors.EVENT_READ)
+            self._supervisor = self._start(setting, replace(plan, scratch=self._scratch))
+            self._resources = self._resources.pop_all()
+
+    def advance(self, turn: int) -> None:
+        """Let the run go on until all of its ranks wait at `turn`, or until it is over."""
+        signal_all(self._frozen, signal.SIGCONT)
+        self._frozen, deadline, seen = [], time.monotonic() + self._timeout, 0
+        while not self.is_over:
+            for connection in [each for each, at in self._waiting.items() if at < turn]:
+                del self._waiting[connection]
+                with contextlib.suppress(OSError):
+                    connection.send(b"\n")
+            if len(self._waiting) >= (self.reports.ranks if turn else 1):
+                return
+            self._listen()
+            if self.reports.steps_done > seen:
+                deadline, seen = time.monotonic() + self._timeout, self.reports.steps_done
+            self.reports.timed_out = time.monotonic() > deadline
+            if self.reports.timed_out or self._is_done():
+                self.close()
+
+    def freeze(self) -> None:
+        """Stop every process until the next turn, so that none disturbs the other side's."""
+        if not self.is_over:
+            self._frozen = descendants(self._supervisor.pid)
+            signal_all(self._frozen, signal.SIGSTOP)
+
+    def close(self) -> None:
+        if self.is_over:
+            return
+        self.is_over = True
+        self.reports.output = self._cleaned(tail_of(Path(self._scratch, "output"), _OUTPUT_LIMIT))
+        with self._resources:
+            # The supervisor ends the run's processes as soon as its input closes.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._supervisor.communicate(timeout=_SECONDS_TO_END)
+            self._supervisor.kill()
+
+    def _start(self, setting: Setting, plan: Plan) -> subprocess.Popen[bytes]:
+        scratch, folder = plan.scratch, self._launch.folder
+        caches = cache_variables(setting.variables, Path(folder))
+        for cache in [*caches.values(), f"{scratch}/tmp"]:
+            with contextlib.suppress(OSError):
+                Path(cache).mkdir(parents=True, exist_ok=True)
+        variables = {
+            "PYTHONHASHSEED": "0",
+            # torchrun's default port would be taken by the other side.
+            "PET_MASTER_PORT": str(_free_port()),
+            **setting.variables,
+            **caches,
+            **tracker_variables(scratch),
+            **plan.environment(),
+            "TMPDIR": f"{scratch}/tmp",
+            # Libraries write code here that is then imported, and imports bypass the shadow.
+            "HF_MODULES_CACHE": f"{scratch}/modules",
+            "PYTHONUNBUFFERED": "1",
+            "KINETO_LOG_LEVEL": "6",
+        }
+        variables.pop("PYTHONDONTWRITEBYTECODE", None)
+        shadow = shadow_of(scratch, variables)
+        for file, content in setting.files.items():
+            if content is None:
+                Path(shadow.for_entry(str(file))).unlink(missing_ok=True)
+            else:
+                Path(shadow.for_entry(str(file))).parent.mkdir(parents=True, exist_ok=True)
+                Path(shadow.for_writing(str(file))).write_bytes(content)
+        supervisor = [str(setting.python), "-P", "-m", "tunewatch.harness.watching.supervisor"]
+        with Path(scratch, "output").open("ab") as output:
+            return subprocess.Popen(
+                [*supervisor, folder, *self._launch.command],
+                env=variables,
+                cwd=scratch,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    def _is_done(self) -> bool:
+        return self.reports.exit_code is not None or self.reports.steps_done >= self._launch.steps
+
+    def _listen(self) -> None:
+        """Take in what has arrived. The run's exit counts only once all of that is read."""
+        exit_code = self._supervisor.poll()
+        if not (ready := self._events.select(0.05 if exit_code is None else 0)):
+            self.reports.exit_code = exit_code
+        for key, _ in ready:
+            if key.fileobj is self._listener:
+                connection = self._resources.enter_context(self._listener.accept()[0])
+                self._events.register(connection, selectors.EVENT_READ, connection)
+                self._unread[connection] = b""
+            else:
+                self._read(key.data)
+
+    def _read(self, connection: socket.socket) -> None:
+        data = b""
+        with contextlib.suppress(ConnectionError):
+            data = connection.recv(1 << 20)
+        if not data:
+            self._events.unregister(connection)
+            self._waiting.pop(connection, None)
+        *lines, self._unread[connection] = (self._unread[connection] + data).split(b"\n")
+        for line in lines:
+            self._take(connection, json.loads(line))
+
+    def _take(self, connection: socket.socket, message: dict[str, Any]) -> None:
+        event = message["event"]
+        is_owner = "rank" in message and self._owners.setdefault(message["rank"], connection)
+        if event == "failure":
+            message["outcome"]["reason"] = self._cleaned(message["outcome"]["reason"])
+            self.reports.failures.append(message)
+        elif event == "model":
+            self._waiting[connection] = BEFORE_THE_MODEL
+        elif event == "finished" and connection not in self._owners.values():
+            # A later training of the same command has had its steps, and only the first counts.
+            self.reports.exit_code = 0
+            self.close()
+        elif event == "turn":
+            self.reports.ranks = max(self.reports.ranks, message["ranks"])
+            self.has_room &= message["has_room"]
+            self._waiting[connection] = message["number"] if is_owner is connection else -1
+        elif event == "step" and is_owner is connection:
+            self.reports.steps[message["rank"]].append(message)
+
+    def _cleaned(self, text: str) -> str:
+        """Mask secrets, and show paths as the user knows them."""
+        text = text.replace(f"{self._scratch}/shadow", "")
+        return masked(scrubbed(text, self._variables), secrets_in(self._launch.command))
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
