@@ -48,7 +48,10 @@ def main() -> None:
     base.enable_input_require_grads()
     set_seed(0)
     adapter = LoraConfig(
-        r=16, lora_alpha=CHOICES.get("alpha", 32), target_modules="all-linear", task_type="CAUSAL_LM"
+        r=16,
+        lora_alpha=CHOICES.get("alpha", 32),
+        target_modules="all-linear",
+        task_type="CAUSAL_LM",
     )
     arguments = TrainingArguments(
         "outputs",

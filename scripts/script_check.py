@@ -76,16 +76,20 @@ def compare(folder: Path, *options: str, old: str = "commit=HEAD") -> dict[str, 
     return {row["metric"]: row for row in json.loads(done.stdout)["changes"]}
 
 
-def check_faults(scratch: Path, usual: Choices, jobs: int) -> None:
+def check_faults(scratch: Path, usual: Choices, names: list[str], jobs: int) -> None:
     def check(number: int, name: str, choices: Choices) -> None:
         folder = make_folder(scratch / f"fault-{number}", scratch / "model", usual, choices)
         rows = compare(folder, "--budget", "1s")
         row = rows.get("numerics") or next(iter(rows.values()))
         found = row.get("evidence", {}).get("gradients", {})
         first = ", ".join(f"{key} {values[0]:.2g}" for key, values in found.items())
-        print(f"{name}: {row.get('level')}; first gradient: {first}. {row['reason']}", flush=True)
+        print(f"{name}: {row.get('level')}; first gradient: {first}. {row['reason'] or ''}")
+        for key in ("gradients", "update") if row.get("level") == "rounding" else ():
+            own = row["evidence"][key]
+            shares = (a / b for a, b in zip(own["distance"], own["allowed"], strict=True))
+            print(f"  {key}, as a share of what is allowed:", *map("{:.2f}".format, shares))
 
-    planted = FAULTS | HARMLESS
+    planted = {name: (FAULTS | HARMLESS)[name] for name in names}
     with ThreadPoolExecutor(jobs) as threads:
         list(threads.map(check, range(len(planted)), planted, planted.values()))
 
@@ -95,7 +99,9 @@ def check_equal_sides(scratch: Path, usual: Choices, trials: int, budget: str | 
     verdicts: Counter[str] = Counter()
     for trial in range(1, trials + 1):
         rows = compare(folder, *(["--budget", budget] if budget else []), old="installed")
-        verdicts.update(f"{name} {row.get('level') or row['verdict']}" for name, row in rows.items())
+        verdicts.update(
+            f"{name} {row.get('level') or row['verdict']}" for name, row in rows.items()
+        )
         timed = rows["time"]
         print(f"{trial}: time {timed['ratio']:.3f} in {timed['pairs']} pairs", flush=True)
     print(*(f"{count} of {trials}: {name}" for name, count in sorted(verdicts.items())), sep="\n")
@@ -104,7 +110,7 @@ def check_equal_sides(scratch: Path, usual: Choices, trials: int, budget: str | 
 def check_cost(scratch: Path, usual: Choices, changes: list[str]) -> None:
     """Time a whole verdict against the script's own eight steps, start-up included."""
     for number, name in enumerate(changes):
-        choices = (FAULTS | HARMLESS | {"nothing": {}})[name]
+        choices: Choices = {} if name == "nothing" else (FAULTS | HARMLESS)[name]
         folder = make_folder(scratch / f"cost-{number}", scratch / "model", usual, choices)
         if not number:
             own = _own_seconds(make_folder(scratch / "own", scratch / "model", usual, {"steps": 8}))
@@ -112,6 +118,8 @@ def check_cost(scratch: Path, usual: Choices, changes: list[str]) -> None:
         rows = compare(folder)
         seconds = time.monotonic() - began
         print(f"{name}: {seconds:.1f} s, which is {seconds / own:.2f} times {own:.1f} s")
+        record = json.loads(next(folder.glob("history/*/train.py-*/*.json")).read_text())
+        print("  the first round:", record["stages"], record["metrics"]["time"]["samples"])
         for metric, row in rows.items():
             shown = {key: row.get(key) for key in ("old", "new", "interval", "pairs", "level")}
             print(f"  {metric} {row['verdict']} {shown} {row['reason'] or ''}", flush=True)
@@ -138,7 +146,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1, help="faults to check at once")
     parser.add_argument("--trials", type=int, default=50, help="comparisons of equal sides")
     parser.add_argument("--budget", help="for each of those")
-    parser.add_argument("--changes", nargs="+", default=["nothing", "Liger"], help="to time")
+    parser.add_argument("--changes", nargs="+", choices=["nothing", *FAULTS, *HARMLESS])
     given = parser.parse_args()
     usual = {name: vars(given)[name] for name in ("length", "batch", "accumulation")}
     with tempfile.TemporaryDirectory() as name:
@@ -146,11 +154,11 @@ def main() -> None:
         making = [sys.executable, "-c", _MAKE_MODEL, str(scratch / "model"), given.dtype, *shape]
         subprocess.run(making, check=True)
         if given.check == "faults":
-            check_faults(scratch, usual, given.jobs)
+            check_faults(scratch, usual, given.changes or [*FAULTS, *HARMLESS], given.jobs)
         elif given.check == "equal":
             check_equal_sides(scratch, usual, given.trials, given.budget)
         else:
-            check_cost(scratch, usual, given.changes)
+            check_cost(scratch, usual, given.changes or ["nothing", "Liger"])
 
 
 if __name__ == "__main__":

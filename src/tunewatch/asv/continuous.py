@@ -17,9 +17,11 @@ from tunewatch.asv.alarms import insignificant
 from tunewatch.asv.environment import OverlayEnvironment
 from tunewatch.asv.execution import selection_of
 from tunewatch.core.case import Case
-from tunewatch.core.change import NOT_REPEATED, Change, Verdict
-from tunewatch.core.metric import SINGLE_READINGS
+from tunewatch.core.change import NO_GAIN, NOT_REPEATED, Change, Verdict
+from tunewatch.core.errors import UsageError
+from tunewatch.core.metric import NUMERICS, OF_SCRIPT, SINGLE_READINGS
 from tunewatch.core.status import Status
+from tunewatch.report.verdicts import numerics_line
 from tunewatch.runners.batch import Batch
 from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.installation import Installation
@@ -36,9 +38,16 @@ from tunewatch.tracking.findings import Limits
 _LEAST_THRESHOLD = 0.001
 
 
+class _NumericsChanged(UsageError):
+    """asv has no place for this verdict, so it ends the command as a regression would."""
+
+    exit_code = 1
+
+
 @contextlib.contextmanager
 def confirming(run: Run, factor: float) -> Iterator[None]:
     unconfirmed_rows: set[str] = set()
+    changed: list[Change] = []
 
     def run_and_confirm(conf: Any, **options: Any) -> Any:
         if failure := RunCommand.run(conf, **options):
@@ -50,10 +59,11 @@ def confirming(run: Run, factor: float) -> Iterator[None]:
         for env in options["_returns"]["environments"]:
             if isinstance(env, OverlayEnvironment):
                 batches = [_batch(run, env, base, "old"), _batch(run, env, head, "new")]
-                for key, confirmed in _confirmed(batches, selection, factor):
+                for key, confirmed in _confirmed(batches, selection, factor, changed):
                     stands[key] = confirmed or stands.get(key, False)
         for case, metric in (key for key, confirmed in stands.items() if not confirmed):
-            log.info(f"The change of {metric} did not repeat for {case}")
+            why = "does not count" if any(row.case == case for row in changed) else "did not repeat"
+            log.info(f"The change of {metric} {why} for {case}")
         for method in selection.methods.values():
             for row, case in zip(row_names(method), cases_of(method), strict=True):
                 if stands.get((case, quantity_of(method))) is False:
@@ -62,6 +72,8 @@ def confirming(run: Run, factor: float) -> Iterator[None]:
 
     with mock.patch.object(continuous, "Run", run=run_and_confirm), insignificant(unconfirmed_rows):
         yield
+    if changed:
+        raise _NumericsChanged(" ".join(numerics_line(row).text for row in changed))
 
 
 def _batch(run: Run, env: OverlayEnvironment, commit: str, role: str) -> Batch:
@@ -75,9 +87,12 @@ def _batch(run: Run, env: OverlayEnvironment, commit: str, role: str) -> Batch:
 
 
 def _confirmed(
-    batches: list[Batch], selection: Selection, factor: float
+    batches: list[Batch], selection: Selection, factor: float, changed: list[Change]
 ) -> Iterator[tuple[tuple[Case, str], bool]]:
-    """Say for each case and metric that moved by more than `factor` whether that stands."""
+    """Say for each case and metric that moved by more than `factor` whether that stands.
+
+    The numerics of these cases and of every script are judged too, and added to `changed` if so.
+    """
     shown = set(map(quantity_of, selection.methods.values())).difference(SINGLE_READINGS)
     old, new = ({r.case: r.outcome for r in batch.records if not r.method} for batch in batches)
     suspects = [
@@ -86,23 +101,28 @@ def _confirmed(
         for row in judge_outcomes(case, old[case], new[case], Thresholds())
         if row.metric in shown and new[case].status is Status.OK and _moved(row, factor)
     ]
-    if not suspects:
+    scripts = {entry.case for entry in selection.scripts}
+    if not (suspects or scripts):
         return
     metrics, settings = {row.metric for row in suspects}, batches[0].target.run.config.settings
     threshold = max(math.sqrt(factor) - 1, _LEAST_THRESHOLD)
     most_pairs = max(settings.max_pairs, settings.confirm_rounds)
     limits = Limits(Thresholds(dict.fromkeys(metrics, threshold)), most_pairs)
-    import_together([batch.target.server for batch in batches])
-    again = selection.only({row.case for row in suspects})
-    findings = confirm(batches, again, limits, metrics, datetime.now(UTC))
+    again = selection.only({row.case for row in suspects} | scripts)
+    if again.needs_fork_server:
+        import_together([batch.target.server for batch in batches])
+    findings = confirm(batches, again, limits, {*metrics, NUMERICS}, datetime.now(UTC))
+    changed += [row for row in findings.changes if row.verdict is Verdict.CHANGED]
     verdicts = {(row.case, row.metric): row for row in findings.changes}
     for row in suspects:
         found = verdicts[row.case, row.metric]
         if is_timed(row.metric, row.unit):
             slower = (row.new or 0) > (row.old or 0)
             stands = found.verdict is (Verdict.REGRESSED if slower else Verdict.IMPROVED)
+        elif row.metric in OF_SCRIPT:
+            stands = found.verdict.is_change
         else:
-            stands = found.reason != NOT_REPEATED
+            stands = found.reason not in (NOT_REPEATED, NO_GAIN)
         yield (row.case, row.metric), stands
 
 

@@ -6,9 +6,10 @@ import os
 import re
 import shlex
 from dataclasses import asdict, dataclass, field
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Literal, Self
 
+from tunewatch.core.atomic import write_atomically
 from tunewatch.core.case import Case
 from tunewatch.core.errors import UsageError
 from tunewatch.core.secrets import masked_words
@@ -16,6 +17,9 @@ from tunewatch.core.secrets import masked_words
 DEFAULT_STEPS = 8
 MAX_STEPS = 1000
 DEFAULT_TIMEOUT = 600.0
+# A run waits for its turn before it makes its first model, and after each step. Once it has
+# started the profiler, it waits again at the step's number plus this.
+BEFORE_THE_MODEL, WITH_THE_PROFILER = 0, 0.5
 PLAN_VARIABLE = "TUNEWATCH_PLAN"
 PYTHON_NAME = re.compile(r"python[\d.]*")
 
@@ -51,9 +55,9 @@ class Launch:
         return hashlib.sha256(f"{self.case} {self.steps}".encode()).hexdigest()[:12]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
-    """What every process of one run is told.
+    """What every process of one run is told. It may change until the run makes its first model.
 
     traced: the last of the two steps that the profiler records, or 0 for none.
     nudge: the share by which the embeddings are disturbed, to measure the noise floor.
@@ -68,12 +72,18 @@ class Plan:
     packages: list[str] = field(default_factory=list)
     scratch: str = ""
 
-    def environment(self) -> dict[str, str]:
-        return {PLAN_VARIABLE: json.dumps(asdict(self))}
+    def save(self) -> dict[str, str]:
+        """Write the plan to its scratch folder, and return the variable that leads there."""
+        file = Path(self.scratch, "plan.json")
+        write_atomically(file, json.dumps(asdict(self)).encode())
+        return {PLAN_VARIABLE: str(file)}
 
     @classmethod
     def of_this_process(cls) -> Self:
-        return cls(**json.loads(os.environ[PLAN_VARIABLE]))
+        return cls(**json.loads(Path(os.environ[PLAN_VARIABLE]).read_bytes()))
+
+    def refresh(self) -> None:
+        vars(self).update(vars(self.of_this_process()))
 
 
 def _script_name(words: list[str]) -> str:

@@ -34,6 +34,8 @@ class Outcome:
     figures: dict[str, float] = field(default_factory=dict)
     gpu_shared_with: int = 0
     stages: dict[str, float] = field(default_factory=dict)
+    # A script's observation comes with its metrics. A step's is taken apart, if it `has_result`.
+    has_result: bool = False
     observation: Observation | None = field(default=None, repr=False)
 
     @property

@@ -20,7 +20,6 @@ from tunewatch.core.metric import (
     INTERPRETED,
     METRICS,
     NOT_SELECTED,
-    NUMERICS,
     OF_SCRIPT,
     Measurement,
 )
@@ -89,6 +88,7 @@ class BuiltCase:
         self._metrics: dict[str, Measurement] = {}
         self._absent: dict[str, str] = {}
         self._left_out: Sequence[str] = ()
+        self._has_result = False
         with self._stages.of("first_call"), contextlib.ExitStack() as watching:
             kernels = [] if self.call.on_gpu else watching.enter_context(watch_triton())
             self._first_call = time_once(replace(self.call, run=self._run_and_look))
@@ -128,14 +128,13 @@ class BuiltCase:
             host_memory=None if self.step.external else self._host_memory,
             figures=figures,
             stages=self._stages.seconds,
+            has_result=self._has_result,
         )
 
     def _run_and_look(self) -> None:
-        """Make the first call, and note if it gives nothing that two sides could compare."""
-        result = self.step.run()
-        has_tensors = next(named_tensors("output", result, COMPARABLE), None)
-        if not (has_tensors or self.step.outputs or self.step.figures):
-            self._absent[NUMERICS] = "the step returns no tensor, and has no figures"
+        """Make the first call, and note whether it gives anything that two sides can compare."""
+        has_tensors = next(named_tensors("output", self.step.run(), COMPARABLE), None)
+        self._has_result = bool(has_tensors or self.step.outputs or self.step.figures)
 
     def profile(self, trace: Path, with_allocations: bool = False) -> Profile:
         if self.step.external:

@@ -65,11 +65,11 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
 
 def numerics_line(change: Change) -> Line:
     level = change.numerics.level if change.numerics else None
-    words = {"identical": "identical", "rounding": "the same up to rounding", "changed": "changed"}
-    text = f"The numerics of {change.case} are"
+    words = {"identical": "are identical", "rounding": "agree up to rounding", "changed": "changed"}
     if level is None:
-        return Line(f"{text} inconclusive: {change.reason}.")
-    return Line(f"{text} {words[level]}. {change.reason or ''}".strip(), change.verdict.alarming)
+        return Line(f"The numerics of {change.case} are inconclusive, as {change.reason}.")
+    text = f"The numerics of {change.case} {words[level]}. {change.reason or ''}"
+    return Line(text.strip(), change.verdict.alarming)
 
 
 def _is_same_numerics(change: Change) -> bool:

@@ -123,6 +123,7 @@ class Project:
         targets, progress = self.prepare_pair(old, new, selection), self.run.progress
         self.run.history.require_writable()
         of_scripts: list[list[Record]] = [[], []]
+        self.run.standby.is_wanted = len(selection.entries) == len(selection.scripts) == 1
         for entry in selection.scripts:
             progress.say(f"Running {entry.case} on {self.settled(old)} and {self.settled(new)}")
             for records, record in zip(of_scripts, measure_script(targets, entry), strict=True):
@@ -141,7 +142,7 @@ class Project:
     def prepare_pair(
         self, old: Side, new: Side, selection: Selection | None = None
     ) -> list[Target]:
-        """Return both sides' targets. Their stacks are imported, unless only scripts are selected."""
+        """Return both sides' targets. Their stacks are imported, unless only scripts will run."""
         targets, imports = [], selection is None or selection.needs_fork_server
         for role, side in {"old": old, "new": new}.items():
             targets.append(self.target_of(side, role))

@@ -19,6 +19,7 @@ from tunewatch.history import History
 from tunewatch.runners.fork_server import ForkServer
 from tunewatch.runners.locks import Attempt, holding
 from tunewatch.runners.progress import Progress
+from tunewatch.runners.script.turns import Standby
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.config import Config
 from tunewatch.suite.selection import Entry
@@ -71,6 +72,7 @@ class Run:
         self.records: list[Record] = []
         self.peak_flops: dict[str, float] | None = None
         self.closed = False
+        self.standby = Standby()
         # A server ends with the thread that started it, so these last as long as the run.
         self.threads = ThreadPoolExecutor(_MOST_GPUS)
         self._servers: dict[Hashable, ForkServer] = {}
@@ -118,6 +120,7 @@ class Run:
             finished = True
         finally:
             self.closed = True
+            self.standby.close()
             for server in self._servers.values():
                 server.close()
             self.threads.shutdown(wait=False, cancel_futures=True)

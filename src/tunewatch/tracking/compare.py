@@ -93,7 +93,7 @@ def _of_steps(
 
 def _have_results(sides: Sequence[Outcome]) -> bool:
     ran = all(outcome.status is Status.OK for outcome in sides)
-    return ran and not all(NUMERICS in outcome.absent for outcome in sides)
+    return ran and any(outcome.has_result for outcome in sides)
 
 
 def _last_record(batch: Batch, entry: Entry) -> Record:

@@ -14,7 +14,7 @@ from tunewatch.core.change import NOT_REPEATED, Change, Verdict
 from tunewatch.core.metric import NUMERICS, OF_SCRIPT
 from tunewatch.core.record import Outcome, Record
 from tunewatch.runners.script.measuring import rerun_script
-from tunewatch.runners.script.turns import steps_of
+from tunewatch.runners.script.turns import RETRIED_ALONE, steps_of
 from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits, Metrics
@@ -43,8 +43,10 @@ class ScriptRounds:
         self._round_seconds = max(record.duration for record in records)
         self._deadline = time.monotonic() + self._seconds_left()
         # Records that began together come from runs that took turns.
-        if records[0].started == records[1].started:
+        took_turns = records[0].started == records[1].started
+        if took_turns:
             self._note_times(self._rounds[0])
+        self._broke_twice = took_turns and records[1].outcome.status in RETRIED_ALONE
 
     def judge(self, judge_times: Judge = judge_script_timings) -> Paired:
         numerics = None
@@ -54,6 +56,7 @@ class ScriptRounds:
             self._run_again()
         while self._has_open_time(judge_times) and self._may_go_on():
             self._run_again()
+        self._targets[0].run.standby.close()
         rows = {row.metric: row for row in self._counts()}
         if not any(outcome.status.broken for outcome in self._rounds[0]):
             rows |= {row.metric: row for row in judge_times(self._timings, self._limits.thresholds)}
@@ -133,7 +136,7 @@ class ScriptRounds:
 
     def _needs_confirming(self, counted_only: bool = False) -> bool:
         """Say whether a status or a count differs, and has been measured only once."""
-        return any(
+        return not self._broke_twice and any(
             row.verdict.is_change and len(self._readings(row.metric)) < 2
             for row in self._judged(self._rounds[0])
             if not (counted_only and (row.metric in OF_SCRIPT or row.verdict is Verdict.BROKEN))
@@ -152,7 +155,7 @@ class ScriptRounds:
         rows = self._judged([self._at_its_best(side) for side in range(2)])
         later = [row for pair in self._rounds[1:] for row in self._judged(pair)]
         again = {(row.metric, row.verdict) for row in later}
-        if any(row.verdict is Verdict.BROKEN for row in later):
+        if self._broke_twice or any(row.verdict is Verdict.BROKEN for row in later):
             again |= {(row.metric, Verdict.BROKEN) for row in rows}
         return [
             row.left_open(NOT_REPEATED)

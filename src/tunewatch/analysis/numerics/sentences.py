@@ -12,6 +12,7 @@ from tunewatch.core.observation import NORM, SUM
 
 _SUBJECTS = {"gradients": "the gradients are", "update": "the update is", "output": "the output is"}
 _NOUNS = {"gradients": "gradient", "update": "update", "output": "value"}
+_NEAR_THE_FLOOR = 20
 _SETTINGS = {"lr": "the learning rate", "weight_decay": "the weight decay"}
 
 
@@ -30,8 +31,12 @@ def start_difference(old: Course, new: Course) -> Difference | None:
         sizes = [math.hypot(*(side.start[name][NORM] for name in moved)) for side in (old, new)]
         how = "of the same size, as from another random draw"
         if not math.isclose(*sizes, rel_tol=0.1):
-            how = f"{_times(sizes[1] / sizes[0])} as large" if sizes[0] else "in place of zeros"
-        return Difference("start", f"{_some(moved, 'has', 'have')} other values, {how}", moved)
+            how = (
+                f"that are {_times(sizes[1] / sizes[0])} as large"
+                if sizes[0]
+                else "in place of zeros"
+            )
+        return Difference("start", f"{_some(moved, 'has', 'have')} other values {how}", moved)
     if retyped := [name for name in shared if old.tensors[name].dtype != new.tensors[name].dtype]:
         before, after = (side.tensors[retyped[0]].dtype for side in (old, new))
         clause = f"{_some(retyped, 'is', 'are')} {after} in place of {before}"
@@ -85,11 +90,12 @@ def sketch_difference(
             return Difference(key, f"{_some(gained, 'now gets', 'now get')} a gradient", gained)
     if zeroed:
         return Difference(key, f"the {noun} of {_first(zeroed)} is zero", zeroed)
-    if abs(found.size) > max(allowance.size, found.distance / 4) and math.isfinite(found.size):
+    if abs(found.size) > max(allowance.size, found.distance / 2) and math.isfinite(found.size):
         clause = f"{_SUBJECTS[key]} {_times(math.exp(found.size))} as large"
     elif found.distance > allowance.distance or abs(found.size) > allowance.size:
         clause = f"{_SUBJECTS[key]} off by {_share(found.distance)}, most in {farthest[0]}"
-        clause += f", where rounding explains {_share(allowance.floor)}"
+        if found.distance < _NEAR_THE_FLOOR * allowance.floor:
+            clause += f", where rounding explains {_share(allowance.floor)}"
     elif beyond:
         clause = f"the {noun} of {_first(beyond)} is off by {_share(found.each[beyond[0]])}"
     else:

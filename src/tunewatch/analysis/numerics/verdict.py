@@ -38,6 +38,10 @@ class _RerunNeeded(Exception):
 
 def judge_numerics(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change | None:
     """Judge whether the old and the new side computed the same, if both computed anything."""
+    if failed := next(
+        (each for each in first if each.status.broken and not each.observation), None
+    ):
+        return _open(case, f"its result could not be taken ({failed.status}: {failed.reason})")
     if not any(outcome.observation for outcome in first):
         return None
     old, new = (outcome.observation for outcome in first)

@@ -7,6 +7,7 @@ import io
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -41,6 +42,9 @@ _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 class Redirection:
     def __init__(self, shadow: Shadow) -> None:
         self._shadow = shadow
+        # Importing the stack reads thousands of files, which no run changes.
+        libraries = [path for path in sys.path if any(Path(path).glob("*.dist-info"))]
+        self._libraries = tuple(f"{path}/" for path in libraries if path.startswith("/"))
 
     def install(self) -> None:
         shadow, entry = self._shadow, self._shadow.for_entry
@@ -94,6 +98,11 @@ class Redirection:
         if self._shadow.is_working or not isinstance(path, str | bytes | os.PathLike):
             return path
         text = os.fsdecode(path)
+        if text.startswith(self._libraries) and route in (
+            self._shadow.for_reading,
+            self._unfollowed,
+        ):
+            return path
         # These name no file: the empty path, and SQLite's database in memory or by address.
         if not text or text == ":memory:" or text.startswith("file:") or "://" in text:
             return path
@@ -157,7 +166,7 @@ class Redirection:
     def _scandir(self, function: Function) -> Function:
         def scan_in_shadow(path: Any = ".") -> Any:
             place = self._place(path, self._shadow.for_reading, {})
-            if self._shadow.is_working or not isinstance(place, str):
+            if self._shadow.is_working or not isinstance(place, str) or place is path:
                 return function(place)
             with self._shadow.working():
                 inside = os.path.realpath(place)

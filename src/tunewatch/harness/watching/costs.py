@@ -55,12 +55,14 @@ class Costs:
     def on_parameter(self, module: nn.Module, name: str) -> None:
         self._tracing.on_parameter(module, name)
 
-    def begin_step(self, number: int) -> None:
+    def begin_step(self, number: int, traced: bool) -> None:
+        """Note a step's first pass. The profiler starts here if even the first step is `traced`."""
         with self.clock.stopped():
             if number == 1:
                 self._cost["startup_time"] = self.clock.lap()
                 self._cost["host_memory"] = host_memory.peak()
-                self.trace_after(0)
+                if traced:
+                    self.start_trace()
             self._cost["level"] = self._requested("current")
             self._tracing.mark_beginning(number)
 
@@ -76,9 +78,9 @@ class Costs:
             self._cost["live_bytes"] = host_memory.live() + self._requested("current")
         self._tracing.note_end(number, on_gpu=bool(self._gpus))
 
-    def trace_after(self, number: int) -> None:
+    def start_trace(self) -> None:
         with self.clock.stopped():
-            self._tracing.start_if_due(number, self._gpus)
+            self._tracing.start(on_gpu=bool(self._gpus) or torch.cuda.is_initialized())
 
     def finish_step(self) -> dict[str, Any]:
         cost, self._cost, self._peak = self._cost, {}, 0

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from tunewatch.core.launch import Plan
 from tunewatch.harness.watching.models import Models, entry_weights
 from tunewatch.meters import sketch
 from tunewatch.meters.sketch import Row
@@ -34,11 +35,11 @@ class _Step:
 class Learning:
     """The notes of one process. Parameters are known by numbers, in the order of meeting them."""
 
-    def __init__(self, nudge: float) -> None:
+    def __init__(self, plan: Plan) -> None:
         self.models = Models()
         self.devices: set[torch.device] = set()
         self.rounding_error = 0.0
-        self._nudge = nudge
+        self._plan = plan
         self._numbers: dict[str, int] = {}
         self._loose: dict[int, str] = {}
         self._described: list[dict[str, Any]] = []
@@ -65,10 +66,10 @@ class Learning:
                 error = sketch.rounding_error(tensor.dtype, tensor.is_cuda)
                 self.rounding_error = max(self.rounding_error, error)
         self._step.start |= sketch.sketch_all(fresh)
-        if self._nudge:
+        if self._plan.nudge:
             matrices = [each for each in loose if each.is_floating_point()][:1]
             for weight in [w for model in models for w in entry_weights(model)] or matrices:
-                sketch.nudge(weight, self._nudge)
+                sketch.nudge(weight, self._plan.nudge)
 
     def note_inputs(self, arguments: tuple[object, ...], options: Mapping[str, object]) -> None:
         """Keep a model's inputs. The copies from a GPU do not wait for it."""
@@ -99,8 +100,9 @@ class Learning:
         )
 
     def before_update(self, optimizer: Optimizer) -> None:
-        self.meet(_parameters_of(optimizer))
-        own = self._numbered(optimizer)
+        if len(own := self._numbered(optimizer)) < len(_parameters_of(optimizer)):
+            self.meet(_parameters_of(optimizer))
+            own = self._numbered(optimizer)
         self._values |= sketch.sketch_all({n: p for n, p in own.items() if n not in self._values})
         for group in (group for group in optimizer.param_groups if group["params"]):
             for name in (name for name in _SETTINGS if group.get(name) is not None):
@@ -111,7 +113,7 @@ class Learning:
         own = self._numbered(optimizer)
         self.note_gradients(own.values())
         for number, parameter in own.items():
-            if id(parameter) in self._unclipped:
+            if parameter.grad is not None and id(parameter) in self._unclipped:
                 self._step.gradients.setdefault(number, self._unclipped.pop(id(parameter)))
 
     def after_update(self, optimizer: Optimizer) -> None:
@@ -152,7 +154,8 @@ def _parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
 def _tensors_in(name: str, value: object) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield the tensors that are data. One that needs a gradient is another module's result."""
     if isinstance(value, torch.Tensor):
-        if value.layout is torch.strided and not (value.requires_grad or value.is_nested):
+        is_plain = value.layout is torch.strided and not value.is_nested
+        if is_plain and value.dim() and not value.requires_grad:
             yield name, value
     elif isinstance(value, Mapping):
         for key, item in value.items():

@@ -34,7 +34,7 @@ class Tracing:
         self._running = contextlib.ExitStack()
         self._kernels: list[str] = []
         self._live_bytes = 0
-        self._on_gpu = self._has_started = self._gave_way = False
+        self._on_gpu = self._gave_way = False
         self._allocations = AllocationWatcher() if plan.profile == "allocations" else None
 
     @property
@@ -45,17 +45,14 @@ class Tracing:
         if self._allocations:
             self._allocations.note_declaration(module, name)
 
-    def start_if_due(self, steps_done: int, gpus: list[torch.device]) -> None:
-        if self._has_started or not self._plan.traced or steps_done < self._plan.traced - 2:
-            return
-        self._has_started = True
+    def start(self, on_gpu: bool) -> None:
         if self._allocations:
             self._allocations.start()
             return
         if _profiler_enabled():
             self._gave_way = True
             return
-        self._on_gpu = bool(gpus) or torch.cuda.is_initialized()
+        self._on_gpu = on_gpu
         activities = [ProfilerActivity.CPU]
         if self._on_gpu:
             activities.append(ProfilerActivity.CUDA)

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from tunewatch.core.launch import Plan
+from tunewatch.core.launch import WITH_THE_PROFILER, Plan
 from tunewatch.core.stack import imported_versions
 from tunewatch.harness.watching.channel import Channel
 from tunewatch.harness.watching.clock import Clock
@@ -29,7 +29,7 @@ _SECONDS_TO_LOG = 1.0
 class Watcher:
     def __init__(self, plan: Plan, channel: Channel, clock: Clock, logs: Logs) -> None:
         self._plan, self._channel, self._logs = plan, channel, logs
-        self._learning = Learning(plan.nudge)
+        self._learning = Learning(plan)
         self._costs = Costs(plan, clock, self._learning.devices, self._learning.models)
         self._number = 0
         self._stepped: list[int] = []
@@ -40,11 +40,7 @@ class Watcher:
         self._was_let_in = False
 
     def on_parameter(self, module: nn.Module, name: str, parameter: object) -> None:
-        """Wait before the first model is made, until the runner knows that there is room."""
-        if self._active and not self._was_let_in:
-            self._was_let_in = True
-            with self._costs.clock.stopped():
-                self._channel.wait("model")
+        self._wait_to_be_let_in()
         self._costs.on_parameter(module, name)
 
     def on_forward(
@@ -107,10 +103,11 @@ class Watcher:
             self._costs.end_step(self._number)
             self._learning.after_update(optimizer)
             if len(self._stepped) == 1:
-                self._rank, self._ranks = _place_among_ranks()
-                place = {"rank": self._rank, "ranks": self._ranks, "number": self._number}
-                self._channel.wait("turn", **place, has_room=self._costs.has_room_for_another())
-        self._costs.trace_after(self._number)
+                has_room = self._number > 1 or self._costs.has_room_for_another()
+                self._wait_for_turn(self._number, has_room)
+        if len(self._stepped) == 1 and self._number == self._plan.traced - 2:
+            self._costs.start_trace()
+            self._wait_for_turn(self._number + WITH_THE_PROFILER)
         if self._number == self._plan.steps:
             _set_alarm(_SECONDS_TO_LOG, self.on_exit)
 
@@ -124,8 +121,24 @@ class Watcher:
         """Leave a data loader's worker alone. A fork before any training may be a rank."""
         self._active = not self._number
 
+    def _wait_to_be_let_in(self) -> None:
+        """Wait before the first model is made, until the runner knows that there is room."""
+        if self._active and not self._was_let_in:
+            self._was_let_in = True
+            with self._costs.clock.stopped():
+                self._channel.wait("model")
+                self._plan.refresh()
+
+    def _wait_for_turn(self, number: float, has_room: bool = True) -> None:
+        self._rank, self._ranks = _place_among_ranks()
+        with self._costs.clock.stopped():
+            self._channel.wait(
+                "turn", rank=self._rank, ranks=self._ranks, number=number, has_room=has_room
+            )
+
     def _open_step(self) -> bool:
         """Open a step unless one is open, and say whether it is watched."""
+        self._wait_to_be_let_in()
         if self._active and (self._stepped or not self._number):
             if self._number:
                 self._close_step()
@@ -133,7 +146,7 @@ class Watcher:
                 self._logs.take()
             self._number += 1
             if self._active:
-                self._costs.begin_step(self._number)
+                self._costs.begin_step(self._number, traced=0 < self._plan.traced <= 2)
         return self._active
 
     def _close_step(self) -> None:
@@ -146,7 +159,7 @@ class Watcher:
             cost |= self._costs.finish_trace(self._number)
             error = max(self._learning.rounding_error, cost.pop("rounding_error", 0))
             report = {"observed": observed, "cost": cost, "rounding_error": error}
-            versions = imported_versions(self._plan.packages)
+            versions = imported_versions(self._plan.packages) if self._number == 1 else {}
             self._channel.send("step", rank=self._rank, versions=versions, **report)
         # One of several ranks must go on, as the others may be waiting for it.
         if not self._active and self._ranks == 1:

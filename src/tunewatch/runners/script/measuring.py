@@ -41,7 +41,7 @@ def measure_script(targets: Sequence[Target], entry: Entry) -> list[Record]:
     with run.holding():
         started = datetime.now(UTC)
         ready = [part for part in parts if not isinstance(part, Outcome)]
-        measured = iter(measure_in_turns(ready, run.timeout(entry)) if ready else [])
+        measured = iter(measure_in_turns(ready, run.timeout(entry), run.standby) if ready else [])
     return [
         target.keep(entry, started, part if isinstance(part, Outcome) else next(measured))
         for target, part in zip(targets, parts, strict=True)
@@ -58,7 +58,7 @@ def rerun_script(
             return [part for _ in targets]
         parts.append((*part[:2], replace(part[2], nudge=nudge, traced=last)))
     with run.holding():
-        return outcomes_in_turns(parts, run.timeout(entry))
+        return outcomes_in_turns(parts, run.timeout(entry), run.standby)
 
 
 def profile_script(
@@ -72,7 +72,7 @@ def profile_script(
     for _ in range(2):
         with target.run.holding():
             part = setting, launch, replace(plan, traced=last, profile=what)
-            (reports,) = run_in_turns([part], timeout)
+            (reports,) = run_in_turns([part], timeout, target.run.standby)
         outcome = outcome_of(reports, launch.steps, timeout)
         if outcome.status.broken:
             return outcome, None

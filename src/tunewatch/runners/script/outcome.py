@@ -56,6 +56,7 @@ def outcome_of(reports: Reports, steps: int, timeout: float) -> Outcome:
             if isinstance(loss, float)
         }
         | {"steps": reports.steps_done},
+        stages=reports.stages,
         observation=observation,
     )
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tunewatch.core.launch import Launch, Plan
+from tunewatch.core.launch import BEFORE_THE_MODEL, Launch, Plan
 from tunewatch.core.processes import descendants, signal_all
 from tunewatch.core.secrets import masked, scrubbed, secrets_in
 from tunewatch.harness.guards.folders import cache_variables, shadow_of
@@ -22,8 +22,6 @@ from tunewatch.harness.guards.uploads import tracker_variables
 from tunewatch.harness.watching.channel import SOCKET_NAME
 from tunewatch.runners.server_process import scratch_folder, tail_of
 
-# A run waits here before it makes its first model. Its later turns have the numbers of its steps.
-BEFORE_THE_MODEL = 0
 _OUTPUT_LIMIT = 20_000
 _SECONDS_TO_END = 30
 
@@ -50,6 +48,7 @@ class Reports:
     exit_code: int | None = None
     timed_out: bool = False
     output: str = ""
+    stages: dict[str, float] = field(default_factory=dict)
 
     @property
     def steps_done(self) -> int:
@@ -62,10 +61,11 @@ class ScriptProcess:
 
     def __init__(self, setting: Setting, launch: Launch, plan: Plan, timeout: float) -> None:
         self.reports, self.has_room, self.is_over = Reports(), True, False
+        self.part = setting, launch, plan
         self._launch, self._timeout, self._variables = launch, timeout, setting.variables
         self._owners: dict[int, socket.socket] = {}
         self._unread: dict[socket.socket, bytes] = {}
-        self._waiting: dict[socket.socket, int] = {}
+        self._waiting: dict[socket.socket, float] = {}
         self._frozen: list[int] = []
         with contextlib.ExitStack() as self._resources:
             self._scratch = os.path.realpath(self._resources.enter_context(scratch_folder()))
@@ -77,15 +77,25 @@ class ScriptProcess:
             self._supervisor = self._start(setting, replace(plan, scratch=self._scratch))
             self._resources = self._resources.pop_all()
 
-    def advance(self, turn: int) -> None:
-        """Let the run go on until all of its ranks wait at `turn`, or until it is over."""
+    def change_plan(self, plan: Plan) -> None:
+        """Give a run that has not made its model yet another plan."""
+        if not self.is_over:
+            replace(plan, scratch=self._scratch).save()
+
+    def release(self, turn: float) -> None:
+        """Let the run go on towards `turn`, and return at once."""
         signal_all(self._frozen, signal.SIGCONT)
-        self._frozen, deadline, seen = [], time.monotonic() + self._timeout, 0
+        self._frozen = []
+        for connection in [each for each, at in self._waiting.items() if at < turn]:
+            del self._waiting[connection]
+            with contextlib.suppress(OSError):
+                connection.send(b"\n")
+
+    def advance(self, turn: float) -> None:
+        """Let the run go on until all of its ranks wait at `turn`, or until it is over."""
+        deadline, seen = time.monotonic() + self._timeout, self.reports.steps_done
         while not self.is_over:
-            for connection in [each for each, at in self._waiting.items() if at < turn]:
-                del self._waiting[connection]
-                with contextlib.suppress(OSError):
-                    connection.send(b"\n")
+            self.release(turn)
             if len(self._waiting) >= (self.reports.ranks if turn else 1):
                 return
             self._listen()
@@ -93,7 +103,7 @@ class ScriptProcess:
                 deadline, seen = time.monotonic() + self._timeout, self.reports.steps_done
             self.reports.timed_out = time.monotonic() > deadline
             if self.reports.timed_out or self._is_done():
-                self.close()
+                self.stop()
 
     def freeze(self) -> None:
         """Stop every process until the next turn, so that none disturbs the other side's."""
@@ -101,15 +111,19 @@ class ScriptProcess:
             self._frozen = descendants(self._supervisor.pid)
             signal_all(self._frozen, signal.SIGSTOP)
 
+    def stop(self) -> None:
+        """Have the supervisor end the run's processes, and return at once."""
+        if not self.is_over:
+            self.is_over, output = True, Path(self._scratch, "output")
+            self.reports.output = self._cleaned(tail_of(output, _OUTPUT_LIMIT))
+            assert self._supervisor.stdin is not None
+            self._supervisor.stdin.close()
+
     def close(self) -> None:
-        if self.is_over:
-            return
-        self.is_over = True
-        self.reports.output = self._cleaned(tail_of(Path(self._scratch, "output"), _OUTPUT_LIMIT))
+        self.stop()
         with self._resources:
-            # The supervisor ends the run's processes as soon as its input closes.
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._supervisor.communicate(timeout=_SECONDS_TO_END)
+                self._supervisor.wait(timeout=_SECONDS_TO_END)
             self._supervisor.kill()
 
     def _start(self, setting: Setting, plan: Plan) -> subprocess.Popen[bytes]:
@@ -125,7 +139,7 @@ class ScriptProcess:
             **setting.variables,
             **caches,
             **tracker_variables(scratch),
-            **plan.environment(),
+            **plan.save(),
             "TMPDIR": f"{scratch}/tmp",
             # Libraries write code here that is then imported, and imports bypass the shadow.
             "HF_MODULES_CACHE": f"{scratch}/modules",
@@ -190,7 +204,7 @@ class ScriptProcess:
         elif event == "finished" and connection not in self._owners.values():
             # A later training of the same command has had its steps, and only the first counts.
             self.reports.exit_code = 0
-            self.close()
+            self.stop()
         elif event == "turn":
             self.reports.ranks = max(self.reports.ranks, message["ranks"])
             self.has_room &= message["has_room"]

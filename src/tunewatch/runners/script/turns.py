@@ -1,62 +1,116 @@
 """Run a script on one side, or on two that take turns step by step."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tunewatch.core.launch import Launch, Plan
+from tunewatch.core.launch import BEFORE_THE_MODEL, WITH_THE_PROFILER, Launch, Plan
+from tunewatch.core.machine import usable_cores
 from tunewatch.core.metric import INTERPRETED
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
+from tunewatch.harness.stages import Stages
 from tunewatch.runners.order import either_order
 from tunewatch.runners.script.outcome import COUNTED, outcome_of
-from tunewatch.runners.script.process import BEFORE_THE_MODEL, Reports, ScriptProcess, Setting
+from tunewatch.runners.script.process import Reports, ScriptProcess, Setting
 
 # One side's part in a run: where it runs, what it runs, and what is watched.
 Part = tuple[Setting, Launch, Plan]
 # Two steps are traced and the first only warms up, so fewer than this leave none to time.
 _FEWEST_FOR_ALL = 4
+_CORES_FOR_STANDBY = 8
+# One side may cause these in the other, by taking its memory or its port.
+RETRIED_ALONE = (Status.FAILED, Status.OUT_OF_MEMORY, Status.TIMEOUT)
 
 
-def run_in_turns(parts: Sequence[Part], timeout: float) -> list[Reports]:
-    """Run the sides, which import at the same time and then never work at the same time.
+class Standby:
+    """Runs that import beside a first round, so that a second round need not wait for that."""
+
+    def __init__(self) -> None:
+        self._runs: list[ScriptProcess] = []
+        self.is_wanted = False
+
+    def fill(self, parts: Sequence[Part], timeout: float) -> list[ScriptProcess]:
+        """Start the runs if they are wanted and there are cores to spare, and return them."""
+        if self.is_wanted and len(usable_cores()) >= _CORES_FOR_STANDBY:
+            self.close()
+            for part in parts:
+                self._runs.append(ScriptProcess(*part, timeout))
+            self.is_wanted = False
+            return list(self._runs)
+        return []
+
+    def take(self, part: Part, timeout: float) -> ScriptProcess:
+        """Return a waiting run of this script, or else start one."""
+        for run in self._runs:
+            if run.part[:2] == part[:2] and not (run.is_over or part[2].profile):
+                self._runs.remove(run)
+                run.change_plan(part[2])
+                return run
+        return ScriptProcess(*part, timeout)
+
+    def close(self) -> None:
+        _close(self._runs)
+        self._runs = []
+
+
+def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Reports]:
+    """Run the sides. They import at the same time, and never take a step at the same time.
 
     If two models would not fit, the side that began finishes before the other makes its model.
     """
-    with contextlib.ExitStack() as running:
-        runs = []
-        for part in parts:
-            runs.append(ScriptProcess(*part, timeout))
-            running.callback(runs[-1].close)
-        for run in runs:
-            run.advance(BEFORE_THE_MODEL)
-        end = 1 + max(launch.steps for _, launch, _ in parts)
-        for turn in range(1, end + 1):
-            for run in (runs[side] for side in either_order(len(runs))):
-                run.advance(turn)
-                if turn == 1 and not run.has_room:
-                    run.advance(end)
-                if len(runs) > 1:
-                    run.freeze()
-    return [run.reports for run in runs]
+    runs: list[ScriptProcess] = []
+    end, stages = 1 + max(launch.steps for _, launch, _ in parts), Stages()
+    try:
+        with stages.of("imports"):
+            runs.extend(standby.take(part, timeout) for part in parts)
+            _together([*runs, *standby.fill(parts, timeout)], BEFORE_THE_MODEL)
+        for turn in range(1, end):
+            with stages.of("steps" if turn > 1 else "first_call"):
+                for run in (runs[side] for side in either_order(len(runs))):
+                    run.advance(turn)
+                    if not run.has_room:
+                        run.advance(end)
+                        run.close()
+                    if len(runs) > 1:
+                        run.freeze()
+            if all(plan.traced - 2 == turn for *_, plan in parts):
+                with stages.of("profiler"):
+                    _together(runs, turn + WITH_THE_PROFILER)
+        with stages.of("profiler"):
+            _together(runs, end)
+    finally:
+        with stages.of("exit"):
+            _close(runs)
+    return [replace(run.reports, stages=stages.seconds) for run in runs]
 
 
-def outcomes_in_turns(parts: Sequence[Part], timeout: float) -> list[Outcome]:
+def _together(runs: Sequence[ScriptProcess], turn: float) -> None:
+    """Let all runs work at once, through a stretch in which nothing is timed."""
+    for run in runs:
+        run.release(turn)
+    for run in runs:
+        run.advance(turn)
+
+
+def _close(runs: Sequence[ScriptProcess]) -> None:
+    for run in runs:
+        run.stop()
+    for run in runs:
+        run.close()
+
+
+def outcomes_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Outcome]:
     """Run the sides. One that fails is tried again alone, as the other may have been in its way."""
     outcomes = []
-    for part, reports in zip(parts, run_in_turns(parts, timeout), strict=True):
+    for part, reports in zip(parts, run_in_turns(parts, timeout, standby), strict=True):
         outcome = outcome_of(reports, part[1].steps, timeout)
-        if len(parts) > 1 and outcome.status in (
-            Status.FAILED,
-            Status.OUT_OF_MEMORY,
-            Status.TIMEOUT,
-        ):
-            (outcome,) = outcomes_in_turns([part], timeout)
+        if len(parts) > 1 and outcome.status in RETRIED_ALONE:
+            (outcome,) = outcomes_in_turns([part], timeout, Standby())
         outcomes.append(outcome)
     return outcomes
 
 
-def measure_in_turns(parts: Sequence[Part], timeout: float) -> list[Outcome]:
+def measure_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Outcome]:
     """Take every metric. A script that ends before its traced steps runs again for those."""
     outcomes = outcomes_in_turns(
         [
@@ -64,6 +118,7 @@ def measure_in_turns(parts: Sequence[Part], timeout: float) -> list[Outcome]:
             for part in parts
         ],
         timeout,
+        standby,
     )
     short = [
         side
@@ -72,7 +127,7 @@ def measure_in_turns(parts: Sequence[Part], timeout: float) -> list[Outcome]:
     ]
     if short:
         again = [_tracing(parts[side], steps_of(outcomes[side])) for side in short]
-        for side, counted in zip(short, outcomes_in_turns(again, timeout), strict=True):
+        for side, counted in zip(short, outcomes_in_turns(again, timeout, standby), strict=True):
             outcomes[side] = _with_counts(outcomes[side], counted)
     return outcomes
 
