@@ -66,7 +66,7 @@ def test_a_fault_behind_clipping_is_a_change_and_its_savings_are_no_gain(project
     assert rows["peak_memory"]["old"] == pytest.approx(32 * MIB, rel=0.01)
     assert rows["peak_memory"]["verdict"] == "inconclusive" and rows["peak_memory"]["ratio"] < 0.5
     project.tunewatch("publish")
-    assert "no gradient any more" in (project.folder / "html/feed.xml").read_text()
+    assert "no gradient any more" in (project.folder / "html/data/feed.xml").read_text()
 
 
 def test_fused_8_bit_and_closure_optimizers_share_a_step(project):
@@ -178,4 +178,4 @@ def test_asv_follows_a_script_class_through_each_commits_own_files(project):
     assert {record.case.params["rank"] for record in project.records()} == {8}
     shutil.rmtree(project.folder / "html", ignore_errors=True)
     project.asv("publish")
-    assert "mine.Finetune" in (project.folder / "html/feed.xml").read_text()
+    assert "mine.Finetune" in (project.folder / "html/data/feed.xml").read_text()

@@ -60,12 +60,14 @@ class Plan:
     """What every process of one run is told. It may change until the run makes its first model.
 
     traced: the last of the two steps that the profiler records, or 0 for none.
+    with_operators: whether it records the last step's operators, which give its FLOPs.
     nudge: the share by which the embeddings are disturbed, to measure the noise floor.
     profile: what to list for the last traced step, in place of counting it.
     """
 
     steps: int
     traced: int = 0
+    with_operators: bool = True
     nudge: float = 0.0
     profile: Literal["operators", "allocations"] | None = None
     device: str = "cpu"

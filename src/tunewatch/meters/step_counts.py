@@ -5,11 +5,12 @@ script computes and keep torch.compile from running.
 """
 
 import bisect
-import math
-from collections import Counter, defaultdict
+import functools
+import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._C._autograd import DeviceType
@@ -21,128 +22,152 @@ from tunewatch.meters.launches import count_launches
 from tunewatch.meters.sketch import rounding_error
 from tunewatch.meters.triton_launches import LAUNCH_PREFIX
 
-WATCHING, BEGINNING, END = "tunewatch watching", "tunewatch begins ", "tunewatch ends "
+_MARK = "tunewatch "
+# The watcher leaves these marks in the trace. The last two are followed by a step's number.
+PAUSE, RESUME, BEGINNING, END = (f"{_MARK}{name} " for name in ("pause", "resume", "begin", "end"))
 _NOT_OPERATORS = ("autograd", "torch", "profiler")
 _NOT_OPAQUE = ("aten", "prim", "prims", "c10d", "_c10d_functional", "fsdp", "inductor")
 _TYPES = {"c10::BFloat16": torch.bfloat16, "c10::Half": torch.float16, "float": torch.float32}
 
 
-def is_within_step(events: Sequence[Any], number: int) -> Callable[[float], bool]:
-    """Return a test of whether a moment, in nanoseconds, belongs to the script's work in a step."""
-    marks = [e for e in events if e.is_user_annotation() and e.device_type() == DeviceType.CPU]
-    ends = {e.name(): e.start_ns() for e in sorted(marks, key=lambda e: e.start_ns())}
-    first, last = ends.get(f"{END}{number - 1}", 0), ends.get(f"{END}{number}", 0)
-    pauses = sorted((e.start_ns(), e.end_ns()) for e in marks if e.name() == WATCHING)
+class _Call(NamedTuple):
+    """A call of an operator. Calls sort by thread and time, and the outer one comes first."""
 
-    def is_within(moment: float) -> bool:
-        place = bisect.bisect(pauses, (moment, math.inf))
-        return first <= moment <= last and not (place and moment <= pauses[place - 1][1])
+    thread: int
+    start_ns: int
+    minus_end_ns: int
+    name: str
+    place: int
 
-    return is_within
+    def contains(self, later: "_Call") -> bool:
+        return self.thread == later.thread and later.start_ns < -self.minus_end_ns
+
+
+class Events:
+    """The profiler's events, sorted by kind in one pass. There may be a million."""
+
+    def __init__(self, raw: Sequence[Any]) -> None:
+        self.raw = raw
+        self.calls: list[_Call] = []
+        self.allocations: list[tuple[int, int]] = []
+        self.on_gpu: list[tuple[int, Activity]] = []
+        # This has the moment at which the host launched each piece of work on the GPU.
+        self.launched: dict[int, int] = {}
+        marks, gpu = [], DeviceType.CUDA
+        for place, event in enumerate(raw):
+            name, start = event.name(), event.start_ns()
+            if name == "[memory]":
+                self.allocations.append((start, event.nbytes()))
+            elif not name.startswith("aten::") and event.device_type() == gpu:
+                if not event.is_user_annotation():
+                    self.on_gpu.append(
+                        (event.correlation_id(), Activity(start, event.end_ns(), name))
+                    )
+            elif _is_operator(name):
+                self.calls.append(
+                    _Call(event.start_thread_id(), start, -event.end_ns(), name, place)
+                )
+            elif name.startswith("cu"):
+                self.launched[event.correlation_id()] = start
+            elif name.startswith(_MARK):
+                marks.append((start, name))
+        self.marks = {name: moment for moment, name in sorted(marks)}
+        self._pauses = sorted(mark for mark in marks if mark[1] in (PAUSE, RESUME))
+
+    def within_step(self, number: int) -> Callable[[float], bool]:
+        """Return a test of whether a moment, in nanoseconds, is one of the script's in a step."""
+        first, last = (self.marks.get(f"{END}{step}", 0) for step in (number - 1, number))
+        moments = [moment for moment, _ in self._pauses]
+        is_running = [True, *(name == RESUME for _, name in self._pauses)]
+        return lambda moment: first <= moment <= last and is_running[bisect.bisect(moments, moment)]
 
 
 def count_step(
-    events: Sequence[Any], number: int, triton_kernels: list[str], live_bytes: int
+    events: Events, number: int, triton_kernels: list[str], live_bytes: int
 ) -> dict[str, Any]:
     """Return a step's `metrics`, and the `rounding_error` of its least precise matrix product.
 
     `live_bytes` are the tensors on the CPU at the end of the step.
     """
-    is_within = is_within_step(events, number)
-    on_host = [event for event in events if event.device_type() == DeviceType.CPU]
-    on_gpu = [
-        e for e in events if e.device_type() == DeviceType.CUDA and not e.is_user_annotation()
-    ]
-    calls = sorted(
-        (event for event in on_host if _is_operator(event.name()) and is_within(event.start_ns())),
-        key=lambda event: (event.start_thread_id(), event.start_ns(), -event.end_ns()),
-    )
-    products = list(_innermost([call for call in calls if _formula(call)]))
-    metrics = {"flops": _flops(products, calls, triton_kernels)}
+    is_within = events.within_step(number)
+    calls = sorted(call for call in events.calls if is_within(call.start_ns))
+    innermost = _innermost([call for call in calls if _formula(call.name)])
+    products = [events.raw[call.place] for call in innermost]
+    metrics = {"flops": _flops(products, {call.name for call in calls}, triton_kernels)}
     found: dict[str, Any] = {}
-    if on_gpu:
-        launched = {e.correlation_id(): e.start_ns() for e in on_host if e.name().startswith("cu")}
-        by_step = {
-            step: _activities(on_gpu, launched, is_within_step(events, step))
-            for step in (number - 1, number)
-        }
+    if events.on_gpu:
+        by_step = {step: _activities(events, step) for step in (number - 1, number)}
         found["device_seconds"] = {step: busy_seconds(own) for step, own in by_step.items() if own}
         metrics["launches"] = count_launches(one.name for one in by_step[number] if one.is_kernel)
     else:
-        metrics["launches"] = count_launches(call.name() for call in _outermost(calls))
+        metrics["launches"] = count_launches(call.name for call in _outermost(calls))
     if live_bytes:
-        metrics |= _cpu_memory(on_host, number, live_bytes, is_within)
+        metrics |= _cpu_memory(events, number, live_bytes)
     types = {_TYPES[name] for call in products for name in call.dtypes() if name in _TYPES}
+    errors = (rounding_error(dtype, bool(events.on_gpu)) for dtype in types)
     return found | {
         "metrics": {name: asdict(measurement) for name, measurement in metrics.items()},
-        "rounding_error": max((rounding_error(each, bool(on_gpu)) for each in types), default=0),
+        "rounding_error": max(errors, default=0),
     }
 
 
+@functools.cache
 def _is_operator(name: str) -> bool:
     namespace, _, operator = name.partition("::")
     return name.startswith(LAUNCH_PREFIX) or (bool(operator) and namespace not in _NOT_OPERATORS)
 
 
-def _contains(outer: Any, inner: Any) -> bool:
-    same_thread = outer.start_thread_id() == inner.start_thread_id()
-    return bool(same_thread and inner.start_ns() < outer.end_ns())
-
-
-def _outermost(calls: list[Any]) -> Iterator[Any]:
+def _outermost(calls: list[_Call]) -> Iterator[_Call]:
     last = None
     for call in calls:
-        if last is None or not _contains(last, call):
+        if last is None or not last.contains(call):
             yield (last := call)
 
 
-def _innermost(calls: list[Any]) -> Iterator[Any]:
+def _innermost(calls: list[_Call]) -> Iterator[_Call]:
     """Drop the calls that only pass their work on, as one on a sharded tensor does."""
     for call, following in zip(calls, [*calls[1:], None], strict=False):
-        if following is None or not _contains(call, following):
+        if following is None or not call.contains(following):
             yield call
 
 
-def _formula(call: Any) -> Callable[..., int] | None:
-    return SHAPE_FORMULAS.get(call.name().replace("::", ".").removesuffix("_"))
+@functools.cache
+def _formula(operator: str) -> Callable[..., int] | None:
+    return SHAPE_FORMULAS.get(operator.replace("::", ".").removesuffix("_"))
 
 
-def _flops(products: list[Any], calls: list[Any], triton_kernels: list[str]) -> Measurement:
+def _flops(products: list[Any], operators: set[str], triton_kernels: list[str]) -> Measurement:
     by_operator: Counter[str] = Counter()
     for call in products:
-        if (formula := _formula(call)) and call.shapes():
-            by_operator[call.name().replace("::", ".")] += formula(*call.shapes())
-    names = {call.name() for call in calls if not _formula(call)}
+        if (formula := _formula(call.name())) and (shapes := call.shapes()):
+            by_operator[call.name().replace("::", ".")] += formula(*shapes)
+    names = {name for name in operators if not _formula(name)}
     custom = {name for name in names if "::" in name and name.split("::")[0] not in _NOT_OPAQUE}
     opaque = sorted({*triton_kernels, *custom, *names & {"aten::convolution"}})
     details = {"by_operator": dict(by_operator), "by_module": {}, "opaque": opaque}
     return Measurement(by_operator.total(), "FLOP", partial=bool(opaque), details=details)
 
 
-def _activities(
-    on_gpu: list[Any], launched: dict[int, int], is_within: Callable[[float], bool]
-) -> list[Activity]:
+def _activities(events: Events, number: int) -> list[Activity]:
     """Choose a step's work on the GPU by when the host launched it, as the two clocks differ."""
+    is_within = events.within_step(number)
     return sorted(
-        Activity(event.start_ns(), event.end_ns(), event.name())
-        for event in on_gpu
-        if is_within(launched.get(event.correlation_id(), event.start_ns()))
+        activity
+        for launch, activity in events.on_gpu
+        if is_within(events.launched.get(launch, activity.start_ns))
     )
 
 
-def _cpu_memory(
-    on_host: list[Any], number: int, live_bytes: int, is_within: Callable[[float], bool]
-) -> dict[str, Measurement]:
-    level = peak = 0
-    levels: dict[str, int] = defaultdict(int)
-    for event in sorted(on_host, key=lambda event: event.start_ns()):
-        if event.name() == "[memory]":
-            level += event.nbytes()
-        elif event.name().startswith((BEGINNING, END)):
-            levels[event.name()] = level
-        if is_within(event.start_ns()):
-            peak = max(peak, level)
+def _cpu_memory(events: Events, number: int, live_bytes: int) -> dict[str, Measurement]:
+    allocations, is_within = sorted(events.allocations), events.within_step(number)
+    moments = [moment for moment, _ in allocations]
+    levels = [0, *itertools.accumulate(size for _, size in allocations)]
+    first, last = (
+        levels[bisect.bisect(moments, events.marks.get(f"{mark}{number}", 0))]
+        for mark in (BEGINNING, END)
+    )
+    peak = max([first, *itertools.compress(levels[1:], map(is_within, moments))])
     return {
-        "peak_memory": Measurement(max(0, peak - levels[f"{BEGINNING}{number}"]), "bytes"),
-        "total_memory": Measurement(live_bytes + peak - levels[f"{END}{number}"], "bytes"),
+        "peak_memory": Measurement(peak - first, "bytes"),
+        "total_memory": Measurement(live_bytes + peak - last, "bytes"),
     }

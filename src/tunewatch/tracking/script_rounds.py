@@ -99,7 +99,8 @@ class ScriptRounds:
 
     def _run_again(self, nudge: float = 0.0) -> list[Outcome]:
         run, first = self._targets[0].run, self._rounds[0]
-        counts = self._needs_confirming(counted_only=True) or "device_time" in first[0].metrics
+        counts = self._needs_confirming(counted_only=True)
+        traces = counts or "device_time" in first[0].metrics
         purpose = (
             "for the noise floor"
             if nudge
@@ -110,8 +111,8 @@ class ScriptRounds:
         run.progress.say(
             f"Run {len(self._rounds) + 1} of {self._entry.case} on both sides, {purpose}"
         )
-        began, traced = time.monotonic(), [steps_of(outcome) if counts else 0 for outcome in first]
-        self._rounds.append(rerun_script(self._targets, self._entry, nudge, traced))
+        began, traced = time.monotonic(), [steps_of(outcome) if traces else 0 for outcome in first]
+        self._rounds.append(rerun_script(self._targets, self._entry, nudge, traced, counts))
         self._round_seconds = time.monotonic() - began
         self._note_times(self._rounds[-1])
         return self._rounds[-1]

@@ -34,7 +34,7 @@ class Tracing:
         self._running = contextlib.ExitStack()
         self._kernels: list[str] = []
         self._live_bytes = 0
-        self._on_gpu = self._gave_way = False
+        self._on_gpu = self._gave_way = self._records_operators = False
         self._allocations = AllocationWatcher() if plan.profile == "allocations" else None
 
     @property
@@ -63,6 +63,10 @@ class Tracing:
             profile(activities=activities, record_shapes=True, profile_memory=with_memory)
         )
         self._give_way_to_the_scripts_profiler()
+        # Each operator is an event, and events are slow to read.
+        self._records_operators = self._plan.with_operators and self._plan.traced == 1
+        self._running.callback(_enable_record_function, True)
+        _enable_record_function(self._records_operators)
 
     @contextlib.contextmanager
     def unseen(self) -> Iterator[None]:
@@ -70,23 +74,23 @@ class Tracing:
         if not self.is_on:
             yield
             return
-        with record_function(step_counts.WATCHING):
-            _enable_record_function(False)
-            try:
-                yield
-            finally:
-                _enable_record_function(True)
+        self._mark(step_counts.PAUSE)
+        _enable_record_function(False)
+        try:
+            yield
+        finally:
+            self._mark(step_counts.RESUME)
 
     def mark_beginning(self, number: int) -> None:
         if self.is_on:
-            _mark(f"{step_counts.BEGINNING}{number}")
+            self._mark(f"{step_counts.BEGINNING}{number}")
         if self._allocations and number == self._plan.traced:
             self._allocations.forget_peak()
 
     def note_end(self, number: int, on_gpu: bool) -> None:
         if self.is_on:
-            _enable_record_function(True)
-            _mark(f"{step_counts.END}{number}")
+            self._records_operators |= self._plan.with_operators and number + 1 >= self._plan.traced
+            self._mark(f"{step_counts.END}{number}")
             _enable_record_function(False)
         if number != self._plan.traced:
             return
@@ -108,14 +112,16 @@ class Tracing:
         recording = self._recording
         self.stop()
         interpreted = bool(self._kernels) and not self._on_gpu
-        events = recording.profiler.kineto_results.events()
+        events = step_counts.Events(recording.profiler.kineto_results.events())
         if self._plan.profile:
-            own = step_counts.is_within_step(events, number)
+            own = events.within_step(number)
             origin = recording.profiler.kineto_results.trace_start_ns()
             kept = [e for e in recording.events() if own(origin + 1000 * e.time_range.start)]
             operators, kernels = tabulate_operators(kept, self._on_gpu)
             return {"profile": asdict(Profile(operators, kernels, None, None, interpreted))}
         counts = step_counts.count_step(events, number, self._kernels, self._live_bytes)
+        if not self._plan.with_operators:
+            del counts["metrics"]["flops"]
         return counts | {"interpreted": interpreted}
 
     def stop(self) -> None:
@@ -135,7 +141,8 @@ class Tracing:
         setattr(owner, "_prepare_trace", stop_and_prepare)  # noqa: B010
         self._running.callback(setattr, owner, "_prepare_trace", prepare)
 
-
-def _mark(name: str) -> None:
-    with _disable_current_modes(), record_function(name):
-        pass
+    def _mark(self, name: str) -> None:
+        _enable_record_function(True)
+        with _disable_current_modes(), record_function(name):
+            pass
+        _enable_record_function(self._records_operators)

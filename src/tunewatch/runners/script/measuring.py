@@ -49,14 +49,20 @@ def measure_script(targets: Sequence[Target], entry: Entry) -> list[Record]:
 
 
 def rerun_script(
-    targets: Sequence[Target], entry: Entry, nudge: float = 0.0, traced: Sequence[int] = (0, 0)
+    targets: Sequence[Target],
+    entry: Entry,
+    nudge: float = 0.0,
+    traced: Sequence[int] = (0, 0),
+    with_operators: bool = True,
 ) -> list[Outcome]:
     """Run a script once more on each target, and store nothing. `Plan` explains the options."""
     run, parts = targets[0].run, []
     for target, last in zip(targets, traced, strict=True):
         if isinstance(part := _part(target, entry), Outcome):
             return [part for _ in targets]
-        parts.append((*part[:2], replace(part[2], nudge=nudge, traced=last)))
+        parts.append(
+            (*part[:2], replace(part[2], nudge=nudge, traced=last, with_operators=with_operators))
+        )
     with run.holding():
         return outcomes_in_turns(parts, run.timeout(entry), run.standby)
 
