@@ -37,12 +37,13 @@ from tunewatch.meters.call import Call, Unavailable
 from tunewatch.meters.cpu_trace import trace_cpu
 from tunewatch.meters.device_time import measure_device_time
 from tunewatch.meters.energy import metering
-from tunewatch.meters.error import COMPARABLE, Mismatch, measure_error, named_tensors
+from tunewatch.meters.error import Mismatch, measure_error
 from tunewatch.meters.flops import measure_flops
 from tunewatch.meters.gpu_trace import Activity
 from tunewatch.meters.launches import count_launches, measure_gpu_launches
 from tunewatch.meters.load import Load
 from tunewatch.meters.operators import profile_operators
+from tunewatch.meters.results import comparable_results
 from tunewatch.meters.source_lines import trace_source_lines
 from tunewatch.meters.triton_launches import watch_triton
 from tunewatch.meters.wall_time import measure_time_and_parts, time_once
@@ -86,15 +87,17 @@ class BuiltCase:
         self.call = Call(step.run, step.reset or (lambda: None), on_gpu=device == "cuda")
         self.step = step
         self._metrics: dict[str, Measurement] = {}
-        self._absent: dict[str, str] = {}
+        self._absent = dict.fromkeys(OF_SCRIPT, "it is measured only for a script")
         self._left_out: Sequence[str] = ()
-        self._has_result = False
         with self._stages.of("first_call"), contextlib.ExitStack() as watching:
             kernels = [] if self.call.on_gpu else watching.enter_context(watch_triton())
-            self._first_call = time_once(replace(self.call, run=self._run_and_look))
+            results: list[object] = []
+            first = replace(self.call, run=lambda: results.append(step.run()))
+            self._first_call = time_once(first)
         self.interpreted = bool(kernels)
         self.compiled = _has_compiled()
         self._host_memory = host_memory.peak()
+        self._has_result = bool(step.outputs or step.figures or comparable_results(results.pop()))
 
     def measure(self, effort: Effort) -> Outcome:
         self._left_out = effort.leave_out
@@ -130,11 +133,6 @@ class BuiltCase:
             stages=self._stages.seconds,
             has_result=self._has_result,
         )
-
-    def _run_and_look(self) -> None:
-        """Make the first call, and note whether it gives anything that two sides can compare."""
-        has_tensors = next(named_tensors("output", self.step.run(), COMPARABLE), None)
-        self._has_result = bool(has_tensors or self.step.outputs or self.step.figures)
 
     def profile(self, trace: Path, with_allocations: bool = False) -> Profile:
         if self.step.external:

@@ -15,7 +15,7 @@ from tunewatch.harness import built_case
 from tunewatch.harness.benchmark import Benchmark
 from tunewatch.harness.step import Step
 from tunewatch.meters import sketch
-from tunewatch.meters.error import COMPARABLE, named_tensors
+from tunewatch.meters.results import comparable_results
 
 # With this option of glibc's, memory that is only allocated reads as zeros.
 _M_PERTURB, _TO_ZEROS = -6, 255
@@ -42,7 +42,7 @@ def observe_step(
     ctypes.CDLL(None).mallopt(_M_PERTURB, _TO_ZEROS)
     if step.reset:
         step.reset()
-    outputs = dict(named_tensors("output", (step.outputs or step.run)(), COMPARABLE))
+    outputs = comparable_results((step.outputs or step.run)())
     figures = {name: float(value) for name, value in (step.figures or dict)().items()}
     if not (outputs or figures):
         return None

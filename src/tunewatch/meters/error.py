@@ -10,8 +10,6 @@ from tunewatch.meters.call import Call
 
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}
 _CHUNK = 1 << 24
-# Two sides compare results of these kinds. A bare number is more often a count or a time.
-COMPARABLE = (torch.Tensor,)
 
 
 class Mismatch(Exception):
@@ -41,22 +39,21 @@ def _outputs(call: Call, produce: Callable[[], object], copy: bool) -> dict[str,
     # Both sides draw the same dropout masks.
     torch.manual_seed(0)
     call.prepare()
-    named = named_tensors("output", produce())
+    values = named_values("output", produce())
+    named = ((name, torch.as_tensor(value).detach()) for name, value in values)
     return {name: tensor.clone() if copy else tensor for name, tensor in named}
 
 
-def named_tensors(
-    name: str, value: object, kinds: tuple[type, ...] = (object,)
-) -> Iterator[tuple[str, torch.Tensor]]:
-    """Yield each value of these `kinds` in a step's result as a tensor, named after its place."""
+def named_values(name: str, value: object) -> Iterator[tuple[str, object]]:
+    """Yield the values in a step's nested result, each named after its place."""
     if isinstance(value, Mapping):
         for key, item in value.items():
-            yield from named_tensors(str(key) if name == "output" else f"{name}.{key}", item, kinds)
+            yield from named_values(str(key) if name == "output" else f"{name}.{key}", item)
     elif isinstance(value, tuple | list):
         for index, item in enumerate(value):
-            yield from named_tensors(f"{name}[{index}]", item, kinds)
-    elif value is not None and isinstance(value, kinds):
-        yield name, torch.as_tensor(value).detach()
+            yield from named_values(f"{name}[{index}]", item)
+    elif value is not None:
+        yield name, value
 
 
 def _relative_error(name: str, actual: torch.Tensor, expected: torch.Tensor) -> float:
