@@ -4,6 +4,9 @@ It loads the folder `model`, and takes its choices from `choices.json`.
 """
 
 import json
+import statistics
+import time
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +28,19 @@ class FreezeAdapter(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if state.global_step + 1 == CHOICES.get("frozen_from"):
             given["model"].requires_grad_(False)
+
+
+class TimeSteps(TrainerCallback):
+    """Print a step's time as the script itself sees it."""
+
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def on_log(self, *_: Any, **__: Any) -> None:
+        self.ends.append(time.perf_counter())
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        print("Seconds for a step:", statistics.median(b - a for a, b in pairwise(self.ends[:-1])))
 
 
 def make_rows(vocabulary: int, length: int) -> list[dict[str, torch.Tensor]]:
@@ -71,7 +87,7 @@ def main() -> None:
         model=get_peft_model(base, adapter),
         args=arguments,
         train_dataset=make_rows(base.config.vocab_size, CHOICES["length"]),
-        callbacks=[FreezeAdapter()],
+        callbacks=[FreezeAdapter(), TimeSteps()],
     )
     if CHOICES.get("mean_of_means"):
         trainer.model_accepts_loss_kwargs = False

@@ -130,8 +130,11 @@ def _own_seconds(folder: Path) -> float:
     times = []
     for _ in range(2):
         began = time.monotonic()
-        subprocess.run([sys.executable, "train.py"], cwd=folder, check=True, capture_output=True)
+        output = subprocess.check_output(
+            [sys.executable, "train.py"], cwd=folder, stderr=subprocess.DEVNULL
+        )
         times.append(time.monotonic() - began)
+        print("By itself:", output.decode().splitlines()[-1])
     return min(times)
 
 

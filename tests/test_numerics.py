@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 
+from tunewatch.analysis.numerics.equal_starts import with_equal_starts
 from tunewatch.analysis.numerics.verdict import judge_numerics, without_false_gains
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
@@ -44,7 +45,9 @@ class Model(nn.Module):
         return (nn.functional.silu(gate) * up) @ head.T + self.bias
 
 
-def train(nudge, dtype=torch.float32, seed=0, data=1, steps=6, lr=1e-3, ranks=None, **faults):
+def train(
+    nudge, redrawn=None, dtype=torch.float32, seed=0, data=1, steps=6, lr=1e-3, ranks=None, **faults
+):
     """Train, and tell `Learning` all that the watcher would."""
     if ranks:
         each = [train(nudge, **own).observation["ranks"][0] for own in ranks]
@@ -56,7 +59,7 @@ def train(nudge, dtype=torch.float32, seed=0, data=1, steps=6, lr=1e-3, ranks=No
     model = Model(**faults.pop("model", {})).to(dtype)
     optimizer = torch.optim.AdamW(model.parameters(), lr, weight_decay=faults.get("decay", 0.01))
     generator = torch.Generator().manual_seed(random.getrandbits(30) if data is None else data)
-    learning, observed = Learning(Plan(steps, nudge=nudge)), []
+    learning, observed = Learning(Plan(steps, nudge=nudge, redrawn=redrawn or {})), []
     with torch.no_grad():
         learning.meet(list(model.parameters()))
     for step in range(1, steps + 1):
@@ -170,6 +173,18 @@ def test_renamed_and_fused_parameters_are_aligned(model):
     assert judge({"model": model})["verdict"] == "same"
     row = judge({"model": model} | scaling(1.2, only="gate" if "fused" in model else "head"))
     assert (row["verdict"], row["what"]) == ("changed", "gradients")
+
+
+@pytest.mark.parametrize(
+    ("fault", "ending"),
+    [({}, "values they learn the same."), (scaling(4), "the gradients are 4.0 times as large.")],
+)
+def test_another_draw_of_the_weights_does_not_hide_a_fault(fault, ending):
+    def run(nudge, redrawn=None):
+        return train(nudge, redrawn), train(nudge, redrawn, seed=1, **fault)
+
+    row = with_equal_starts(judge_numerics(CASE, run(0), run), run(0), run)
+    assert (row.verdict, row.numerics.what) == ("changed", "start") and row.reason.endswith(ending)
 
 
 def test_other_inputs_that_teach_the_same_are_no_change():

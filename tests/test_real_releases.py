@@ -5,12 +5,14 @@ import shutil
 
 import pytest
 from projects import ROOT, Project
+from training import compare
 
 from tunewatch.core.settings import DEFAULT_PRELOAD
 
 pytestmark = pytest.mark.outer
 
 MIB = 2**20
+SCRIPTS = ROOT / "tests/training_scripts"
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +54,18 @@ def test_peft_0_12_saves_more_and_0_17_1_is_incompatible_for_just_its_own_cases(
     (broken,) = (each for each in found["results"] if each["status"] != "ok")
     assert (broken["benchmark"], broken["pins"]) == ("lora.Adapters", {"peft": "==0.17.1"})
     assert broken["status"] == "incompatible" and "HybridCache" in broken["reason"]
+
+
+def test_transformers_4_47_scales_an_accumulated_loss_wrongly(project):
+    script, sides = SCRIPTS / "accumulating.py", ["transformers==4.45.2", "transformers==4.47.0"]
+    options = ["--steps", "4", "--with", "peft==0.13.2,accelerate==1.10.1"]
+    row = compare(project, str(script), sides=sides, options=options, code=1)["numerics"]
+    assert (row["verdict"], row["step"]) == ("changed", 1)
+    assert "the gradients are 4.0 times as large" in row["reason"]
+
+
+def test_accelerate_0_25_shuffles_in_another_order(project):
+    sides = ["accelerate==0.24.1", "accelerate==0.25.0"]
+    options = ["--steps", "4", "--with", "transformers==4.37.2,peft==0.8.2"]
+    rows = compare(project, str(SCRIPTS / "shuffling.py"), sides=sides, options=options, code=1)
+    assert (rows["numerics"]["verdict"], rows["numerics"]["what"]) == ("changed", "data")

@@ -23,6 +23,8 @@ BEFORE_THE_MODEL, WITH_THE_PROFILER = 0, 0.5
 PLAN_VARIABLE = "TUNEWATCH_PLAN"
 PYTHON_NAME = re.compile(r"python[\d.]*")
 
+Draws = dict[str, tuple[int, float, float]]
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -62,6 +64,7 @@ class Plan:
     traced: the last of the two steps that the profiler records, or 0 for none.
     with_operators: whether it records the last step's operators, which give its FLOPs.
     nudge: the share by which the embeddings are disturbed, to measure the noise floor.
+    redrawn: parameters that get new starting values, each from a seed, a mean and a deviation.
     profile: what to list for the last traced step, in place of counting it.
     """
 
@@ -69,6 +72,7 @@ class Plan:
     traced: int = 0
     with_operators: bool = True
     nudge: float = 0.0
+    redrawn: Draws = field(default_factory=dict)
     profile: Literal["operators", "allocations"] | None = None
     device: str = "cpu"
     packages: list[str] = field(default_factory=list)

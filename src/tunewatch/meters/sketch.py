@@ -95,6 +95,11 @@ def nudge(tensor: torch.Tensor, share: float) -> None:
         piece.copy_(noise.sub_(0.5).mul_(2 * share).add_(1).mul_(piece))
 
 
+def redraw(tensor: torch.Tensor, seed: int, mean: float, deviation: float) -> None:
+    plain = local_part(tensor).data
+    plain.normal_(mean, deviation, generator=torch.Generator(plain.device).manual_seed(seed))
+
+
 def _uses_tf32() -> bool:
     # Recent releases refuse the old setting's name once the new one has been used.
     precision = getattr(torch.backends.cuda.matmul, "fp32_precision", None)

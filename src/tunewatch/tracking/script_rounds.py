@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tunewatch.analysis.counts import judge_outcomes
+from tunewatch.analysis.numerics.equal_starts import with_equal_starts
 from tunewatch.analysis.numerics.verdict import judge_numerics
 from tunewatch.analysis.timings import Pair, judge_script_timings
 from tunewatch.core.case import Case
 from tunewatch.core.change import NOT_REPEATED, Change, Verdict
+from tunewatch.core.launch import Draws
 from tunewatch.core.metric import NUMERICS, OF_SCRIPT
 from tunewatch.core.record import Outcome, Record
 from tunewatch.runners.script.measuring import rerun_script
@@ -52,6 +54,7 @@ class ScriptRounds:
         numerics = None
         if self._wants(NUMERICS) and all(outcome.observation for outcome in self._rounds[0]):
             numerics = judge_numerics(self._entry.case, self._rounds[0], self._run_again)
+            numerics = numerics and with_equal_starts(numerics, self._rounds[0], self._run_again)
         if self._needs_confirming():
             self._run_again()
         while self._has_open_time(judge_times) and self._may_go_on():
@@ -97,22 +100,20 @@ class ScriptRounds:
             for row in rows
         )
 
-    def _run_again(self, nudge: float = 0.0) -> list[Outcome]:
+    def _run_again(self, nudge: float = 0.0, redrawn: Draws | None = None) -> list[Outcome]:
         run, first = self._targets[0].run, self._rounds[0]
         counts = self._needs_confirming(counted_only=True)
         traces = counts or "device_time" in first[0].metrics
-        purpose = (
-            "for the noise floor"
-            if nudge
-            else "to confirm"
-            if self._needs_confirming()
-            else "to time it"
-        )
+        purpose = "to confirm" if self._needs_confirming() else "to time it"
+        if nudge or redrawn:
+            purpose = "for the noise floor" if nudge else "from equal starting values"
         run.progress.say(
             f"Run {len(self._rounds) + 1} of {self._entry.case} on both sides, {purpose}"
         )
         began, traced = time.monotonic(), [steps_of(outcome) if traces else 0 for outcome in first]
-        self._rounds.append(rerun_script(self._targets, self._entry, nudge, traced, counts))
+        self._rounds.append(
+            rerun_script(self._targets, self._entry, nudge, redrawn, traced, counts)
+        )
         self._round_seconds = time.monotonic() - began
         self._note_times(self._rounds[-1])
         return self._rounds[-1]

@@ -61,6 +61,10 @@ class Learning:
             if name not in self._numbers:
                 self._numbers[name] = len(self._numbers)
                 fresh[self._numbers[name]] = tensor
+                if name in self._plan.redrawn:
+                    sketch.redraw(tensor, *self._plan.redrawn[name])
+                    # Whatever drew the old values has also left the generators in another state.
+                    torch.manual_seed(0)
                 self._described.append(sketch.describe(name, tensor))
                 self.devices.add(tensor.device)
                 error = sketch.rounding_error(tensor.dtype, tensor.is_cuda)

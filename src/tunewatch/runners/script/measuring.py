@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from tunewatch.core.device import DEVICE_VARIABLE
-from tunewatch.core.launch import Launch, Plan
+from tunewatch.core.launch import Draws, Launch, Plan
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
@@ -52,6 +52,7 @@ def rerun_script(
     targets: Sequence[Target],
     entry: Entry,
     nudge: float = 0.0,
+    redrawn: Draws | None = None,
     traced: Sequence[int] = (0, 0),
     with_operators: bool = True,
 ) -> list[Outcome]:
@@ -61,7 +62,16 @@ def rerun_script(
         if isinstance(part := _part(target, entry), Outcome):
             return [part for _ in targets]
         parts.append(
-            (*part[:2], replace(part[2], nudge=nudge, traced=last, with_operators=with_operators))
+            (
+                *part[:2],
+                replace(
+                    part[2],
+                    nudge=nudge,
+                    redrawn=redrawn or {},
+                    traced=last,
+                    with_operators=with_operators,
+                ),
+            )
         )
     with run.holding():
         return outcomes_in_turns(parts, run.timeout(entry), run.standby)

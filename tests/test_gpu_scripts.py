@@ -1,0 +1,40 @@
+"""A user's script on a GPU."""
+
+import pytest
+from projects import Project
+from training import compare, loop, plant, run
+
+pytestmark = pytest.mark.gpu
+
+MIB = 2**20
+ON_GPU = "torch.set_default_device('cuda'); model.cuda()\n"
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path, device="cuda")
+
+
+def test_the_watcher_adds_nothing_to_memory_or_gpu_time(project):
+    work = "kept = [*globals().get('kept', []), torch.ones(2**18)]; torch.empty(2**22)"
+    plant(project, loop(ON_GPU + "optimizers = [torch.optim.SGD(model.parameters())]", work))
+    metrics = run(project, "train.py")["metrics"]
+    assert metrics["peak_memory"] == pytest.approx(17 * MIB, rel=0.01)
+    assert metrics["memory_growth"] == pytest.approx(MIB, rel=0.05)
+    assert metrics["flops"] == 3 * 2 * 32 * (16 * 64 + 64 * 32)
+    assert 0 < metrics["device_time"] < metrics["time"] and 20 < metrics["launches"] < 60
+
+
+def test_a_compiled_model_with_fused_and_8_bit_optimizers(project):
+    several = """
+import bitsandbytes
+optimizers = [
+    torch.optim.AdamW([*model[0].parameters(), *model[3].parameters()], fused=True),
+    bitsandbytes.optim.AdamW8bit(model[1].parameters(), min_8bit_size=1),
+]
+model = torch.compile(model, fullgraph=True)
+"""
+    plant(project, loop(ON_GPU + several), scale=1.02)
+    rows = compare(project, "train.py", code=1)
+    assert "the gradients are 1.02 times as large" in rows["numerics"]["reason"]
+    assert rows["flops"]["verdict"] == "same" and rows["device_time"]["pairs"]
