@@ -112,7 +112,7 @@ def reports(steps=8, seconds=0.1, leak=0, flops=100, startup=3.0, update=1.0, ra
         return {"cost": cost, "observed": observed, "versions": {}, "rounding_error": 1e-7}
 
     by_rank = {rank: [report(n + 1, rank) for n in range(steps)] for rank in range(ranks)}
-    return Reports(by_rank, ranks=ranks, **ending)
+    return Reports(by_rank, ranks=ranks, **{"took_turns": True} | ending)
 
 
 def outcome(**traits):
@@ -168,7 +168,7 @@ def test_steady_equal_sides_need_one_round(rounds):
 @pytest.mark.parametrize(
     ("metric", "worse"),
     [
-        ("time", {"seconds": 0.12}),
+        ("time", {"seconds": 0.125}),
         ("flops", {"flops": 130}),
         ("memory_growth", {"leak": MIB}),
         ("startup_time", {"startup": 9.0}),
@@ -179,6 +179,16 @@ def test_a_regression_must_show_in_a_second_round(rounds, metric, worse):
     verdicts, used = rounds(*[bad] * 5)
     assert (verdicts[metric], used) == ("regressed", 2)
     assert rounds(bad, *[fine] * 20)[0][metric] in ("same", "inconclusive")
+
+
+def test_sides_that_do_not_fit_together_need_four_pairs_for_a_change(rounds):
+    def pair(old, new):
+        return tuple(outcome(seconds=seconds, took_turns=False) for seconds in (old, new))
+
+    verdicts, used = rounds(*[pair(0.6, 0.48)] * 9)
+    assert (verdicts["time"], used) == ("improved", 4)
+    # Another program had the card during the old side's first two runs.
+    assert rounds(*[pair(0.6, 0.48)] * 2, *[pair(0.48, 0.48)] * 18)[0]["time"] != "improved"
 
 
 def test_a_failure_beside_the_other_side_was_already_repeated_alone(rounds):

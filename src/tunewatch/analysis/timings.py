@@ -34,6 +34,8 @@ _LEAST_DEVICE_SECONDS = 2e-7
 # its steps by `_USUAL_STEP_SPREAD`. That belief weighs as much as `_WEIGHT_OF_BELIEF` pairs.
 _USUAL_SPREAD = {"time": 0.01, "device_time": 0.002}
 _USUAL_STEP_SPREAD, _WEIGHT_OF_BELIEF = 0.1, 4
+# An alarm must hold even on a host whose processes differ by this much.
+_WIDE_SPREAD = {"time": 0.03, "device_time": 0.003}
 
 
 class _Estimate(NamedTuple):
@@ -62,23 +64,30 @@ def is_precise(pair: Pair, threshold: float) -> bool:
 def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
     """Judge all times together, so that a larger suite raises no more false alarms."""
     estimates = {key: _across(pairs) for key, pairs in timings.items() if len(pairs) > 1}
-    return _judged(timings, estimates, thresholds, _Pairs(PAIRS_FOR_SAME, PAIRS_FOR_CHANGE))
+    return _judged(
+        timings, estimates, estimates, thresholds, _Pairs(PAIRS_FOR_SAME, PAIRS_FOR_CHANGE)
+    )
 
 
 def judge_script_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
     """Judge a script's times, where a pair is costly and has only a few turns."""
-    estimates = {key: _across_runs(key[1], pairs) for key, pairs in timings.items() if pairs}
-    return _judged(timings, estimates, thresholds, _RUNS_NEEDED)
+    estimates, cautious = (
+        {key: _across_runs(pairs, spreads[key[1]]) for key, pairs in timings.items() if pairs}
+        for spreads in (_USUAL_SPREAD, _WIDE_SPREAD)
+    )
+    return _judged(timings, estimates, cautious, thresholds, _RUNS_NEEDED)
 
 
 def _judged(
     timings: Timings,
     estimates: Mapping[tuple[Case, str], _Estimate],
+    cautious: Mapping[tuple[Case, str], _Estimate],
     thresholds: Thresholds,
     needed: _Pairs,
 ) -> list[Change]:
+    """Give the verdicts. A change must be significant by the `cautious` estimates."""
     limits = {key: _limit(key[1], pairs, thresholds) for key, pairs in timings.items()}
-    chances = [_chance(estimates[key], limits[key]) if key in estimates else 1.0 for key in timings]
+    chances = [_chance(cautious[key], limits[key]) if key in cautious else 1.0 for key in timings]
     adjusted = scipy.stats.false_discovery_control(chances) if chances else []
     changes = []
     for (key, pairs), discovery_rate in zip(timings.items(), adjusted, strict=True):
@@ -148,7 +157,7 @@ def _across(pairs: Sequence[Pair]) -> _Estimate:
     return found._replace(error=max(found.error, floor))
 
 
-def _across_runs(metric: str, pairs: Sequence[Pair]) -> _Estimate:
+def _across_runs(pairs: Sequence[Pair], spread: float) -> _Estimate:
     """Estimate a log ratio from as few as one pair, with what is known of processes in general."""
     ratios = [[math.log(max(b, _SHORTEST) / max(a, _SHORTEST)) for a, b in pair] for pair in pairs]
     each = [
@@ -156,7 +165,7 @@ def _across_runs(metric: str, pairs: Sequence[Pair]) -> _Estimate:
         for own in ratios
     ]
     values = [one.value for one in each]
-    believed = _USUAL_SPREAD[metric] ** 2 + statistics.fmean(one.error**2 for one in each)
+    believed = spread**2 + statistics.fmean(one.error**2 for one in each)
     squares = len(values) * statistics.pvariance(values) + _WEIGHT_OF_BELIEF * believed
     freedom = len(values) - 1 + _WEIGHT_OF_BELIEF
     return _Estimate(statistics.fmean(values), math.sqrt(squares / freedom / len(values)), freedom)

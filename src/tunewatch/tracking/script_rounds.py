@@ -9,7 +9,7 @@ from dataclasses import replace
 from tunewatch.analysis.counts import judge_outcomes
 from tunewatch.analysis.numerics.equal_starts import with_equal_starts
 from tunewatch.analysis.numerics.verdict import judge_numerics
-from tunewatch.analysis.timings import Pair, judge_script_timings
+from tunewatch.analysis.timings import PAIRS_FOR_CHANGE, Pair, judge_script_timings
 from tunewatch.core.case import Case
 from tunewatch.core.change import NOT_REPEATED, Change, Verdict
 from tunewatch.core.launch import Draws
@@ -26,6 +26,8 @@ _CLOCKS = ("time", "device_time")
 # Without a budget, no round begins that would end after this many of the script's own runs, or
 # after these seconds if that is later. The seconds apply only on a CPU, whose times are noisier.
 _OWN_RUNS, _LEAST_SECONDS = 3.5, 45.0
+_PAIRS_APART = 4
+_NOT_IN_TURNS = f"the sides could not take turns, so a change needs {_PAIRS_APART} pairs"
 
 
 class ScriptRounds:
@@ -44,11 +46,11 @@ class ScriptRounds:
         self._timings: dict[tuple[Case, str], list[Pair]] = defaultdict(list)
         self._round_seconds = max(record.duration for record in records)
         self._deadline = time.monotonic() + self._seconds_left()
-        # Records that began together come from runs that took turns.
-        took_turns = records[0].started == records[1].started
-        if took_turns:
+        self._took_turns = True
+        is_one_round = records[0].started == records[1].started
+        if is_one_round:
             self._note_times(self._rounds[0])
-        self._broke_twice = took_turns and records[1].outcome.status in RETRIED_ALONE
+        self._broke_twice = is_one_round and records[1].outcome.status in RETRIED_ALONE
 
     def judge(self, judge_times: Judge = judge_script_timings) -> Paired:
         numerics = None
@@ -57,12 +59,12 @@ class ScriptRounds:
             numerics = numerics and with_equal_starts(numerics, self._rounds[0], self._run_again)
         if self._needs_confirming():
             self._run_again()
-        while self._has_open_time(judge_times) and self._may_go_on():
+        while self._has_open_time(times := self._times(judge_times)) and self._may_go_on(times):
             self._run_again()
         self._targets[0].run.standby.close()
         rows = {row.metric: row for row in self._counts()}
         if not any(outcome.status.broken for outcome in self._rounds[0]):
-            rows |= {row.metric: row for row in judge_times(self._timings, self._limits.thresholds)}
+            rows |= {row.metric: row for row in times}
         return Paired([*rows.values(), *filter(None, [numerics])], self._timings, {})
 
     def _wants(self, metric: str) -> bool:
@@ -80,25 +82,31 @@ class ScriptRounds:
         least = 0 if self._targets[0].run.device.gpu else _LEAST_SECONDS
         return max(_OWN_RUNS * own, least) - self._round_seconds
 
-    def _may_go_on(self) -> bool:
+    def _may_go_on(self, times: list[Change]) -> bool:
         has_failed = any(outcome.status.broken for outcome in self._rounds[-1])
-        in_time = time.monotonic() + self._round_seconds <= self._deadline
-        # An apparent change is always given the second pair that a verdict needs.
-        return (
-            not has_failed
-            and len(self._rounds) < self._limits.max_pairs
-            and (in_time or self._lacks_second_pair())
-        )
-
-    def _lacks_second_pair(self) -> bool:
-        if len(self._rounds) > 2:
+        if has_failed or len(self._rounds) >= self._limits.max_pairs:
             return False
-        rows = judge_script_timings(self._timings, self._limits.thresholds)
-        return not rows or any(
-            row.pairs < 2
-            and abs((row.ratio or 1) - 1) > self._limits.thresholds.in_pairs(row.metric)
-            for row in rows
-        )
+        if time.monotonic() + self._round_seconds <= self._deadline:
+            return True
+        # Time is never left unpaired, and what looks like a change gets the pairs that it needs.
+        return (not times and len(self._rounds) < 3) or any(map(self._is_promising, times))
+
+    def _is_promising(self, row: Change) -> bool:
+        threshold = self._limits.thresholds.in_pairs(row.metric)
+        if row.verdict is not Verdict.INCONCLUSIVE or not (row.ratio and row.interval):
+            return False
+        is_clear = not row.interval[0] <= 1 <= row.interval[1] and math.isinf(self._limits.seconds)
+        most = PAIRS_FOR_CHANGE if is_clear else 2
+        return abs(row.ratio - 1) > threshold and len(self._rounds) < most
+
+    def _times(self, judge_times: Judge) -> list[Change]:
+        """Judge the times. Sides that ran one after the other may have met different loads."""
+        return [
+            replace(row, verdict=Verdict.INCONCLUSIVE, reason=_NOT_IN_TURNS)
+            if row.verdict.is_change and not self._took_turns and row.pairs < _PAIRS_APART
+            else row
+            for row in judge_times(self._timings, self._limits.thresholds)
+        ]
 
     def _run_again(self, nudge: float = 0.0, redrawn: Draws | None = None) -> list[Outcome]:
         run, first = self._targets[0].run, self._rounds[0]
@@ -128,11 +136,13 @@ class ScriptRounds:
                 )
                 if turns := [(old[step], new[step]) for step in old if step in new]:
                     self._timings[self._entry.case, clock].append(turns)
+                    self._took_turns &= all(
+                        o.metrics[clock].details["took_turns"] for o in outcomes
+                    )
 
-    def _has_open_time(self, judge_times: Judge) -> bool:
+    def _has_open_time(self, times: list[Change]) -> bool:
         first = self._rounds[0]
-        rows = judge_times(self._timings, self._limits.thresholds)
-        decided = {row.metric for row in rows if row.verdict is not Verdict.INCONCLUSIVE}
+        decided = {row.metric for row in times if row.verdict is not Verdict.INCONCLUSIVE}
         timed = (clock for clock in _CLOCKS if all(clock in outcome.metrics for outcome in first))
         return any(self._wants(clock) and clock not in decided for clock in timed)
 

@@ -38,6 +38,8 @@ def outcome_of(reports: Reports, steps: int, timeout: float) -> Outcome:
         for name in METRICS
         if all(name in own for own in by_rank)
     }
+    for clock in metrics.keys() & {"time", "device_time"}:
+        metrics[clock].details["took_turns"] = reports.took_turns
     last = ranks[0][-1]["cost"]
     absent = _absent(metrics, last)
     observation, losses = _observation(ranks), [r["observed"]["loss"] for r in ranks[0]]

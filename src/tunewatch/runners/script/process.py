@@ -48,6 +48,7 @@ class Reports:
     exit_code: int | None = None
     timed_out: bool = False
     output: str = ""
+    took_turns: bool = False
     stages: dict[str, float] = field(default_factory=dict)
 
     @property

@@ -81,7 +81,8 @@ def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> lis
     finally:
         with stages.of("exit"):
             _close(runs)
-    return [replace(run.reports, stages=stages.seconds) for run in runs]
+    took_turns = len(runs) > 1 and all(run.has_room for run in runs)
+    return [replace(run.reports, stages=stages.seconds, took_turns=took_turns) for run in runs]
 
 
 def _together(runs: Sequence[ScriptProcess], turn: float) -> None:
