@@ -10,7 +10,9 @@ from playwright.sync_api import expect
 from projects import ROOT, Project
 from sites import MARKUP, chromium, record, served, watched_page
 
-from tunewatch.history import History
+from tunewatch.core.change import Change, Numerics, Verdict
+from tunewatch.history import History, Journal
+from tunewatch.tracking.findings import Findings, SideFacts
 
 pytestmark = pytest.mark.outer
 
@@ -106,7 +108,7 @@ def test_from_the_overview_to_the_cause(browser, measured, how):
             cause = page.locator(".cause")
             expect(cause.locator("h2")).to_have_text("Cause: fastlib 1.1")
             expect(cause.get_by_role("row").nth(1)).to_contain_text(
-                re.compile(r"aten::onesfastlib/__init__\.py:3grew.*3\.91 KiB → 15\.6 KiB")
+                re.compile(r"aten::onesfastlib/__init__\.py:313\.91 KiB → 15\.6 KiB")
             )
             expect(cause.locator("pre")).to_contain_text("tunewatch compare fastlib==1.0")
             page.get_by_role("link", name="cases.Uses").first.click()
@@ -219,3 +221,25 @@ def test_an_empty_history_says_what_to_run(browser, project):
         for view, hint in (("", "run"), ("releases", "sweep"), ("providers", "run -b")):
             page.goto(f"{site.as_uri()}/index.html#/{view}")
             expect(page.locator("pre")).to_contain_text(f"tunewatch {hint}")
+
+
+def test_changed_numerics_lead_the_overview_and_show_their_sentence(browser, project):
+    history, measured = History(project.folder / "history"), record(0, 1)
+    history.add(measured)
+    reason = f"From step 1 the gradient of {MARKUP} is zero."
+    row = Change(
+        measured.case, "numerics", Verdict.CHANGED, reason=reason, numerics=Numerics("changed")
+    )
+    sides = (
+        SideFacts(f"trl=={version}", measured.source, {"trl": version}, None) for version in "12"
+    )
+    script = {"command": ["train.py"], "steps": 8}
+    findings = Findings(measured.started, measured.machine, *sides, [row], "smoke", script)
+    Journal(history, "comparisons").add(findings.to_json())
+    project.tunewatch("publish")
+    site = (project.folder / "html").as_uri()
+    with watched_page(browser, site) as page:
+        page.goto(f"{site}/index.html")
+        page.get_by_role("link", name="trl 1 → 2").click()
+        expect(page.locator("main")).to_contain_text(reason)
+        expect(page.locator("main")).to_contain_text("--steps 8 -- train.py")

@@ -1,7 +1,9 @@
 """A check leaves the user's files, trackers and machine as they were."""
 
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import pytest
 from projects import is_running
@@ -32,9 +34,9 @@ def server():
             self.send_response(200)
             self.end_headers()
 
-        do_POST = do_PUT = log_message = do_GET
+        do_POST = do_PUT = do_GET
 
-        def log_message(self, *_):  # noqa: F811
+        def log_message(self, *_):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listening:
@@ -83,7 +85,7 @@ def test_a_trainer_that_saves_rotates_and_pushes_leaves_every_checkpoint(project
 
 
 WRITES = """
-import glob, pathlib, shutil, sqlite3, subprocess, sys, tempfile, urllib.request
+import bz2, glob, pathlib, shutil, sqlite3, subprocess, sys, tempfile, urllib.request
 import httpx2, numpy, requests, safetensors.torch
 elsewhere, address, has_landlock = sys.argv[1:]
 for folder in ("out", elsewhere, "link", "../elsewhere"):
@@ -91,6 +93,7 @@ for folder in ("out", elsewhere, "link", "../elsewhere"):
     assert torch.load(f"{folder}/model.pt", mmap=True)["x"].sum() == 2
     safetensors.torch.save_file({"x": torch.ones(3)}, f"{folder}/model.safetensors")
     assert safetensors.torch.load_file(f"{folder}/model.safetensors")["x"].sum() == 3
+    bz2.open(f"{folder}/old/weights", "w").close()
     numpy.save(f"{folder}/array.npy", numpy.ones(1))
     sqlite3.connect(f"{folder}/runs.db").execute(f"create table t{len(folder)} (x)")
 with open("out/log.txt", "a") as log:
@@ -129,9 +132,13 @@ def test_every_way_of_writing_works_for_the_script_and_reaches_no_file(project, 
     (project.folder / "link").symlink_to(elsewhere)
     plant(project, loop(WRITES))
     before = contents(elsewhere, project.folder)
+    # This path is too long for a socket.
+    (temporary := tmp_path / ("long" * 30)).mkdir()
     # With three steps it runs twice, and its checks would fail if the first run fed the second.
     arguments = [str(elsewhere), address, str(bool(landlock_version()))]
-    result = run(project, "train.py", *arguments, options=["--steps", "3"])
+    with mock.patch.object(tempfile, "tempdir", str(temporary)):
+        result = run(project, "train.py", *arguments, options=["--steps", "3"])
+    assert not any(temporary.iterdir())
     assert result["status"] == "ok" and "flops" in result["metrics"]
     assert contents(elsewhere, project.folder) == before
     assert requests == ["GET", "GET"]

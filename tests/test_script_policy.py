@@ -21,6 +21,7 @@ from tunewatch.core.secrets import masked_words
 from tunewatch.core.status import Status
 from tunewatch.runners.script.outcome import outcome_of
 from tunewatch.runners.script.process import Reports
+from tunewatch.runners.script.turns import Standby, outcomes_in_turns
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits
 from tunewatch.tracking.script_rounds import ScriptRounds
@@ -63,7 +64,15 @@ def test_secrets_in_arguments_are_masked(words):
 
 
 def test_ordinary_arguments_are_not_masked():
-    words = ["train.py", "--max_tokens", "512", "--eos_token", "<|end|>", "--tokenizer", "mine"]
+    words = [
+        "train.py",
+        "--max_tokens",
+        "512",
+        "--eos_token",
+        "<|end|>",
+        "--use_auth_token",
+        "True",
+    ]
     assert masked_words(words) == words
 
 
@@ -189,6 +198,27 @@ def test_sides_that_do_not_fit_together_need_four_pairs_for_a_change(rounds):
     assert (verdicts["time"], used) == ("improved", 4)
     # Another program had the card during the old side's first two runs.
     assert rounds(*[pair(0.6, 0.48)] * 2, *[pair(0.48, 0.48)] * 18)[0]["time"] != "improved"
+
+
+def test_sides_that_get_in_each_others_way_both_run_alone_from_then_on(monkeypatch):
+    sizes = []
+
+    def run(parts, *_):
+        sizes.append(len(parts))
+        return [reports(), reports(steps=0, exit_code=1)][: len(parts)]
+
+    monkeypatch.setattr("tunewatch.runners.script.turns.run_in_turns", run)
+    parts, standby = [(None, Launch(("train.py",), "."), None)] * 2, Standby()
+    for _ in range(2):
+        assert [each.status for each in outcomes_in_turns(parts, 1, standby)] == ["ok", "ok"]
+    assert sizes == [2, 1, 1, 1, 1]
+
+
+def test_a_start_up_that_is_slower_in_only_some_rounds_is_no_regression(rounds):
+    def pair(old, new):
+        return outcome(startup=old), outcome(startup=new, flops=130)
+
+    assert rounds(pair(9, 9), pair(3, 9))[0]["startup_time"] == "inconclusive"
 
 
 def test_a_failure_beside_the_other_side_was_already_repeated_alone(rounds):

@@ -16,11 +16,12 @@ def changed_allocations(
     old: Sequence[Allocation], new: Sequence[Allocation], change: Change
 ) -> list[AllocationChange]:
     """List the origins whose bytes moved, with the largest part in `change` first."""
+    unedited = {_code(each) for each in old} & {_code(each) for each in new}
     sides: dict[object, tuple[list[Allocation], list[Allocation]]] = defaultdict(lambda: ([], []))
     for side, allocations in enumerate((old, new)):
         for allocation in allocations:
             if not allocation.older or change.metric not in ("peak_memory", "saved_memory"):
-                sides[_origin(allocation)][side].append(allocation)
+                sides[_origin(allocation, unedited)][side].append(allocation)
     moved = (change.new or 0) - (change.old or 0)
     least = max(LEAST_BYTES, _LEAST_SHARE * abs(moved))
     rows = [_row(before, after) for before, after in sides.values()]
@@ -28,10 +29,15 @@ def changed_allocations(
     return sorted(rows, key=lambda row: row.new_bytes - row.old_bytes, reverse=moved >= 0)
 
 
-def _origin(allocation: Allocation) -> object:
-    """Identify an origin. Lines match by their text, as their numbers shift between releases."""
+def _origin(allocation: Allocation, unedited: set[object]) -> object:
+    """Identify an origin. A line is known by its text, or if that was edited by its number."""
     if allocation.older:
         return allocation.name
+    is_unedited = _code(allocation) in unedited
+    return _code(allocation) if is_unedited else (allocation.name, allocation.source)
+
+
+def _code(allocation: Allocation) -> object:
     return allocation.name, (allocation.source or "").rpartition(":")[0], allocation.code
 
 

@@ -51,7 +51,8 @@ def secrets_in(words: Sequence[str]) -> set[str]:
         if _SECRET_OPTION.search(name) and not _INNOCENT_OPTION.search(name)
     }
     known = {found[0] for word in words for found in _KNOWN_TOKEN.finditer(word)}
-    return named.union(known, *nested)
+    switches = {value for value in named if value.lower() in ("true", "false", "none", "0", "1")}
+    return (named - switches).union(known, *nested)
 
 
 def masked(text: str, secrets: set[str]) -> str:

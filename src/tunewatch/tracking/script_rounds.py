@@ -167,6 +167,15 @@ class ScriptRounds:
         rows = self._judged([self._at_its_best(side) for side in range(2)])
         later = [row for pair in self._rounds[1:] for row in self._judged(pair)]
         again = {(row.metric, row.verdict) for row in later}
+        for metric in OF_SCRIPT:
+            # These vary with the host's load, so every round must agree.
+            verdicts = {
+                row.verdict
+                for row in [*self._judged(self._rounds[0]), *later]
+                if row.metric == metric
+            }
+            if len(verdicts - {Verdict.INCONCLUSIVE}) > 1:
+                again -= {(metric, verdict) for verdict in verdicts}
         if self._broke_twice or any(row.verdict is Verdict.BROKEN for row in later):
             again |= {(row.metric, Verdict.BROKEN) for row in rows}
         return [

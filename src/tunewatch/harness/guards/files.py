@@ -68,6 +68,8 @@ class Redirection:
         _replace_in_os("open", self._low_level_open(os.open))
         _replace_in_os("scandir", self._scandir(os.scandir))
         vars(builtins)["open"] = vars(io)["open"] = self._open(io.open)
+        # This module was imported with shutil, and has kept the plain function.
+        wrap_on_import("bz2:_builtin_open", lambda _: io.open)
         vars(shutil)["rmtree"] = self._rmtree(shutil.rmtree)
         for table, route in (
             (_NATIVE_WRITERS, shadow.for_writing),

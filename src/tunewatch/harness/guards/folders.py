@@ -1,6 +1,5 @@
 """The folders in which a run really writes: its own, and the caches of downloads and kernels."""
 
-import getpass
 import os
 import site
 import sys
@@ -33,7 +32,7 @@ def cache_variables(given: Mapping[str, str], folder: Path) -> dict[str, str]:
         cache / "torch",
         cache / "torch_extensions",
         Path(given.get("TRITON_HOME") or home, ".triton", "cache"),
-        Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}"),
+        Path(tempfile.gettempdir(), f"torchinductor_{given.get('USER') or os.getuid()}"),
         home / ".nv" / "ComputeCache",
     )
     return {

@@ -1,17 +1,27 @@
 """A script's end of its line to the runner: JSON lines over a socket in the scratch folder."""
 
+import contextlib
 import json
 import os
 import socket
+from collections.abc import Iterator
 
-SOCKET_NAME = "socket"
+
+@contextlib.contextmanager
+def socket_address(scratch: str) -> Iterator[str]:
+    """Yield a short name for the run's socket, as its whole path may be too long for one."""
+    folder = os.open(scratch, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/socket"
+    finally:
+        os.close(folder)
 
 
 class Channel:
     """A connection that is made on first use, as most processes never need one."""
 
     def __init__(self, scratch: str) -> None:
-        self._address = f"{scratch}/{SOCKET_NAME}"
+        self._scratch = scratch
         self._sockets: dict[int, socket.socket] = {}
 
     def send(self, event: str, **fields: object) -> None:
@@ -28,6 +38,7 @@ class Channel:
         if os.getpid() not in self._sockets:
             connection = socket.socket(socket.AF_UNIX)
             connection.settimeout(None)
-            connection.connect(self._address)
+            with socket_address(self._scratch) as address:
+                connection.connect(address)
             self._sockets[os.getpid()] = connection
         return self._sockets[os.getpid()]

@@ -1,11 +1,11 @@
 """Prepare one Python process of a watched command, before the script's first line."""
 
 import contextlib
-import importlib
+import importlib.util
 import os
 import sys
 from dataclasses import asdict
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader
 from types import TracebackType
 from typing import Any
 
@@ -45,7 +45,15 @@ def start() -> None:
             install_hooks(Watcher(plan, channel, clock, logs))
 
     after_import("torch", watch)
+    _run_hidden_customization(plan.scratch)
     clock.lap()
+
+
+def _run_hidden_customization(scratch: str) -> None:
+    """Run the user's own `sitecustomize`, if ours has taken its place."""
+    others = [path for path in sys.path if not path.startswith(scratch)]
+    if (spec := PathFinder.find_spec("sitecustomize", others)) and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
 def _report_exceptions(plan: Plan, channel: Channel) -> None:

@@ -19,7 +19,7 @@ from tunewatch.core.processes import descendants, signal_all
 from tunewatch.core.secrets import masked, scrubbed, secrets_in
 from tunewatch.harness.guards.folders import cache_variables, shadow_of
 from tunewatch.harness.guards.uploads import tracker_variables
-from tunewatch.harness.watching.channel import SOCKET_NAME
+from tunewatch.harness.watching.channel import socket_address
 from tunewatch.runners.server_process import scratch_folder, tail_of
 
 _OUTPUT_LIMIT = 20_000
@@ -72,7 +72,8 @@ class ScriptProcess:
             self._scratch = os.path.realpath(self._resources.enter_context(scratch_folder()))
             self._events = self._resources.enter_context(selectors.DefaultSelector())
             self._listener = self._resources.enter_context(socket.socket(socket.AF_UNIX))
-            self._listener.bind(f"{self._scratch}/{SOCKET_NAME}")
+            with socket_address(self._scratch) as address:
+                self._listener.bind(address)
             self._listener.listen()
             self._events.register(self._listener, selectors.EVENT_READ)
             self._supervisor = self._start(setting, replace(plan, scratch=self._scratch))

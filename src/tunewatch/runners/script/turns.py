@@ -28,6 +28,8 @@ class Standby:
     def __init__(self) -> None:
         self._runs: list[ScriptProcess] = []
         self.is_wanted = False
+        # Two runs of these scripts got in each other's way.
+        self.kept_apart: set[Launch] = set()
 
     def fill(self, parts: Sequence[Part], timeout: float) -> list[ScriptProcess]:
         """Start the runs if they are wanted and there are cores to spare, and return them."""
@@ -101,14 +103,26 @@ def _close(runs: Sequence[ScriptProcess]) -> None:
 
 
 def outcomes_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Outcome]:
-    """Run the sides. One that fails is tried again alone, as the other may have been in its way."""
-    outcomes = []
-    for part, reports in zip(parts, run_in_turns(parts, timeout, standby), strict=True):
-        outcome = outcome_of(reports, part[1].steps, timeout)
-        if len(parts) > 1 and outcome.status in RETRIED_ALONE:
-            (outcome,) = outcomes_in_turns([part], timeout, Standby())
-        outcomes.append(outcome)
-    return outcomes
+    """Run the sides. One that fails is tried again alone, as the other may have been in its way.
+
+    If it then runs, this script's sides run one after the other from now on.
+    """
+
+    def alone(part: Part) -> Outcome:
+        (reports,) = run_in_turns([part], timeout, standby)
+        return outcome_of(reports, part[1].steps, timeout)
+
+    if len(parts) == 1 or parts[0][1] in standby.kept_apart:
+        by_side = {side: alone(parts[side]) for side in either_order(len(parts))}
+        return [by_side[side] for side in range(len(parts))]
+    together = zip(parts, run_in_turns(parts, timeout, standby), strict=True)
+    outcomes = [outcome_of(reports, part[1].steps, timeout) for part, reports in together]
+    failed = [side for side, outcome in enumerate(outcomes) if outcome.status in RETRIED_ALONE]
+    again = {side: alone(parts[side]) for side in failed}
+    if any(outcome.status not in RETRIED_ALONE for outcome in again.values()):
+        standby.kept_apart.add(parts[0][1])
+        again |= {side: alone(part) for side, part in enumerate(parts) if side not in again}
+    return [again.get(side, outcome) for side, outcome in enumerate(outcomes)]
 
 
 def measure_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Outcome]:
