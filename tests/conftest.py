@@ -13,7 +13,16 @@ from tunewatch.core.device import find_gpus
 from tunewatch.core.settings import DEFAULT_PRELOAD
 from tunewatch.stacks.sources import Sources
 
-SLOWEST_FILES = ("workloads", "nothing_lost", "slurm", "sweep", "asv", "real_releases", "blame")
+SLOWEST_FILES = (
+    "scripts",
+    "workloads",
+    "nothing_lost",
+    "slurm",
+    "sweep",
+    "asv",
+    "real_releases",
+    "blame",
+)
 
 
 def pytest_collection_modifyitems(items):

@@ -77,7 +77,9 @@ def test_every_case_and_metric_has_a_verdict(compared):
         "flops",
         "launches",
     ]
-    assert len(rows) == 7 * len(metrics) and {metric for _, metric in rows} == set(metrics)
+    # The case that breaks has no numerics.
+    assert len(rows) == 7 * len(metrics) + 6
+    assert {metric for _, metric in rows} == {*metrics, "numerics"}
     unusual = {
         key: row["verdict"]
         for key, row in rows.items()
@@ -91,6 +93,7 @@ def test_every_case_and_metric_has_a_verdict(compared):
         ("flaky", "peak_memory"): "inconclusive",
         ("flaky", "total_memory"): "inconclusive",
         ("dies", "time"): "inconclusive",
+        ("dies", "numerics"): "inconclusive",
         **{("breaks", metric): "broken" for metric in metrics if metric != "first_call_time"},
     }
     slower = rows["slower", "time"]
@@ -110,7 +113,8 @@ def test_the_sides_take_turns_in_random_order_in_fresh_processes(compared):
     runs = [len(list(group)) for _, group in itertools.groupby(made, key=lambda call: call[0])]
     # A side goes twice in a row when the order flips between two turns.
     assert min(runs.count(1), runs.count(2)) > 10
-    assert len({call[1] for call in made}) == 2 + 2 * rows["slower", "time"]["pairs"]
+    # Each side has one process for its counts, and one for its numerics.
+    assert len({call[1] for call in made}) == 4 + 2 * rows["slower", "time"]["pairs"]
     assert len({call[2] for call in made}) >= 4
 
 
@@ -124,7 +128,7 @@ def test_markdown_and_the_journal(compared):
     project, _, rows = compared
     text = (project.folder / "verdict.md").read_text()
     assert re.match(
-        r"### commit=HEAD → installed: 1 case broken, 4 regressed, \d+ same, 3 inconclusive", text
+        r"### commit=HEAD → installed: 1 case broken, 4 regressed, \d+ same, 4 inconclusive", text
     )
     assert "| hungrier | peak_memory | regressed | 9.77 KiB | 19.5 KiB | 2x | exact |" in text
     assert r"RuntimeError: \<b\>no\</b\> \| more" in text
@@ -137,7 +141,7 @@ def test_a_spent_budget_is_inconclusive_and_nothing_to_compare_is_exit_code_3(co
     output = project.tunewatch(
         "compare", "installed", "installed", "-b", "equal", "--budget", "1ms"
     ).stdout
-    assert "5 same, 1 inconclusive" in output
+    assert "6 same, 1 inconclusive" in output
     output = project.tunewatch("compare", "installed", "installed", "-b", "breaks", code=3).stdout
     assert "nothing could be compared" in output and "failed on both sides" in output
 
@@ -150,7 +154,7 @@ def test_no_frozen_process_outlives_a_killed_comparison(compared):
     ) as process:
         while (
             len(pids := {call[1] for call in calls(scratch, "slower") if len(call) == 3})
-            < known + 4
+            < known + 6
         ):
             assert process.poll() is None
             time.sleep(0.02)
