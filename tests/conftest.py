@@ -1,3 +1,4 @@
+import gc
 import shutil
 import signal
 import subprocess
@@ -29,6 +30,15 @@ def pytest_collection_modifyitems(items):
     # Started last, one of these would run on while the other core idles.
     places = {f"test_{name}": place for place, name in enumerate(SLOWEST_FILES)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
+def pytest_collection_finish():
+    # The memory meters go through every live object, and the imports have made a million.
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()
 
 
 def pytest_configure():
