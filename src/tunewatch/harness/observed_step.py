@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import gc
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +15,7 @@ from tunewatch.harness.benchmark import Benchmark
 from tunewatch.harness.step import Step
 from tunewatch.meters import sketch
 from tunewatch.meters.results import comparable_results
+from tunewatch.meters.storages import live_tensors
 
 # With this option of glibc's, memory that is only allocated reads as zeros.
 _M_PERTURB, _TO_ZEROS = -6, 255
@@ -30,8 +30,7 @@ def observe_step(
 ) -> Observation | None:
     """Return the observation, or None if the step has no result to compare."""
     step = _build_only(benchmark, params)
-    # isinstance would wake every lazy module and proxy in the process.
-    live = [found for found in gc.get_objects() if issubclass(type(found), torch.Tensor)]
+    live = live_tensors()
     floats = [tensor for tensor in live if tensor.is_floating_point() and not tensor.is_meta]
     errors = [sketch.rounding_error(tensor.dtype, tensor.is_cuda) for tensor in floats]
     for tensor in floats if nudge else []:

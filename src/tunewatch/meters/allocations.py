@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from tunewatch.core.profile import Allocation, SourceLine
 from tunewatch.meters.call import Call
 from tunewatch.meters.source_lines import calling_line
-from tunewatch.meters.storages import storages_of
+from tunewatch.meters.storages import live_tensors, storages_of
 
 _OLDER = "other tensors from before the step"
 
@@ -67,8 +67,7 @@ class AllocationWatcher(TorchDispatchMode):
             for name, line in vars(module)["_tunewatch_lines"].items()
         }
         gc.collect()
-        # isinstance would wake every lazy module and proxy in the process.
-        others = [(_OLDER, t) for t in gc.get_objects() if issubclass(type(t), torch.Tensor)]
+        others = [(_OLDER, tensor) for tensor in live_tensors()]
         older: dict[StorageWeakRef, tuple[_Origin, int]] = {}
         for name, tensor in [*weights, *others]:
             origin = _origin(re.sub(r"\.\d+\b", ".*", name), lines.get(id(tensor)))

@@ -9,7 +9,7 @@ import torch
 from tunewatch.core.metric import Measurement
 from tunewatch.meters.call import Call
 from tunewatch.meters.cpu_trace import CpuTrace
-from tunewatch.meters.storages import storages_of
+from tunewatch.meters.storages import live_tensors, storages_of
 
 
 @contextlib.contextmanager
@@ -62,8 +62,7 @@ def cpu_memory(trace: CpuTrace) -> dict[str, Measurement]:
 
 def live_storages() -> dict[int, int]:
     """Map the address of each tensor's memory on the CPU to its size."""
-    # isinstance would wake every lazy module and proxy in the process.
-    tensors = [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor)]
+    tensors = live_tensors()
     # A gradient has no Python object until somebody asks for it.
     tensors += [tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
     return {

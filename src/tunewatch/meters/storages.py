@@ -1,9 +1,16 @@
-"""The real memory behind a tensor."""
+"""The tensors that are alive, and the real memory behind them."""
 
+import gc
 from collections.abc import Iterator
 
 import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+
+def live_tensors() -> list[torch.Tensor]:
+    """List every tensor that has a Python object."""
+    # isinstance would wake every lazy module and proxy in the process.
+    return [found for found in gc.get_objects() if issubclass(type(found), torch.Tensor)]
 
 
 def storages_of(tensor: torch.Tensor) -> Iterator[torch.UntypedStorage]:
