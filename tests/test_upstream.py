@@ -1,5 +1,6 @@
 """Repositories: whose consent they need, their tags, and the way from one commit to another."""
 
+import os
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -7,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tunewatch.core.errors import UsageError
+from tunewatch.core.subject import Subject
 from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.upstream import Upstream, Upstreams, address_of, parse_repositories
 
@@ -91,3 +93,14 @@ def test_a_remote_one_is_fetched_without_its_files_and_leaves_no_token(project, 
     assert "blob" not in kinds
     stored = [each.read_bytes() for each in (tmp_path / "cache").rglob("*") if each.is_file()]
     assert b"s3cret" not in b"".join(stored)
+
+
+def test_looking_at_the_working_tree_leaves_the_index_as_it_is(project):
+    commit = project.commit({"touched.py": "", "edited.py": ""})
+    os.utime(project.folder / "touched.py", (1, 1))
+    project.write("edited.py", "EDIT = 1")
+    repository, index = Repository(project.folder), project.folder / ".git/index"
+    before = index.read_bytes()
+    assert repository.describe_working_tree(Subject()).dirty
+    assert repository.files_changed_since(commit) == ["edited.py"]
+    assert index.read_bytes() == before

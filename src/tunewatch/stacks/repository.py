@@ -1,9 +1,12 @@
 """Ask a git repository about its commits, and check one out."""
 
+import contextlib
 import os
 import re
 import shlex
+import shutil
 import subprocess
+import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -25,11 +28,16 @@ _LIMITING = re.compile(
 )
 
 
-def ask_git(folder: Path, *arguments: str) -> str | None:
+def ask_git(folder: Path, *arguments: str, **variables: str) -> str | None:
     """Return git's output, or None if it refuses or is not installed."""
     try:
         done = subprocess.run(
-            ["git", *arguments], cwd=folder, capture_output=True, text=True, errors="replace"
+            ["git", *arguments],
+            cwd=folder,
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+            errors="replace",
         )
     except OSError:
         return None
@@ -85,7 +93,7 @@ class Repository:
 
     def describe_working_tree(self, subject: Subject) -> Source:
         """Describe HEAD, as dirty if a tracked file is edited or the subject has untracked code."""
-        changes = self._ask("diff", "--no-ext-diff", "HEAD", "--") or ""
+        changes = self._diff("--no-ext-diff", "HEAD")
         if subject.folder and subject.packages:
             stems = [f"{subject.folder}/{name}" for name in subject.packages]
             paths = [stem + ending for stem in stems for ending in ("/*.py", ".py")]
@@ -104,8 +112,8 @@ class Repository:
 
     def files_changed_since(self, commit: str) -> list[str]:
         """List the tracked files in which the working tree differs from a commit."""
-        listed = self._ask("diff", "--name-only", "--no-renames", "-z", commit, "--")
-        return [name for name in (listed or "").split("\0") if name]
+        listed = self._diff("--name-only", "--no-renames", "-z", commit)
+        return [name for name in listed.split("\0") if name]
 
     def commits_in(self, commit_range: str) -> list[str]:
         """List the first-parent commits of a range, newest first, as asv does."""
@@ -183,6 +191,16 @@ class Repository:
                 return False
         missing = ask_git(target, "ls-files", "--deleted", "--", "*.py")
         return ask_git(target, "rev-parse", "HEAD") == full and missing == ""
+
+    def _diff(self, *arguments: str) -> str:
+        """Compare the working tree. git gets a copy of the user's index, as it would rewrite it."""
+        index = self.folder / (self._ask("rev-parse", "--git-path", "index") or "index")
+        with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
+            copy = f"{scratch}/index"
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copy2(index, copy)
+            variables = {"GIT_INDEX_FILE": copy, "GIT_OPTIONAL_LOCKS": "0"}
+            return ask_git(self.folder, "diff", *arguments, "--", **variables) or ""
 
     def _show(self, commit: str, fields: str) -> str | None:
         return self._ask("log", "-1", "--no-show-signature", f"--format={fields}", commit, "--")
