@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from scratch import Scratch
 
-from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.analysis.thresholds import FALSE_DISCOVERY_RATE, Thresholds
 from tunewatch.analysis.timings import Timings, judge_timings
 from tunewatch.core.change import Change, Verdict
 from tunewatch.runners.project import open_project
@@ -20,7 +20,7 @@ from tunewatch.runners.run import Options
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.config import find_config
 from tunewatch.tracking.findings import Limits
-from tunewatch.tracking.pairing import time_in_pairs
+from tunewatch.tracking.pairing import Pairing
 
 BASE = "HEAD~2"
 KINDS = {"slower": "HEAD", "equal": "HEAD~1"}
@@ -47,10 +47,13 @@ def paired_trials(
             targets = project.prepare_pair(Side(commit=BASE), Side(commit=KINDS[kind]))
             entries = project.select([benchmark]).entries[: trials - len(changes)]
             clocks = {entry: [clock] for entry in entries}
-            found, _, failures = time_in_pairs(targets, clocks, Limits(), judge=_each_alone)
+            results = Pairing(targets, Limits(), judge=_each_alone).add(clocks).finish().values()
+        found = [change for result in results for change in result.changes]
+        failures = [result.failure.reason for result in results if result.failure]
         if failures or len(found) < len(clocks):
             sys.exit(f"A trial gave no verdict: {failures}")
         changes += found
+        print(f"So far: {describe(changes)}", flush=True)
     print(f"tunewatch, {kind}: {describe(changes)}", end="")
     print(f", {(time.monotonic() - began) / trials:.0f} s a trial", flush=True)
     return changes
@@ -111,9 +114,7 @@ def _each_alone(timings: Timings, thresholds: Thresholds) -> list[Change]:
     changes = []
     for (case, metric), pairs in timings.items():
         # `compare` judges a GPU case's `time` too, and the two share the allowance for chance.
-        rate = thresholds.false_discovery_rate / (2 if metric == "device_time" else 1)
+        rate = FALSE_DISCOVERY_RATE / (2 if metric == "device_time" else 1)
         own = replace(thresholds, false_discovery_rate=rate)
         changes += judge_timings({(case, metric): pairs}, own)
-    if changes:
-        print(f"So far: {describe(changes)}", flush=True)
     return changes

@@ -12,11 +12,12 @@ from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
-from tunewatch.core.metric import NOT_SELECTED, Measurement
+from tunewatch.core.footprint import Footprint, Survey
+from tunewatch.core.metric import METRICS, NOT_SELECTED, NOT_TIMED, Measurement
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
-from tunewatch.runners.job import Ending
+from tunewatch.runners.job import Ending, StartedJob
 from tunewatch.stacks.sides import pinned_version
 
 OWN_FILE = "traits.json"
@@ -25,7 +26,8 @@ OWN_FILE = "traits.json"
 class World:
     """The packages that exist. The case `cases.Uses` uses all of them, and the project too.
 
-    A release or commit may add `size` bytes and `seconds`, have a `fault`, or bring other releases.
+    A release or commit may add `size` bytes, `seconds` or any metric by its name, be `unused`,
+    `skip` the case, bring other releases, or have a `fault` `unless` certain others are there.
     """
 
     def __init__(self, project, index, monkeypatch):
@@ -35,12 +37,16 @@ class World:
         self.extra_size = lambda versions: 0
         # These are the versions and the effort of each measurement so far.
         self.jobs = []
-        self.chance = random.Random(0)
+        self.chance, self.spread_of_processes = random.Random(0), 0
+        # This is called for each process of a pair.
+        self.on_pair = lambda params: None
+        # With these, there is one case for each.
+        self.kinds = []
         self.configure()
         self.commit()
         stand_ins = {
             "runners.project.Installation": lambda *given: _Installation(self, *given),
-            "runners.project.Project.discover": lambda *_, **__: _methods(),
+            "runners.project.Project.discover": lambda *_, **__: _methods(self.kinds),
             "runners.run.ForkServer": lambda *_: _Server(self),
             "api.opening.write_results": None,
         }
@@ -62,23 +68,40 @@ class World:
     def commit(self, **traits):
         return self.project.commit({OWN_FILE: json.dumps(traits)})
 
-    def outcome(self, versions, own):
+    def parts(self, versions, own):
         parts = {name: self.traits[name, version] for name, version in versions.items()}
-        parts["the project"] = own
+        return parts | {"the project": own}
+
+    def outcome(self, versions, own):
+        parts = self.parts(versions, own)
         for name, traits in parts.items():
-            if "fault" in traits:
+            if "fault" in traits and not versions.items() >= traits.get("unless", {"": ""}).items():
                 reason = f"{name} does not import: ModuleNotFoundError: {traits['fault']}"
                 return Outcome(Status.INCOMPATIBLE, reason, versions=versions)
+            if "skip" in traits:
+                return Outcome(Status.SKIPPED, traits["skip"], versions=versions)
         size = sum(traits.get("size", 0) for traits in parts.values()) + self.extra_size(versions)
-        metrics = {"peak_memory": Measurement(size, "bytes")}
-        if seconds := sum(traits.get("seconds", 0) for traits in parts.values()):
-            metrics["time"] = Measurement(seconds, "s")
+        metrics = {"peak_memory": Measurement(size, "bytes"), "flops": Measurement(0, "FLOP")}
+        for name in METRICS.keys() | {"seconds"}:
+            if total := sum(traits.get(name, 0) for traits in parts.values()):
+                metric = "time" if name == "seconds" else name
+                details = {"method": "kernel_sum"} if name == "device_time" else {}
+                metrics[metric] = Measurement(total, METRICS[metric].unit, details=details)
         return Outcome(Status.OK, metrics=metrics, versions=versions)
 
+    def survey(self, versions, own):
+        used = {
+            name: each for name, each in self.parts(versions, own).items() if "unused" not in each
+        }
+        values = {name: repr(traits) for name, traits in used.items()}
+        return Survey(Footprint(values=values), packages=[*used.keys() & versions.keys()])
 
-def _methods():
+
+def _methods(kinds):
     shown = {"time_step": "time", "track_peak_memory": "peak_memory", "track_flops": "flops"}
     common = {"params": [], "param_names": [], "version": "1"}
+    if kinds:
+        common |= {"params": [[*map(repr, kinds)]], "param_names": ["kind"]}
     return {
         f"cases.Uses.{name}": common | {"name": f"cases.Uses.{name}", "tunewatch_quantity": metric}
         for name, metric in shown.items()
@@ -127,24 +150,40 @@ class _Server:
         self._stack = variables
 
     def run(self, function, arguments, timeout):
+        if function == "probe_peak":
+            return Ending({}, "")
         if function == "profile_case":
             return Ending(asdict(Outcome(Status.SKIPPED, "it is made up")), "")
-        self._world.jobs.append((self._stack["versions"], arguments["effort"]))
+        return Ending(asdict(self._measure(arguments["effort"])), "")
+
+    def start(self, function, arguments, timeout):
+        outcome = self._measure(arguments["effort"])
+        for clock in outcome.metrics.keys() & {"time", "device_time"}:
+            del outcome.metrics[clock]
+            outcome.absent[clock] = NOT_TIMED
+        result = asdict(outcome) | {"survey": asdict(self._world.survey(**self._stack))}
+        return StartedJob(None, lambda: Ending(result, ""))
+
+    def _measure(self, effort):
+        self._world.jobs.append((self._stack["versions"], effort))
         outcome = self._world.outcome(**self._stack)
-        if "flops" in arguments["effort"]["leave_out"]:
+        if "flops" in effort["leave_out"] and outcome.metrics.pop("flops", None):
             outcome.absent["flops"] = NOT_SELECTED
-        elif outcome.status is Status.OK:
-            outcome.metrics["flops"] = Measurement(0, "FLOP")
-        return Ending(asdict(outcome), "")
+        return outcome
 
     @contextlib.contextmanager
     def converse(self, function, arguments, timeout):
-        seconds = self._world.outcome(**self._stack).metrics["time"].value
+        world = self._world
+        metrics = world.outcome(**self._stack).metrics
+        speed = world.chance.lognormvariate(0, world.spread_of_processes)
+        world.on_pair(arguments["params"])
 
         def ask(question):
             if question["clock"] == "waiting":
                 return {"waiting": 0}
-            return {"time": seconds * self._world.chance.lognormvariate(0, 0.01)}
+            metric = "time" if question["clock"] == "time" else "device_time"
+            noise = world.chance.lognormvariate(0, 0.01 if metric == "time" else 0.001)
+            return {metric: metrics[metric].value * speed * noise}
 
         yield SimpleNamespace(ready=lambda: 1, freeze=lambda: None, ask=ask)
 

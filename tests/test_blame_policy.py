@@ -69,8 +69,9 @@ def test_time_is_blamed_in_pairs(blame):
     assert cause["pairs"] >= 5 and 2 < cause["interval"][0] <= cause["ratio"] < 3.1
 
 
-def test_a_spent_budget_names_nobody_and_says_why(blame):
-    found = blame("one==1.5", "one==1.6", "--budget=1ms")
+def test_a_spent_budget_names_nobody_and_says_why(blame, monkeypatch):
+    monkeypatch.setattr("tunewatch.tracking.findings._SHARE_FOR_PROBES", 0)
+    found = blame("one==1.5", "one==1.6", "--budget=10min")
     assert not found["causes"] and "time budget" in found["unexplained"][0]["reason"]
 
 
@@ -87,7 +88,7 @@ def test_the_projects_own_commits_are_bisected(blame, world):
     [
         ([], "say which case"),
         (["-b", "Uses", "--metric", "peak_memry"], "did you mean 'peak_memory'"),
-        (["-b", "Uses", "--metric", "energy"], "single reading"),
+        (["-b", "Uses", "--metric", "energy"], "no metric 'energy'"),
         (["-b", "Uses", "--repo", "/"], "not a git repository"),
         (["-b", "Uses", "--repo", "ftp://example.invalid/x"], "not a repository's address"),
     ],

@@ -6,7 +6,7 @@ import sys
 import pytest
 from projects import IDLE
 
-from tunewatch.report.units import human
+from tunewatch.core.units import human
 
 TIERED = """
 import tunewatch

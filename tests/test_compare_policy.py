@@ -1,6 +1,9 @@
 """How a comparison confirms what it finds, on made-up measurements."""
 
 import itertools
+import json
+import signal
+import time
 
 import pytest
 
@@ -8,6 +11,7 @@ import tunewatch
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import judge_timings
 from tunewatch.core.case import Case
+from tunewatch.core.stopping import OutOfTime, limited_to
 
 
 @pytest.fixture
@@ -27,7 +31,7 @@ def compare(world):
 def test_a_count_is_confirmed_with_the_meters_that_first_measured_it(compare, world):
     rows = compare(bench="peak_memory")
     assert rows["peak_memory"]["verdict"] == "regressed"
-    assert [versions["fastlib"] for versions, _ in world.jobs] == ["1.0", "1.1"] * 2
+    assert sorted(versions["fastlib"] for versions, _ in world.jobs) == ["1.0", "1.0", "1.1", "1.1"]
     assert all("flops" in effort["leave_out"] for _, effort in world.jobs)
 
 
@@ -40,8 +44,8 @@ def test_a_count_that_differs_only_once_is_inconclusive(compare, world):
 
 def test_a_night_confirms_with_a_new_measurement_though_it_resumes(compare, world):
     world.project.tunewatch("run", "HEAD", "--with", "fastlib==1.1")
-    world.traits["fastlib", "1.1"] = world.traits["fastlib", "1.0"]
-    _, changes, _ = world.project.night()
+    world.traits["fastlib", "1.1"] = world.traits["fastlib", "1.0"] | {"edited": True}
+    _, changes, _ = world.project.night(code=3)
     assert changes["peak_memory"]["reason"] == "it did not repeat"
 
 
@@ -55,3 +59,80 @@ def test_the_stored_turns_give_the_verdict_again(compare, world, threshold, verd
     key = Case(timing["benchmark"], timing["params"]), timing["metric"]
     (again,) = judge_timings({key: timing["turns"]}, thresholds)
     assert again.to_json() == row and row["verdict"] == verdict
+
+
+@pytest.mark.parametrize("time_all", [False, True])
+def test_a_case_that_runs_nothing_that_differs_is_timed_only_on_request(compare, world, time_all):
+    world.traits["fastlib", "1.1"] = world.traits["fastlib", "1.0"]
+    row = compare(time_all=time_all)["time"]
+    assert (row["verdict"], row["pairs"]) == ("same", 3 if time_all else 0)
+    assert ("runs nothing that differs" in (row["reason"] or "")) != time_all
+    assert len(world.jobs) == (4 if time_all else 2)
+
+
+def test_a_record_without_times_is_not_resumed_and_hides_no_earlier_time(compare, world, project):
+    world.traits["fastlib", "1.1"] = world.traits["fastlib", "1.0"]
+    project.results()
+    compare()
+    *_, report = json.loads(project.tunewatch("report", "--json").stdout)["reports"]
+    assert report["rows"][0]["time"] == 0.004
+    swept = json.loads(project.tunewatch("sweep", "fastlib", "1.1", "--json").stdout)["results"]
+    assert swept[0]["metrics"]["time"] == 0.004
+
+
+def test_an_interrupted_comparison_has_its_finished_verdicts_and_goes_on(compare, world, project):
+    def interrupt(params):
+        if params["kind"] == "second":
+            raise KeyboardInterrupt
+
+    world.traits["fastlib", "1.1"] = world.traits["fastlib", "1.0"] | {"edited": True}
+    world.kinds, world.on_pair = ["first", "second", "third"], interrupt
+    with pytest.raises(tunewatch.Interrupted) as interrupted:
+        compare()
+    result = interrupted.value.result
+    conclusions = [case["conclusion"] for case in result.to_json()["cases"]]
+    assert (result.exit_code, conclusions) == (130, ["same", "unknown", "unknown"])
+    (stored,) = tunewatch.load_history(project=project.folder).comparisons
+    assert stored["changes"] == result.rows and stored["stopped"] == "it was interrupted"
+
+    timed = []
+    world.on_pair = timed.append
+    compare()
+    assert {params["kind"] for params in timed} == {"second", "third"}
+    *_, whole = tunewatch.load_history(project=project.folder).comparisons
+    assert [case["conclusion"] for case in whole["cases"]] == ["same"] * 3
+    assert len(whole["timings"]) == 3 and not any(project.folder.glob("history/*/unfinished/*"))
+
+
+def test_saved_verdicts_do_not_outlive_a_change_of_the_thresholds(compare, world):
+    def interrupt(params):
+        if params["kind"] == "second":
+            raise KeyboardInterrupt
+
+    world.kinds, world.on_pair = ["first", "second"], interrupt
+    with pytest.raises(KeyboardInterrupt):
+        compare(threshold=0.5)
+    timed = []
+    world.on_pair = timed.append
+    compare()
+    assert {params["kind"] for params in timed} == {"first", "second"}
+
+
+def test_a_case_that_is_named_after_the_package_goes_first(compare, world):
+    timed = []
+    world.kinds, world.on_pair = ["plain", "fastlib"], timed.append
+    compare()
+    assert [kind for kind, _ in itertools.groupby(each["kind"] for each in timed)] == [
+        "fastlib",
+        "plain",
+    ]
+
+
+def test_a_block_is_stopped_at_its_deadline_and_the_callers_alarm_is_put_back():
+    signal.setitimer(signal.ITIMER_REAL, 600)
+    try:
+        with pytest.raises(OutOfTime), limited_to(time.time()):
+            time.sleep(600)
+    finally:
+        left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+    assert left > 0 and signal.getsignal(signal.SIGALRM) is signal.SIG_DFL

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tunewatch import Step
-from tunewatch.core.metric import METRICS, OF_SCRIPT
+from tunewatch.core.metric import METRICS, OF_COMPILER
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.harness.built_case import BuiltCase
@@ -47,7 +47,11 @@ def test_every_metric_is_either_measured_or_explained(device):
     x = torch.randn(1 << 20, device=device)
     outcome = measure(Step(x.exp, reference=x.double().exp), device)
     gpu_only = {"device_time", "reserved_memory", "energy"}
-    assert set(outcome.absent) == {*OF_SCRIPT, *(gpu_only if device == "cpu" else ())}
+    assert set(outcome.absent) == {
+        "startup_time",
+        *OF_COMPILER,
+        *(gpu_only if device == "cpu" else ()),
+    }
     assert set(outcome.metrics) == set(METRICS) - set(outcome.absent)
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tunewatch.core.stopping import OutOfTime
 from tunewatch.tracking.executor import Executor
 
 USUAL = {"size": 10_000, "seconds": 0.004}
@@ -49,7 +50,9 @@ def test_releases_come_and_go(night, world, index, project):
     assert "HTTP 503" in said["fastlib"] and not said["nothing new"] and not measured
 
     index.down = False
-    assert night()[0]["fastlib"] == "upgrade to 1.3"
+    assert night()[0]["fastlib"].startswith(
+        "upgrade to 1.3 (nothing regressed in 1 case: 1 untouched"
+    )
 
     index.files["fastlib", "1.3"]["yanked"] = index.files["fastlib", "1.1"]["yanked"] = True
     said, _, _ = night(code=1)
@@ -73,7 +76,9 @@ def test_a_known_change_is_announced_once_and_can_be_accepted(night, world, proj
 @pytest.mark.parametrize(("faulty", "held_at"), [(2, "1.2"), (3, "1.0")])
 def test_only_the_three_newest_releases_are_tried(night, world, faulty, held_at):
     for minor in range(1, 5):
-        world.release("fastlib", f"1.{minor}", size=30_000 if minor > 4 - faulty else 10_000)
+        world.release(
+            "fastlib", f"1.{minor}", **USUAL | {"size": 30_000 if minor > 4 - faulty else 10_000}
+        )
     assert night(code=1)[0]["fastlib"].startswith(f"hold at {held_at}, because with 1.4")
 
 
@@ -130,9 +135,9 @@ def test_the_projects_own_commits(night, world, project):
 
 def test_small_steps_add_up_against_the_baseline(night, world):
     world.configure(thresholds={"peak_memory": 0.5}, blame_budget=600)
-    world.release("fastlib", "1.1", size=13_000)
+    world.release("fastlib", "1.1", size=13_000, seconds=0.004)
     assert night()[0]["fastlib"].startswith("upgrade to 1.1")
-    world.release("fastlib", "1.2", size=17_000)
+    world.release("fastlib", "1.2", size=17_000, seconds=0.004)
     said, _, _ = night(code=1)
     assert said["fastlib"].startswith("hold at 1.1, because with 1.2 peak_memory of cases.Uses")
     assert "grows by 70% since the baseline, fastlib==1.0" in said["fastlib"]
@@ -160,3 +165,72 @@ def test_each_choice_of_cases_has_its_own_nights(night, world, project):
     ]
     assert advice[-1]["announced"]
     assert len(list(project.folder.glob("history/journal/nights/*"))) == 2
+
+
+def test_an_upgrade_says_what_it_rests_on(night, world):
+    world.release("fastlib", "1.1", **USUAL, edited=True)
+    grounds = "nothing regressed in 1 case: 1 timed; 1 case executes it"
+    assert night()[0]["fastlib"] == night()[0]["fastlib"] == f"upgrade to 1.1 ({grounds})"
+
+
+def test_a_package_that_no_case_executes_gets_no_upgrade(night, world):
+    world.configure(track=["other"])
+    world.install("other", "1.0", unused=True)
+    world.release("other", "1.1", unused=True)
+    said, _, _ = night(code=3)
+    assert said["other"].startswith(
+        "not enough evidence for 1.1, because no measured case executes other: "
+        "run `tunewatch compare installed other==1.1 -- train.py`"
+    )
+    again, _, measured = night(code=3)
+    assert again["other"] == said["other"] and not measured
+
+
+def test_a_time_that_stays_in_doubt_gets_no_upgrade_and_another_try(night, world):
+    world.configure(max_pairs=5)
+    world.release("fastlib", "1.1", **USUAL, edited=True)
+    world.spread_of_processes = 0.3
+    said = night(code=3)[0]["fastlib"]
+    assert said.startswith("not enough evidence for 1.1, because in cases.Uses, time lies between")
+    world.spread_of_processes = 0
+    assert night()[0]["fastlib"].startswith("upgrade to 1.1")
+
+
+def test_a_night_that_its_budget_cuts_short_accepts_nothing_and_goes_on(night, world, project):
+    def run_out(params):
+        if params["kind"] == "second":
+            raise OutOfTime
+
+    world.configure(track=["fastlib", "other"])
+    world.install("other", "1.0")
+    world.release("fastlib", "1.1", **USUAL, edited=True)
+    world.kinds, world.on_pair = ["first", "second"], run_out
+    said, _, _ = night(code=3)
+    assert "for 1.1, because the budget ran out with 1 of 2 cases judged" in said["fastlib"]
+    assert said["other"].startswith("not enough evidence, because the budget ran out before")
+    timed = []
+    world.on_pair = timed.append
+    assert night()[0]["fastlib"].startswith("upgrade to 1.1 (nothing regressed in 2 cases")
+    assert {params["kind"] for params in timed} == {"second"}
+
+
+@pytest.mark.parametrize("other", [{"fault": "it needs more", "unless": {"fastlib": "1.1"}}, {}])
+def test_releases_that_need_each_other_are_accepted_in_one_night(night, world, other):
+    world.configure(track=["fastlib", "other"])
+    world.install("other", "1.0")
+    world.release("fastlib", "1.1", **USUAL, fault="it needs more", unless={"other": "1.1"})
+    world.release("other", "1.1", **other)
+    said, _, _ = night()
+    assert said["fastlib"].startswith("upgrade to 1.1") and said["other"].startswith("upgrade")
+    assert ("only together with other 1.1" in said["fastlib"]) == bool(other)
+
+
+def test_releases_that_fail_together_too_stay_held_and_are_not_tried_again(night, world):
+    world.configure(track=["fastlib", "other"])
+    world.install("other", "1.0")
+    for name in ("fastlib", "other"):
+        world.release(name, "1.1", fault="gone")
+    said, _, _ = night(code=1)
+    assert said["fastlib"].startswith("hold at 1.0") and said["other"].startswith("hold at 1.0")
+    assert {"fastlib": "1.1", "other": "1.1"} in [versions for versions, _ in world.jobs]
+    assert not night()[2]

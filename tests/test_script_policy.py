@@ -225,7 +225,7 @@ def test_a_failure_beside_the_other_side_was_already_repeated_alone(rounds):
     failed = Outcome(Status.FAILED, "it crashed")
     assert rounds((outcome(), failed)) == (dict.fromkeys(outcome().metrics, "broken"), 1)
     flaky = replace(failed, status=Status.INCOMPATIBLE)
-    assert rounds((outcome(), flaky), (outcome(), outcome()))[0]["flops"] == "inconclusive"
+    assert rounds((outcome(), flaky), (outcome(), outcome()))[0]["status"] == "inconclusive"
 
 
 @pytest.mark.parametrize(("ratio", "least", "most"), [(1.0, 0, 2), (1.2, 190, 200)])

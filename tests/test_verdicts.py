@@ -2,13 +2,16 @@
 
 import math
 import random
+import statistics
 from collections import Counter
 
 import pytest
 
 from tunewatch.analysis.counts import judge_outcomes
+from tunewatch.analysis.energy import judge_energy
+from tunewatch.analysis.rounds import judge_rounds, needs_another_round
 from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.analysis.timings import judge_timings
+from tunewatch.analysis.timings import BY_THE_MEAN, judge_timings
 from tunewatch.core.case import Case
 from tunewatch.core.metric import Measurement
 from tunewatch.core.record import Outcome
@@ -123,7 +126,11 @@ def outcome(metric, value, unit, **fields):
         ("error", "ratio", 1e-3, 5e-3, "regressed"),
         ("error", "ratio", 1e-7, 1e-5, "same"),
         ("energy", "J", 1, 9, "inconclusive"),
-        ("first_call_time", "s", 1, 9, "inconclusive"),
+        ("first_call_time", "s", 1, 9, "regressed"),
+        ("first_call_time", "s", 0.01, 0.3, "same"),
+        ("host_memory", "bytes", 4e8, 7e8, "regressed"),
+        ("memory_growth", "bytes", 0, 10_000, "regressed"),
+        ("graph_breaks", "count", 0, 1, "regressed"),
         ("time", "s", 1, 9, "inconclusive"),
     ],
 )
@@ -148,10 +155,76 @@ def test_work_that_leaves_a_custom_kernel_is_not_more_work():
         ("failed", "wrong", "broken"),
         ("failed", "failed", "inconclusive"),
         ("failed", "ok", "inconclusive"),
-        ("ok", "skipped", "inconclusive"),
+        ("ok", "skipped", "broken"),
+        ("skipped", "skipped", "inconclusive"),
+        ("skipped", "ok", "inconclusive"),
     ],
 )
 def test_only_what_is_newly_broken_is_broken(old, new, verdict):
     sides = (Outcome(Status(each), None if each == "ok" else "why") for each in (old, new))
     (change,) = judge_outcomes(CASE, *sides, Thresholds())
     assert change.verdict == verdict and "why" in change.reason
+
+
+def with_slow_calls(seed, every, factor):
+    """Judge pairs in which one of the new side's calls in `every` is `factor` times as slow."""
+    chance, pairs = random.Random(seed), []
+    while len(pairs) < 20:
+        turns = enumerate(pair(chance, 1.0, disturbed=0.02))
+        pairs.append([(a, b + (factor - 1) * (n % every == every - 1)) for n, (a, b) in turns])
+        changes = judge_timings({(CASE, "time"): pairs}, Thresholds())
+        if changes and changes[0].verdict != "inconclusive":
+            break
+    return changes[0]
+
+
+@pytest.mark.parametrize(("every", "factor"), [(5, 3), (20, 10)])
+def test_a_few_slow_calls_are_a_regression_of_the_mean(every, factor):
+    found = [with_slow_calls(seed, every, factor) for seed in range(20)]
+    assert {(each.verdict, each.reason) for each in found} == {("regressed", BY_THE_MEAN)}
+    ratio = statistics.median(each.ratio for each in found)
+    assert ratio == pytest.approx(1 + (factor - 1) / every, rel=0.05)
+
+
+def test_rare_stalls_of_the_machine_are_none():
+    found = verdicts(1.0, disturbed=0.05)
+    assert found["regressed"] + found["improved"] == 0
+
+
+def first_calls(*rounds):
+    return [[outcome("first_call_time", seconds, "s") for seconds in each] for each in rounds]
+
+
+@pytest.mark.parametrize(
+    ("rounds", "verdict", "is_open"),
+    [
+        (first_calls((1, 4), (1, 4)), "inconclusive", True),
+        (first_calls((1, 4), (1, 4), (1.2, 3)), "regressed", False),
+        (first_calls((1, 4), (1, 1)), "same", False),
+        (first_calls((1, 4), (4, 4)), "inconclusive", False),
+    ],
+)
+def test_what_varies_must_differ_in_three_rounds_of_three(rounds, verdict, is_open):
+    rows = judge_rounds(CASE, rounds, Thresholds())
+    assert (rows[0].verdict, needs_another_round(rows)) == (verdict, is_open)
+
+
+@pytest.mark.parametrize(
+    ("time", "watts", "verdict"),
+    [
+        (1.0, [305], "same"),
+        (1.3, [300], "regressed"),
+        (0.5, [400, 410], "improved"),
+        (1.0, [400], "inconclusive"),
+        (1.0, [400, 390], "regressed"),
+        (1.0, [400, 300], "inconclusive"),
+    ],
+)
+def test_energy_is_the_paired_time_times_the_power(time, watts, verdict):
+    rounds = [
+        [outcome("energy", 1, "J", details={"mean_watts": power}) for power in (300, new)]
+        for new in watts
+    ]
+    (timed,) = judge_timings({(CASE, "time"): [[(1.0, time)] * 5] * 5}, Thresholds())
+    (row,) = judge_outcomes(CASE, *rounds[0], Thresholds())
+    assert judge_energy(row, timed, rounds, Thresholds().of("energy")).verdict == verdict

@@ -13,15 +13,17 @@ from tunewatch.harness.step import Step
 
 if TYPE_CHECKING:
     from tunewatch.analysis.change_points import ChangePoint, find_changes
+    from tunewatch.api.comparing import blame, compare
     from tunewatch.api.in_process import measure
-    from tunewatch.api.measuring import blame, compare, run, sweep
-    from tunewatch.api.result import Result
+    from tunewatch.api.measuring import run, sweep
+    from tunewatch.api.result import Interrupted, Result
     from tunewatch.api.stored import load_history
 
 __all__ = [
     "Benchmark",
     "ChangePoint",
     "Error",
+    "Interrupted",
     "Result",
     "Script",
     "Size",
@@ -44,8 +46,9 @@ __all__ = [
 _ON_FIRST_USE = {
     "analysis.change_points": ("ChangePoint", "find_changes"),
     "api.in_process": ("measure",),
-    "api.measuring": ("blame", "compare", "run", "sweep"),
-    "api.result": ("Result",),
+    "api.comparing": ("blame", "compare"),
+    "api.measuring": ("run", "sweep"),
+    "api.result": ("Interrupted", "Result"),
     "api.stored": ("load_history",),
 }
 

@@ -3,7 +3,7 @@
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
-from tunewatch.core.metric import METRICS, OF_SCRIPT, SINGLE_READINGS, Measurement
+from tunewatch.core.metric import METRICS, VARYING, Measurement
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 
@@ -15,7 +15,7 @@ _LEAST_SHARE_OF_TOLERANCE = 0.01
 
 def is_timed(metric: str, unit: str) -> bool:
     """Say whether a metric is a time that only paired samples can judge."""
-    return unit == "s" and metric not in (*SINGLE_READINGS, *OF_SCRIPT)
+    return unit == "s" and metric not in VARYING
 
 
 def least_change(metric: str, unit: str) -> float:
@@ -32,6 +32,8 @@ def judge_outcomes(case: Case, old: Outcome, new: Outcome, thresholds: Threshold
     newly_wrong = new.status is Status.WRONG and old.status is not Status.WRONG
     if newly_wrong or (new.status.broken and not old.status.broken):
         verdict, reason = Verdict.BROKEN, f"{new.status}: {new.reason}"
+    elif (old.status, new.status) == (Status.OK, Status.SKIPPED):
+        verdict, reason = Verdict.BROKEN, f"skipped, though it ran before: {new.reason}"
     else:
         sides = (
             {"both sides": new}
@@ -53,9 +55,7 @@ def _judge(case: Case, metric: str, old: Outcome, new: Outcome, threshold: float
     if before is None or after is None:
         why = (new if before else old).absent.get(metric, "it was not measured")
         return row(Verdict.INCONCLUSIVE, f"absent on the {'new' if before else 'old'} side: {why}")
-    if metric in SINGLE_READINGS:
-        return row(Verdict.INCONCLUSIVE, "there is one reading on each side")
-    if is_timed(metric, after.unit):
+    if is_timed(metric, after.unit) or metric == "energy":
         return row(Verdict.INCONCLUSIVE, "it has not been timed in pairs")
     low, high = sorted([before.value, after.value])
     if high <= low + abs(low) * threshold or _negligible(high - low, metric, after):
@@ -71,7 +71,8 @@ def _judge(case: Case, metric: str, old: Outcome, new: Outcome, threshold: float
 
 def _negligible(difference: float, metric: str, measurement: Measurement) -> bool:
     rounding: float = _LEAST_SHARE_OF_TOLERANCE * measurement.details.get("tolerance", 0)
-    return difference < max(rounding, least_change(metric, measurement.unit))
+    least: float = measurement.details.get("least", least_change(metric, measurement.unit))
+    return difference < max(rounding, least)
 
 
 def _row(

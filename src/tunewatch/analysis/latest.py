@@ -38,7 +38,10 @@ def latest_snapshots(records: Iterable[Record]) -> list[Snapshot]:
 
 
 def _snapshot(records: list[Record]) -> Snapshot:
-    newest, *_ = by_age = sorted(records, key=lambda record: record.started, reverse=True)
+    """Choose the newest records. One that has no times serves only if there is no other."""
+    newest, *_ = by_age = sorted(
+        records, key=lambda each: (not each.outcome.is_only_counted, each.started), reverse=True
+    )
     kept: dict[Case, Record] = {}
     versions: dict[str, str] = {}
     for record in by_age:

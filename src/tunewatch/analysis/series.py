@@ -7,13 +7,13 @@ from itertools import pairwise
 
 from tunewatch.analysis.change_points import ChangePoint, find_changes
 from tunewatch.analysis.counts import least_change
-from tunewatch.core.metric import METRICS, OF_SCRIPT
+from tunewatch.core.metric import METRICS, VARYING
 from tunewatch.core.record import Record
 
 COUNTS = {
     name
     for name, metric in METRICS.items()
-    if metric.unit in ("bytes", "FLOP", "count") and not metric.of_script
+    if metric.unit in ("bytes", "FLOP", "count") and not metric.varies
 }
 
 
@@ -35,7 +35,7 @@ def steps_in(
     if metric not in COUNTS:
         found = find_changes(values, threshold)
         return [
-            step for step in found if metric not in OF_SCRIPT or abs(step.new - step.old) >= least
+            step for step in found if metric not in VARYING or abs(step.new - step.old) >= least
         ]
     if len(set(values)) < 2:
         return []

@@ -15,6 +15,7 @@ import scipy
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
+from tunewatch.core.metric import TURNS_FOR_MEAN
 
 # A pair lists the old and the new side's seconds, turn by turn.
 Pair = Sequence[tuple[float, float]]
@@ -22,8 +23,12 @@ Timings = Mapping[tuple[Case, str], Sequence[Pair]]
 
 PAIRS_FOR_SAME = 3
 PAIRS_FOR_CHANGE = 5
+BY_THE_MEAN = "a few slow calls make the difference, so these are the means"
+_CLEAR_CHANCE, _MANY = 0.001, 100
 # Testing after every pair gives chance several tries: about this many, as they overlap.
 _LOOKS = 5
+# The means are looked at only when they seem to differ, which gives chance more tries still.
+_LOOKS_AT_MEANS = 4
 _TRIMMED_SHARE = 0.2
 _NEIGHBOURS, _LEAST_GROUPS = 5, 5
 _PAIR_PRECISION = 0.3
@@ -46,14 +51,26 @@ class _Estimate(NamedTuple):
     freedom: int
 
 
-class _Pairs(NamedTuple):
-    """The fewest pairs on which a verdict may rest."""
+class _Evidence(NamedTuple):
+    """An estimate, and the `chance` of it without a change that matters."""
+
+    estimate: _Estimate
+    chance: float
+    of_means: bool
+
+
+class _Rules(NamedTuple):
+    """The fewest pairs on which a verdict may rest, and what it takes to judge by the means."""
 
     for_same: int
     for_change: int
+    for_change_of_means: int
+    turns_for_mean: int
+    least_excess: float
 
 
-_RUNS_NEEDED = _Pairs(for_same=1, for_change=2)
+_OF_STEPS = _Rules(PAIRS_FOR_SAME, PAIRS_FOR_CHANGE, PAIRS_FOR_CHANGE, TURNS_FOR_MEAN, 0)
+_OF_SCRIPTS = _Rules(1, 2, for_change_of_means=3, turns_for_mean=2, least_excess=0.15)
 
 
 def is_precise(pair: Pair, threshold: float) -> bool:
@@ -61,40 +78,90 @@ def is_precise(pair: Pair, threshold: float) -> bool:
     return _within(pair).error <= _PAIR_PRECISION * math.log1p(threshold)
 
 
+def has_slow_calls(pairs: Sequence[Pair], threshold: float) -> bool:
+    """Say whether one side's mean seems to be raised by calls that the best of five leaves out."""
+    return _of_means(pairs, math.log1p(threshold), _OF_STEPS) is not None
+
+
 def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
     """Judge all times together, so that a larger suite raises no more false alarms."""
-    estimates = {key: _across(pairs) for key, pairs in timings.items() if len(pairs) > 1}
-    return _judged(
-        timings, estimates, estimates, thresholds, _Pairs(PAIRS_FOR_SAME, PAIRS_FOR_CHANGE)
-    )
+    return _judged({k: v if len(v) > 1 else [] for k, v in timings.items()}, thresholds, _OF_STEPS)
 
 
 def judge_script_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
     """Judge a script's times, where a pair is costly and has only a few turns."""
-    estimates, cautious = (
-        {key: _across_runs(pairs, spreads[key[1]]) for key, pairs in timings.items() if pairs}
-        for spreads in (_USUAL_SPREAD, _WIDE_SPREAD)
-    )
-    return _judged(timings, estimates, cautious, thresholds, _RUNS_NEEDED)
+    return _judged(timings, thresholds, _OF_SCRIPTS)
 
 
-def _judged(
-    timings: Timings,
-    estimates: Mapping[tuple[Case, str], _Estimate],
-    cautious: Mapping[tuple[Case, str], _Estimate],
-    thresholds: Thresholds,
-    needed: _Pairs,
-) -> list[Change]:
-    """Give the verdicts. A change must be significant by the `cautious` estimates."""
-    limits = {key: _limit(key[1], pairs, thresholds) for key, pairs in timings.items()}
-    chances = [_chance(cautious[key], limits[key]) if key in cautious else 1.0 for key in timings]
+def _judged(timings: Timings, thresholds: Thresholds, rules: _Rules) -> list[Change]:
+    """Give the verdicts. A time without pairs gets none, but counts towards the suite's size."""
+    limits = {key: _limit(key[1], pairs, thresholds) for key, pairs in timings.items() if pairs}
+    found = {key: _evidence(key[1], timings[key], limit, rules) for key, limit in limits.items()}
+    chances = [found[key].chance if key in found else 1.0 for key in timings]
     adjusted = scipy.stats.false_discovery_control(chances) if chances else []
-    changes = []
-    for (key, pairs), discovery_rate in zip(timings.items(), adjusted, strict=True):
-        if key in estimates:
-            significant = discovery_rate <= thresholds.false_discovery_rate
-            changes.append(_change(*key, pairs, estimates[key], limits[key], significant, needed))
-    return changes
+    return [
+        _change(
+            *key,
+            timings[key],
+            found[key],
+            limits[key],
+            rate <= thresholds.false_discovery_rate,
+            rules,
+        )
+        for key, rate in zip(timings, adjusted, strict=True)
+        if key in found
+    ]
+
+
+def _evidence(metric: str, pairs: Sequence[Pair], limit: float, rules: _Rules) -> _Evidence:
+    """Estimate the ratio of usual calls, or that of the means if slow calls set it apart."""
+    if rules is _OF_SCRIPTS:
+        usual = _across_runs(pairs, _USUAL_SPREAD[metric])
+        cautious = _across_runs(pairs, _WIDE_SPREAD[metric])
+    else:
+        usual = cautious = _across(pairs)
+    of_usual = _Evidence(usual, _chance(cautious, limit), of_means=False)
+    # Whatever slows a call on the GPU shows in its wall time too.
+    if metric == "device_time" or (mean := _of_means(pairs, limit, rules)) is None:
+        return of_usual
+    of_means = _Evidence(mean, min(1, _LOOKS_AT_MEANS * _chance(mean, limit)), of_means=True)
+    # Noise in the means must not keep a change of every call from its verdict.
+    agrees = abs(usual.value) >= limit and usual.value * mean.value > 0
+    is_clearer = of_usual.chance < of_means.chance and of_means.chance > _CLEAR_CHANCE
+    return of_usual if agrees and is_clearer else of_means
+
+
+def _of_means(pairs: Sequence[Pair], limit: float, rules: _Rules) -> _Estimate | None:
+    """Estimate the log ratio of the means, if one side seems to have far more slow calls.
+
+    Other work on the machine stalls both sides alike, and gives no reason to look at the means.
+    """
+    long = [pair for pair in pairs if len(pair) >= rules.turns_for_mean]
+    if not (sides := [[*zip(*pair, strict=True)] for pair in long]):
+        return None
+    less, more = sorted(statistics.median(_excess(own[side]) for own in sides) for side in (0, 1))
+    if more - less < max(limit, rules.least_excess, less):
+        return None
+    totals = [[max(sum(side), _SHORTEST) for side in own] for own in sides]
+    ratios = [math.log(new / old) for old, new in totals]
+    # A few stalls may all hit one side by chance, however well the pairs then agree.
+    by_chance = sum(
+        (turn[1] / new - turn[0] / old) ** 2
+        for pair, (old, new) in zip(long, totals, strict=True)
+        for turn in pair
+    )
+    mean, count = statistics.fmean(ratios), len(ratios)
+    estimate = _Estimate(mean, math.sqrt(by_chance) / count, _MANY)
+    if count > 1 and (between := statistics.stdev(ratios) / math.sqrt(count)) > estimate.error:
+        estimate = _Estimate(mean, between, count - 1)
+    # With a slow call in every pair, the evidence would have grown at least this fast.
+    usual = statistics.fmean(_within(pair).value for pair in long)
+    return estimate if abs(mean - usual) >= min(math.sqrt(count) / 2, 2) * estimate.error else None
+
+
+def _excess(seconds: Sequence[float]) -> float:
+    """Return the share by which slow calls raise the mean above the median."""
+    return max(0, statistics.fmean(seconds) / max(statistics.median(seconds), _SHORTEST) - 1)
 
 
 def _limit(metric: str, pairs: Sequence[Pair], thresholds: Thresholds) -> float:
@@ -111,22 +178,26 @@ def _change(
     case: Case,
     metric: str,
     pairs: Sequence[Pair],
-    found: _Estimate,
+    evidence: _Evidence,
     limit: float,
     significant: bool,
-    needed: _Pairs,
+    rules: _Rules,
 ) -> Change:
+    found, verdict, reason = evidence.estimate, Verdict.INCONCLUSIVE, None
     margin = float(scipy.special.stdtrit(found.freedom, 0.975)) * found.error
-    verdict, reason = Verdict.INCONCLUSIVE, None
-    if significant and abs(found.value) >= limit and len(pairs) >= needed.for_change:
+    for_change = rules.for_change_of_means if evidence.of_means else rules.for_change
+    if significant and abs(found.value) >= limit and len(pairs) >= for_change:
         verdict = Verdict.REGRESSED if found.value > 0 else Verdict.IMPROVED
-    elif abs(found.value) + margin < limit and len(pairs) >= needed.for_same:
+        reason = BY_THE_MEAN if evidence.of_means else None
+    elif abs(found.value) + margin < limit and len(pairs) >= rules.for_same:
         verdict = Verdict.SAME
     else:
         share = f"{100 * math.expm1(limit):.3g}%"
         counted = f"{len(pairs)} pairs do" if len(pairs) > 1 else "1 pair does"
         reason = f"{counted} not show whether it moved by {share}"
     old, ratio = _old_level(pairs), math.exp(found.value)
+    if evidence.of_means:
+        old = statistics.fmean(turn[0] for pair in pairs for turn in pair)
     interval = [math.exp(found.value - margin), math.exp(found.value + margin)]
     return Change(case, metric, verdict, "s", old, old * ratio, ratio, interval, len(pairs), reason)
 

@@ -21,8 +21,8 @@ Shares = Texts | float | Mapping[str, str | float]
 Amount = str | float | None
 
 MAX_CALLS = 100_000
-_SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0}
-_AMOUNT = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?) *(ms|s|min)?", re.ASCII)
+_SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
+_AMOUNT = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?) *(ms|s|min|h)?", re.ASCII)
 _SHARE = re.compile(r"(\d*\.?\d+(?:e-\d+)?)(%?)", re.ASCII)
 
 
@@ -34,6 +34,14 @@ def read_text(name: str, value: object) -> str:
 
 def read_texts(name: str, value: object) -> list[str]:
     return [] if value is None else [read_text(name, item) for item in _listed(value)]
+
+
+def read_names(option: str, value: object) -> list[str]:
+    """Read names from a list, or from text with commas."""
+    names = [name.strip() for text in read_texts(option, value) for name in text.split(",")]
+    if not any(names):
+        raise UsageError(f"{option} names nothing: write it as time,peak_memory")
+    return list(filter(None, names))
 
 
 def read_path(name: str, value: object) -> Path:
@@ -77,8 +85,8 @@ def read_effort(warmup: Amount, repeat: Amount, flush_l2: bool) -> dict[str, Any
     return fields
 
 
-def read_seconds(option: str, value: Amount) -> float:
-    return 0.0 if value is None else _count_or_seconds(option, str(value), bare_unit="s")
+def read_seconds(option: str, value: Amount, most: int = MAX_BUDGET) -> float:
+    return 0.0 if value is None else _count_or_seconds(option, str(value), "s", most)
 
 
 def read_thresholds(threshold: Shares) -> dict[str, float]:
@@ -114,7 +122,9 @@ def _grid(param: Mapping[str, object]) -> Grid:
     return grid
 
 
-def _count_or_seconds(option: str, text: str, bare_unit: str | None = None) -> int | float:
+def _count_or_seconds(
+    option: str, text: str, bare_unit: str | None = None, most: int = MAX_BUDGET
+) -> int | float:
     wanted = "a time such as 500ms or 2s"
     wanted = wanted if bare_unit else f"a count such as 20, or {wanted}"
     match = _AMOUNT.fullmatch(text.strip().lower())
@@ -122,8 +132,8 @@ def _count_or_seconds(option: str, text: str, bare_unit: str | None = None) -> i
         raise UsageError(f"{option} {text!r} is not understood: give {wanted}")
     number, unit = float(match[1]), match[2] or bare_unit
     if unit:
-        if number * _SECONDS[unit] > MAX_BUDGET:
-            raise UsageError(f"{option} {text} is over the limit of {MAX_BUDGET} s: ask for less")
+        if number * _SECONDS[unit] > most:
+            raise UsageError(f"{option} {text} is over the limit of {most} s: ask for less")
         return number * _SECONDS[unit]
     if number > MAX_CALLS:
         raise UsageError(f"{option} {text} is over the limit of {MAX_CALLS:,} calls: ask for fewer")

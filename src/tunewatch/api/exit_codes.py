@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tunewatch.analysis.conclusions import is_alarm
 from tunewatch.core.record import Record
 from tunewatch.core.status import Status
 from tunewatch.history import History
 
 if TYPE_CHECKING:
-    from tunewatch.tracking.findings import Findings
+    from tunewatch.tracking.findings import Findings, Limits
 
 FINE = 0
 ALARM = 1
@@ -28,10 +29,14 @@ def run_code(records: Sequence[Record], history: History, complete: bool = True)
     return FINE if complete else NOTHING_MEASURED
 
 
-def comparison_code(findings: "Findings", complete: bool = True) -> int:
-    if any(change.verdict.alarming for change in findings.changes):
+def comparison_code(findings: "Findings", limits: "Limits", complete: bool = True) -> int:
+    """Give the exit code. A budget may end the pairs early, but must leave no case unseen."""
+    if any(is_alarm(change, limits.fail_on) for change in findings.changes):
         return ALARM
-    return FINE if findings.compared_anything and complete else NOTHING_MEASURED
+    is_cut = findings.stopped and any(
+        findings.stopped in (row.reason or "") for row in findings.changes
+    )
+    return FINE if findings.compared_anything and complete and not is_cut else NOTHING_MEASURED
 
 
 def _status_before(record: Record, history: History) -> Status | None:

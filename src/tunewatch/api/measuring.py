@@ -1,33 +1,23 @@
-"""`run`, `sweep`, `compare` and `blame`. Their keywords are the commands' long options."""
+"""`run` and `sweep`. Their keywords are the commands' long options."""
 
-import math
-import time
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from tunewatch.api import arguments
 from tunewatch.api.arguments import Amount, Params, Place, Shares, Texts
-from tunewatch.api.exit_codes import FINE, NOTHING_MEASURED, comparison_code, run_code
+from tunewatch.api.exit_codes import FINE, NOTHING_MEASURED, run_code
 from tunewatch.api.files import write_text
 from tunewatch.api.opening import begin, limits_of, open_executor, options_of, output_of
 from tunewatch.api.result import Result
 from tunewatch.api.scripts import Command, read_script
-from tunewatch.core.errors import UsageError, suggest
-from tunewatch.core.metric import SINGLE_READINGS
-from tunewatch.core.record import Record
 from tunewatch.core.status import Status
 from tunewatch.report.blocks import Code, Line
-from tunewatch.report.causes import blame_blocks
 from tunewatch.report.documents import results_document
 from tunewatch.report.sweeps import steps_document, sweep_blocks
 from tunewatch.report.terminal import results_blocks
-from tunewatch.report.verdicts import findings_blocks
 from tunewatch.runners.run import Options
 from tunewatch.stacks.folders import content_key
-from tunewatch.stacks.sides import package_name, parse_side, pinning
-from tunewatch.stacks.upstream import Upstreams, parse_repositories
-from tunewatch.tracking.blame.inquiry import Inquiry
+from tunewatch.stacks.sides import package_name, pinning
 
 
 def run(
@@ -132,100 +122,6 @@ def sweep(
     return saved(Result(code, document, "results", blocks), file)
 
 
-def compare(
-    old: str,
-    new: str,
-    *,
-    command: Command = None,
-    steps: int | None = None,
-    timeout: Amount = None,
-    bench: Texts = None,
-    param: Params = None,
-    cases: Place | None = None,
-    zip: bool = False,
-    with_: Texts = None,
-    tier: str | None = None,
-    device: str | None = None,
-    threshold: Shares = None,
-    budget: Amount = None,
-    history: Place | None = None,
-    output: Place | None = None,
-    executor: str | None = None,
-    project: Place | None = None,
-) -> Result:
-    """Give a verdict on every case and metric of two sides, such as "peft==0.21.0"."""
-    config, patterns = begin(project), arguments.read_texts("bench", bench)
-    sides = [parse_side(arguments.read_text("a side", side)) for side in (old, new)]
-    overrides = arguments.read_overrides(param, cases, zip)
-    script = read_script(command, steps, timeout, project, patterns, overrides)
-    limits, file = limits_of(config.settings, threshold, budget), output_of(output)
-    options = options_of(with_, device, tier, history, script=script)
-    options = resumable(options, "compare", sides, patterns, overrides, limits)
-    with open_executor(config, options, executor, any(side.commit for side in sides)) as work:
-        selection = work.project.select(patterns, overrides)
-        findings = work.compare(sides[0], sides[1], selection, limits)
-    code = comparison_code(findings, complete=not work.lost)
-    return saved(Result(code, findings.to_json(), "changes", findings_blocks(findings)), file)
-
-
-def blame(
-    old: str,
-    new: str,
-    *,
-    command: Command = None,
-    steps: int | None = None,
-    timeout: Amount = None,
-    bench: Texts = None,
-    param: Params = None,
-    cases: Place | None = None,
-    zip: bool = False,
-    with_: Texts = None,
-    tier: str | None = None,
-    device: str | None = None,
-    metric: str | None = None,
-    repo: Place | Texts | Mapping[str, Place] = None,
-    threshold: Shares = None,
-    budget: Amount = None,
-    fresh: bool = False,
-    history: Place | None = None,
-    output: Place | None = None,
-    consent: Callable[[str, str], bool] | None = None,
-    project: Place | None = None,
-) -> Result:
-    """Name the package, release, commit and operators behind a change between two sides.
-
-    `consent(package, address)` is asked before commits are built from a repository that only the
-    package's own metadata names. Without it, no such repository is used.
-    """
-    config, patterns = begin(project), arguments.read_texts("bench", bench)
-    if not patterns and command is None:
-        raise UsageError("say which case changed, as in -b FusedLinear.*liger or -- train.py")
-    metric = metric and arguments.read_text("metric", metric)
-    if metric in SINGLE_READINGS:
-        raise UsageError(f"{metric} is a single reading, which gives no verdict: choose another")
-    seconds = math.inf if budget is None else arguments.read_seconds("--budget", budget)
-    deadline = time.monotonic() + seconds
-    sides = [parse_side(arguments.read_text("a side", side)) for side in (old, new)]
-    overrides = arguments.read_overrides(param, cases, zip)
-    script = read_script(command, steps, timeout, project, patterns, overrides)
-    upstreams = Upstreams(parse_repositories(arguments.read_repositories(repo)), consent)
-    upstreams = upstreams.with_settings(config.settings.repositories, config.root)
-    limits, file = limits_of(config.settings, threshold), output_of(output)
-    options = options_of(with_, device, tier, history, resume=not fresh, script=script)
-    with open_executor(config, options, "local", any(side.commit for side in sides)) as work:
-        selection = work.project.select(patterns, overrides)
-        selection = selection.narrowed(selection.steps)
-        if not selection.entries:
-            raise UsageError("those are hand-written asv benchmarks: use `asv find` for them")
-        findings = work.compare(sides[0], sides[1], selection, limits, [metric] if metric else None)
-        if metric and not findings.changes:
-            _refuse_unless_measured(metric, work.project.run.records)
-        inquiry = Inquiry(work.project, selection, limits, upstreams, deadline)
-        found = inquiry.blame(sides[0], sides[1], findings)
-    code = comparison_code(findings)
-    return saved(Result(code, found.to_json(), "causes", blame_blocks(found)), file)
-
-
 def resumable(options: Options, *call: object) -> Options:
     """Name the call after its arguments, so that it can go on from an unfinished one."""
     return replace(options, identity=content_key(repr(options), repr(call)))
@@ -235,11 +131,3 @@ def saved(result: Result, output: Path | None) -> Result:
     if output:
         write_text(output, result.to_markdown())
     return result
-
-
-def _refuse_unless_measured(metric: str, records: list[Record]) -> None:
-    outcomes = [record.outcome for record in records if record.outcome.metrics]
-    if why := next((each.absent[metric] for each in outcomes if metric in each.absent), None):
-        raise UsageError(f"these cases have no {metric} here, as {why}: choose another metric")
-    if known := dict.fromkeys(name for outcome in outcomes for name in outcome.metrics):
-        raise UsageError(f"these cases have no metric {metric!r}: {suggest(metric, known)}")

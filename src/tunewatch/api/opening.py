@@ -1,7 +1,9 @@
 """Open the engine for one call, from the arguments that all measuring commands share."""
 
 import contextlib
+import math
 import os
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,14 +17,20 @@ from tunewatch.api.scripts import require_script_file, with_repository
 from tunewatch.asv.results import write_results
 from tunewatch.core.caching import forget_facts
 from tunewatch.core.device import DEVICE_VARIABLE
-from tunewatch.core.errors import UsageError, suggest
+from tunewatch.core.errors import Unreachable, UsageError, suggest
+from tunewatch.core.metric import METRICS, NUMERICS
 from tunewatch.core.settings import EXECUTORS, Settings
+from tunewatch.core.stopping import OutOfTime, limited_to
 from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners.project import Project, open_project
 from tunewatch.runners.run import Options
 from tunewatch.suite.config import Config, find_config
+from tunewatch.suite.methods import quantity_of, short_name
+from tunewatch.suite.selection import Selection
 from tunewatch.tracking.executor import Executor
 from tunewatch.tracking.findings import Limits
+
+_DAY = 24 * 3600
 
 
 def begin(project: Place | None = None) -> Config:
@@ -55,13 +63,40 @@ def output_of(output: Place | None) -> Path | None:
     return path
 
 
-def limits_of(settings: Settings, threshold: Shares, budget: Amount = None) -> Limits:
+def limits_of(
+    settings: Settings,
+    threshold: Shares,
+    budget: Amount = None,
+    fail_on: Texts = None,
+    time_all: bool = False,
+) -> Limits:
+    """Read the limits. The budget runs from now."""
     chosen = Thresholds.checked(settings.thresholds | arguments.read_thresholds(threshold))
-    if budget is None:
-        return Limits(chosen, settings.max_pairs)
-    if not (seconds := arguments.read_seconds("--budget", budget)):
-        raise UsageError("--budget 0 would time nothing: give more")
-    return Limits(chosen, settings.max_pairs, seconds)
+    seconds = math.inf if budget is None else arguments.read_seconds("--budget", budget, _DAY)
+    if not seconds:
+        raise UsageError("--budget 0 would measure nothing: give more")
+    counted = settings.fail_on if fail_on is None else arguments.read_names("--fail-on", fail_on)
+    deadline = time.time() + seconds
+    return Limits(chosen, settings.max_pairs, deadline, counted, settings.small_price, time_all)
+
+
+def require_known_metrics(limits: Limits, selection: Selection) -> None:
+    """Refuse a misspelt name in `fail_on`, which would let that metric's changes pass."""
+    shown = (quantity_of(method) or short_name(method) for method in selection.methods.values())
+    known = dict.fromkeys([*METRICS, NUMERICS, *shown])
+    for name in limits.fail_on or ():
+        if name not in known:
+            raise UsageError(f"there is no metric {name!r} to fail on: {suggest(name, known)}")
+
+
+@contextlib.contextmanager
+def before_measuring(limits: Limits) -> Iterator[None]:
+    """Hold a block to the budget, at a stage where there is nothing to report yet."""
+    try:
+        with limited_to(limits.deadline):
+            yield
+    except OutOfTime:
+        raise Unreachable("the budget ran out before anything was measured: give more") from None
 
 
 def opened(**shared: Any) -> contextlib.AbstractContextManager[Project]:

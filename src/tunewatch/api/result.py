@@ -9,6 +9,14 @@ from tunewatch.core.errors import count_of
 from tunewatch.report.blocks import Block, markdown, show
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C has ended a comparison. `result` has the verdicts that were finished."""
+
+    def __init__(self, result: "Result") -> None:
+        super().__init__()
+        self.result = result
+
+
 class Result:
     """The answer of one call, in every form that the command can print it."""
 

@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 from unittest import mock
 
@@ -19,7 +18,7 @@ from tunewatch.asv.execution import selection_of
 from tunewatch.core.case import Case
 from tunewatch.core.change import NO_GAIN, NOT_REPEATED, Change, Verdict
 from tunewatch.core.errors import UsageError
-from tunewatch.core.metric import NUMERICS, OF_SCRIPT, SINGLE_READINGS
+from tunewatch.core.metric import NUMERICS, SINGLE_READINGS, VARYING
 from tunewatch.core.status import Status
 from tunewatch.report.verdicts import numerics_line
 from tunewatch.runners.batch import Batch
@@ -111,15 +110,15 @@ def _confirmed(
     again = selection.only({row.case for row in suspects} | scripts)
     if again.needs_fork_server:
         import_together([batch.target.server for batch in batches])
-    findings = confirm(batches, again, limits, {*metrics, NUMERICS}, datetime.now(UTC))
+    findings = confirm(batches, again, limits, {*metrics, NUMERICS})
     changed += [row for row in findings.changes if row.verdict is Verdict.CHANGED]
     verdicts = {(row.case, row.metric): row for row in findings.changes}
     for row in suspects:
-        found = verdicts[row.case, row.metric]
+        found = verdicts.get((row.case, row.metric), row.left_open(NOT_REPEATED))
         if is_timed(row.metric, row.unit):
             slower = (row.new or 0) > (row.old or 0)
             stands = found.verdict is (Verdict.REGRESSED if slower else Verdict.IMPROVED)
-        elif row.metric in OF_SCRIPT:
+        elif row.metric in VARYING:
             stands = found.verdict.is_change
         else:
             stands = found.reason not in (NOT_REPEATED, NO_GAIN)

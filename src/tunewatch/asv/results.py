@@ -19,6 +19,7 @@ from tunewatch.asv.result_files import safe_result_files
 from tunewatch.core.asv_values import asv_value
 from tunewatch.core.case import Case
 from tunewatch.core.machine import Machine
+from tunewatch.core.metric import NOT_TIMED
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
 from tunewatch.runners.batch import Batch
@@ -50,8 +51,12 @@ def add_results(results: Any, selection: Selection, records: list[Record], **how
     share = sum(record.duration for record in records) / len(selection.chosen)
     for name, places in selection.chosen.items():
         method = selection.methods[name]
-        cases, own = cases_of(method), None if quantity_of(method) else short_name(method)
-        if found := {n: rounds[cases[n], own] for n in places if (cases[n], own) in rounds}:
+        cases, quantity = cases_of(method), quantity_of(method) or ""
+        own = None if quantity else short_name(method)
+        found = {n: rounds[cases[n], own] for n in places if (cases[n], own) in rounds}
+        # A time that asv already has must not give way to one that was not taken.
+        untimed = {n for n in found if found[n][-1].outcome.absent.get(quantity) == NOT_TIMED}
+        if found := {place: measured for place, measured in found.items() if place not in untimed}:
             results.add_result(
                 method,
                 _result(method, {place: _merged(measured) for place, measured in found.items()}),

@@ -3,6 +3,7 @@
 import sys
 
 from tunewatch.core.errors import Error, printable
+from tunewatch.core.stopping import signal_code
 
 
 def main() -> None:
@@ -17,8 +18,8 @@ def main() -> None:
 
             own, command = split_at_script(sys.argv[1:])
             app(own, prog_name="tunewatch", obj=command)
-    except KeyboardInterrupt:
-        sys.exit(130)
+    except KeyboardInterrupt as stop:
+        sys.exit(signal_code(stop))
     except Error as error:
         print(printable(f"tunewatch: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)

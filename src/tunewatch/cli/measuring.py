@@ -1,14 +1,17 @@
 """The commands that measure. Each passes its options, by name, to the API."""
 
+import contextlib
 import functools
 import sys
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
-from tunewatch.cli.options import CHOOSING, REPORTING, SCRIPT, Text, Texts, taking
+from tunewatch.cli.options import CHOOSING, JUDGING, REPORTING, SCRIPT, Text, Texts, taking
 from tunewatch.cli.output import finish, print_result
 from tunewatch.core.errors import printable
+from tunewatch.core.stopping import stopping_on_sigterm
 
 
 @taking(CHOOSING, SCRIPT, "warmup repeat flush_l2 cooldown print_model history as_json executor")
@@ -41,7 +44,7 @@ def sweep(
     finish(measuring.sweep(package, versions, command=context.obj, **options), as_json, as_markdown)
 
 
-@taking(CHOOSING, SCRIPT, "budget", REPORTING, "executor")
+@taking(CHOOSING, SCRIPT, JUDGING, REPORTING, "executor")
 def compare(
     context: typer.Context,
     old: Annotated[str, typer.Argument(help="installed, or such as peft==0.19.1,commit=HEAD~1.")],
@@ -51,9 +54,11 @@ def compare(
     **options: Any,
 ) -> None:
     """Measure two sides together, and give a verdict on every case and metric."""
-    from tunewatch.api import measuring
+    from tunewatch.api import comparing
 
-    finish(measuring.compare(old, new, command=context.obj, **options), as_json, as_markdown)
+    with _reporting_if_stopped(as_json, as_markdown):
+        result = comparing.compare(old, new, command=context.obj, **options)
+    finish(result, as_json, as_markdown)
 
 
 @taking(CHOOSING, SCRIPT, "fresh", REPORTING)
@@ -70,27 +75,40 @@ def blame(
         Texts, typer.Option(metavar="[PACKAGE=]URL", help="Build commits from here.")
     ] = None,
     budget: Annotated[
-        Text, typer.Option(metavar="TIME", help="Stop narrowing down after this, as 20min.")
+        Text, typer.Option(metavar="TIME", help="The longest that it may take, as 20min.")
     ] = None,
     **options: Any,
 ) -> None:
     """Name the package, release, commit and operators behind a change between two sides."""
-    from tunewatch.api import measuring
+    from tunewatch.api import comparing
 
     if sys.stdin.isatty() and sys.stderr.isatty():
         options["consent"] = _ask_consent
     options["command"] = context.obj
-    result = measuring.blame(old, new, metric=metric, repo=repo, budget=budget, **options)
+    with _reporting_if_stopped(as_json, as_markdown):
+        result = comparing.blame(old, new, metric=metric, repo=repo, budget=budget, **options)
     finish(result, as_json, as_markdown)
 
 
-@taking(CHOOSING, "budget", REPORTING, "executor")
+@taking(CHOOSING, JUDGING, REPORTING, "executor")
 def nightly(as_json: bool, as_markdown: bool, **options: Any) -> None:
     """Try new releases and commits against the last accepted stack, advise, and publish."""
     from tunewatch.api.nightly import nightly
 
     announce = functools.partial(print_result, as_json=as_json, as_markdown=as_markdown)
-    raise typer.Exit(nightly(announce, **options).exit_code)
+    with stopping_on_sigterm():
+        raise typer.Exit(nightly(announce, **options).exit_code)
+
+
+@contextlib.contextmanager
+def _reporting_if_stopped(as_json: bool, as_markdown: bool) -> Iterator[None]:
+    from tunewatch.api.result import Interrupted
+
+    try:
+        with stopping_on_sigterm():
+            yield
+    except Interrupted as interrupted:
+        finish(interrupted.result, as_json, as_markdown)
 
 
 def _ask_consent(package: str, address: str) -> bool:

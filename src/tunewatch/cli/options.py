@@ -12,6 +12,7 @@ Text = str | None
 Texts = list[str] | None
 CHOOSING = "bench param cases zip with_ tier device"
 SCRIPT = "steps timeout"
+JUDGING = "budget fail_on time_all"
 REPORTING = "threshold history as_markdown output as_json"
 
 
@@ -42,7 +43,11 @@ _SHARED = {
     "tier": _option(Text, "smoke, standard or full. By default standard with a GPU, else smoke."),
     "device": _option(Text, "auto, cpu, cuda or cuda:N."),
     "threshold": _option(Texts, "The least change that matters, as 5%.", metavar="[METRIC=]SIZE"),
-    "budget": _option(Text, "For a comparison's pairs, as 10min.", metavar="TIME"),
+    "budget": _option(Text, "The longest that the command may take, as 10min.", metavar="TIME"),
+    "fail_on": _option(
+        Texts, "The metrics that count, as time,peak_memory. By default all.", metavar="METRICS"
+    ),
+    "time_all": _option(bool, "Time even the cases that run nothing that differs.", "--time-all"),
     "fresh": _option(bool, "Measure again what has a record.", "--fresh"),
     "executor": _option(Text, "local, or slurm to spread it over jobs."),
     "history": _option(Path | None, "Where records are kept.", metavar="DIR"),

@@ -39,7 +39,7 @@ def prune(
     as_json: bool = False,
 ) -> None:
     """Delete overlays, built commits and clones that are no longer used. They are made anew."""
-    from tunewatch.report.units import human
+    from tunewatch.core.units import human
     from tunewatch.stacks import folders
     from tunewatch.suite.config import find_config, for_measuring
 

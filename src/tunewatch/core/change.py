@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from tunewatch.core.case import Case
 
 NOT_REPEATED = "it did not repeat"
+UNCONFIRMED = "it has not been measured again"
 NO_GAIN = "its numerics changed, so a lower cost is no gain"
 
 
@@ -72,8 +73,7 @@ class Change:
     @property
     def is_evidence(self) -> bool:
         """Whether both sides were really compared in this row."""
-        has_level = self.numerics and self.numerics.level
-        return bool(self.interval or has_level or self.verdict is Verdict.BROKEN)
+        return bool(self.interval) or self.verdict is not Verdict.INCONCLUSIVE
 
     def left_open(self, reason: str) -> Self:
         return replace(self, verdict=Verdict.INCONCLUSIVE, interval=None, reason=reason)

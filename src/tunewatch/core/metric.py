@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 class Metric(NamedTuple):
     """The facts about a metric that tables, verdicts and asv's methods need.
 
-    threshold: the least change that matters, as a share. A metric without one is a single reading,
-        which gets no verdict.
+    threshold: the least change that matters, as a share.
     heading: its column in the table of `run`, if it has one.
     on_request: it is slow, and so is taken only if a selected method shows it.
-    least: the least amount that matters, whatever its share.
-    of_script: it is a property of a script's whole process. It varies from run to run, so each
-        side's best run is judged.
     own_meter: the harness takes it by calling `measure_NAME(call)` of `meters/NAME.py`.
+    least: the least amount that matters, whatever its share.
+    varies: a process gives one reading, which differs from run to run. Each side's best is judged.
+    explains: it explains time or memory, and has no say in a case's conclusion.
     """
 
     unit: str
@@ -25,7 +24,8 @@ class Metric(NamedTuple):
     on_request: bool = False
     own_meter: bool = False
     least: float = 0
-    of_script: bool = False
+    varies: bool = False
+    explains: bool = False
 
 
 METRICS = {
@@ -37,7 +37,9 @@ METRICS = {
         "device",
         on_request=True,
     ),
-    "first_call_time": Metric("s", "the first call, compilation included"),
+    "first_call_time": Metric(
+        "s", "the first call, compilation included", 0.5, least=0.5, varies=True
+    ),
     "peak_memory": Metric(
         "bytes", "peak tensor bytes of a call, above those live before it", 0.01, "peak"
     ),
@@ -45,13 +47,24 @@ METRICS = {
     # The allocator reserves in large steps.
     "reserved_memory": Metric("bytes", "the CUDA allocator's peak reservation", 0.10),
     "saved_memory": Metric(
-        "bytes", "storages saved for backward during a call", 0.01, "saved", own_meter=True
+        "bytes",
+        "storages saved for backward during a call",
+        0.01,
+        "saved",
+        own_meter=True,
+        explains=True,
     ),
-    "flops": Metric("FLOP", "floating-point operations of a call", 0.01, "flops", on_request=True),
+    "flops": Metric(
+        "FLOP", "floating-point operations of a call", 0.01, "flops", on_request=True, explains=True
+    ),
     "launches": Metric(
-        "count", "GPU kernels, or on a CPU operator calls, per call", 0.05, "launches"
+        "count",
+        "GPU kernels, or on a CPU operator calls, per call",
+        0.05,
+        "launches",
+        explains=True,
     ),
-    "energy": Metric("J", "GPU energy per call", heading="energy", on_request=True),
+    "energy": Metric("J", "GPU energy per call", 0.15, "energy", on_request=True, explains=True),
     # Another order of summation moves it by tens of percent.
     "error": Metric("ratio", "worst relative error over outputs and gradients", 1.0, "error"),
     "startup_time": Metric(
@@ -60,29 +73,36 @@ METRICS = {
         0.25,
         "start-up",
         least=2,
-        of_script=True,
+        varies=True,
     ),
     "host_memory": Metric(
-        "bytes", "a script's peak resident memory", 0.10, "host", least=128 << 20, of_script=True
+        "bytes", "the process's peak resident memory", 0.10, "host", least=64 << 20, varies=True
     ),
     "memory_growth": Metric(
         "bytes",
-        "growth per step once warm, on the host and the device",
+        "growth per call once warm, on the host and the device",
         0.25,
         "growth",
-        least=256 << 10,
-        of_script=True,
+        least=4 << 10,
+        varies=True,
     ),
+    "graph_breaks": Metric("count", "places where torch.compile had to split a graph", 0.01),
+    "recompilations": Metric("count", "times that torch.compile compiled a function again", 0.01),
 }
 
 ON_REQUEST = tuple(name for name, metric in METRICS.items() if metric.on_request)
-SINGLE_READINGS = tuple(name for name, metric in METRICS.items() if metric.threshold is None)
-OF_SCRIPT = tuple(name for name, metric in METRICS.items() if metric.of_script)
+VARYING = tuple(name for name, metric in METRICS.items() if metric.varies)
+# Between two points of a history, these differ too much to raise an alarm.
+SINGLE_READINGS = ("first_call_time", "energy")
+OF_COMPILER = ("graph_breaks", "recompilations")
 # This names the row of a comparison that says whether both sides computed the same.
 NUMERICS = "numerics"
 NOT_SELECTED = "its method was not selected"
+NOT_TIMED = "a comparison only counted this case"
 INTERPRETED = "Triton kernels run in an interpreter on a CPU, so their time means nothing"
 
+# A pair of processes needs this many turns to show one slow call in twenty.
+TURNS_FOR_MEAN = 20
 PERCENTILES = (10, 20, 25, 50, 75, 80, 90)
 
 

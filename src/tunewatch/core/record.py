@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from tunewatch.core.case import Case, Value
 from tunewatch.core.machine import Machine
-from tunewatch.core.metric import Measurement
+from tunewatch.core.metric import NOT_TIMED, Measurement
 from tunewatch.core.observation import Observation
 from tunewatch.core.status import Status
 
@@ -43,6 +43,11 @@ class Outcome:
         """The end of the log, with only the last state of each progress bar."""
         lines = (line.rstrip().rpartition("\r")[2] for line in self.log.split("\n"))
         return [line[:_LONGEST_LINE] for line in lines if line.strip()][-_LAST_LINES:]
+
+    @property
+    def is_only_counted(self) -> bool:
+        """Whether a comparison left the case untimed, as nothing that it runs had changed."""
+        return NOT_TIMED in self.absent.values()
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

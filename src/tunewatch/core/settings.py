@@ -39,6 +39,8 @@ class Effort:
     flush_l2: bool = True
     min_if_precise: int = 3
     leave_out: Sequence[str] = ()
+    # Without this, a case is only counted, and so may run beside others.
+    timed: bool = True
 
 
 _EFFORT_BY_TIER = {
@@ -86,6 +88,8 @@ class Settings:
     always_overlay: bool = False
     executor: str = "local"
     slurm: Slurm = field(default_factory=Slurm)
+    fail_on: list[str] | None = None
+    small_price: float = 0.1
 
     @classmethod
     def parse(cls, section: object) -> Self:
@@ -182,6 +186,14 @@ _RULES: Rules = {
     "confirm_rounds": _whole_number(0, 100),
     "requirements": ('a path in the repository, such as "uv.lock"', _is_text),
     "thresholds": ('fractions above 0 by metric, such as {"time": 0.05}', _are_thresholds),
+    "fail_on": (
+        'a list of metrics, such as ["time", "numerics"]',
+        lambda value: isinstance(value, list) and bool(value) and all(map(_is_text, value)),
+    ),
+    "small_price": (
+        "a share from 0 to 1000, such as 0.1",
+        lambda value: type(value) in (int, float) and 0 <= value <= 1000,
+    ),
     "max_pairs": _whole_number(5, 100),
     "track": (
         'a list of packages, such as ["peft", "peft@git+URL@main"]',

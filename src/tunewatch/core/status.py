@@ -17,5 +17,9 @@ class Status(StrEnum):
         return self not in (Status.OK, Status.SKIPPED)
 
 
+# These may not happen again: another process may have taken the memory, a port or the cores.
+TRANSIENT = (Status.FAILED, Status.OUT_OF_MEMORY, Status.TIMEOUT)
+
+
 class Skip(NotImplementedError):
     """An exception for `build` to raise if a case cannot run here. The message is the reason."""

@@ -5,7 +5,6 @@ import functools
 import importlib
 import math
 import random
-import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,7 +19,8 @@ from tunewatch.core.metric import (
     INTERPRETED,
     METRICS,
     NOT_SELECTED,
-    OF_SCRIPT,
+    NOT_TIMED,
+    OF_COMPILER,
     Measurement,
 )
 from tunewatch.core.profile import Profile
@@ -34,12 +34,14 @@ from tunewatch.harness.step import Step
 from tunewatch.meters import host_memory, memory
 from tunewatch.meters.allocations import trace_allocations
 from tunewatch.meters.call import Call, Unavailable
+from tunewatch.meters.compilations import CALLS_TO_SETTLE, count_compilations, has_compiled
 from tunewatch.meters.cpu_trace import trace_cpu
 from tunewatch.meters.device_time import measure_device_time
 from tunewatch.meters.energy import metering
 from tunewatch.meters.error import Mismatch, measure_error
 from tunewatch.meters.flops import measure_flops
 from tunewatch.meters.gpu_trace import Activity
+from tunewatch.meters.growth import measure_growth
 from tunewatch.meters.launches import count_launches, measure_gpu_launches
 from tunewatch.meters.load import Load
 from tunewatch.meters.operators import profile_operators
@@ -56,7 +58,7 @@ _GPU_ONLY = ("device_time", "reserved_memory", "energy")
 _IN_PROCESS_ONLY = [
     name
     for name in METRICS
-    if name not in ("time", "first_call_time", "energy", "error", *OF_SCRIPT)
+    if name not in ("time", "first_call_time", "energy", "error", "startup_time")
 ]
 _OWN_METERS = {
     name: getattr(importlib.import_module(f"tunewatch.meters.{name}"), f"measure_{name}")
@@ -87,7 +89,7 @@ class BuiltCase:
         self.call = Call(step.run, step.reset or (lambda: None), on_gpu=device == "cuda")
         self.step = step
         self._metrics: dict[str, Measurement] = {}
-        self._absent = dict.fromkeys(OF_SCRIPT, "it is measured only for a script")
+        self._absent = {"startup_time": "it is measured only for a script"}
         self._left_out: Sequence[str] = ()
         with self._stages.of("first_call"), contextlib.ExitStack() as watching:
             kernels = [] if self.call.on_gpu else watching.enter_context(watch_triton())
@@ -95,7 +97,7 @@ class BuiltCase:
             first = replace(self.call, run=lambda: results.append(step.run()))
             self._first_call = time_once(first)
         self.interpreted = bool(kernels)
-        self.compiled = _has_compiled()
+        self.compiled = has_compiled()
         self._host_memory = host_memory.peak()
         self._has_result = bool(step.outputs or step.figures or comparable_results(results.pop()))
 
@@ -111,6 +113,8 @@ class BuiltCase:
             self._measure_from_outside(effort)
             fault = self._check_error()
         else:
+            self._metrics["host_memory"] = Measurement(self._host_memory, "bytes")
+            self._count_compilations()
             (self._measure_on_gpu if self.call.on_gpu else self._measure_on_cpu)(effort)
             for name, meter in _OWN_METERS.items():
                 self._try(name, functools.partial(meter, self.call))
@@ -151,6 +155,16 @@ class BuiltCase:
         flops, why_none = self._metrics.get("flops"), self._absent.get("flops")
         return Profile(operators, kernels, flops, why_none, self.interpreted, allocations)
 
+    def _count_compilations(self) -> None:
+        """Count before any meter runs, as a meter's hooks may cause a recompilation."""
+        if not count_compilations():
+            self._absent |= dict.fromkeys(OF_COMPILER, "the step compiles nothing")
+            return
+        with self._stages.of("compilations"):
+            for _ in range(CALLS_TO_SETTLE):
+                time_once(self.call)
+        self._metrics |= count_compilations()
+
     def _measure_from_outside(self, effort: Effort) -> None:
         self._absent |= dict.fromkeys(_IN_PROCESS_ONLY, _EXTERNAL)
         if self.call.on_gpu:
@@ -164,10 +178,14 @@ class BuiltCase:
             # What a step makes on first use, such as an optimiser's state, exists after two calls.
             time_once(self.call)
             self._metrics |= memory.measure_gpu_memory(self.call)
+        self._try("memory_growth", lambda: measure_growth(self.call))
         self._measure_time_and_energy(effort)
         # The profiler starts only now, as it slows every later launch.
         last: deque[list[Activity]] = deque([[]], maxlen=1)
-        self._try("device_time", lambda: measure_device_time(self.call, effort, last.append))
+        if effort.timed:
+            self._try("device_time", lambda: measure_device_time(self.call, effort, last.append))
+        else:
+            self._leave_untimed("device_time")
         self._try("launches", lambda: measure_gpu_launches(self.call, last[0]))
 
     def _measure_on_cpu(self, effort: Effort) -> None:
@@ -183,6 +201,7 @@ class BuiltCase:
             )
         else:
             self._metrics["launches"] = launches
+        self._try("memory_growth", lambda: measure_growth(self.call))
         if self.interpreted:
             self._absent["time"] = INTERPRETED
         else:
@@ -190,6 +209,10 @@ class BuiltCase:
 
     def _measure_time_and_energy(self, effort: Effort) -> None:
         """Measure time and energy with the same calls, as both need a steady load."""
+        if not effort.timed:
+            self._measure_time(effort)
+            self._leave_untimed("energy")
+            return
         load = Load(self.call)
         with metering(load, effort) as read_energy:
             self._measure_time(effort, load)
@@ -197,8 +220,15 @@ class BuiltCase:
 
     def _measure_time(self, effort: Effort, load: Load | None = None) -> None:
         parts = self.step.timings or dict
+        if not effort.timed:
+            self._leave_untimed("time", *parts())
+            return
         with self._stages.of("time"):
             self._metrics |= measure_time_and_parts(self.call, effort, parts, load)
+
+    def _leave_untimed(self, *metrics: str) -> None:
+        for metric in metrics:
+            self._absent[metric] = NOT_SELECTED if metric in self._left_out else NOT_TIMED
 
     def _try(self, metric: str, meter: Callable[[], Measurement]) -> None:
         """Take one metric. The step has already run, so a failure costs only this metric."""
@@ -235,8 +265,3 @@ class BuiltCase:
         if error.value > tolerance:
             return f"{worst} is off by {error.value:.3g}, over the tolerance of {tolerance:g}"
         return None
-
-
-def _has_compiled() -> bool:
-    dynamo = sys.modules.get("torch._dynamo.utils")
-    return bool(dynamo and dynamo.counters["stats"]["unique_graphs"])

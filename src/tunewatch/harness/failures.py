@@ -58,7 +58,8 @@ def _classify(error: BaseException, subject: Subject, suite: str) -> tuple[Statu
             return Status.FAILED, f"this commit does not build: {subject.build_error}"
         return Status.SKIPPED, f"this commit lacks {_lacked(error, missing)}"
     importing = [_package(frame) for frame in frames if frame.f_code.co_name == "<module>"]
-    if libraries := [name for name in importing if name not in (suite, "tunewatch")]:
+    # A hand-written method runs beneath asv's own program, which is no library being imported.
+    if libraries := [name for name in importing if name not in (suite, "tunewatch", "__main__")]:
         return Status.INCOMPATIBLE, f"{libraries[0]} does not import: {summarize(error)}"
     if isinstance(error, ModuleNotFoundError) and missing and "." not in missing:
         return Status.SKIPPED, f"{missing} is not installed"

@@ -6,8 +6,8 @@ import importlib.util
 import os
 import runpy
 import sys
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ from tunewatch.harness.benchmark import Benchmark
 from tunewatch.harness.failures import explain
 from tunewatch.harness.parameters import declared_values, describe_parameters
 from tunewatch.harness.script import Script
+from tunewatch.harness.stages import Stages
+from tunewatch.meters.python_calls import PythonCalls
 
 Json = dict[str, Any]
 Values = tuple[object, ...]
@@ -38,13 +40,36 @@ def measure_case(effort: Json, print_model: bool, **case: Any) -> Json:
         shown = print_model and built.step.model is not None
         return asdict(instance.measure(*values, effort=chosen)) | {
             "model": str(built.step.model) if shown else None,
-            # Priming would shorten a cold `first_call_time`, so it is asked for only without one.
-            "prime_compiler": built.compiled
-            and instance.device == "cpu"
-            and not chosen.cold_compile,
+            "prime_compiler": _should_prime(built.compiled, instance.device, chosen),
         }
 
     return _attempt(measure, **case)
+
+
+def count_case(effort: Json, moved: list[str], **case: Any) -> Json:
+    """Give an outcome with one case's counts and its `survey`. Nothing is timed."""
+    chosen = replace(Effort(**effort), timed=False)
+
+    def count(instance: Benchmark, values: Values) -> Json:
+        from tunewatch.harness.survey import Surveyor
+
+        surveyor, stages = Surveyor(instance, Path(case["suite"]).name, moved), Stages()
+        with _set_up(instance, values):
+            built = instance.trial(*values)
+            # A class may take its measurements in a way of its own.
+            if hasattr(built, "call"):
+                with stages.of("survey"):
+                    surveyor.look_at(built)
+            measured = instance.measure(*values, effort=chosen)
+            with stages.of("survey"):
+                outcome, survey = surveyor.finish(measured)
+        outcome.stages.update(stages.seconds)
+        return asdict(outcome) | {
+            "survey": asdict(survey),
+            "prime_compiler": _should_prime(built.compiled, instance.device, chosen),
+        }
+
+    return _attempt(count, **case, set_up=False)
 
 
 def profile_case(trace: str, with_allocations: bool, **case: Any) -> Json:
@@ -57,13 +82,14 @@ def profile_case(trace: str, with_allocations: bool, **case: Any) -> Json:
     return _attempt(profile, **case)
 
 
-def observe_case(nudge: float, **case: Any) -> Json:
-    """Give an outcome with what one case computes in its first call."""
+def observe_case(nudge: float, after: int, **case: Any) -> Json:
+    """Give an outcome with what one case computes in the call that comes `after` so many."""
 
     def observe(instance: Benchmark, values: Values) -> Json:
         from tunewatch.harness.observed_step import observe_step
 
-        return asdict(Outcome(Status.OK, observation=observe_step(instance, values, nudge)))
+        observation = observe_step(instance, values, nudge, after)
+        return asdict(Outcome(Status.OK, observation=observation))
 
     return _attempt(observe, **case, set_up=False)
 
@@ -134,19 +160,25 @@ def probe_peak(device: str) -> Json:
     return measure_peak_flops(device)
 
 
-def run_script(argv: list[str], suite: str, packages: list[str]) -> Json:
-    """Run a Python file as a program, such as the one through which asv runs a plain benchmark."""
+def run_script(argv: list[str], suite: str, packages: list[str], surveyed: bool = False) -> Json:
+    """Run the Python file through which asv runs a plain benchmark.
+
+    If it is `surveyed`, its times mean nothing, and the result lists the packages that it `used`.
+    """
     sys.argv = argv
-    outcome = Outcome(Status.OK)
+    outcome, calls = Outcome(Status.OK), PythonCalls()
     try:
-        runpy.run_path(argv[0], run_name="__main__")
+        with calls.counting() if surveyed else contextlib.nullcontext():
+            runpy.run_path(argv[0], run_name="__main__")
     except SystemExit as stop:
         if stop.code:
             raise
     except Exception as error:
         outcome = explain(error, Subject.of_this_process(), Path(suite).name)
         print(outcome.log, file=sys.stderr)
-    return asdict(outcome) | {"versions": imported_versions(packages)}
+    own = {Path(suite).name, *Subject.of_this_process().packages}
+    used = calls.packages_used(own) if surveyed else []
+    return asdict(outcome) | {"versions": imported_versions(packages), "used": used}
 
 
 def _empty_compile_caches(for_torch_compile_too: bool) -> None:
@@ -168,15 +200,26 @@ def _attempt(
     """Build the case that these arguments name, and do `work` on it. An exception is an outcome."""
     try:
         instance, values = _instantiate(suite, benchmark, params, device)
-        # `setup` and `teardown` are called, so that a class may extend them as under stock asv.
-        with contextlib.ExitStack() as tearing_down:
-            if set_up:
-                instance.setup(*values)
-                tearing_down.callback(instance.teardown, *values)
+        with _set_up(instance, values) if set_up else contextlib.nullcontext():
             result = work(instance, values)
     except Exception as error:
         result = asdict(explain(error, Subject.of_this_process(), Path(suite).name))
     return result | {"versions": imported_versions(packages)}
+
+
+@contextlib.contextmanager
+def _set_up(instance: Benchmark, values: Values) -> Iterator[None]:
+    """Call `setup` and `teardown`, so that a class may extend them as under stock asv."""
+    instance.setup(*values)
+    try:
+        yield
+    finally:
+        instance.teardown(*values)
+
+
+def _should_prime(compiled: bool, device: str, effort: Effort) -> bool:
+    """Say whether the server should start the compiler, which would shorten a cold first call."""
+    return compiled and device == "cpu" and not effort.cold_compile
 
 
 def _instance_of(suite: str, benchmark: str) -> Benchmark:

@@ -1,7 +1,8 @@
-"""Measure how long this process's helper threads have waited for a core."""
+"""Deal with other work on the cores that torch's helper threads need."""
 
 import contextlib
 import os
+import threading
 from pathlib import Path
 
 
@@ -13,3 +14,24 @@ def helpers_waiting() -> float:
             with contextlib.suppress(OSError):
                 waits.append(int(file.read_bytes().split()[1]) / 1e9)
     return max(waits, default=0.0)
+
+
+def stop_spinning() -> None:
+    """Have idle helpers sleep at once, or two processes would mostly wait for each other's.
+
+    OpenMP reads its policy only when it is loaded. But GNU's also stops spinning once it has more
+    threads than cores, so an idle second team is started.
+    """
+    import torch
+
+    started = threading.Event()
+
+    def keep_a_team() -> None:
+        try:
+            torch.ones(1 << 17)
+        finally:
+            started.set()
+        threading.Event().wait()
+
+    threading.Thread(target=keep_a_team, daemon=True).start()
+    started.wait()

@@ -7,9 +7,9 @@ from tunewatch.core.cause import AllocationChange, Cause, OperatorChange, Origin
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import count_of
 from tunewatch.core.machine import Machine
+from tunewatch.core.units import human
 from tunewatch.report.blocks import Block, Code, Heading, Line, Table
 from tunewatch.report.sentences import effect, short
-from tunewatch.report.units import human
 from tunewatch.report.verdicts import change_table, findings_blocks, numerics_line
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from tunewatch.analysis.rates import rates
 from tunewatch.core.errors import count_of
 from tunewatch.core.metric import METRICS
 from tunewatch.core.status import Status
+from tunewatch.core.units import human, marked
 from tunewatch.report.blocks import Block, Heading, Line, Table
 from tunewatch.report.labels import assignments, keys_of, labels_of, reasons, shared, varied
 from tunewatch.report.terminal import NOISY, figures_table
-from tunewatch.report.units import human, marked
 
 _GAINS = ("speed-up", "memory saved", "throughput gained")
 # These are the title of each best result, and the column that it leads.

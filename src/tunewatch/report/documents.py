@@ -10,6 +10,7 @@ from tunewatch.core.record import Record
 if TYPE_CHECKING:
     from tunewatch.runners.checkup import Checkup
     from tunewatch.tracking.blame.inquiry import Blame
+    from tunewatch.tracking.findings import Findings
     from tunewatch.tracking.nightly.watch import Watch
 
 Document = dict[str, Any]
@@ -28,19 +29,20 @@ def checkup_document(checkup: "Checkup") -> Document:
 
 
 def night_document(watch: "Watch", blames: Iterable["Blame"]) -> Document:
-    night = watch.night
+    night, findings = watch.night, watch.trials.findings
     return {
         "advice": [asdict(each) for each in night.advice],
         "accepted": night.accepted,
         "baseline": night.baseline,
         "checks": [asdict(each) for each in night.checks],
         "causes": [cause.to_json() for each in blames for cause in each.causes],
-        "changes": [
-            change.to_json() | {"old_side": each.old.side, "new_side": each.new.side}
-            for each in watch.findings
-            for change in each.changes
-        ],
+        "changes": [row.to_json() | _sides(each) for each in findings for row in each.changes],
+        "cases": [case.to_json() | _sides(each) for each in findings for case in each.cases],
     }
+
+
+def _sides(findings: "Findings") -> Document:
+    return {"old_side": findings.old.side, "new_side": findings.new.side}
 
 
 def _result(record: Record) -> Document:

@@ -14,8 +14,8 @@ from tunewatch.analysis.providers import ProviderComparison, ProviderRow
 from tunewatch.core.case import Value
 from tunewatch.core.errors import printable
 from tunewatch.core.metric import Measurement
+from tunewatch.core.units import human
 from tunewatch.report.labels import assignments, file_stem, labels_of, shared, varied
-from tunewatch.report.units import human
 
 _BANDS = (("p10", "p90"), ("p25", "p75"))
 # Lines differ by more than colour.

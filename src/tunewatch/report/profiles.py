@@ -9,9 +9,9 @@ from tunewatch.core.case import Case
 from tunewatch.core.errors import count_of
 from tunewatch.core.profile import Operator, Profile
 from tunewatch.core.record import Outcome
+from tunewatch.core.units import human
 from tunewatch.report.blocks import Block, Heading, Line, Table
 from tunewatch.report.labels import assignments
-from tunewatch.report.units import human
 
 
 def profile_blocks(

@@ -3,7 +3,7 @@
 import re
 
 from tunewatch.core.change import Verdict
-from tunewatch.report.units import relative
+from tunewatch.core.units import relative
 from tunewatch.tracking.nightly.night import PROJECT, Advice, Decision
 
 
@@ -12,6 +12,9 @@ def sentence(advice: Advice) -> str:
     if advice.decision is Decision.HOLD:
         since = "" if advice.announced else " (as reported before)"
         return f"hold at {version}, because with {candidate} {short(str(advice.reason))}{since}"
+    if advice.to_run:
+        subject = f" for {candidate}" if candidate else ""
+        return f"not enough evidence{subject}, because {advice.reason}: {advice.to_run}"
     if advice.decision is Decision.UNKNOWN:
         return f"not checked, because {advice.reason}"
     if advice.version is None:

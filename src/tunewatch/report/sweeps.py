@@ -13,10 +13,10 @@ from tunewatch.core.errors import count_of
 from tunewatch.core.metric import NUMERICS
 from tunewatch.core.record import Record
 from tunewatch.core.status import Status
+from tunewatch.core.units import relative
 from tunewatch.report.blocks import Block, Heading, Line
 from tunewatch.report.labels import assignments, keys_of
 from tunewatch.report.terminal import NOISY, metric_cells, metrics_table
-from tunewatch.report.units import relative
 
 if TYPE_CHECKING:
     from tunewatch.stacks.releases import Release

@@ -10,9 +10,9 @@ from tunewatch.core.errors import count_of
 from tunewatch.core.metric import METRICS
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
+from tunewatch.core.units import human, marked
 from tunewatch.report.blocks import Block, Heading, Line, Table, show
 from tunewatch.report.labels import assignments, keys_of, labels_of, reasons, shared, varied
-from tunewatch.report.units import human, marked
 
 if TYPE_CHECKING:
     from tunewatch.runners.checkup import Checkup
@@ -116,11 +116,20 @@ def metric_cells(outcome: Outcome, also: Container[str] = ()) -> dict[str, str]:
     cells = {
         name: marked(each)
         for name, each in outcome.metrics.items()
-        if hand_written or name in _HEADINGS or name in also
+        if hand_written or name in also or (name in _HEADINGS and _is_notable(name, outcome))
     }
     if rate := rates(outcome).get("tokens_per_second"):
         cells["tokens_per_second"] = human(rate, "/s")
     return cells
+
+
+def _is_notable(metric: str, outcome: Outcome) -> bool:
+    """Say whether to show a main metric. A step's host memory is mostly imports."""
+    if "startup_time" in outcome.metrics:
+        return True
+    return metric != "host_memory" and (
+        metric != "memory_growth" or outcome.metrics[metric].value > 0
+    )
 
 
 def _figures(outcome: Outcome) -> dict[str, str]:

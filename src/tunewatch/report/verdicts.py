@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tunewatch.core.change import NO_GAIN, Change, Verdict
+from tunewatch.core.conclusion import CaseConclusion, Conclusion
 from tunewatch.core.errors import count_of
-from tunewatch.core.metric import OF_SCRIPT, SINGLE_READINGS
+from tunewatch.core.metric import VARYING
+from tunewatch.core.units import human, relative
 from tunewatch.report.blocks import Block, Code, Heading, Line, Table
 from tunewatch.report.labels import assignments, shared, varied
 from tunewatch.report.sentences import sentence, short
-from tunewatch.report.units import human, relative
 from tunewatch.tracking.nightly.night import Advice, Check, Decision
 
 if TYPE_CHECKING:
@@ -19,24 +20,39 @@ if TYPE_CHECKING:
 
 # With this limit the Markdown fits in a pull request's comment.
 _MOST_ROWS = 40
+_GAINS = (Conclusion.BETTER, Conclusion.TRADE_OFF)
+_DECIDED = (Conclusion.CHANGED, Conclusion.WORSE, *_GAINS)
+_PHRASES = {each: str(each) for each in Conclusion} | {
+    Conclusion.TRADE_OFF: "a trade-off",
+    Conclusion.SAME: "the same",
+}
 _SHOWN = (Verdict.REGRESSED, Verdict.IMPROVED, Verdict.INCONCLUSIVE)
 
 
 def findings_blocks(findings: "Findings") -> Iterator[Block]:
-    old, new = findings.old, findings.new
-    changes = [each for each in findings.changes if each.metric not in SINGLE_READINGS]
-    yield Heading(f"{short(old.side)} → {short(new.side)}: {_headline(findings, changes)}")
+    old, new, changes = findings.old, findings.new, findings.changes
+    yield Heading(f"{short(old.side)} → {short(new.side)}: {_headline(findings)}")
+    # With only a case or two, the unchanged ones are worth seeing too.
+    is_short = len(findings.cases) <= 2
+    yield from _conclusion_lines(findings.cases, is_short)
+    if findings.stopped:
+        yield Line(
+            f"It is unfinished, as {findings.stopped}. Run it again to go on.", alarming=True
+        )
     moved = [
         f"{name} {old.versions[name]} → {version}"
         for name, version in new.versions.items()
         if old.versions.get(name, version) != version
     ]
     yield Line("; ".join([str(findings.machine), *moved]))
+    if findings.compared_anything:
+        yield Line(f"By metric: {_tally(changes)}.")
+    untimed = [row for row in changes if row.verdict is Verdict.SAME and row.metric == "time"]
+    if not is_short and (untouched := sum(not row.pairs for row in untimed)):
+        yield Line(f"Not timed, as they run nothing that differs: {count_of(untouched, 'case')}.")
     yield from (Line(each.problem, alarming=True) for each in (old, new) if each.problem)
     if crowded := len({each.case for each in changes if each.one_thread}):
         yield Line(f"The cores were busy, so {count_of(crowded, 'case')} ran on one thread.")
-    # With only a case or two, the unchanged rows are worth seeing too.
-    is_short = len({each.case for each in changes}) <= 2
     shown = (*_SHOWN, Verdict.SAME) if is_short else _SHOWN
     numerics = [each for each in changes if each.numerics and (is_short or each.verdict.alarming)]
     yield from map(numerics_line, numerics[:_MOST_ROWS])
@@ -44,9 +60,14 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
     numbered = [
         each for each in changes if each.verdict in shown and (each.interval or not each.reason)
     ]
-    numbered.sort(
-        key=lambda each: (shown.index(each.verdict), -max(each.ratio or 1e9, 1 / (each.ratio or 1)))
-    )
+    gaining = {each.case for each in findings.cases if each.conclusion in _GAINS}
+
+    def place(row: Change) -> tuple[float, ...]:
+        leads = row.case in gaining and row.verdict is Verdict.IMPROVED
+        size = max(row.ratio or 1e9, 1 / (row.ratio or 1))
+        return 0 if leads else shown.index(row.verdict), not leads, -size
+
+    numbered.sort(key=place)
     by_benchmark = defaultdict(list)
     for change in numbered[:_MOST_ROWS]:
         by_benchmark[change.case.benchmark].append(change)
@@ -54,7 +75,10 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
         yield from change_table(benchmark, group)
     if len(numbered) > _MOST_ROWS:
         yield Line(f"{count_of(len(numbered) - _MOST_ROWS, 'more row')}: --json has them all.")
-    yield from _unnumbered([each for each in changes if each.reason and not each.interval])
+    explained = (each for each in numbered[:_MOST_ROWS] if each.verdict.is_change and each.reason)
+    yield from (Line(f"{each.metric} of {each.case}: {each.reason}.") for each in explained)
+    unnumbered = (each for each in changes if each.reason and not each.interval)
+    yield from _unnumbered([each for each in unnumbered if each.verdict is not Verdict.SAME])
     if any(each.reason == NO_GAIN for each in changes):
         yield Line("Where the numerics changed, a lower cost is no gain.")
     for role, side in {"old": old, "new": new}.items():
@@ -96,9 +120,26 @@ def night_blocks(
         yield from findings_blocks(found)
 
 
-def _headline(findings: "Findings", changes: list[Change]) -> str:
+def _headline(findings: "Findings") -> str:
     if not findings.compared_anything:
         return "nothing could be compared"
+    counts = Counter(each.conclusion for each in findings.cases)
+    tally = ", ".join(f"{counts[each]} {each}" for each in Conclusion if counts[each])
+    return f"{tally} of {len(findings.cases)} cases" if len(findings.cases) > 1 else tally[2:]
+
+
+def _conclusion_lines(cases: Sequence[CaseConclusion], is_short: bool) -> Iterator[Line]:
+    shown = [each for each in cases if is_short or each.conclusion in _DECIDED]
+    shown.sort(key=lambda each: [*Conclusion].index(each.conclusion))
+    for each in shown[:_MOST_ROWS]:
+        is_alarming = each.conclusion in (Conclusion.WORSE, Conclusion.CHANGED)
+        price = {True: ", a small price", False: ", a large price", None: ""}[each.small_price]
+        yield Line(f"{each.case} is {_PHRASES[each.conclusion]}: {each.reason}{price}", is_alarming)
+    if len(shown) > _MOST_ROWS:
+        yield Line(f"{count_of(len(shown) - _MOST_ROWS, 'more case')}: --json has them all.")
+
+
+def _tally(changes: list[Change]) -> str:
     broken = len({each.case for each in changes if each.verdict is Verdict.BROKEN})
     counts: Counter[Verdict] = Counter(
         each.verdict for each in changes if each.verdict is not Verdict.BROKEN
@@ -129,7 +170,7 @@ def _cells(change: Change) -> dict[str, str]:
         "95% interval": interval
         if change.pairs
         else "best run"
-        if change.metric in OF_SCRIPT
+        if change.metric in VARYING
         else "exact",
     }
 

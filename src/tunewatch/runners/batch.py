@@ -24,9 +24,9 @@ class Batch(NamedTuple):
     records: list[Record]
 
 
-def measure_selection(target: Target, selection: Selection, fresh: bool = False) -> list[Record]:
-    """Return the selection's records. Unless `fresh` is set, a run that resumes reuses some."""
-    measured = measure_steps(target, selection.steps, target.run.effort, fresh=fresh)
+def measure_selection(target: Target, selection: Selection) -> list[Record]:
+    """Return the selection's records. A run that resumes reuses some."""
+    measured = measure_steps(target, selection.steps, target.run.effort)
     return [record for record, _ in measured.values()] + measure_methods(target, selection)
 
 
@@ -35,7 +35,6 @@ def measure_steps(
     entries: Sequence[Entry],
     effort: Effort,
     timeout: float | None = None,
-    fresh: bool = False,
 ) -> Measured:
     """Measure the cases of `Benchmark` and `Script` classes, and return them in the given order."""
     if not entries:
@@ -43,7 +42,7 @@ def measure_steps(
     run, known = target.run, len(target.run.records)
     if run.attempt:
         run.attempt.begin()
-    earlier = {} if fresh else {entry: target.earlier_record(entry) for entry in entries}
+    earlier = {entry: target.earlier_record(entry) for entry in entries}
     measured = {entry: (record, "") for entry, record in earlier.items() if record}
     if measured and not run.options.resume:
         run.progress.say(f"Going on from an unfinished run, which had measured {len(measured)}.")

@@ -13,7 +13,7 @@ from tunewatch.core.record import Outcome
 from tunewatch.core.secrets import scrubbed
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
-from tunewatch.runners.job import Ending, LiveJob, explain_exit, with_last_line
+from tunewatch.runners.job import Ending, LiveJob, StartedJob, explain_exit, with_last_line
 from tunewatch.runners.server_process import ServerLost, ServerProcess, scratch_folder, tail_of
 
 _OUTPUT_LIMIT = 20_000
@@ -24,6 +24,8 @@ _DEFAULT_VARIABLES = {
     # A pool of compiler processes would still be starting while the step is timed.
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
     "KINETO_LOG_LEVEL": "6",
+    # Two sides then put their sets in the same order.
+    "PYTHONHASHSEED": "0",
 }
 
 
@@ -47,7 +49,7 @@ class ForkServer:
         self._subject = Subject()
         self._commit_variables: dict[str, str] = {}
         self._prime_compiler = False
-        self._twins: dict[int, ForkServer] = {}
+        self._twins: dict[tuple[int, int], ForkServer] = {}
         # This is None until the server has finished importing.
         self._packages_sought: set[str] | None = None
 
@@ -60,15 +62,15 @@ class ForkServer:
                 self._stop()
         self._subject, self._commit_variables = subject, variables
 
-    def on(self, device: Device) -> "ForkServer":
-        """Return a server for the same commit on `device`."""
-        if device.index not in self._twins:
+    def on(self, device: Device, lane: int = 0) -> "ForkServer":
+        """Return another server for the same commit on `device`. Each `lane` has its own."""
+        if (key := (device.index, lane)) not in self._twins:
             variables = self._variables | device.environment()
-            self._twins[device.index] = ForkServer(
+            self._twins[key] = ForkServer(
                 self._python, variables, device, self._preload, self._shared
             )
-        self._twins[device.index].switch_to(self._subject, self._commit_variables)
-        return self._twins[device.index]
+        self._twins[key].switch_to(self._subject, self._commit_variables)
+        return self._twins[key]
 
     def without_imports(self) -> "ForkServer":
         """Return a server for the same commit that imports no stack, for a quick job."""
@@ -91,8 +93,20 @@ class ForkServer:
         self, function: str, arguments: Mapping[str, object], timeout: float, cwd: str | None = None
     ) -> Ending:
         """Run a function of `harness.jobs` in a fresh process."""
-        with scratch_folder() as name:
-            return self._ending(self._begin(function, arguments, timeout, name, cwd), name, timeout)
+        return self.start(function, arguments, timeout, cwd).ending()
+
+    def start(
+        self, function: str, arguments: Mapping[str, object], timeout: float, cwd: str | None = None
+    ) -> StartedJob:
+        """Start a job and return at once. The server takes no other until this one has ended."""
+        folder = scratch_folder()
+        process = self._begin(function, arguments, timeout, folder.name, cwd)
+
+        def ending() -> Ending:
+            with folder as name:
+                return self._ending(process, name, timeout)
+
+        return StartedJob(process if isinstance(process, ServerProcess) else None, ending)
 
     @contextlib.contextmanager
     def converse(

@@ -1,10 +1,11 @@
 """Measure hand-written asv methods: asv's own script times them, in forks of our server."""
 
 import contextlib
+import itertools
 import json
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,6 +22,8 @@ from tunewatch.suite.discovery import ASV_SCRIPT
 from tunewatch.suite.methods import Method, quantity_of, short_name
 from tunewatch.suite.selection import Entry, Selection
 
+_ONE_CALL = {"number": 1, "repeat": 1, "warmup_time": 0}
+
 
 class Reading(NamedTuple):
     """One run of a method, with the `result` and the `output` of asv's script."""
@@ -30,33 +33,85 @@ class Reading(NamedTuple):
     output: str
 
 
-def measure_methods(target: Target, selection: Selection) -> list[Record]:
-    """Run each selected method for as many rounds as it asks for, and return the records."""
-    methods = {
+class _Caches(contextlib.ExitStack):
+    """The folders in which `setup_cache` has run, which last until the block ends."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self._target, self._made = target, dict[str, tuple[str, Outcome]]()
+
+    def of(self, method: Method, entry: Entry) -> tuple[str | None, Outcome]:
+        """Return the folder to run a method in, and how its `setup_cache` ended."""
+        if not (key := method.get("setup_cache_key")):
+            return None, Outcome(Status.OK)
+        if key not in self._made:
+            folder = self.enter_context(scratch_folder())
+            timeout = method.get("setup_cache_timeout") or self._target.run.timeout(entry)
+            ending = _run_script(
+                self._target, "setup_cache", [method["name"], "{}"], timeout, folder
+            )
+            self._made[key] = folder, ending.outcome()
+        return self._made[key]
+
+
+def measure_methods(target: Target, selection: Selection, fresh: bool = False) -> list[Record]:
+    """Run each selected method for as many rounds as it asks for, and return the records.
+
+    Unless `fresh` is set, a run that resumes reuses the rounds that it has.
+    """
+    methods, run = _methods_of(selection), target.run
+    if methods and run.attempt:
+        run.attempt.begin()
+    known, rounds = (
+        len(run.records),
+        {entry: each.get("rounds", 1) for entry, each in methods.items()},
+    )
+    records = {
+        entry: [] if fresh else [*itertools.islice(target.earlier_records(entry), count)][::-1]
+        for entry, count in rounds.items()
+    }
+    with _Caches(target) as caches:
+        for number in range(max(rounds.values(), default=0)):
+            for entry, own in records.items():
+                has_ended = any(record.outcome.status is not Status.OK for record in own)
+                if len(own) == number < rounds[entry] and not has_ended:
+                    own.append(_next_round(target, methods[entry], entry, own, caches))
+    run.records[known:] = [record for own in records.values() for record in own]
+    return run.records[known:]
+
+
+def packages_used_by(target: Target, selection: Selection) -> dict[Entry, list[str]]:
+    """Call each selected method once, to find the packages that it executes."""
+    found = {}
+    with _Caches(target) as caches, scratch_folder() as scratch:
+        for entry, method in _methods_of(selection).items():
+            arguments = [_name(method, entry), json.dumps(_ONE_CALL), "None", f"{scratch}/result"]
+            with target.run.holding():
+                cwd, timeout = caches.of(method, entry)[0], target.run.timeout(entry)
+                ending = _run_script(target, "run", arguments, timeout, cwd, surveyed=True)
+            found[entry] = (ending.result or {}).get("used", [])
+    return found
+
+
+def _methods_of(selection: Selection) -> dict[Entry, Method]:
+    return {
         entry: selection.methods[f"{entry.case.benchmark}.{entry.method}"]
         for entry in selection.entries
         if entry.method
     }
-    known, last = len(target.run.records), dict.fromkeys(methods, Outcome(Status.OK))
-    caches: dict[str, tuple[str, Outcome]] = {}
-    with contextlib.ExitStack() as folders:
-        for number in range(max((each.get("rounds", 1) for each in methods.values()), default=0)):
-            for entry, method in methods.items():
-                if number >= method.get("rounds", 1) or last[entry].status is not Status.OK:
-                    continue
-                target.run.progress.announce(_name(method, entry))
-                if (key := method.get("setup_cache_key")) and key not in caches:
-                    folder = folders.enter_context(scratch_folder())
-                    caches[key] = folder, _set_up_cache(target, method, entry, folder)
-                cwd, cached = caches[key] if key else (None, last[entry])
-                if cached.status is not Status.OK:
-                    last[entry] = target.keep(entry, datetime.now(UTC), cached).outcome
-                    continue
-                # Every round makes as many calls for a sample as the first one chose.
-                earlier = last[entry].metrics.get(str(entry.method))
-                attributes = earlier.details if earlier else {}
-                last[entry] = measure_method(target, method, entry, attributes, cwd).outcome
-    return target.run.records[known:]
+
+
+def _next_round(
+    target: Target, method: Method, entry: Entry, earlier: Sequence[Record], caches: _Caches
+) -> Record:
+    target.run.progress.announce(_name(method, entry))
+    cwd, cached = caches.of(method, entry)
+    if cached.status is not Status.OK:
+        return target.keep(entry, datetime.now(UTC), cached)
+    # Every round makes as many calls for a sample as the first one chose.
+    last = earlier[-1].outcome.metrics.get(str(entry.method)) if earlier else None
+    measure_method(target, method, entry, last.details if last else {}, cwd)
+    return target.run.records[-1]
 
 
 def measure_method(
@@ -87,16 +142,16 @@ def _name(method: Method, entry: Entry) -> str:
     return f"{method['name']}-{entry.place}" if method["params"] else str(method["name"])
 
 
-def _set_up_cache(target: Target, method: Method, entry: Entry, folder: str) -> Outcome:
-    timeout = method.get("setup_cache_timeout") or target.run.timeout(entry)
-    return _run_script(target, "setup_cache", [method["name"], "{}"], timeout, folder).outcome()
-
-
 def _run_script(
-    target: Target, mode: str, arguments: list[str], timeout: float, cwd: str | None
+    target: Target,
+    mode: str,
+    arguments: list[str],
+    timeout: float,
+    cwd: str | None,
+    surveyed: bool = False,
 ) -> Ending:
     argv = [ASV_SCRIPT, mode, target.suite, *arguments]
-    job = {"argv": argv, "suite": target.suite, "packages": target.packages}
+    job = {"argv": argv, "suite": target.suite, "packages": target.packages, "surveyed": surveyed}
     return target.server.run("run_script", job, timeout, cwd)
 
 

@@ -25,6 +25,14 @@ class Ending:
         return self.failure or Outcome.from_json(self.result or {})
 
 
+@dataclass(frozen=True)
+class StartedJob:
+    """A job that is running. `process` is None if it could not start, and `ending` waits for it."""
+
+    process: ServerProcess | None
+    ending: Callable[[], Ending]
+
+
 class LiveJob:
     """A job that waits for questions. Each method gives None once the job has ended instead."""
 

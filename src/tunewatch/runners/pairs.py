@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tunewatch.core.case import Case
+from tunewatch.core.metric import TURNS_FOR_MEAN
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.runners.fork_server import import_together
@@ -25,6 +26,7 @@ _LEAST_TURNS, _MOST_TURNS = 5, 2000
 _TURNS_BETWEEN_CHECKS = 10
 _LONGEST_IN_BUDGETS = 4
 _MOST_WAITING = 0.15
+_GLANCE_SECONDS, _SECONDS_FOR_SLOW_CALLS = 0.15, 1.0
 
 T = TypeVar("T")
 Reading = dict[str, float]
@@ -34,7 +36,7 @@ Enough = Callable[[str, Turns], bool]
 
 class PairFailed(Exception):
     def __init__(self, outcome: Outcome) -> None:
-        super().__init__(f"{outcome.status} while taking turns: {outcome.reason}")
+        super().__init__(outcome.reason)
         self.outcome = outcome
 
 
@@ -50,21 +52,27 @@ class Pairs:
     # time is then the scheduler's. These cases are timed on one thread from then on.
     crowded: set[Case] = field(default_factory=set)
 
-    def time(self, case: Case, clocks: Sequence[str], timeout: float) -> dict[str, Turns]:
-        """Return both sides' seconds in each turn, by metric. `TurnTimer` knows the `clocks`."""
+    _looks_for_slow_calls: bool = False
+
+    def time(
+        self, case: Case, clocks: Sequence[str], timeout: float, long: bool
+    ) -> dict[str, Turns]:
+        """Return both sides' seconds in each turn, by metric. `TurnTimer` knows the `clocks`.
+
+        A `long` pair has enough turns to show one slow call in twenty, however slow the step is.
+        """
+        self._looks_for_slow_calls = long
         if case in self._too_large:
             return self._in_blocks(case, clocks, timeout)
         try:
-            turns, waited = self._in_turns(case, clocks, 2 * timeout)
+            if (turns := self._in_turns(case, clocks, 2 * timeout)) is not None:
+                return turns
+            self.crowded.add(case)
         except PairFailed as failure:
             if failure.outcome.status is not Status.OUT_OF_MEMORY:
                 raise
             self._too_large.add(case)
-        else:
-            if waited <= _MOST_WAITING or case in self.crowded or self.old.run.device.gpu:
-                return turns
-            self.crowded.add(case)
-        return self.time(case, clocks, timeout)
+        return self.time(case, clocks, timeout, long)
 
     def renew(self) -> None:
         """Restart both servers. Forks share a memory layout, which may favour one side."""
@@ -75,8 +83,8 @@ class Pairs:
 
     def _in_turns(
         self, case: Case, clocks: Sequence[str], timeout: float
-    ) -> tuple[dict[str, Turns], float]:
-        """Return the turns, and the share of their time that threads waited for a core."""
+    ) -> dict[str, Turns] | None:
+        """Return the turns, or None if the threads spent too much of them waiting for a core."""
         started = {}
         with contextlib.ExitStack() as live:
             for side in either_order():
@@ -87,13 +95,16 @@ class Pairs:
             jobs = [started[0], started[1]]
             for job in jobs:
                 _from(job, job.ready())
-            before, began = _turn(jobs, "waiting", 1), time.monotonic()
+            may_give_way = not (self.old.run.device.gpu or case in self.crowded)
+            waiting = _Waiting(jobs)
+            if (
+                may_give_way
+                and self._looks_for_slow_calls
+                and waiting.after_glance() > 2 * _MOST_WAITING
+            ):
+                return None
             turns = _by_metric(*self._readings(jobs, clocks))
-            seconds, after = time.monotonic() - began, _turn(jobs, "waiting", 1)
-        waits = (
-            end["waiting"] - start["waiting"] for start, end in zip(before, after, strict=True)
-        )
-        return turns, len(jobs) * min(waits) / seconds
+            return None if may_give_way and waiting.share() > _MOST_WAITING else turns
 
     def _go_live(self, side: int, case: Case, timeout: float) -> AbstractContextManager[LiveJob]:
         return (self.old, self.new)[side].go_live(case, timeout, one_thread=case in self.crowded)
@@ -118,12 +129,21 @@ class Pairs:
             for count in range(1, _MOST_TURNS + 1):
                 for readings, reading in zip(own, _turn(jobs, clock, calls), strict=True):
                     readings.append(reading)
-                budgets = (time.monotonic() - began) / budget
-                if count >= _LEAST_TURNS and self._finished(own, budgets):
+                seconds = time.monotonic() - began
+                has_turns = count >= self._least_turns(clock, seconds / count)
+                if has_turns and self._finished(own, seconds / budget):
                     break
             for readings, more in zip(every, own, strict=True):
                 readings += more
         return every
+
+    def _least_turns(self, clock: str, seconds_a_turn: float) -> int:
+        if clock != "time":
+            return _LEAST_TURNS
+        affordable = int(_SECONDS_FOR_SLOW_CALLS / max(seconds_a_turn, _SHORTEST_TURN))
+        if self._looks_for_slow_calls:
+            return max(TURNS_FOR_MEAN, min(affordable, 3 * TURNS_FOR_MEAN))
+        return TURNS_FOR_MEAN if affordable >= TURNS_FOR_MEAN else _LEAST_TURNS
 
     def _finished(self, readings: list[list[Reading]], budgets: float) -> bool:
         if len(readings) == 1 or budgets >= _LONGEST_IN_BUDGETS:
@@ -131,6 +151,25 @@ class Pairs:
         if budgets < 0.5 or len(readings[0]) % _TURNS_BETWEEN_CHECKS:
             return False
         return all(self.enough(*each) for each in _by_metric(*readings).items())
+
+
+class _Waiting:
+    """The time for which both sides' helper threads have waited for a core since now."""
+
+    def __init__(self, jobs: list[LiveJob]) -> None:
+        self._jobs, self._before, self._began = jobs, _turn(jobs, "waiting", 1), time.monotonic()
+
+    def share(self) -> float:
+        seconds, after = time.monotonic() - self._began, _turn(self._jobs, "waiting", 1)
+        waits = (b["waiting"] - a["waiting"] for a, b in zip(self._before, after, strict=True))
+        return len(self._jobs) * min(waits) / seconds
+
+    def after_glance(self) -> float:
+        """Return the share after a few turns, so that a long pair is not taken in vain."""
+        for _ in range(_WARMUP_TURNS):
+            if time.monotonic() < self._began + _GLANCE_SECONDS:
+                _turn(self._jobs, "time", 1)
+        return self.share()
 
 
 def _from(job: LiveJob, answer: T | None) -> T:

@@ -8,14 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from tunewatch.core.errors import Unreachable, UsageError
-from tunewatch.core.record import Record
 from tunewatch.core.secrets import scrubbed, without_credentials
 from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners.batch import Batch, measure_selection
 from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.installation import Installation
 from tunewatch.runners.run import Options, Run
-from tunewatch.runners.script.measuring import measure_script
 from tunewatch.runners.target import Target
 from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sides import Side
@@ -118,34 +116,15 @@ class Project:
             side.over(self.run.options.side), self.target_of(side, role), selection
         )
 
-    def measure_pair(self, old: Side, new: Side, selection: Selection) -> list[Batch]:
-        """Measure both sides. Each script runs on both at once, so that they take turns."""
-        targets, progress = self.prepare_pair(old, new, selection), self.run.progress
-        self.run.history.require_writable()
-        of_scripts: list[list[Record]] = [[], []]
-        self.run.standby.is_wanted = len(selection.entries) == len(selection.scripts) == 1
-        for entry in selection.scripts:
-            progress.say(f"Running {entry.case} on {self.settled(old)} and {self.settled(new)}")
-            for records, record in zip(of_scripts, measure_script(targets, entry), strict=True):
-                records.append(record)
-        progress.expect_batches(2)
-        batches = []
-        for side, target, records in zip((old, new), targets, of_scripts, strict=True):
-            if selection.needs_fork_server:
-                settled = self.settled(side)
-                self._announce(settled.commit, settled.pins.values(), self.cells[0])
-            batches.append(
-                self._measure(side.over(self.run.options.side), target, selection, records)
-            )
-        return batches
-
     def prepare_pair(
         self, old: Side, new: Side, selection: Selection | None = None
     ) -> list[Target]:
         """Return both sides' targets. Their stacks are imported, unless only scripts will run."""
         targets, imports = [], selection is None or selection.needs_fork_server
+        self.run.progress.say(f"Comparing {self.settled(old)} with {self.settled(new)}")
         for role, side in {"old": old, "new": new}.items():
             targets.append(self.target_of(side, role))
+            self._say_what_comes_along(targets[-1])
             if imports:
                 targets[-1].server.begin_importing()
         if imports:
@@ -205,15 +184,14 @@ class Project:
         label = ", ".join([code, *map(str, pins), *map("=".join, cell.variables.items())])
         self.run.progress.announce(scrubbed(label, cell.variables))
 
-    def _measure(
-        self, side: Side, target: Target, selection: Selection, of_scripts: Sequence[Record] = ()
-    ) -> Batch:
-        """Measure the selection, apart from its scripts if their records are given."""
+    def _say_what_comes_along(self, target: Target) -> None:
         asked_for = [without_credentials(str(pin)) for pin in target.stack.label]
         if along := [line for line in target.stack.installed if line not in asked_for]:
-            self.run.progress.say(f"That brings along {', '.join(along)}")
-        left = selection.without(selection.scripts) if of_scripts else selection
-        batch = Batch(side, target, [*of_scripts, *measure_selection(target, left)])
+            self.run.progress.say_once(f"That brings along {', '.join(along)}")
+
+    def _measure(self, side: Side, target: Target, selection: Selection) -> Batch:
+        self._say_what_comes_along(target)
+        batch = Batch(side, target, measure_selection(target, selection))
         if self.listener:
             self.listener(batch, selection)
         return batch

@@ -120,12 +120,16 @@ class Run:
             finished = True
         finally:
             self.closed = True
-            self.standby.close()
-            for server in self._servers.values():
-                server.close()
+            self.close_servers()
             self.threads.shutdown(wait=False, cancel_futures=True)
             if self.attempt:
                 self.attempt.end(finished or not (self.records or self.attempt.goes_on))
+
+    def close_servers(self) -> None:
+        """End every process. A server starts again when it is next given a job."""
+        self.standby.close()
+        for server in self._servers.values():
+            server.close()
 
     def keep(self, record: Record) -> None:
         # A thread's case may have been ended with the run.

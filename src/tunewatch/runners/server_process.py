@@ -56,6 +56,9 @@ class ServerProcess:
         return reply
 
     def stop(self) -> None:
+        # This wakes any thread that waits for a reply, which would keep the file from closing.
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
         self._replies.close()
         self._socket.close()
         self._process.terminate()

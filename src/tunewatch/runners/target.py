@@ -1,8 +1,9 @@
 """A target: one commit on one stack, on which cases are measured and become records."""
 
 import os
+import pkgutil
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
@@ -20,12 +21,12 @@ from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record, Source
 from tunewatch.core.secrets import scrubbed
 from tunewatch.core.settings import Effort
-from tunewatch.core.status import Status
+from tunewatch.core.status import TRANSIENT, Status
 from tunewatch.core.subject import Subject
 from tunewatch.core.version import VERSION
 from tunewatch.runners.fork_server import ForkServer
 from tunewatch.runners.installation import Installation
-from tunewatch.runners.job import LiveJob
+from tunewatch.runners.job import LiveJob, StartedJob
 from tunewatch.runners.neighbours import programs_on
 from tunewatch.runners.run import Run
 from tunewatch.stacks.pins import find_mismatch, labels
@@ -35,8 +36,6 @@ from tunewatch.suite.matrix import Cell
 from tunewatch.suite.overrides import Signatures
 from tunewatch.suite.selection import Entry, Selection
 
-# These may not happen again, so a run that resumes tries them anew.
-_TRANSIENT = (Status.TIMEOUT, Status.OUT_OF_MEMORY, Status.FAILED)
 _PEAK_TIMEOUT = 60
 
 
@@ -67,6 +66,7 @@ class Target:
     # This is None for the working tree.
     commit: str | None
     spare: Device | None = None
+    subject: Subject = field(default_factory=Subject)
 
     @classmethod
     def of(cls, run: Run, installation: Installation, commit: str | None, role: str = "") -> Self:
@@ -86,7 +86,8 @@ class Target:
             overlay.site_packages,
         )
         source = describe_source(run.config, commit, subject)
-        return cls(run, server, source, stack, cell, overlay.python, variables, commit)
+        python = overlay.python
+        return cls(run, server, source, stack, cell, python, variables, commit, subject=subject)
 
     @property
     def suite(self) -> str:
@@ -99,6 +100,20 @@ class Target:
         return [*(pin.name for pin in self.stack.pins), *moved]
 
     @property
+    def own_modules(self) -> set[str]:
+        """The import names of the project and of all that the overlay replaces."""
+        folders = [str(self.stack.site_packages)] if self.stack.site_packages else []
+        bare = (path.name for folder in folders for path in Path(folder).glob("*/"))
+        modules = {*(module.name for module in pkgutil.iter_modules(folders)), *bare}
+        return {name for name in modules if name.isidentifier()} | {*self.subject.packages}
+
+    @property
+    def conditions(self) -> object:
+        """All that must be equal for a measurement on another target to stand for this one."""
+        labelled = labels(self.stack.label), self.shown_variables, self.run.series_options
+        return self.source, self.stack.digest, VERSION, *labelled
+
+    @property
     def shown_variables(self) -> dict[str, str]:
         variables = self.cell.variables
         return {name: scrubbed(value, variables) for name, value in variables.items()}
@@ -109,25 +124,30 @@ class Target:
 
     def earlier_record(self, entry: Entry) -> Record | None:
         """Return a record that was measured under exactly these conditions, if the run resumes."""
+        return next(self.earlier_records(entry), None)
+
+    def earlier_records(self, entry: Entry) -> Iterator[Record]:
+        """Yield such records, newest first, as far as the first that cannot be used."""
         run, attempt = self.run, self.run.attempt
         # Nothing tells whether a script's data or helpers have changed since.
         if entry.is_script:
-            return None
+            return
         if not (self.stack.digest and (run.options.resume or (attempt and attempt.goes_on))):
-            return None
+            return
         now = _conditions(self._record(entry, datetime.now(UTC), Outcome(Status.OK)))
         for record in run.history.newest_first(run.machine, entry.case):
-            if _conditions(record) == now:
+            if _conditions(record) == now and not record.outcome.is_only_counted:
                 usable = run.options.resume or (
                     attempt and attempt.covers(record.started) and record not in run.records
                 )
-                return record if usable and _is_final(record.outcome, entry.leave_out) else None
-        return None
+                if not (usable and _is_final(record.outcome, entry.leave_out)):
+                    return
+                yield record
 
     def has_work(self, selection: Selection) -> bool:
         """Say whether the fork server will be needed."""
         forked = selection.without(selection.scripts).entries
-        return any(entry.method or not self.earlier_record(entry) for entry in forked)
+        return any(not self.earlier_record(entry) for entry in forked)
 
     def measure(self, entry: Entry, effort: Effort, timeout: float) -> tuple[Record, str]:
         """Measure a case in a fresh process. Return its record and what it printed."""
@@ -144,9 +164,15 @@ class Target:
         outcome = replace(ending.outcome(), gpu_shared_with=others)
         return self.keep(entry, started, outcome), ending.output
 
-    def observe(self, entry: Entry, nudge: float = 0.0) -> Outcome:
-        """Find out what a case's first call computes. No record is kept."""
-        arguments = self.job_arguments(entry.case) | {"nudge": nudge}
+    def start_counting(self, entry: Entry, moved: Collection[str]) -> StartedJob:
+        """Start to count and survey a case. The caller holds the device."""
+        effort = asdict(replace(self.run.effort, leave_out=entry.leave_out))
+        arguments = self.job_arguments(entry.case) | {"effort": effort, "moved": sorted(moved)}
+        return self.server.start("count_case", arguments, self.run.timeout(entry))
+
+    def observe(self, entry: Entry, nudge: float = 0.0, after: int = 0) -> Outcome:
+        """Find out what a case computes in the call that comes `after` so many."""
+        arguments = self.job_arguments(entry.case) | {"nudge": nudge, "after": after}
         with self.run.holding():
             return self.server.run("observe_case", arguments, self.run.timeout(entry)).outcome()
 
@@ -187,10 +213,15 @@ class Target:
             for benchmark, found in ending.result.items()
         }
 
-    def keep(self, entry: Entry, started: datetime, outcome: Outcome) -> Record:
-        """Store the outcome. If the case imported other versions than its pins, store a failure."""
+    def checked(self, outcome: Outcome) -> Outcome:
+        """Return the outcome, or a failure if the case imported other versions than its pins."""
         if mismatch := find_mismatch(self.stack.pins, outcome.versions):
-            outcome = Outcome(Status.FAILED, mismatch, versions=outcome.versions)
+            return Outcome(Status.FAILED, mismatch, versions=outcome.versions)
+        return outcome
+
+    def keep(self, entry: Entry, started: datetime, outcome: Outcome) -> Record:
+        """Check the outcome, and store it as a record."""
+        outcome = self.checked(outcome)
         record, flops = self._record(entry, started, outcome), outcome.metrics.get("flops")
         if flops and flops.value and "time" in outcome.metrics and not entry.is_script:
             record = replace(record, peak_flops=self._peak_flops())
@@ -265,4 +296,4 @@ def _conditions(record: Record) -> object:
 def _is_final(outcome: Outcome, leave_out: Sequence[str]) -> bool:
     """Say whether measuring again would add nothing."""
     left_out = {name for name, reason in outcome.absent.items() if reason == NOT_SELECTED}
-    return outcome.status not in _TRANSIENT and left_out <= set(leave_out)
+    return outcome.status not in TRANSIENT and left_out <= set(leave_out)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from tunewatch.core.case import Case
+from tunewatch.core.change import Change
 from tunewatch.core.errors import UsageError, compile_pattern, suggest
 from tunewatch.core.launch import Launch
 from tunewatch.core.metric import ON_REQUEST
@@ -105,6 +106,11 @@ class Selection:
     def only(self, cases: Collection[Case]) -> Self:
         """Narrow the selection to these cases, without their hand-written methods."""
         return self.narrowed(entry for entry in self.steps if entry.case in cases)
+
+    def behind(self, changes: Iterable[Change]) -> Self:
+        """Narrow the selection to the entries that these rows come from."""
+        wanted = {(row.case, row.metric if row.hand_written else None) for row in changes}
+        return self.narrowed(each for each in self.entries if (each.case, each.method) in wanted)
 
     def overridden(self, overrides: Overrides, signatures: Signatures) -> Self:
         """Replace the parameters. Hand-written methods keep those that they declare."""

@@ -1,30 +1,32 @@
 """Compare two sides. Every verdict of every command is confirmed here."""
 
-import time
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from tunewatch.analysis.counts import is_timed, judge_outcomes
-from tunewatch.analysis.numerics.verdict import without_false_gains
-from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.analysis.timings import Timings
-from tunewatch.core.change import NOT_REPEATED, Change, Verdict
-from tunewatch.core.metric import NUMERICS
-from tunewatch.core.record import Outcome, Record
+from tunewatch.analysis.conclusions import conclude
+from tunewatch.core.case import Case
+from tunewatch.core.record import Record
 from tunewatch.core.secrets import masked_words
-from tunewatch.core.status import Status
+from tunewatch.core.stopping import check_deadline, why_stopped
 from tunewatch.history import Journal
-from tunewatch.runners.batch import Batch, measure_selection
+from tunewatch.runners.batch import Batch
+from tunewatch.runners.counting import count_on_both
 from tunewatch.runners.project import Project
+from tunewatch.runners.run import Run
+from tunewatch.runners.script.measuring import measure_script
+from tunewatch.runners.target import Target
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.selection import Entry, Selection
-from tunewatch.tracking.findings import Findings, Limits, Metrics, SideFacts
-from tunewatch.tracking.hand_written import MethodOfCase, judge_hand_written
-from tunewatch.tracking.numerics import numerics_of_step
-from tunewatch.tracking.pairing import Paired, clocks_for, time_in_pairs
+from tunewatch.tracking.findings import Findings, Limits, Metrics, SideFacts, Unfinished
+from tunewatch.tracking.hand_written import MethodRounds
+from tunewatch.tracking.ledger import Judged, Ledger
+from tunewatch.tracking.pairing import Pairing
+from tunewatch.tracking.priority import likeliest_first
 from tunewatch.tracking.script_rounds import ScriptRounds
+from tunewatch.tracking.step_rounds import StepRounds
 
 
 def compare(
@@ -35,142 +37,189 @@ def compare(
     limits: Limits,
     metrics: Metrics = None,
 ) -> Findings:
-    """Measure both sides, and give a verdict on these `metrics`, or on all."""
-    started = datetime.now(UTC)
-    return confirm(project.measure_pair(old, new, selection), selection, limits, metrics, started)
-
-
-def confirm(
-    batches: Sequence[Batch],
-    selection: Selection,
-    limits: Limits,
-    metrics: Metrics,
-    started: datetime,
-) -> Findings:
-    """Turn a first measurement of the old and the new side into verdicts, and store them.
-
-    A count or a status must differ twice, and a time must differ in pairs.
-    """
-    run, targets = batches[0].target.run, [batch.target for batch in batches]
-    parts = [_of_steps(batches, selection.without(selection.scripts), limits, metrics)]
-    for entry in selection.scripts:
-        records = [_last_record(batch, entry) for batch in batches]
-        parts.append(ScriptRounds(targets, entry, records, limits, metrics).judge())
-    rows = without_false_gains([row for part in parts for row in part.changes])
-    timings = {key: pairs for part in parts for key, pairs in part.timings.items()}
-    if metrics is None:
-        rows += _hand_written(batches, selection, limits)
-    old, new = (_facts(batch, selection) for batch in batches)
-    moment = started.isoformat(timespec="microseconds")
-    findings = Findings(moment, run.machine, old, new, rows, run.tier, _script(selection))
-    if timings:
-        Journal(run.history, "turns").add(_evidence(findings, timings, limits.thresholds))
-    Journal(run.history, "comparisons").add(findings.to_json())
+    """Give a verdict on these `metrics`, or on all. If it is stopped, raise `Unfinished`."""
+    sides = [side.over(project.run.options.side) for side in (old, new)]
+    comparison = _Comparison(project.run, sides, selection, limits, metrics)
+    findings = comparison.run(functools.partial(project.prepare_pair, old, new, selection))
+    if project.listener:
+        for batch in comparison.batches:
+            project.listener(batch, selection)
     return findings
 
 
-def _of_steps(
+def confirm(
     batches: Sequence[Batch], selection: Selection, limits: Limits, metrics: Metrics
-) -> Paired:
-    """Judge the cases that have a `Step`: their counts, what they compute, and then their times."""
-    run, targets = batches[0].target.run, [batch.target for batch in batches]
-    outcomes = _outcomes(selection, [batch.records for batch in batches])
-    rows = _judged(outcomes, limits.thresholds, metrics)
-    if differing := {row.case for row in rows if row.verdict.is_change}:
-        again = selection.only(differing)
-        run.progress.say(f"Confirming what differs in {len(again.entries)} of {len(outcomes)}")
-        records = [measure_selection(target, again, fresh=True) for target in targets]
-        rows = _repeated(rows, _judged(_outcomes(again, records), limits.thresholds, metrics))
-    if metrics is None or NUMERICS in metrics:
-        with_results = [entry for entry, sides in outcomes.items() if _have_results(sides)]
-        for entry in run.progress.round("Numerics", with_results) if with_results else []:
-            rows += filter(None, [numerics_of_step(targets, entry)])
-    clocks = {entry: clocks_for(*sides, metrics) for entry, sides in outcomes.items()}
-    timed = {entry: names for entry, names in clocks.items() if names}
-    paired = time_in_pairs(targets, timed, limits, metrics)
-    return paired._replace(changes=_with_times(rows, paired))
+) -> Findings:
+    """Compare two sides of which `batches` are a first measurement."""
+    run, sides = batches[0].target.run, [batch.side for batch in batches]
+    comparison = _Comparison(run, sides, selection, limits, metrics, batches)
+    return comparison.run(lambda: [batch.target for batch in batches])
 
 
-def _have_results(sides: Sequence[Outcome]) -> bool:
-    ran = all(outcome.status is Status.OK for outcome in sides)
-    return ran and any(outcome.has_result for outcome in sides)
+class _Comparison:
+    def __init__(
+        self,
+        run: Run,
+        sides: Sequence[Side],
+        selection: Selection,
+        limits: Limits,
+        metrics: Metrics,
+        first: Sequence[Batch] = (),
+    ) -> None:
+        self._run, self._sides, self._selection, self._first = run, sides, selection, first
+        self._limits, self._metrics = limits, metrics
+        self._started = datetime.now(UTC).isoformat(timespec="microseconds")
+        self._ledger = Ledger(selection.entries, limits)
+        self._targets: Sequence[Target] = ()
+        self._records: list[list[Record]] = [[], []]
 
+    @property
+    def batches(self) -> list[Batch]:
+        """Each side's first record of each case, with every round of a hand-written method."""
+        return list(map(Batch, self._sides, self._targets, self._records))
 
-def _last_record(batch: Batch, entry: Entry) -> Record:
-    return next(r for r in reversed(batch.records) if r.case == entry.case and not r.method)
+    def run(self, prepare: Callable[[], Sequence[Target]]) -> Findings:
+        try:
+            self._run.history.require_writable()
+            self._targets = prepare()
+            self._judge_all()
+            findings = self._store(stopped=None)
+        except KeyboardInterrupt as stop:
+            # A server may be in the middle of a job.
+            self._run.close_servers()
+            raise Unfinished(self._store(why_stopped(stop)), stop) from None
+        self._ledger.close()
+        return findings
+
+    def _judge_all(self) -> None:
+        selection = self._selection
+        self._ledger.open(self._targets, self._metrics)
+        if self._run.attempt:
+            self._run.attempt.begin()
+        self._run.standby.is_wanted = len(selection.entries) == len(selection.scripts) == 1
+        steps = self._ledger.unjudged(selection.without(selection.scripts).steps)
+        methods = self._ledger.unjudged([entry for entry in selection.entries if entry.method])
+        for done, entry in enumerate(selection.scripts):
+            self._judge_script(entry, len(selection.scripts) - done + bool(steps or methods))
+        self._judge_steps(likeliest_first(self._targets, steps))
+        if methods:
+            self._judge_methods(methods)
+
+    def _judge_script(self, entry: Entry, sharing_budget: int) -> None:
+        check_deadline(self._limits.deadline)
+        self._run.progress.say(f"Running {entry.case} on both sides")
+        seconds = self._limits.seconds_left / sharing_budget
+        records = self._first_records(entry) or measure_script(self._targets, entry)
+        self._keep(records)
+        rounds = ScriptRounds(self._targets, entry, records, self._limits, self._metrics, seconds)
+        try:
+            rounds.judge()
+        finally:
+            self._ledger.note(entry, rounds.judged(), is_final=rounds.is_final)
+
+    def _judge_steps(self, groups: Sequence[Sequence[Entry]]) -> None:
+        """Count each group, confirm what differs, and then time the cases that run what differs."""
+        pairing = Pairing(self._targets, self._limits, self._metrics)
+        cases: dict[Entry, StepRounds] = {}
+        for group in groups:
+            unsettled = sorted(self._count(group), key=lambda case: case.urgency)
+            for case in unsettled:
+                self._run.progress.announce(f"{case.entry.case}, as {case.why_measured}")
+                case.measure()
+                self._keep(case.records())
+                self._ledger.note(case.entry, case.judged(), is_final=not case.clocks())
+            if clocks := {case.entry: case.clocks() for case in unsettled if case.clocks()}:
+                self._run.progress.say(f"Timing {len(clocks)} in pairs")
+            cases |= {case.entry: case for case in unsettled}
+            equal_work = (case.entry for case in unsettled if case.has_equal_work)
+            pairing.add(clocks, 1 / len(groups), equal_work)
+            for entry, is_final in pairing.one_by_one(only_urgent=group is not groups[-1]):
+                self._ledger.note(entry, cases[entry].judged(pairing.results[entry]), is_final)
+
+    def _count(self, entries: Sequence[Entry]) -> list[StepRounds]:
+        """Count the cases, and return those that need more than that."""
+        self._run.progress.say(f"Counting {len(entries)} on both sides")
+        unsettled = []
+        for entry, counts in count_on_both(self._targets, entries):
+            case = StepRounds(self._targets, entry, counts, self._limits, self._metrics)
+            case.add_round(self._first_records(entry))
+            if is_settled := case.is_settled:
+                self._keep(case.records())
+            else:
+                unsettled.append(case)
+            self._ledger.note(entry, case.judged(), is_settled)
+            check_deadline(self._limits.deadline)
+        return unsettled
+
+    def _judge_methods(self, entries: list[Entry]) -> None:
+        rounds = MethodRounds(self._targets, self._selection.narrowed(entries), self._limits)
+        for entry, judged, is_final in rounds.one_by_one():
+            self._ledger.note(entry, judged, is_final)
+        for own, first in zip(self._records, rounds.first_records, strict=True):
+            own += first
+
+    def _first_records(self, entry: Entry) -> list[Record]:
+        return [
+            next(r for r in reversed(batch.records) if r.case == entry.case and not r.method)
+            for batch in self._first
+        ]
+
+    def _keep(self, records: Sequence[Record]) -> None:
+        for own, record in zip(self._records, records, strict=True):
+            own.append(record)
+
+    def _store(self, stopped: str | None) -> Findings:
+        """Put the findings into the history, with all that it takes to judge their times again."""
+        judged = self._ledger.everything(stopped)
+        changes = [row for own in judged.values() for row in own.changes]
+        packages: dict[Case, list[str]] = {}
+        for entry, own in judged.items():
+            packages[entry.case] = sorted({*packages.get(entry.case, ()), *own.packages})
+        old, new = (self._facts(side, list(judged.values())) for side in range(2))
+        findings = Findings(
+            self._started,
+            self._run.machine,
+            old,
+            new,
+            changes,
+            self._run.tier,
+            _script(self._selection),
+            conclude(changes, packages, self._limits.small_price),
+            stopped,
+        )
+        if timings := self._timings(judged):
+            rate = self._limits.thresholds.false_discovery_rate
+            evidence = {"false_discovery_rate": rate, "timings": timings}
+            known = {"started": self._started, "machine": asdict(self._run.machine)}
+            Journal(self._run.history, "turns").add(known | evidence)
+        if findings.compared_anything or not stopped:
+            Journal(self._run.history, "comparisons").add(findings.to_json())
+        return findings
+
+    def _facts(self, side: int, judged: Sequence[Judged]) -> SideFacts:
+        facts = SideFacts(str(self._sides[side]))
+        if not self._targets:
+            return facts
+        return replace(
+            facts,
+            source=self._targets[side].source,
+            versions=dict(item for own in judged for item in own.versions[side].items()),
+            problem=self._targets[side].stack.problem,
+            last_lines=next((own.last_lines[side] for own in judged if own.last_lines[side]), []),
+        )
+
+    def _timings(self, judged: dict[Entry, Judged]) -> list[dict[str, Any]]:
+        threshold_of = self._limits.thresholds.in_pairs
+        return [
+            asdict(entry.case)
+            | {"metric": name, "threshold": threshold_of(name), "turns": pairs}
+            | {"false_discovery_rate": own.rate}
+            for entry, own in judged.items()
+            for name, pairs in own.turns.items()
+        ]
 
 
 def _script(selection: Selection) -> dict[str, Any] | None:
     """Describe the command that was given in place of benchmarks, without its secrets."""
     launch = next((entry.launch for entry in selection.entries if entry.launch), None)
     return {"command": masked_words(launch.command), "steps": launch.steps} if launch else None
-
-
-def _outcomes(
-    selection: Selection, sides: Sequence[list[Record]]
-) -> dict[Entry, tuple[Outcome, Outcome]]:
-    old, new = ({r.case: r.outcome for r in records if not r.method} for records in sides)
-    return {entry: (old[entry.case], new[entry.case]) for entry in selection.steps}
-
-
-def _judged(
-    outcomes: dict[Entry, tuple[Outcome, Outcome]],
-    thresholds: Thresholds,
-    metrics: Metrics,
-) -> list[Change]:
-    return [
-        row
-        for entry, (old, new) in outcomes.items()
-        for row in judge_outcomes(entry.case, old, new, thresholds)
-        if metrics is None or row.metric in metrics or row.verdict is Verdict.BROKEN
-    ]
-
-
-def _repeated(first: list[Change], second: list[Change]) -> list[Change]:
-    """Leave a change open unless the second measurement shows it too."""
-    again = {(row.case, row.metric, row.verdict) for row in second}
-    return [
-        row.left_open(NOT_REPEATED)
-        if row.verdict.is_change and (row.case, row.metric, row.verdict) not in again
-        else row
-        for row in first
-    ]
-
-
-def _with_times(counted: list[Change], paired: Paired) -> list[Change]:
-    rows = {(row.case, row.metric): row for row in [*counted, *paired.changes]}
-    for key, row in rows.items():
-        undecided = row.verdict is Verdict.INCONCLUSIVE and is_timed(row.metric, row.unit)
-        if undecided and row.case in paired.failures:
-            rows[key] = replace(row, reason=paired.failures[row.case])
-    return list(rows.values())
-
-
-def _hand_written(batches: Sequence[Batch], selection: Selection, limits: Limits) -> list[Change]:
-    def measure(side: int, methods: list[MethodOfCase]) -> list[Record]:
-        entries = (entry for entry in selection.entries if (entry.case, entry.method) in methods)
-        return measure_selection(batches[side].target, selection.narrowed(entries))
-
-    first, deadline = [batch.records for batch in batches], time.monotonic() + limits.seconds
-    return judge_hand_written(first, measure, limits.thresholds, limits.max_pairs, deadline)
-
-
-def _facts(batch: Batch, selection: Selection) -> SideFacts:
-    versions = dict(item for record in batch.records for item in record.outcome.versions.items())
-    outcomes = (_last_record(batch, entry).outcome for entry in selection.scripts)
-    lines = next((outcome.last_lines for outcome in outcomes if outcome.log), [])
-    target = batch.target
-    return SideFacts(str(batch.side), target.source, versions, target.stack.problem, lines)
-
-
-def _evidence(findings: Findings, timings: Timings, thresholds: Thresholds) -> dict[str, Any]:
-    """Return all that is needed to judge a comparison's times again."""
-    return {
-        "started": findings.started,
-        "machine": asdict(findings.machine),
-        "false_discovery_rate": thresholds.false_discovery_rate,
-        "timings": [
-            asdict(case) | {"metric": name, "threshold": thresholds.in_pairs(name), "turns": pairs}
-            for (case, name), pairs in timings.items()
-        ],
-    }

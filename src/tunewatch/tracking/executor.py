@@ -28,6 +28,8 @@ class Executor:
 
     project: Project
     lost: list[str] = field(default_factory=list)
+    # This is what ended a search for causes early, if anything did.
+    stop: KeyboardInterrupt | None = None
     is_local = True
 
     def find_machine(self) -> None:
@@ -87,7 +89,8 @@ class Executor:
         """Look for the causes of a night's alarms, for at most `blame_budget` seconds."""
         config = self.project.config
         upstreams = Upstreams().with_settings(config.settings.repositories, config.root)
-        deadline = time.monotonic() + config.settings.blame_budget
-        return list(
-            Inquiry(self.project, selection, limits, upstreams, deadline).blame_each(alarms)
-        )
+        deadline = min(time.time() + config.settings.blame_budget, limits.last_probe)
+        inquiry = Inquiry(self.project, selection, limits, upstreams, deadline)
+        blames = list(inquiry.blame_each(alarms))
+        self.stop = inquiry.stop
+        return blames

@@ -1,27 +1,53 @@
 """The limits of a comparison, and its findings."""
 
 import math
+import time
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.change import Change
+from tunewatch.core.conclusion import CaseConclusion
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Source
 from tunewatch.core.settings import Settings
 
 # A comparison judges these metrics, or all of them if this is None.
 Metrics = Collection[str] | None
+_SHARE_FOR_PROBES = 0.7
 
 
 @dataclass(frozen=True)
 class Limits:
-    """The changes that matter, and the pairs and `seconds` that may be spent on finding them."""
+    """The changes that matter, and what may be spent on finding them.
+
+    deadline: when the command must end, in seconds since 1970.
+    fail_on: the metrics whose changes are alarms, or None for all.
+    time_all: whether even the cases that run nothing that differs are timed.
+    """
 
     thresholds: Thresholds = field(default_factory=Thresholds)
     max_pairs: int = Settings.max_pairs
-    seconds: float = math.inf
+    # It is no part of what names a command, so one that is run again goes on from the last.
+    deadline: float = field(default=math.inf, repr=False)
+    fail_on: Collection[str] | None = None
+    small_price: float = Settings.small_price
+    time_all: bool = False
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.time()
+
+    @property
+    def last_probe(self) -> float:
+        """When a search that begins now must stop probing, so as to confirm what it has found."""
+        return time.time() + _SHARE_FOR_PROBES * self.seconds_left
+
+    def sharing_chance(self, parts: int) -> Self:
+        """Return the limits for one of some parts, which share the chance of a false alarm."""
+        rate = self.thresholds.false_discovery_rate / parts
+        return replace(self, thresholds=replace(self.thresholds, false_discovery_rate=rate))
 
 
 @dataclass(frozen=True)
@@ -32,9 +58,9 @@ class SideFacts:
     """
 
     side: str
-    source: Source
-    versions: dict[str, str]
-    problem: str | None
+    source: Source = field(default_factory=Source)
+    versions: dict[str, str] = field(default_factory=dict)
+    problem: str | None = None
     last_lines: list[str] = field(default_factory=list)
 
 
@@ -48,6 +74,9 @@ class Findings:
     tier: str | None = None
     # If a command was given in place of benchmarks, this has its "command" and "steps".
     script: dict[str, Any] | None = None
+    cases: list[CaseConclusion] = field(default_factory=list)
+    # If the comparison did not finish, this says why.
+    stopped: str | None = None
 
     @property
     def compared_anything(self) -> bool:
@@ -55,4 +84,13 @@ class Findings:
 
     def to_json(self) -> dict[str, Any]:
         changes = [change.to_json() for change in self.changes]
-        return asdict(replace(self, changes=[])) | {"changes": changes}
+        cases = [conclusion.to_json() for conclusion in self.cases]
+        return asdict(replace(self, changes=[], cases=[])) | {"changes": changes, "cases": cases}
+
+
+class Unfinished(KeyboardInterrupt):
+    """A comparison was ended by `stop`, and has these `findings` so far."""
+
+    def __init__(self, findings: Findings, stop: KeyboardInterrupt) -> None:
+        super().__init__(findings, stop)
+        self.findings, self.stop = findings, stop

@@ -1,77 +1,95 @@
 """Verdicts on hand-written asv methods. They cannot take turns, so whole runs of them do."""
 
-import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tunewatch.analysis.counts import judge_outcomes
+from tunewatch.analysis.rounds import Round, judge_rounds
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import judge_timings
-from tunewatch.core.case import Case
-from tunewatch.core.change import NOT_REPEATED, Change, Verdict
-from tunewatch.core.record import Outcome, Record
+from tunewatch.core.change import NOT_REPEATED, UNCONFIRMED, Change, Verdict
+from tunewatch.core.record import Record
+from tunewatch.core.stopping import check_deadline
+from tunewatch.runners.hand_written import measure_methods, packages_used_by
 from tunewatch.runners.order import either_order
+from tunewatch.runners.target import Target
+from tunewatch.suite.selection import Entry, Selection
+from tunewatch.tracking.findings import Limits
+from tunewatch.tracking.ledger import Judged, versions_of
 
-MethodOfCase = tuple[Case, str]
-Round = tuple[Outcome, Outcome]
-# This function measures the given methods on the old (0) or the new (1) side.
-Measure = Callable[[int, list[MethodOfCase]], list[Record]]
+_MOSTLY_IMPORTS = "the host's peak memory is mostly imports"
 
 
-def judge_hand_written(
-    first: Sequence[list[Record]],
-    measure: Measure,
-    thresholds: Thresholds,
-    most_rounds: int,
-    deadline: float,
-) -> list[Change]:
-    """Judge the methods from each side's `first` records, and measure the undecided ones again."""
-    rounds: dict[MethodOfCase, list[Round]] = defaultdict(list)
-    records = list(first)
-    while True:
-        old, new = ({(r.case, r.method): r.outcome for r in side if r.method} for side in records)
-        for method in (each for each in old if each in new):
-            rounds[method].append((old[method], new[method]))
-        changes = _judged(rounds, thresholds)
-        undecided = [
-            method
-            for method, change in changes.items()
-            if _needs_more(change, rounds[method]) and len(rounds[method]) < most_rounds
-        ]
-        if not undecided or not (old and new) or time.monotonic() > deadline:
-            return [replace(each, hand_written=True) for each in changes.values()]
+class MethodRounds:
+    """The rounds of a selection's methods. Each round runs every undecided one on both sides."""
+
+    def __init__(self, targets: Sequence[Target], selection: Selection, limits: Limits) -> None:
+        self._targets, self._selection, self._limits = targets, selection, limits
+        self._rounds: dict[Entry, list[Round]] = defaultdict(list)
+        self.first_records: list[list[Record]] = []
+
+    def one_by_one(self) -> Iterator[tuple[Entry, Judged, bool]]:
+        """Yield each undecided method after each round, and whether its verdict is final."""
+        undecided = self._selection.entries
+        packages = packages_used_by(self._targets[1], self._selection)
+        while undecided:
+            self._take_round(undecided)
+            changes, judged_now, undecided = (
+                judge_methods(self._rounds, self._limits.thresholds),
+                undecided,
+                [],
+            )
+            for entry in judged_now:
+                rounds, change = self._rounds[entry], changes[entry]
+                if is_open := _needs_more(change) and len(rounds) < self._limits.max_pairs:
+                    undecided.append(entry)
+                yield entry, Judged([change], packages[entry], versions_of(rounds)), not is_open
+
+    def _take_round(self, entries: list[Entry]) -> None:
+        measured, selection = {}, self._selection.narrowed(entries)
         for side in either_order():
-            records[side] = measure(side, undecided)
+            check_deadline(self._limits.deadline)
+            measured[side] = measure_methods(self._targets[side], selection, bool(self._rounds))
+        records = [measured[0], measured[1]]
+        self.first_records = self.first_records or records
+        last = [{(r.case, r.method): r.outcome for r in own} for own in records]
+        for entry in entries:
+            self._rounds[entry].append([own[entry.case, entry.method] for own in last])
 
 
-def _needs_more(change: Change, rounds: list[Round]) -> bool:
-    if change.metric.startswith("peakmem_") and change.old is not None and change.new is not None:
-        return False
-    ran = change.old is not None and change.new is not None
-    return change.verdict is Verdict.INCONCLUSIVE and (ran or len(rounds) < 2)
-
-
-def _judged(
-    rounds: dict[MethodOfCase, list[Round]], thresholds: Thresholds
-) -> dict[MethodOfCase, Change]:
+def judge_methods(rounds: dict[Entry, list[Round]], thresholds: Thresholds) -> dict[Entry, Change]:
+    """Judge each method. One whose values vary from round to round is judged as a time is."""
     changes, varying = {}, {}
-    for (case, name), outcomes in rounds.items():
-        rows = [judge_outcomes(case, *each, thresholds)[0] for each in outcomes]
-        values = [(row.old or 0, row.new or 0) for row in rows]
-        change = replace(rows[0], metric=name)
-        repeated = len(rows) > 1 and len({(row.verdict, row.old, row.new) for row in rows}) == 1
-        if name.startswith("peakmem_") and change.verdict is not Verdict.BROKEN:
-            change = change.left_open("the host's peak memory is mostly imports")
-        elif len(set(values)) > 1 and min(map(min, values)) > 0:
-            # A run gives one value, which stands for all of a pair's turns.
-            varying[case, name] = [[each, each] for each in values]
-        elif change.verdict is not Verdict.INCONCLUSIVE and not repeated:
-            change = change.left_open(NOT_REPEATED)
-        changes[case, name] = change
-    for found in judge_timings(varying, thresholds):
-        method = found.case, found.metric
-        reading = rounds[method][0][1].metrics[found.metric]
+    for entry, own in rounds.items():
+        name = str(entry.method)
+        rows = judge_rounds(entry.case, own, thresholds)
+        # If it broke only once, that is the last row, and the method stays open.
+        change = replace(rows[-1], metric=name, hand_written=True)
+        values = [
+            (old.metrics[name].value, new.metrics[name].value)
+            for old, new in own
+            if name in old.metrics and name in new.metrics
+        ]
+        if len(values) == len(own):
+            if name.startswith("peakmem_"):
+                change = change.left_open(_MOSTLY_IMPORTS)
+            elif len(own) < 2:
+                change = change.left_open(UNCONFIRMED)
+            elif len(set(values)) > 1 and min(map(min, values)) > 0:
+                # A run gives one value, which stands for all of a pair's turns.
+                varying[entry.case, name] = entry, [[each, each] for each in values]
+            elif len(set(values)) > 1 and change.verdict.is_change:
+                change = change.left_open(NOT_REPEATED)
+        changes[entry] = change
+    for found in judge_timings({key: pairs for key, (_, pairs) in varying.items()}, thresholds):
+        entry, _ = varying[found.case, found.metric]
+        reading = rounds[entry][0][1].metrics[found.metric]
         verdict = found.verdict.opposite if reading.higher_is_better else found.verdict
-        changes[method] = replace(found, verdict=verdict, unit=reading.unit)
+        changes[entry] = replace(found, verdict=verdict, unit=reading.unit, hand_written=True)
     return changes
+
+
+def _needs_more(change: Change) -> bool:
+    has_values = change.old is not None and change.new is not None
+    is_open = change.verdict is Verdict.INCONCLUSIVE and change.reason != _MOSTLY_IMPORTS
+    return is_open and (has_values or change.reason == UNCONFIRMED)

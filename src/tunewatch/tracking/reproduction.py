@@ -17,12 +17,14 @@ def reproducing_command(
     tier: str | None,
     thresholds: Thresholds,
     script: Mapping[str, Any] | None = None,
+    method: str | None = None,
 ) -> str:
+    """Write the command. A hand-written `method` takes no `--param`, so all its cases run."""
     words = ["tunewatch", "compare", old, new, "--device", device]
     if not script:
         words += ["--tier", tier] if tier else []
-        words += ["-b", f"^{re.escape(case.benchmark)}\\."]
-        for name, value in case.params.items():
+        words += ["-b", f"^{re.escape(case.benchmark)}\\." + (f"{method}\\b" if method else "")]
+        for name, value in () if method else case.params.items():
             words += [word for text in _written(value) for word in ("-p", f"{name}={text}")]
     for metric, share in thresholds.chosen.items():
         words += ["--threshold", f"{metric}={100 * share:.6f}".rstrip("0").rstrip(".") + "%"]

@@ -21,6 +21,7 @@ from tunewatch.harness.watching.clock import Clock
 from tunewatch.harness.watching.costs import Costs
 from tunewatch.harness.watching.learning import Learning, has_parameters
 from tunewatch.harness.watching.logs import Logs
+from tunewatch.harness.watching.packages import Packages
 
 # After its last step, a script has this many seconds in which to log.
 _SECONDS_TO_LOG = 1.0
@@ -31,6 +32,7 @@ class Watcher:
         self._plan, self._channel, self._logs = plan, channel, logs
         self._learning = Learning(plan)
         self._costs = Costs(plan, clock, self._learning.devices, self._learning.models)
+        self._packages = Packages()
         self._number = 0
         self._stepped: list[int] = []
         # An optimizer may wrap another one, or call its base class, and both are reported.
@@ -53,6 +55,7 @@ class Watcher:
         with self._costs.watching(wait=not is_known):
             if not is_known:
                 self._learning.meet(list(module.parameters()))
+                self._packages.note([*module.modules(), *module.parameters()])
             if is_training:
                 self._learning.note_inputs(arguments, options)
 
@@ -79,6 +82,7 @@ class Watcher:
             self._stay()
         _set_alarm(0)
         with self._costs.watching():
+            self._packages.note([optimizer])
             self._learning.before_update(optimizer)
             if not callable(closure):
                 self._learning.take_gradients(optimizer)
@@ -160,6 +164,7 @@ class Watcher:
             error = max(self._learning.rounding_error, cost.pop("rounding_error", 0))
             report = {"observed": observed, "cost": cost, "rounding_error": error}
             versions = imported_versions(self._plan.packages) if self._number == 1 else {}
+            report["packages"] = self._packages.used() if self._number == 1 else []
             self._channel.send("step", rank=self._rank, versions=versions, **report)
         # One of several ranks must go on, as the others may be waiting for it.
         if not self._active and self._ranks == 1:

@@ -122,7 +122,14 @@ class StoredComparison(Struct):
             sides.append(",".join(parts) or "installed")
         device, case = "cuda" if self.machine.gpu else "cpu", Case(row.benchmark, row.params)
         return reproducing_command(
-            sides[0], sides[1], case, device, self.tier, Thresholds(), self.script
+            sides[0],
+            sides[1],
+            case,
+            device,
+            self.tier,
+            Thresholds(),
+            self.script,
+            row.metric if row.hand_written else None,
         )
 
 

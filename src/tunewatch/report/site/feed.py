@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 from tunewatch.core.case import Case
 from tunewatch.core.change import Verdict
 from tunewatch.core.errors import printable
+from tunewatch.core.units import human, relative
 from tunewatch.report.sentences import short
 from tunewatch.report.site.changes import ChangeRow, StoredComparison
-from tunewatch.report.units import human, relative
 from tunewatch.tracking.nightly.night import PROJECT
 
 _MOST_ENTRIES, _MOST_ROWS = 100, 10

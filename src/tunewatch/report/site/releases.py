@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from msgspec import Struct
 from packaging.version import InvalidVersion, Version
 
-from tunewatch.analysis.counts import LEAST_BYTES
+from tunewatch.analysis.counts import least_change
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.metric import SINGLE_READINGS
 from tunewatch.core.status import Status
@@ -117,13 +117,13 @@ def _releases(
             steps = {
                 name: (before.version, before.values[name])
                 for name in values.keys() & before.values.keys() - {*SINGLE_READINGS}
-                if _apart(table.columns[name], before.point, point, thresholds.of(name))
+                if _apart(name, table.columns[name], before.point, point, thresholds.of(name))
             }
         releases.append(ReleaseCell(version, point, values, steps, differences(point), fault))
     return releases
 
 
-def _apart(column: Column, one: int, other: int, threshold: float) -> bool:
+def _apart(metric: str, column: Column, one: int, other: int, threshold: float) -> bool:
     """Say whether two points are a threshold apart, even at the nearest ends of their intervals."""
     before, after = column.values[one] or 0, column.values[other] or 0
     if before == after:
@@ -131,4 +131,4 @@ def _apart(column: Column, one: int, other: int, threshold: float) -> bool:
     lower, upper = (one, other) if before < after else (other, one)
     top = (column.high and column.high[lower]) or column.values[lower] or 0
     bottom = (column.low and column.low[upper]) or column.values[upper] or 0
-    return bottom - top > max(threshold * abs(top), LEAST_BYTES if column.unit == "bytes" else 0)
+    return bottom - top > max(threshold * abs(top), least_change(metric, column.unit))

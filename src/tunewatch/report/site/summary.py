@@ -83,7 +83,7 @@ def summarize_case(
     latest = {
         name: Latest(value, _spark(column, track[-_SPARK_POINTS:]))
         for name, column in table.columns.items()
-        if (value := column.values[last]) is not None
+        if (value := _latest(table, column, track)) is not None
     }
     conditions = table.conditions_of(last)
     identity = repr((table.commits[last], conditions.dirty, sorted(conditions.versions.items())))
@@ -110,6 +110,14 @@ def summarize_case(
 def commit_place(seconds: int, depth: int) -> str:
     """Write a commit's place as a version number, so that commits and releases compare alike."""
     return f"{max(seconds, 0)}.{depth}"
+
+
+def _latest(table: CaseTable, column: Column, track: list[int]) -> float | None:
+    """Return the last value. A comparison leaves a case untimed only if its last time stands."""
+    clock = table.columns.get("time")
+    if clock and column.unit in ("s", "J"):
+        track = [point for point in track if clock.values[point] is not None] or track
+    return column.values[track[-1]]
 
 
 def _most_occasions(table: CaseTable, tracks: list[list[int]]) -> int:

@@ -23,6 +23,8 @@ TOO_FEW_STEPS = "the script takes too few steps"
 _NOT_FOR_SCRIPTS = "it is not measured for a script"
 _NOISE_LIMIT = 0.03
 _SIGNALLED = 128
+# A script's logs and loaders move its memory far more than a step's calls do.
+_LEAST_GROWTH = 256 << 10
 
 
 def outcome_of(reports: Reports, steps: int, timeout: float) -> Outcome:
@@ -97,6 +99,8 @@ def _measurements(costs: Sequence[Cost]) -> dict[str, Measurement]:
     if len(levels := [cost["live_bytes"] for cost in warm.values()]) > 2:
         values["memory_growth"] = max(0, statistics.median_low(b - a for a, b in pairwise(levels)))
     metrics = {name: Measurement(value, METRICS[name].unit) for name, value in values.items()}
+    if "memory_growth" in metrics:
+        metrics["memory_growth"].details["least"] = _LEAST_GROWTH
     metrics |= {name: Measurement(**each) for name, each in last.get("metrics", {}).items()}
     if warm:
         metrics["time"] = _timed({number: cost["seconds"] for number, cost in warm.items()})
@@ -140,6 +144,7 @@ def _observation(ranks: list[list[dict[str, Any]]]) -> Observation:
     first, *others = ([report["observed"] for report in own] for own in ranks)
     return {
         "rounding_error": max(report["rounding_error"] for own in ranks for report in own),
+        "packages": ranks[0][0].get("packages", []),
         "ranks": [first, *([*map(without_repeats, own, first)] for own in others)],
     }
 

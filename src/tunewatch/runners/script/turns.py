@@ -7,7 +7,7 @@ from tunewatch.core.launch import BEFORE_THE_MODEL, WITH_THE_PROFILER, Launch, P
 from tunewatch.core.machine import usable_cores
 from tunewatch.core.metric import INTERPRETED
 from tunewatch.core.record import Outcome
-from tunewatch.core.status import Status
+from tunewatch.core.status import TRANSIENT
 from tunewatch.harness.stages import Stages
 from tunewatch.runners.order import either_order
 from tunewatch.runners.script.outcome import COUNTED, outcome_of
@@ -18,8 +18,6 @@ Part = tuple[Setting, Launch, Plan]
 # Two steps are traced and the first only warms up, so fewer than this leave none to time.
 _FEWEST_FOR_ALL = 4
 _CORES_FOR_STANDBY = 8
-# One side may cause these in the other, by taking its memory or its port.
-RETRIED_ALONE = (Status.FAILED, Status.OUT_OF_MEMORY, Status.TIMEOUT)
 
 
 class Standby:
@@ -117,9 +115,9 @@ def outcomes_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -
         return [by_side[side] for side in range(len(parts))]
     together = zip(parts, run_in_turns(parts, timeout, standby), strict=True)
     outcomes = [outcome_of(reports, part[1].steps, timeout) for part, reports in together]
-    failed = [side for side, outcome in enumerate(outcomes) if outcome.status in RETRIED_ALONE]
+    failed = [side for side, outcome in enumerate(outcomes) if outcome.status in TRANSIENT]
     again = {side: alone(parts[side]) for side in failed}
-    if any(outcome.status not in RETRIED_ALONE for outcome in again.values()):
+    if any(outcome.status not in TRANSIENT for outcome in again.values()):
         standby.kept_apart.add(parts[0][1])
         again |= {side: alone(part) for side, part in enumerate(parts) if side not in again}
     return [again.get(side, outcome) for side, outcome in enumerate(outcomes)]

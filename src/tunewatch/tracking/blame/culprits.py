@@ -8,7 +8,7 @@ from tunewatch.analysis.allocations import changed_allocations
 from tunewatch.analysis.operators import changed_operators
 from tunewatch.core.cause import AllocationChange, OperatorChange
 from tunewatch.core.change import Change, Verdict
-from tunewatch.core.metric import OF_SCRIPT
+from tunewatch.core.metric import OF_COMPILER, VARYING
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome
 from tunewatch.runners.project import Project
@@ -29,7 +29,8 @@ class Culprits(NamedTuple):
 def find_culprits(
     project: Project, entry: Entry, good: Side, bad: Side, change: Change
 ) -> Culprits:
-    if change.verdict in (Verdict.BROKEN, Verdict.CHANGED) or change.metric == "startup_time":
+    is_in_a_warm_call = change.metric not in ("startup_time", "first_call_time", *OF_COMPILER)
+    if change.verdict in (Verdict.BROKEN, Verdict.CHANGED) or entry.method or not is_in_a_warm_call:
         return Culprits([], None, [])
     profiles, of_memory = [], change.unit == "bytes"
     for side, role in ((good, "old"), (bad, "new")):
@@ -43,7 +44,7 @@ def find_culprits(
     allocations = changed_allocations(old.allocations, new.allocations, change)
     if operators or allocations:
         return Culprits(operators, None, allocations)
-    if change.metric in OF_SCRIPT:
+    if change.metric in VARYING:
         return Culprits([], "No tensor accounts for it: it is memory that torch does not see.", [])
     return Culprits([], "No operator changed: it is in code that torch does not see.", [])
 

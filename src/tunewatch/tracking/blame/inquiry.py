@@ -9,6 +9,7 @@ from typing import Any
 from tunewatch.core.cause import Cause
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import UsageError
+from tunewatch.core.stopping import why_stopped
 from tunewatch.history import Journal
 from tunewatch.runners.project import Project
 from tunewatch.stacks.sides import Side, pinned_version
@@ -20,7 +21,7 @@ from tunewatch.tracking.blame.package_search import PackageSearch
 from tunewatch.tracking.blame.probes import OUT_OF_TIME, Probes
 from tunewatch.tracking.blame.suspects import Suspect
 from tunewatch.tracking.compare import compare
-from tunewatch.tracking.findings import Findings, Limits, SideFacts
+from tunewatch.tracking.findings import Findings, Limits, SideFacts, Unfinished
 from tunewatch.tracking.reproduction import reproducing_command
 
 # These are the old side, the new side, and what their comparison found.
@@ -46,36 +47,46 @@ class Blame:
 
 @dataclass
 class Inquiry:
-    """A search for causes. After `deadline` no probe begins, but what was found is confirmed."""
+    """A search for causes. After `deadline` no probe begins, but what was found is confirmed.
+
+    If it is stopped, it still gives what it has, and keeps the exception as `stop`.
+    """
 
     project: Project
     selection: Selection
     limits: Limits
     upstreams: Upstreams
     deadline: float = math.inf
+    stop: KeyboardInterrupt | None = None
     _confirmations: dict[object, Findings] = field(default_factory=dict)
 
     def blame(self, old: Side, new: Side, findings: Findings) -> Blame:
         """Explain the `findings` of these two sides, and store the causes in the history."""
-        ends = self.project.settled(old), self.project.settled(new)
         result, open_changes = Blame(findings), _worth_explaining(findings.changes)
-        while open_changes:
-            lead = open_changes[0]
-            if time.monotonic() > self.deadline:
-                result.unexplained += [(each, OUT_OF_TIME) for each in open_changes]
-                break
-            self.project.run.progress.say(f"Looking for what changed {_subject(lead)}")
-            probes = Probes(self.project, self.selection, lead, ends, self.limits, self.deadline)
-            suspects = PackageSearch(probes, CommitSearch(probes, self.upstreams)).suspects(*ends)
-            causes = [cause for each in suspects for cause in self._confirmed(each, open_changes)]
-            if not causes:
-                result.unexplained.append((lead, "no one package or commit shows it by itself"))
-            result.causes += causes
-            result.probes += [asdict(lead.case) | {"metric": lead.metric} | p for p in probes.log]
-            open_changes = [each for each in open_changes[1:] if not _explains(causes, each)]
+        try:
+            while open_changes and not self.stop and time.time() <= self.deadline:
+                self._explain_first(old, new, open_changes, result)
+        except KeyboardInterrupt as stop:
+            self.project.run.close_servers()
+            self.stop = stop.stop if isinstance(stop, Unfinished) else stop
+        why = why_stopped(self.stop) if self.stop else OUT_OF_TIME
+        result.unexplained += [(change, why) for change in open_changes]
         if result.causes:
             Journal(self.project.run.history, "causes").add(result.to_json())
         return result
+
+    def _explain_first(self, old: Side, new: Side, changes: list[Change], result: Blame) -> None:
+        """Look for the causes of the first change, and drop the changes that they explain."""
+        ends, lead = (self.project.settled(old), self.project.settled(new)), changes[0]
+        self.project.run.progress.say(f"Looking for what changed {_subject(lead)}")
+        probes = Probes(self.project, self.selection, lead, ends, self.limits, self.deadline)
+        suspects = PackageSearch(probes, CommitSearch(probes, self.upstreams)).suspects(*ends)
+        causes = [cause for each in suspects for cause in self._confirmed(each, changes)]
+        if not causes:
+            result.unexplained.append((lead, "no one package or commit shows it by itself"))
+        result.causes += causes
+        result.probes += [asdict(lead.case) | {"metric": lead.metric} | p for p in probes.log]
+        changes[:] = [each for each in changes[1:] if not _explains(causes, each)]
 
     def blame_each(self, alarms: Sequence[Alarm]) -> Iterator[Blame]:
         """Explain each of a night's alarms. No error here may keep them from being reported."""
@@ -97,10 +108,17 @@ class Inquiry:
         if not (lead := next((each for each in shown if _alike(each, changes[0])), None)):
             return []
         run, (old, new) = self.project.run, map(str, suspect.public or (suspect.good, suspect.bad))
-        (entry,) = self.selection.only([lead.case]).entries
+        (entry,) = self.selection.behind([lead]).entries
         culprits = find_culprits(self.project, entry, suspect.good, suspect.bad, lead)
         command = reproducing_command(
-            old, new, lead.case, run.device.kind, run.tier, self.limits.thresholds, findings.script
+            old,
+            new,
+            lead.case,
+            run.device.kind,
+            run.tier,
+            self.limits.thresholds,
+            findings.script,
+            entry.method,
         )
         sides = [findings.old.side, findings.new.side]
         versions = [_versions(findings.old, suspect.good), _versions(findings.new, suspect.bad)]
@@ -110,7 +128,7 @@ class Inquiry:
         key = repr((suspect.good, suspect.bad, changes))
         if key not in self._confirmations:
             self.project.run.progress.say(f"Confirming {suspect.good} against {suspect.bad}")
-            selection = self.selection.only({each.case for each in changes})
+            selection = self.selection.behind(changes)
             metrics = {each.metric for each in changes if each.verdict is not Verdict.BROKEN}
             self._confirmations[key] = compare(
                 self.project, suspect.good, suspect.bad, selection, self.limits, metrics
@@ -120,7 +138,6 @@ class Inquiry:
 
 def _worth_explaining(changes: Collection[Change]) -> list[Change]:
     """Choose the alarms, or else the improvements. Faults come first, and then the largest."""
-    changes = [each for each in changes if not each.hand_written]
     alarms = [each for each in changes if each.verdict.alarming]
     chosen = alarms or [each for each in changes if each.verdict is Verdict.IMPROVED]
     return sorted(_one_fault_a_case(chosen), key=_size, reverse=True)
@@ -129,7 +146,7 @@ def _worth_explaining(changes: Collection[Change]) -> list[Change]:
 def _one_fault_a_case(changes: list[Change]) -> Iterator[Change]:
     broken = set()
     for change in changes:
-        if change.case not in broken:
+        if change.case not in broken or change.hand_written:
             yield change
         if change.verdict is Verdict.BROKEN:
             broken.add(change.case)
@@ -142,7 +159,9 @@ def _size(change: Change) -> tuple[bool, float]:
 
 
 def _alike(one: Change, other: Change) -> bool:
-    same_metric = one.metric == other.metric or one.verdict is Verdict.BROKEN
+    same_metric = one.metric == other.metric or (
+        one.verdict is Verdict.BROKEN and not one.hand_written
+    )
     return (one.case, one.verdict) == (other.case, other.verdict) and same_metric
 
 

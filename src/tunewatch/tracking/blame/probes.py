@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 from tunewatch.analysis.bisection import Level, Scale
-from tunewatch.analysis.counts import is_timed, least_change
+from tunewatch.analysis.counts import least_change
 from tunewatch.analysis.numerics.verdict import judge_numerics, judge_without_rerun
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import Timings, judge_script_timings, judge_timings
@@ -18,9 +18,11 @@ from tunewatch.runners.project import Project
 from tunewatch.runners.script.measuring import measure_script, rerun_script
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.selection import Selection
+from tunewatch.tracking.compare import compare
 from tunewatch.tracking.findings import Limits
+from tunewatch.tracking.hand_written import MethodRounds
 from tunewatch.tracking.numerics import numerics_of_step
-from tunewatch.tracking.pairing import Judge, clocks_for, time_in_pairs
+from tunewatch.tracking.pairing import Judge, Pairing, clocks_for
 from tunewatch.tracking.script_rounds import ScriptRounds
 
 OUT_OF_TIME = "the time budget ran out"
@@ -49,9 +51,9 @@ class Probes:
         deadline: float,
     ) -> None:
         self.project, self._change = project, change
-        self._selection = selection.only([change.case])
+        self._selection = selection.behind([change])
         (self._old, self._new), self._limits, self._deadline = ends, limits, deadline
-        self._timed = is_timed(change.metric, change.unit) and change.verdict is not Verdict.BROKEN
+        self._timed = bool(change.pairs) and change.verdict is not Verdict.BROKEN
         self._size = abs(math.log(change.ratio)) if change.ratio else 0.0
         self._outcomes: dict[object, Outcome] = {}
         self._reasons: dict[object, str] = {}
@@ -68,7 +70,7 @@ class Probes:
         threshold = self._limits.thresholds.in_pairs(self._change.metric)
         threshold /= 2 if self._timed else 1
         return Scale(
-            rising=self._change.verdict is Verdict.REGRESSED,
+            rising=(self._change.new or 0) > (self._change.old or 0),
             share=max(threshold, math.expm1(_MINOR * self._size)),
             least=least_change(self._change.metric, self._change.unit),
         )
@@ -77,7 +79,7 @@ class Probes:
         if _key(side) not in self._levels:
             level = None
             try:
-                if time.monotonic() > self._deadline:
+                if time.time() > self._deadline:
                     self._reasons[_key(side)] = OUT_OF_TIME
                     return None
                 level = self._measure(side)
@@ -117,7 +119,7 @@ class Probes:
 
     def _outcome(self, side: Side, role: str) -> Outcome:
         if _key(side) not in self._outcomes:
-            _, target, (record,) = self.project.measure_side(side, self._selection, role)
+            _, target, (*_, record) = self.project.measure_side(side, self._selection, role)
             if target.stack.problem and side != self._new:
                 raise _Unmeasurable(target.stack.problem)
             self._outcomes[_key(side)] = record.outcome
@@ -144,22 +146,28 @@ class Probes:
         return Level(int(found.verdict is Verdict.CHANGED))
 
     def _paired(self, side: Side, outcome: Outcome) -> Level:
-        (entry,), metrics = self._selection.entries, {self._change.metric}
+        (entry,), limits, metric = self._selection.entries, self._limits, self._change.metric
         targets = self.project.prepare_pair(self._old, side, self._selection)
-        limits = replace(self._limits, seconds=self._deadline - time.monotonic())
-        if entry.is_script:
-            rounds = ScriptRounds(targets, entry, measure_script(targets, entry), limits, metrics)
-            changes, _, failures = rounds.judge(
-                functools.partial(self._judge, judge_script_timings)
-            )
-            changes = [change for change in changes if change.pairs]
+        if entry.method:
+            *_, (_, judged, _) = MethodRounds(targets, self._selection, limits).one_by_one()
+            changes = judged.changes
+        elif entry.is_script:
+            records, seconds = measure_script(targets, entry), self._deadline - time.time()
+            rounds = ScriptRounds(targets, entry, records, limits, {metric}, seconds)
+            changes = rounds.judge(functools.partial(self._judge, judge_script_timings)).changes
+        elif metric == "energy":
+            changes = compare(self.project, self._old, side, self._selection, limits).changes
         else:
-            clocks = {entry: clocks_for(self._outcome(self._old, "old"), outcome, metrics)}
+            clocks = {entry: clocks_for(self._outcome(self._old, "old"), outcome, {metric})}
             judge = functools.partial(self._judge, judge_timings)
-            changes, _, failures = time_in_pairs(targets, clocks, limits, metrics, judge)
-        if not changes:
-            raise _Unmeasurable(failures.get(entry.case, OUT_OF_TIME))
-        return _relative(changes[0])
+            paired = Pairing(targets, limits, {metric}, judge).add(clocks).finish()[entry]
+            if paired.failure:
+                raise _Unmeasurable(f"{paired.failure.status}: {paired.failure.reason}")
+            changes = paired.changes
+        found = next((change for change in changes if change.metric == metric), None)
+        if found is None or not (found.interval or found.verdict is Verdict.SAME):
+            raise _Unmeasurable(found.reason if found else "it could not be timed")
+        return _relative(found) if found.interval else Level(1)
 
     def _judge(self, judge: Judge, timings: Timings, thresholds: Thresholds) -> list[Change]:
         """Judge a probe, which need only show its level. A large change takes few pairs."""

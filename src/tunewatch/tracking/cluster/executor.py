@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from tunewatch.analysis.conclusions import conclude
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import Unreachable
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Record
+from tunewatch.core.stopping import OutOfTime, limited_to
 from tunewatch.runners.project import Listener, open_project
 from tunewatch.runners.run import Options
 from tunewatch.stacks.folders import content_key
@@ -21,10 +23,11 @@ from tunewatch.suite.selection import Selection
 from tunewatch.tracking.blame.inquiry import Alarm, Blame
 from tunewatch.tracking.cluster.slurm import Lost, run_jobs
 from tunewatch.tracking.executor import Executor
-from tunewatch.tracking.findings import Findings, Limits, Metrics
+from tunewatch.tracking.findings import Findings, Limits, Metrics, Unfinished
 
 T = TypeVar("T")
 _FOLDER = ".asv/slurm"
+_SECONDS_TO_RETURN = 30
 
 
 class _Done(NamedTuple):
@@ -69,8 +72,9 @@ class Cluster(Executor):
     ) -> Findings:
         """Give each job both sides of its cases, and its share of the chance of a false alarm."""
         shards = [cases for _, cases in self._shards([None], selection)]
-        rate = limits.thresholds.false_discovery_rate / len(shards)
-        limits = replace(limits, thresholds=replace(limits.thresholds, false_discovery_rate=rate))
+        # A job must end in time for its findings to get here.
+        deadline = limits.deadline - min(_SECONDS_TO_RETURN, limits.seconds_left / 4)
+        limits = replace(limits.sharing_chance(len(shards)), deadline=deadline)
         sides = {"old": self.project.settled(old), "new": self.project.settled(new)}
         arguments = sides | {"limits": limits, "metrics": metrics}
         jobs = self._in_jobs("compare", selection, [(cases, arguments) for cases in shards])
@@ -80,14 +84,21 @@ class Cluster(Executor):
         lost = [
             case for cases, done in zip(shards, jobs, strict=True) if not done for case in cases
         ]
-        changes = [change for part in parts for change in part.changes]
-        changes += [
+        unknown = [
             Change(c, "status", Verdict.INCONCLUSIVE, reason="its job was lost") for c in lost
         ]
         for part in parts[1:]:
             parts[0].old.versions.update(part.old.versions)
             parts[0].new.versions.update(part.new.versions)
-        return replace(parts[0], changes=changes)
+        findings = replace(
+            parts[0],
+            changes=[*(change for part in parts for change in part.changes), *unknown],
+            cases=[*(case for part in parts for case in part.cases), *conclude(unknown, {}, 0)],
+            stopped=next((part.stopped for part in parts if part.stopped), None),
+        )
+        if findings.stopped:
+            raise Unfinished(findings, OutOfTime())
+        return findings
 
     def blame(self, alarms: Sequence[Alarm], selection: Selection, limits: Limits) -> list[Blame]:
         tasks = [(selection.cases, {"alarms": alarms, "limits": limits})] if alarms else []
@@ -142,7 +153,11 @@ def _job(
     with open_project(find_config(root), options, listener) as project:
         if choice:
             keywords = keywords | {"selection": project.select(*choice).share(cases)}
-        result = getattr(Executor(project), method)(**keywords)
+        try:
+            with limited_to(keywords.get("limits", Limits()).deadline):
+                result = getattr(Executor(project), method)(**keywords)
+        except Unfinished as unfinished:
+            result = unfinished.findings
     return _Done(result, project.run.machine, project.run.records)
 
 

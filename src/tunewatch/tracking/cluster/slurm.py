@@ -8,10 +8,9 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,6 +23,7 @@ from submitit.core.utils import DelayedSubmission, FailedJobError, UncompletedJo
 from tunewatch.core.errors import UsageError
 from tunewatch.core.secrets import scrubbed
 from tunewatch.core.settings import Slurm
+from tunewatch.core.stopping import stopping_on_sigterm
 from tunewatch.runners.server_process import tail_of
 
 T = TypeVar("T")
@@ -107,7 +107,7 @@ def run_jobs(
     logging.getLogger("submitit").setLevel(logging.ERROR)
     jobs: list[_Watched] = []
     try:
-        with _interrupted_by_sigterm():
+        with stopping_on_sigterm():
             for task in tasks:
                 jobs.append(_Watched(_submit(executor, task), say))
             _wait_for(jobs)
@@ -121,16 +121,6 @@ def run_jobs(
     if not any(isinstance(job.result, Lost) for job in jobs):
         shutil.rmtree(scratch, ignore_errors=True)
     return [job.result for job in jobs]
-
-
-@contextlib.contextmanager
-def _interrupted_by_sigterm() -> Iterator[None]:
-    """Treat SIGTERM as Ctrl-C. Only the main thread receives signals."""
-    with contextlib.ExitStack() as restore:
-        if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            restore.callback(signal.signal, signal.SIGTERM, before)
-        yield
 
 
 class _Watched:

@@ -1,45 +1,102 @@
 """Say what a comparison means for a candidate release or commit."""
 
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from tunewatch.analysis.conclusions import (
+    counts,
+    describe_doubt,
+    doubts,
+    is_alarm,
+    is_bounded,
+    only_explains,
+    rows_by_case,
+)
 from tunewatch.analysis.counts import is_timed
-from tunewatch.core.change import Change, Verdict
+from tunewatch.core.change import NOT_REPEATED, Change, Verdict
+from tunewatch.core.conclusion import CaseConclusion, Conclusion
 from tunewatch.core.errors import count_of
-from tunewatch.tracking.findings import Findings
+from tunewatch.core.stack import top_level_modules
+from tunewatch.core.units import relative
+from tunewatch.tracking.findings import Findings, Limits
 from tunewatch.tracking.nightly.night import PROJECT, CandidateResult, Span, fault_key
 
+RUN_AGAIN = "run `tunewatch nightly` again, which goes on from here"
+_ON_QUIET_MACHINE = 'run `tunewatch nightly` again on a quiet machine, or with a larger "max_pairs"'
+_ON_GPU = "run `tunewatch nightly` on a GPU"
 
-def candidate_result(findings: Findings) -> CandidateResult:
-    alarms = [each for each in findings.changes if each.verdict.alarming]
-    faults = {
-        fault_key(each.case, "status" if each.verdict is Verdict.BROKEN else each.metric)
-        for each in alarms
-    }
+
+def candidate_result(findings: Findings, limits: Limits) -> CandidateResult:
+    """Judge a candidate by what is worse or changed, and then by what is still in doubt."""
+    holding = holding_rows(findings, limits)
+    faults = sorted({_fault_key(row) for row in holding})
     if findings.new.problem:
-        return CandidateResult(sorted({*faults, "installation"}), findings.new.problem)
-    if alarms:
-        worst = max(
-            alarms,
-            key=lambda each: (each.verdict is Verdict.BROKEN, each.ratio is None, each.ratio or 0),
+        return CandidateResult([*faults, "installation"], findings.new.problem)
+    if holding:
+        return CandidateResult(faults, _why_held(holding, findings))
+    if findings.stopped:
+        judged = sum(case.conclusion is not Conclusion.UNKNOWN for case in findings.cases)
+        summary = (
+            f"{findings.stopped} with {judged} of {count_of(len(findings.cases), 'case')} judged"
         )
-        others = len({each.case for each in alarms}) - 1
-        more = f" (and {others} more)" if others else ""
-        return CandidateResult(sorted(faults), _fault(worst) + more)
-    cases = len({each.case for each in findings.changes if each.is_evidence})
-    timed = [each for each in findings.changes if is_timed(each.metric, each.unit)]
-    unsure = sum(each.verdict is Verdict.INCONCLUSIVE for each in timed)
-    summary = f"nothing regressed in {count_of(cases, 'case')}"
-    if unsure:
-        summary += f", but {unsure} of {len(timed)} times were inconclusive"
-    if unknown := [each for each in findings.changes if each.numerics and not each.numerics.level]:
-        summary += f", and the numerics of {count_of(len(unknown), 'case')} could not be judged"
-    return CandidateResult([], summary)
+        return CandidateResult([], summary, to_run=RUN_AGAIN)
+    in_doubt = [row for row in _doubts(findings, limits) if not is_bounded(row, limits.small_price)]
+    if in_doubt:
+        first = in_doubt[0]
+        summary = f"in {first.case}, {describe_doubt(first)}{_and_more(in_doubt)}"
+        return CandidateResult([], summary, to_run=_how_to_settle(first))
+    return CandidateResult([], "; ".join(_grounds(findings, limits)))
+
+
+def holding_rows(findings: Findings, limits: Limits) -> list[Change]:
+    """List the rows that hold a candidate. One that only explains does so if `fail_on` names it."""
+    accepted = {case.case for case in findings.cases if case.small_price}
+    return [
+        row
+        for row in findings.changes
+        if is_alarm(row, limits.fail_on)
+        and (
+            row.verdict is Verdict.BROKEN
+            or (limits.fail_on is not None if only_explains(row) else row.case not in accepted)
+        )
+    ]
+
+
+def cases_executing(findings: Findings, packages: Collection[str]) -> list[CaseConclusion]:
+    """List the cases that were compared and that execute any of these packages."""
+    modules = {
+        name for each in packages for name in (each.replace("-", "_"), *top_level_modules(each))
+    }
+    compared = {row.case for row in findings.changes if row.is_evidence}
+    return [each for each in findings.cases if each.case in compared and modules & {*each.packages}]
 
 
 def span_of(findings: Findings) -> Span:
+    """Return what moved between the sides, with every alarm that the comparison has examined."""
     old, new = (
         {PROJECT: side.source.commit or "", **side.versions}
         for side in (findings.old, findings.new)
     )
-    return Span.between(old, new, candidate_result(findings).faults)
+    alarms = {_fault_key(row) for row in findings.changes if row.verdict.alarming}
+    return Span.between(old, new, sorted(alarms))
+
+
+def _fault_key(row: Change) -> str:
+    is_status = row.verdict is Verdict.BROKEN and not row.hand_written
+    return fault_key(row.case, "status" if is_status else row.metric)
+
+
+def _why_held(holding: list[Change], findings: Findings) -> str:
+    worst = max(
+        holding,
+        key=lambda each: (each.verdict is Verdict.BROKEN, each.ratio is None, each.ratio or 0),
+    )
+    found = next(each for each in findings.cases if each.case == worst.case)
+    if found.small_price is False:
+        return (
+            f"{worst.case} gains {found.reason}, a price for you to decide on{_and_more(holding)}"
+        )
+    return _fault(worst) + _and_more(holding)
 
 
 def _fault(change: Change) -> str:
@@ -51,3 +108,47 @@ def _fault(change: Change) -> str:
     size = f"by {abs(change.ratio - 1):.0%}" if change.ratio is not None else "from zero"
     verb = "grows" if (change.new or 0) > (change.old or 0) else "falls"
     return f"{change.metric} of {change.case} {verb} {size}"
+
+
+def _and_more(rows: list[Change]) -> str:
+    others = len({row.case for row in rows}) - 1
+    return f" (and {others} more)" if others else ""
+
+
+def _doubts(findings: Findings, limits: Limits) -> Iterator[Change]:
+    """Yield the open rows that count. A case that runs on neither side decides nothing."""
+    for rows in rows_by_case(findings.changes).values():
+        if any(row.is_evidence or row.reason == NOT_REPEATED for row in rows):
+            for row in doubts(rows):
+                if row.metric == "status" or counts(row, limits.fail_on):
+                    yield row
+
+
+def _how_to_settle(row: Change) -> str:
+    if row.verdict is Verdict.REGRESSED:
+        return _ON_GPU
+    return _ON_QUIET_MACHINE if row.pairs else "run `tunewatch nightly` again"
+
+
+def _grounds(findings: Findings, limits: Limits) -> Iterator[str]:
+    """Say what an upgrade rests on. Gains come first."""
+    for conclusion in (Conclusion.TRADE_OFF, Conclusion.BETTER):
+        if own := [each for each in findings.cases if each.conclusion is conclusion]:
+            price = ", a small price" if own[0].small_price else ""
+            more = f" (and {len(own) - 1} more)" if own[1:] else ""
+            yield f"{own[0].case} gains {own[0].reason}{price}{more}"
+    compared = {row.case for row in findings.changes if row.is_evidence}
+    alarms = {row.metric for row in findings.changes if row.verdict.alarming}
+    nothing = "nothing else that counts" if alarms else "nothing"
+    times = [row for row in findings.changes if is_timed(row.metric, row.unit)]
+    ways = Counter({row.case: bool(row.pairs) for row in times if row.is_evidence}.values())
+    parts = {
+        "timed": ways[True],
+        "untouched": ways[False],
+        "only counted": len(compared) - ways.total(),
+    }
+    how = ", ".join(f"{count} {name}" for name, count in parts.items() if count)
+    yield f"{nothing} regressed in {count_of(len(compared), 'case')}: {how}"
+    if bounded := list(_doubts(findings, limits)):
+        worst = relative(max(row.interval[1] for row in bounded if row.interval))
+        yield f"{len(bounded)} of {len(times)} times are inconclusive, and at worst {worst}"

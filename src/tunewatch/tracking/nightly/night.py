@@ -25,15 +25,21 @@ class Decision(StrEnum):
 
 @dataclass(frozen=True)
 class CandidateResult:
-    """The result of one candidate against the accepted stack. It passed if it has no `faults`.
+    """The result of one candidate against the accepted stack.
 
-    faults: a key for each case and metric that raised an alarm.
-    depends_on: the stack, if the candidate was broken on it and may yet work on another.
+    faults: a key for each case and metric that holds it.
+    depends_on: the stack, if the candidate was broken or unused on it, but need not be on another.
+    to_run: what would give more evidence, if there are no faults and too little of it.
     """
 
     faults: list[str]
     summary: str
     depends_on: str | None = None
+    to_run: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not (self.faults or self.to_run)
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ class Advice:
     announced: bool = False
     installed: str | None = None
     newest: str | None = None
+    # If there is not enough evidence, this says how to get more.
+    to_run: str | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,7 @@ class Night:
 
     pinned: the `baseline` setting that the baseline began from.
     settled: what needs no more checks.
+    grounds: for each target, the version that last passed, and what that rests on.
     """
 
     accepted: dict[str, str] = field(default_factory=dict)
@@ -89,6 +98,7 @@ class Night:
     pinned: str | None = None
     settled: list[Span] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    grounds: dict[str, list[str]] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -21,7 +21,7 @@ from tunewatch.tracking.nightly.watch import Watch
 def one_night(
     executor: Executor, selection: Selection, limits: Limits, choice: object
 ) -> Iterator[Watch]:
-    """Run the night, and store it when the block ends.
+    """Set the night up, and store it when the block ends.
 
     Each machine, tier and `choice` of cases has its own nights: what passed on one says nothing
     of another.
@@ -35,7 +35,6 @@ def one_night(
         last = next(journal.newest_first("accepted", "trials"), None)
         waived = accepted_so_far(run.history)
         watch = Watch(executor, selection, limits, Night.after(last) if last else Night(), waived)
-        watch.run()
         yield watch
         journal.add({"machine": asdict(run.machine), "tier": run.tier, **watch.night.to_json()})
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from tunewatch.analysis.counts import is_timed
 from tunewatch.analysis.series import comparable_groups, lasting_rises, steps_in
 from tunewatch.analysis.spans import Moves, overlap
-from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
 from tunewatch.core.metric import METRICS, SINGLE_READINGS
 from tunewatch.core.record import Record
@@ -16,6 +15,7 @@ from tunewatch.core.status import Status
 from tunewatch.runners.project import Project
 from tunewatch.stacks.sides import Side, pinning
 from tunewatch.suite.selection import Selection
+from tunewatch.tracking.findings import Limits
 from tunewatch.tracking.nightly.night import PROJECT, Span, fault_key
 
 _MOST_RECORDS = 200
@@ -29,17 +29,16 @@ class Suspicion:
     new: Side
     span: Span
     cases: list[Case]
-    metrics: set[str]
 
 
 def find_suspicions(
-    project: Project, selection: Selection, thresholds: Thresholds, settled: Sequence[Span]
+    project: Project, selection: Selection, limits: Limits, settled: Sequence[Span]
 ) -> list[Suspicion]:
     """Find the unexamined steps on this machine and along HEAD's first parents, newest first."""
     places = {commit: place for place, commit in enumerate(reversed(project.mainline()))}
     found: dict[tuple[str, str], list[tuple[Record, Record, str]]] = defaultdict(list)
     for series in _series(project, selection, places):
-        for old, new, metric in _rises(series, thresholds):
+        for old, new, metric in _rises(series, limits):
             span = _span(old, new, [fault_key(new.case, metric)])
             if span.old and not any(_covers(each, span, places) for each in settled):
                 found[str(_side(old, span)), str(_side(new, span))].append((old, new, metric))
@@ -48,8 +47,7 @@ def find_suspicions(
         old, new, _ = rises[0]
         span = _span(old, new, [fault_key(record.case, metric) for record, _, metric in rises])
         cases = [*dict.fromkeys(record.case for record, _, _ in rises)]
-        metrics = {metric for _, _, metric in rises}
-        suspicions.append(Suspicion(_side(old, span), _side(new, span), span, cases, metrics))
+        suspicions.append(Suspicion(_side(old, span), _side(new, span), span, cases))
     return suspicions
 
 
@@ -75,11 +73,12 @@ def _series(
             )
 
 
-def _rises(series: list[Record], thresholds: Thresholds) -> Iterator[tuple[Record, Record, str]]:
-    for metric in (name for name in METRICS if name not in SINGLE_READINGS):
+def _rises(series: list[Record], limits: Limits) -> Iterator[tuple[Record, Record, str]]:
+    paid = [name for name, metric in METRICS.items() if not metric.explains]
+    for metric in (n for n in limits.fail_on or paid if n in METRICS and n not in SINGLE_READINGS):
         having = [each for each in series if metric in each.outcome.metrics]
         values = [each.outcome.metrics[metric].value for each in having]
-        unit, threshold = METRICS[metric].unit, thresholds.of(metric)
+        unit, threshold = METRICS[metric].unit, limits.thresholds.of(metric)
         slack = _SLACK if is_timed(metric, unit) else 0
         for step in lasting_rises(steps_in(values, metric, unit, threshold), threshold):
             yield having[step.index - 1 - slack], having[step.index + slack], metric

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from packaging.version import Version
@@ -10,6 +10,7 @@ from packaging.version import Version
 from tunewatch.core.change import NOT_REPEATED, Verdict
 from tunewatch.core.errors import Unreachable, UsageError
 from tunewatch.core.stack import canonical_name, installed_version
+from tunewatch.core.stopping import why_stopped
 from tunewatch.runners.project import Project
 from tunewatch.stacks.releases import list_releases
 from tunewatch.stacks.sides import (
@@ -21,10 +22,9 @@ from tunewatch.stacks.sides import (
     pinning,
 )
 from tunewatch.suite.selection import Selection
-from tunewatch.tracking.blame.inquiry import Alarm
 from tunewatch.tracking.executor import Executor
-from tunewatch.tracking.findings import Findings, Limits
-from tunewatch.tracking.nightly.candidates import candidate_result, span_of
+from tunewatch.tracking.findings import Limits
+from tunewatch.tracking.nightly.candidates import RUN_AGAIN, candidate_result
 from tunewatch.tracking.nightly.night import (
     PROJECT,
     Advice,
@@ -34,33 +34,34 @@ from tunewatch.tracking.nightly.night import (
     Night,
 )
 from tunewatch.tracking.nightly.suspicions import find_suspicions
+from tunewatch.tracking.nightly.together import try_together
+from tunewatch.tracking.nightly.trials import NothingCompared, Trials, side_of
 
 # When the newest release is held, the ones before it are tried, up to this many in all.
 _MOST_CANDIDATES = 3
 # The other steps in the history wait for the next night.
 _MOST_CHECKS = 3
 
-
-class _NothingCompared(Exception):
-    pass
+Checks = dict[str, Callable[[], Advice]]
 
 
-@dataclass
 class Watch:
-    """The work of one night. `waived` has the versions and commits that the user has accepted.
+    """The work of one night. `waived` has the versions and commits that the user has accepted."""
 
-    `alarms` are those of the `findings` that are news, each with its two sides.
-    """
-
-    executor: Executor
-    selection: Selection
-    limits: Limits
-    night: Night
-    waived: set[tuple[str, str]]
-    findings: list[Findings] = field(default_factory=list)
-    alarms: list[Alarm] = field(default_factory=list)
+    def __init__(
+        self,
+        executor: Executor,
+        selection: Selection,
+        limits: Limits,
+        night: Night,
+        waived: set[tuple[str, str]],
+    ) -> None:
+        self.executor, self.selection, self.limits = executor, selection, limits
+        self.night, self.waived = night, waived
+        self.trials = Trials(executor, selection, limits, night)
 
     def run(self) -> None:
+        """Advise on every target. If the night is stopped, `trials.stop` says by what."""
         before, checks = self.night.accepted, self._checks()
         starts = {
             name: self.project.head() if name == PROJECT else installed_version(name)
@@ -71,30 +72,62 @@ class Watch:
             name: version for name, start in starts.items() if (version := before.get(name, start))
         }
         self._pin_baseline()
-        if not before:
-            self.executor.measure_sides([_side_of(self.night.accepted)], self.selection)
-        for target, check in checks.items():
-            try:
-                advice = check()
-            except (Unreachable, _NothingCompared) as error:
-                version = self.night.accepted.get(target)
-                advice = Advice(target, Decision.UNKNOWN, version, reason=str(error))
-            self.night.advice.append(advice)
-        self._check_history()
+        advice: dict[str, Advice] = {}
+        try:
+            for target, check in checks.items():
+                advice[target] = self._advice(target, check)
+            self._give_second_chances(advice, checks)
+            if not (before or self.trials.findings):
+                self.executor.measure_sides([side_of(self.night.accepted)], self.selection)
+            self._check_history()
+        except KeyboardInterrupt as stop:
+            self.project.run.close_servers()
+            self.trials.stop = stop
+        self.night.advice = [advice.get(target) or self._unreached(target) for target in checks]
 
     @property
     def project(self) -> Project:
         return self.executor.project
 
-    def _compare(
-        self, old: Side, new: Side, selection: Selection, metrics: set[str] | None = None
-    ) -> Findings:
-        """Compare two sides. If a job was lost and no fault was found, nothing may pass."""
-        lost = len(self.executor.lost)
-        findings = self.executor.compare(old, new, selection, self.limits, metrics)
-        if self.executor.lost[lost:] and not candidate_result(findings).faults:
-            raise Unreachable(self.executor.lost[-1])
-        return findings
+    def _advice(self, target: str, check: Callable[[], Advice]) -> Advice:
+        if self.trials.stop:
+            raise self.trials.stop
+        try:
+            return check()
+        except (Unreachable, NothingCompared) as error:
+            version = self.night.accepted.get(target)
+            return Advice(target, Decision.UNKNOWN, version, reason=str(error))
+
+    def _unreached(self, target: str) -> Advice:
+        reason = f"{why_stopped(self.trials.stop or KeyboardInterrupt())} before it was checked"
+        version = self.night.accepted.get(target)
+        return Advice(target, Decision.UNKNOWN, version, reason=reason, to_run=RUN_AGAIN)
+
+    def _give_second_chances(self, advice: dict[str, Advice], checks: Checks) -> None:
+        """Try the releases that did not work again: on tonight's upgrades, and then together."""
+
+        def advise_anew(name: str) -> None:
+            was_announced, advice[name] = advice[name].announced, self._advice(name, checks[name])
+            if advice[name].decision is not Decision.HOLD:
+                self.trials.alarms.pop(name, None)
+            elif was_announced:
+                advice[name] = replace(advice[name], announced=True)
+
+        for name, version in self._stuck(advice).items():
+            result = self.night.trials[name][version]
+            if result.faults and result.depends_on != str(side_of(self.night.accepted)):
+                advise_anew(name)
+        for name in try_together(self.trials, self.night, self._stuck(advice)):
+            advise_anew(name)
+
+    def _stuck(self, advice: dict[str, Advice]) -> dict[str, str]:
+        """Return the newest releases that may fare better beside another package's."""
+        return {
+            name: each.candidate
+            for name, each in advice.items()
+            if each.installed and each.candidate
+            if self.night.trials[name][each.candidate].depends_on
+        }
 
     def _pin_baseline(self) -> None:
         night, setting = self.night, self.project.settings.baseline
@@ -108,28 +141,29 @@ class Watch:
         night.baseline = night.accepted | night.baseline
 
     def _check_history(self) -> None:
-        thresholds, settled = self.limits.thresholds, self.night.settled
-        found = find_suspicions(self.project, self.selection, thresholds, settled)
+        found = find_suspicions(self.project, self.selection, self.limits, self.night.settled)
         for each in found[:_MOST_CHECKS]:
-            selection = self.selection.only(each.cases)
             try:
-                findings = self._compare(each.old, each.new, selection, each.metrics)
+                findings = self.trials.compare(each.old, each.new, self.selection.only(each.cases))
             except Unreachable:
                 continue
             except UsageError as error:
                 result = CandidateResult([], f"it cannot be repeated: {error}")
             else:
-                self.findings.append(findings)
-                result = CandidateResult([], NOT_REPEATED)
-                if any(change.verdict is Verdict.REGRESSED for change in findings.changes):
-                    result = candidate_result(findings)
-                    self.alarms.append((each.old, each.new, findings))
-            settled.append(each.span)
+                self.trials.findings.append(findings)
+                result = candidate_result(findings, self.limits)
+                if not any(change.verdict is Verdict.REGRESSED for change in findings.changes):
+                    if findings.stopped:
+                        return
+                    result = CandidateResult([], NOT_REPEATED)
+                if result.faults:
+                    self.trials.raise_alarm("the history", each.old, each.new, findings)
+            self.night.settled.append(each.span)
             check = Check(str(each.old), str(each.new), bool(result.faults), result.summary)
             self.night.checks.append(check)
 
-    def _checks(self) -> dict[str, Callable[[], Advice]]:
-        checks: dict[str, Callable[[], Advice]] = {}
+    def _checks(self) -> Checks:
+        checks: Checks = {}
         if head := self.project.head():
             checks[PROJECT] = functools.partial(self._check_project, head)
         for entry in self.project.settings.track:
@@ -195,86 +229,44 @@ class Watch:
         side = parse_side(entry)
         (pin,) = side.pins.values()
         commit = pinned_commit(pin)
-        result, announced = self._try(target, commit, side)
+        result, announced = self.trials.attempt(target, commit, side, [pin.name])
         self.night.trials[target] = {commit: result}
-        if result.faults:
-            held_at = self.night.accepted.get(pin.name)
-            return Advice(target, Decision.HOLD, held_at, commit, result.summary, announced)
-        return Advice(target, Decision.CURRENT, commit, reason=result.summary)
+        if result.passed:
+            return Advice(target, Decision.CURRENT, commit, reason=result.summary)
+        held_at = self.night.accepted.get(pin.name)
+        decision = Decision.HOLD if result.faults else Decision.UNKNOWN
+        return Advice(
+            target, decision, held_at, commit, result.summary, announced, to_run=result.to_run
+        )
 
     def _decide(
         self, target: str, candidates: dict[str, Side], in_use: str | None, note: str | None
     ) -> Advice:
         """Accept the first candidate that passes. They come newest first."""
-        accepted, held = self.night.accepted, {}
-        announced = False
+        night, failed, announced = self.night, {}, False
+        packages = [] if target == PROJECT else [target]
         for name, side in candidates.items():
-            result, is_news = self._try(target, name, side)
+            result, is_news = self.trials.attempt(target, name, side, packages)
             announced |= is_news
-            if not result.faults:
-                accepted[target], note = name, "; ".join(filter(None, [note, result.summary]))
+            if result.passed:
+                night.accepted[target], night.grounds[target] = name, [name, result.summary]
                 break
-            held[name] = result
-        self.night.trials[target] = held
-        if held:
-            newest = next(iter(held))
-            reason = "; ".join(filter(None, [held[newest].summary, note]))
-            return Advice(target, Decision.HOLD, accepted[target], newest, reason, announced)
-        version = accepted[target]
-        ahead = target != PROJECT and in_use and Version(version) > Version(in_use)
-        return Advice(target, Decision.UPGRADE if ahead else Decision.CURRENT, version, reason=note)
-
-    def _try(self, target: str, name: str, side: Side) -> tuple[CandidateResult, bool]:
-        """Return the candidate's result, which may be an earlier night's, and if it is news."""
-        earlier, stack = self.night.trials.setdefault(target, {}), _side_of(self.night.accepted)
-        if name in earlier and earlier[name].depends_on in (None, str(stack)):
-            return earlier[name], False
-        old, new = stack, side.over(stack)
-        findings = self._compare(old, new, self.selection)
-        self.findings.append(findings)
-        if findings.old.problem or not (findings.compared_anything or findings.new.problem):
-            raise _NothingCompared(findings.old.problem or f"no case could be compared on {name}")
-        result = candidate_result(findings)
-        if findings.new.problem or any(each.verdict is Verdict.BROKEN for each in findings.changes):
-            result = replace(result, depends_on=str(stack))
-        if not result.faults and (crept := self._creep(new)):
-            old, findings, result = _side_of(self.night.baseline), crept, candidate_result(crept)
-            result = replace(result, summary=f"{result.summary} since the baseline, {old}")
-        known = {fault for each in earlier.values() for fault in each.faults}
-        is_news = not known.issuperset(result.faults)
-        if is_news:
-            self.alarms.append((old, new, findings))
-        if result.faults:
-            self.night.settled.append(span_of(findings))
-        return result, is_news
-
-    def _creep(self, candidate: Side) -> Findings | None:
-        """Compare with the baseline, to find small changes that add up to a regression."""
-        night = self.night
-        if night.baseline == night.accepted:
-            return None
-        try:
-            old = _side_of(night.baseline)
-            findings = self._compare(old, candidate, self.selection)
-            if findings.old.problem:
-                raise UsageError(findings.old.problem)
-        except Unreachable:
-            raise
-        except UsageError as error:
-            self.project.run.progress.say(f"The accepted stack replaces the baseline: {error}")
-            night.baseline = dict(night.accepted)
-            return None
-        # A case that was broken on the accepted stack as well is known, and is no creep.
-        kept = [each for each in findings.changes if each.verdict is not Verdict.BROKEN]
-        if not any(each.verdict.alarming for each in kept):
-            return None
-        self.findings.append(replace(findings, changes=kept))
-        return self.findings[-1]
-
-
-def _side_of(stack: dict[str, str]) -> Side:
-    side = Side(commit=stack.get(PROJECT))
-    for name, version in stack.items():
-        if name != PROJECT:
-            side = pinning(name, version).over(side)
-    return side
+            failed[name] = result
+            if result.to_run or self.trials.stop:
+                break
+        night.trials[target] = failed
+        version, grounds = night.accepted[target], None
+        is_ahead = target != PROJECT and in_use and Version(version) > Version(in_use)
+        if (is_ahead or version in candidates) and night.grounds.get(target, [None])[0] == version:
+            grounds = night.grounds[target][1]
+        if failed:
+            newest, result = next(iter(failed.items()))
+            tonight = grounds if version in candidates else None
+            reason = "; ".join(filter(None, [result.summary, note, tonight]))
+            decision = Decision.HOLD if result.faults else Decision.UNKNOWN
+            return Advice(
+                target, decision, version, newest, reason, announced, to_run=result.to_run
+            )
+        reason = "; ".join(filter(None, [note, grounds]))
+        decision = Decision.UPGRADE if is_ahead else Decision.CURRENT
+        return Advice(target, decision, version, reason=reason or None)

@@ -1,0 +1,46 @@
+"""Judge energy as time times power. The time comes from pairs, and the power from rounds."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tunewatch.analysis.rounds import Round
+from tunewatch.core.change import UNCONFIRMED, Change, Verdict
+
+# One reading of the card's power is this uncertain, as a factor.
+_POWER_MARGIN = 1.03
+# A change of power beyond this factor must show in a second round.
+_NOTABLE_POWER = 1.05
+
+
+def needs_second_reading(rounds: Sequence[Round]) -> bool:
+    powers = _power_ratios(rounds)
+    return len(powers) == 1 and max(powers[0], 1 / powers[0]) > _NOTABLE_POWER
+
+
+def judge_energy(row: Change, time: Change, rounds: Sequence[Round], threshold: float) -> Change:
+    """Decide the energy `row`, which has one reading of each side, from the verdict on `time`."""
+    if not ((powers := _power_ratios(rounds)) and time.ratio and time.interval and row.old):
+        return row
+    ratio = time.ratio * statistics.median(powers)
+    low = time.interval[0] * min(powers) / _POWER_MARGIN
+    high = time.interval[1] * max(powers) * _POWER_MARGIN
+    row = replace(row, new=row.old * ratio, ratio=ratio, interval=[low, high], pairs=time.pairs)
+    limit, nearest = math.log1p(threshold), max(math.log(low), -math.log(high))
+    if max(math.log(high), -math.log(low)) < limit:
+        return replace(row, verdict=Verdict.SAME, reason=None)
+    if time.verdict is Verdict.INCONCLUSIVE or abs(math.log(ratio)) < limit or nearest < limit / 2:
+        return replace(row, reason=f"its time and power do not show a move of {threshold:.0%}")
+    if needs_second_reading(rounds):
+        return row.left_open(UNCONFIRMED)
+    return replace(row, verdict=Verdict.REGRESSED if ratio > 1 else Verdict.IMPROVED, reason=None)
+
+
+def _power_ratios(rounds: Sequence[Round]) -> list[float]:
+    readings = ([side.metrics.get("energy") for side in each] for each in rounds)
+    return [
+        new.details["mean_watts"] / old.details["mean_watts"]
+        for old, new in readings
+        if old and new
+    ]

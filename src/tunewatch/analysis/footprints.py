@@ -1,0 +1,84 @@
+"""Find out from two footprints whether a case's time can have changed, and why it may have."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from tunewatch.core.errors import count_of
+from tunewatch.core.footprint import Footprint
+
+# This function names the first file that differs in two files or folders, if one does.
+CompareFiles = Callable[[str, str], str | None]
+
+# The calls were made beside other work, so only a gap this wide means anything.
+_FAR_APART, _LEAST_SECONDS = 3.0, 2e-4
+NOTABLE_SHARE = 0.02
+
+
+def first_difference(old: Footprint, new: Footprint, compare_files: CompareFiles) -> str | None:
+    """Say why the case must be timed, or return None if it runs nothing that differs."""
+    return next(_differences(old, new, compare_files), None)
+
+
+def basis_of(footprint: Footprint) -> str:
+    """Say on what basis a case with this footprint on both sides is the same."""
+    functions = count_of(len(footprint.code), "function")
+    operators = count_of(sum(footprint.operators.values()), "operator call")
+    return (
+        f"it runs nothing that differs: {functions}, {operators}, and the values, files and "
+        "settings that they use are equal"
+    )
+
+
+def work_ratio(old: Footprint, new: Footprint) -> float:
+    """Return the largest factor by which the Python calls or the operator calls differ."""
+    totals = [
+        sorted(1 + sum(counts.values()) for counts in sides)
+        for sides in ((old.calls, new.calls), (old.operators, new.operators))
+    ]
+    return max(high / low for low, high in totals)
+
+
+def explain_calls(old: Footprint, new: Footprint, slower: bool) -> str | None:
+    """Describe a change in the Python calls, if it goes the same way as the time."""
+    before, after = sum(old.calls.values()), sum(new.calls.values())
+    sign = 1 if slower else -1
+    if old.blind or new.blind or sign * (after - before) <= NOTABLE_SHARE * before:
+        return None
+    gains = {
+        name: new.calls.get(name, 0) - old.calls.get(name, 0) for name in old.calls | new.calls
+    }
+    most = max(gains, key=lambda name: sign * gains[name])
+    return (
+        f"a call makes {after:,} Python calls in place of {before:,}, "
+        f"with {abs(gains[most]):,} {'more' if slower else 'fewer'} of {most}"
+    )
+
+
+def _differences(old: Footprint, new: Footprint, compare_files: CompareFiles) -> Iterator[str]:
+    yield from filter(None, [old.blind, new.blind])
+    kinds: dict[str, tuple[Mapping[str, object], Mapping[str, object]]] = {
+        "the state of {} differs": (old.state, new.state),
+        "the code of {} differs": (old.code, new.code),
+        "{} is called more or less often": (old.calls, new.calls),
+        "the calls of {} differ": (old.operators, new.operators),
+        "the value of {} differs": (old.values, new.values),
+    }
+    for sentence, sides in kinds.items():
+        yield from (sentence.format(name[:120]) for name in _differing(*sides))
+    for before, after in ((old.files, new.files), (old.folders, new.folders)):
+        yield from (f"only one side uses {name}" for name in sorted(before.keys() ^ after.keys()))
+        for name in _differing(before, after):
+            if (
+                file := name in before
+                and name in after
+                and compare_files(before[name], after[name])
+            ):
+                yield f"the file {file} differs"
+    quicker, slower = sorted([old.seconds, new.seconds])
+    if slower > max(_FAR_APART * quicker, quicker + _LEAST_SECONDS):
+        yield "its calls took very different times"
+
+
+def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """List the keys whose values differ, beginning with those that both sides have."""
+    names = [name for name in old.keys() | new.keys() if old.get(name) != new.get(name)]
+    return sorted(names, key=lambda name: (name not in old or name not in new, name))

@@ -1,0 +1,85 @@
+"""Judge counts and statuses from rounds, each of which measures both sides once.
+
+No change rests on one round. A row that another round would settle has the reason `UNCONFIRMED`.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tunewatch.analysis.counts import judge_outcomes
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.case import Case
+from tunewatch.core.change import NOT_REPEATED, UNCONFIRMED, Change, Verdict
+from tunewatch.core.metric import VARYING
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
+
+# A round has the old and the new side's outcome.
+Round = Sequence[Outcome]
+
+
+def judge_rounds(
+    case: Case, rounds: Sequence[Round], thresholds: Thresholds, agreeing: int = 3
+) -> list[Change]:
+    """Judge all but the times. A metric that varies must differ in all of `agreeing` rounds."""
+    judged = [judge_outcomes(case, old, new, thresholds) for old, new in rounds]
+    broken = [rows for rows in judged if rows[0].verdict is Verdict.BROKEN]
+    if len(broken) > 1:
+        return broken[-1]
+    if broken and broken[0] is judged[-1]:
+        return [row.left_open(UNCONFIRMED) for row in broken[0]]
+    fine = [each for each in rounds if all(side.status is Status.OK for side in each)]
+    if not fine:
+        return [row.left_open(NOT_REPEATED) for row in broken[0]] if broken else judged[-1]
+    names = dict.fromkeys(name for each in fine for side in each for name in side.metrics)
+    rows = [_judge_metric(case, name, fine, thresholds, agreeing) for name in names]
+    if broken or not rows:
+        reason = f"it was once {broken[0][0].reason}, and {NOT_REPEATED}" if broken else None
+        rows.append(
+            Change(case, "status", Verdict.INCONCLUSIVE, reason=reason or "it has no metric")
+        )
+    return rows
+
+
+def needs_another_round(rows: Sequence[Change]) -> bool:
+    return any(row.reason == UNCONFIRMED for row in rows)
+
+
+def _judge_metric(
+    case: Case, metric: str, rounds: Sequence[Round], thresholds: Thresholds, agreeing: int
+) -> Change:
+    def judge(sides: Round) -> Change:
+        old, new = (
+            replace(side, metrics={metric: side.metrics[metric]} if metric in side.metrics else {})
+            for side in sides
+        )
+        return judge_outcomes(case, old, new, thresholds)[0]
+
+    having = [each for each in rounds if all(metric in side.metrics for side in each)]
+    if not having:
+        return judge(next(each for each in rounds if any(metric in side.metrics for side in each)))
+    rows = [judge(each) for each in having]
+    if metric not in VARYING:
+        return _repeated(rows)
+    best = judge(
+        [
+            min(own, key=lambda outcome: outcome.metrics[metric].value)
+            for own in zip(*having, strict=True)
+        ]
+    )
+    if not best.verdict.is_change:
+        return best
+    if any(row.verdict is not best.verdict for row in rows):
+        return best.left_open(NOT_REPEATED)
+    return best if len(rows) >= agreeing else best.left_open(UNCONFIRMED)
+
+
+def _repeated(rows: Sequence[Change]) -> Change:
+    """Return the verdict on a count, which stands if two rounds show it."""
+    if not (changes := [row for row in rows if row.verdict.is_change]):
+        return rows[0]
+    times = Counter(row.verdict for row in changes)
+    if twice := next((row for row in changes if times[row.verdict] > 1), None):
+        return twice
+    return changes[0].left_open(UNCONFIRMED if changes[0] is rows[-1] else NOT_REPEATED)

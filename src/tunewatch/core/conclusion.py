@@ -1,0 +1,37 @@
+"""A conclusion: what all of a case's rows come to, for someone who pays for time and memory."""
+
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from tunewatch.core.case import Case
+
+
+class Conclusion(StrEnum):
+    """The conclusions, in the order in which they are shown."""
+
+    CHANGED = "changed"
+    WORSE = "worse"
+    TRADE_OFF = "trade-off"
+    BETTER = "better"
+    UNKNOWN = "unknown"
+    SAME = "same"
+
+
+@dataclass(frozen=True)
+class CaseConclusion:
+    """The conclusion on one case, with its `reason`.
+
+    small_price: for a trade-off, whether its price is within the setting of that name.
+    packages: the import names of the packages that the case executes.
+    """
+
+    case: Case
+    conclusion: Conclusion
+    reason: str
+    small_price: bool | None = None
+    packages: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        data = asdict(self)
+        return {**data.pop("case"), **data}

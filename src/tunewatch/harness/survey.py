@@ -1,0 +1,121 @@
+"""Look at a case while it is counted: at what it runs, what it uses and what it computes."""
+
+import functools
+import math
+import sys
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from tunewatch.core.footprint import Footprint, Survey
+from tunewatch.core.record import Outcome
+from tunewatch.core.subject import Subject
+from tunewatch.harness.benchmark import Benchmark
+from tunewatch.harness.step import Step
+from tunewatch.meters.audit import Audit
+from tunewatch.meters.contention import stop_spinning
+from tunewatch.meters.python_calls import PythonCalls
+
+if TYPE_CHECKING:
+    from tunewatch.harness.built_case import BuiltCase
+
+_MOST_TIMED_CALLS, _TIMED_SECONDS = 20, 0.02
+
+
+class Surveyor:
+    """A watcher of one case from its build on. The `moved` packages may differ between sides."""
+
+    def __init__(self, benchmark: Benchmark, suite: str, moved: Collection[str]) -> None:
+        self._suite, self._moved, self._audit = suite, moved, Audit()
+        self._calls = PythonCalls()
+        self._built: BuiltCase | None = None
+        self._footprint = Survey().footprint
+        self._results: list[str] = []
+        self._runs = 0
+        self._seconds_looking = 0.0
+        if "torch" in sys.modules and benchmark.device == "cpu":
+            stop_spinning()
+        vars(benchmark)["build"] = functools.partial(self._build, benchmark.build)
+
+    def look_at(self, built: "BuiltCase") -> None:
+        """Take the footprint and the outputs now, when both sides have made equally many calls."""
+        from tunewatch.meters.footprint import take_footprint
+
+        self._built, step = built, self._step
+        roots = {"the step": step.run, "its reset": step.reset, "its timings": step.timings}
+        if step.external:
+            self._footprint = Footprint(blind="it works in another process")
+        else:
+            followed = {self._suite, *self._moved}
+            self._footprint, calls = take_footprint(
+                built.call, roots, followed, self._audit, built.compiled
+            )
+            self._calls.counts += calls.counts
+            self._calls.imports |= calls.imports
+        if step.outputs:
+            built.call.prepare()
+            self._note_results(step.outputs())
+
+    def finish(self, outcome: Outcome) -> tuple[Outcome, Survey]:
+        """Return the outcome without the time of the looking, and the survey."""
+        own = {self._suite, "tunewatch", *Subject.of_this_process().packages}
+        survey = Survey(packages=self._calls.packages_used(own))
+        if self._built is None:
+            return outcome, survey
+        from tunewatch.meters.binaries import find_moved_files
+        from tunewatch.meters.results import names_with_nan
+
+        if first := outcome.metrics.get("first_call_time"):
+            seconds = first.value - self._seconds_looking
+            outcome.metrics["first_call_time"] = replace(first, value=seconds)
+        folders, binaries = find_moved_files(self._moved, survey.packages)
+        quickest = 0.0 if self._built.interpreted else self._quickest(self._built)
+        launches = outcome.metrics.get("launches")
+        operators = self._footprint.operators | (launches.details["by_name"] if launches else {})
+        footprint = replace(
+            self._footprint,
+            operators=operators,
+            files=self._footprint.files | binaries,
+            folders=folders,
+            seconds=quickest,
+        )
+        results = " ".join([*self._results, repr(outcome.figures)]) if outcome.has_result else None
+        # An interpreted step is too slow to have run for long.
+        checks_late = outcome.has_result and not self._built.interpreted
+        calls, late = self._runs, self._step.outputs or self._step.run
+        nan = names_with_nan(replace(self._built.call, run=late)) if checks_late else []
+        return outcome, Survey(footprint, survey.packages, results, nan, calls)
+
+    def _build(self, build: Callable[..., Any], *params: object) -> Any:
+        with self._calls.counting():
+            step = build(*params)
+        if not isinstance(step, Step):
+            return step
+        self._step = step
+        return replace(step, run=self._run)
+
+    def _run(self) -> object:
+        """Make a call. The first one's results are noted at once, as a reset may wipe them."""
+        self._runs += 1
+        result = self._step.run()
+        if self._runs == 1 and "tunewatch.harness.built_case" in sys.modules:
+            began = time.perf_counter()
+            self._note_results(result)
+            self._seconds_looking = time.perf_counter() - began
+        return result
+
+    def _note_results(self, result: object) -> None:
+        from tunewatch.meters.results import digest_of_results
+
+        self._results.append(digest_of_results(result))
+
+    def _quickest(self, built: "BuiltCase") -> float:
+        from tunewatch.meters.wall_time import time_once
+
+        quickest, deadline = math.inf, time.monotonic() + _TIMED_SECONDS
+        for _ in range(_MOST_TIMED_CALLS):
+            quickest = min(quickest, time_once(built.call))
+            if time.monotonic() > deadline:
+                break
+        return quickest

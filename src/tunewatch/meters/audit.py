@@ -1,0 +1,23 @@
+"""Notice the files that this process opens, and the processes that it starts."""
+
+import sys
+from pathlib import PurePath
+from typing import Any
+
+_STARTS_PROCESS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork")
+
+
+class Audit:
+    """A listener that lasts as long as the process. Python's own source files are left out."""
+
+    def __init__(self) -> None:
+        self.files: set[str] = set()
+        self.processes = 0
+        sys.addaudithook(self._note)
+
+    def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], str | PurePath):
+            if not (path := str(arguments[0])).endswith((".py", ".pyc")):
+                self.files.add(path)
+        elif event in _STARTS_PROCESS:
+            self.processes += 1

@@ -1,0 +1,97 @@
+"""Take the footprint of one warm call."""
+
+import builtins
+import contextlib
+import os
+import sys
+import threading
+import traceback
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from tunewatch.core.footprint import Footprint
+from tunewatch.core.processes import descendants
+from tunewatch.meters.audit import Audit
+from tunewatch.meters.call import Call
+from tunewatch.meters.descriptions import digest, label_of, portable
+from tunewatch.meters.memory import collector_paused
+from tunewatch.meters.process_state import process_state
+from tunewatch.meters.python_calls import INSTRUMENT, PythonCalls, modules_by_file
+from tunewatch.meters.reach import Reach, TooMuch
+
+
+def take_footprint(
+    call: Call, roots: Mapping[str, object], followed: Collection[str], audit: Audit, compiled: bool
+) -> tuple[Footprint, PythonCalls]:
+    """Make one call, and describe it. `roots` are the step's functions, by their names."""
+    state, processes = process_state(), audit.processes
+    calls = PythonCalls()
+    names: set[str] = set()
+    # On a GPU, autograd would call Python in another thread.
+    with collector_paused(), torch.autograd.set_multithreading_enabled(False):
+        with (
+            profile(activities=[ProfilerActivity.CPU], record_shapes=True) as recording,
+            contextlib.nullcontext() if compiled else _noting_names(names),
+            calls.counting(),
+        ):
+            # The reset may be a forward pass, which leaves values for the backward pass.
+            call.reset()
+            call.run()
+        call.synchronize()
+    found = Footprint(_by_name(calls), _operators(recording), state=state)
+    if audit.processes > processes or descendants(os.getpid()):
+        return replace(found, blind="it works with another process"), calls
+    reach = Reach({*calls.counts, *_running_in_other_threads()}, followed)
+    try:
+        reach.walk(roots, names, {name for _, name in calls.imports})
+    except (TooMuch, RecursionError):
+        return replace(found, blind="it holds too many values to compare"), calls
+    code, values = (
+        {name: digest(sorted(each)) for name, each in digests.items()}
+        for digests in (reach.code, reach.values)
+    )
+    return replace(found, code=code, values=values, files=_files(reach.paths | audit.files)), calls
+
+
+@contextlib.contextmanager
+def _noting_names(names: set[str]) -> Iterator[None]:
+    """Note the attribute names that are made up at run time. torch.compile would notice this."""
+    plain = builtins.getattr
+
+    def noting(owner: object, name: str, *default: object) -> object:
+        names.add(name)
+        return plain(owner, name, *default)
+
+    with mock.patch.object(builtins, "getattr", noting):
+        yield
+
+
+def _by_name(calls: PythonCalls) -> dict[str, int]:
+    modules, counts = modules_by_file(), Counter[str]()
+    for code, count in calls.counts.items():
+        counts[label_of(code, modules.get(code.co_filename, {}))] += count
+    return {name: count for name, count in counts.items() if not name.startswith(INSTRUMENT)}
+
+
+def _operators(recording: Any) -> dict[str, int]:
+    events = recording.profiler.kineto_results.events()
+    return dict(Counter(f"{each.name()} {each.shapes()} {each.dtypes()}" for each in events))
+
+
+def _running_in_other_threads() -> Iterator[Any]:
+    for thread, frame in sys._current_frames().items():
+        if thread != threading.get_ident():
+            yield from (each.f_code for each, _ in traceback.walk_stack(frame))
+
+
+def _files(paths: Iterable[str]) -> dict[str, str]:
+    """Keep the files in the folders that code is imported from. Both sides share any other."""
+    within = {portable(path): path for path in paths}
+    return {name: path for name, path in within.items() if name != path and Path(path).is_file()}

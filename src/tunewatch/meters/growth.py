@@ -1,0 +1,37 @@
+"""`memory_growth`: the bytes that each warm call leaves behind, on the host and the GPU."""
+
+import gc
+import time
+
+import torch
+
+from tunewatch.core.metric import Measurement
+from tunewatch.meters import host_memory
+from tunewatch.meters.call import Call
+
+_WINDOWS, _WINDOW_SECONDS, _MOST_CALLS = 3, 0.03, 20
+# Python's own caches and free lists move the level by about this much.
+_RESOLUTION = 2048
+
+
+def measure_growth(call: Call) -> Measurement:
+    """Return the least growth in a few windows of calls, so that one-off allocations drop out."""
+    rates, level = [], _level(call)
+    for _ in range(_WINDOWS):
+        calls, deadline = 0, time.monotonic() + _WINDOW_SECONDS
+        while calls < _MOST_CALLS and (not calls or time.monotonic() < deadline):
+            call.reset()
+            call.run()
+            call.synchronize()
+            calls += 1
+        before, level = level, _level(call)
+        rates.append((level - before) // calls)
+        if rates[-1] < _RESOLUTION:
+            return Measurement(0, "bytes")
+    return Measurement(min(rates), "bytes")
+
+
+def _level(call: Call) -> int:
+    gc.collect()
+    on_gpu = torch.cuda.memory_stats()["requested_bytes.all.current"] if call.on_gpu else 0
+    return host_memory.live() + int(on_gpu)

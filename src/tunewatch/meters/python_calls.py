@@ -1,0 +1,114 @@
+"""Find out which Python functions run, and so which packages a case uses."""
+
+import builtins
+import contextlib
+import cProfile
+import importlib._bootstrap
+import sys
+import traceback
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from types import CodeType, ModuleType
+from typing import Any
+from unittest import mock
+
+# The instrument's own code is no part of a case.
+INSTRUMENT = ("tunewatch.harness", "tunewatch.meters", "tunewatch.core")
+_STANDARD = sys.stdlib_module_names
+
+
+@dataclass
+class PythonCalls:
+    """How often each function ran. `imports` pairs each importing module with what it asked for."""
+
+    counts: Counter[CodeType] = field(default_factory=Counter)
+    imports: set[tuple[str, str]] = field(default_factory=set)
+
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[None]:
+        """Add this thread's calls in a block. Imports and Triton's interpreter are left out."""
+        profiler, depth = cProfile.Profile(builtins=False, subcalls=False), 0
+
+        def unseen(function: Any) -> Any:
+            def call_unseen(first: object, *arguments: object, **options: object) -> object:
+                nonlocal depth
+                profiler.disable()
+                if not depth and isinstance(first, str):
+                    self.imports.add((_importing_module(), first))
+                depth += 1
+                try:
+                    return function(first, *arguments, **options)
+                finally:
+                    depth -= 1
+                    if not depth:
+                        profiler.enable()
+
+            return call_unseen
+
+        with contextlib.ExitStack() as patches:
+            for owner, name in _unseen_functions():
+                patches.enter_context(mock.patch.object(owner, name, unseen(getattr(owner, name))))
+            profiler.enable()
+            try:
+                yield
+            finally:
+                profiler.disable()
+                for entry in profiler.getstats():
+                    if isinstance(entry.code, CodeType):
+                        self.counts[entry.code] += entry.callcount
+
+    def packages_used(self, own: Collection[str]) -> list[str]:
+        """List the packages whose code ran, or from which the `own` packages took a value."""
+
+        def is_own(module: str) -> bool:
+            return module.partition(".")[0] in own and not module.startswith(INSTRUMENT)
+
+        spaces, used, names = modules_by_file(), set(), set[str]()
+        for code in self.counts:
+            used.add(module := str(spaces.get(code.co_filename, {}).get("__name__", "")))
+            names |= names_in(code) if is_own(module) else set()
+        imported = {name for importer, name in self.imports if is_own(importer)}
+        for module in filter(is_own, used.copy()):
+            # `from library import CONSTANT` may stand at the top of the file.
+            with contextlib.suppress(AttributeError, ImportError, KeyError, OSError):
+                at_top = vars(sys.modules[module])["__loader__"].get_code(module).co_names
+                imported.update(at_top)
+                names.update(at_top)
+        public = {name for name in names if not name.startswith("__")}
+        used |= {name for name in imported if public & namespace_of(sys.modules.get(name)).keys()}
+        return sorted({name.partition(".")[0] for name in used} - {"", *_STANDARD})
+
+
+def modules_by_file() -> dict[str, dict[str, Any]]:
+    """Map the file of each loaded module to its globals, without waking a lazy module."""
+    spaces = {name: namespace_of(module) for name, module in list(sys.modules.items())}
+    files = {own["__file__"]: own for own in spaces.values() if type(own.get("__file__")) is str}
+    return files | {f"<frozen {name}>": spaces[name] for name in spaces.keys() & _STANDARD}
+
+
+def namespace_of(module: object) -> dict[str, Any]:
+    if not issubclass(type(module), ModuleType):
+        return {}
+    space: dict[str, Any] = object.__getattribute__(module, "__dict__")
+    return space
+
+
+def names_in(code: CodeType) -> set[str]:
+    """Return the names that the code uses, with any text of it that could be a name."""
+    texts = (text for text in code.co_consts if isinstance(text, str) and len(text) < 100)
+    return {*code.co_names, *texts}
+
+
+def _unseen_functions() -> Iterator[tuple[object, str]]:
+    yield builtins, "__import__"
+    yield importlib._bootstrap, "_gcd_import"
+    if interpreter := sys.modules.get("triton.runtime.interpreter"):
+        yield interpreter.GridExecutor, "__call__"
+
+
+def _importing_module() -> str:
+    names = (
+        str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    return next((name for name in names if not name.startswith(("importlib", __name__))), "")

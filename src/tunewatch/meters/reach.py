@@ -1,0 +1,320 @@
+"""Describe all the code and values that a call can reach.
+
+The walk starts at the step and at the globals of every function that ran. It follows an attribute
+only if some of that code has its name, so what a release adds for other uses makes no difference.
+In the packages that it is told to follow, it also reads the functions that could have been called.
+"""
+
+import contextlib
+import dis
+import gc
+import hashlib
+import importlib.util
+import logging
+import os
+import sys
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import PurePath
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy
+import torch
+
+from tunewatch.meters.descriptions import (
+    code_digest,
+    digest,
+    identity,
+    label_of,
+    name_of,
+    portable,
+    without_addresses,
+)
+from tunewatch.meters.python_calls import INSTRUMENT, modules_by_file, names_in, namespace_of
+
+_MOST_VALUES, _MOST_DEPTH = 1_000_000, 40
+_PLAIN = (type(None), bool, int, float, complex)
+_DATA = (tuple, list, dict, set, frozenset, bytes, bytearray)
+# These say where code lies or how it was loaded, and not what it does.
+_NEVER = {*vars(ModuleType("")), "__file__", "__path__", "__cached__", "__all__", "__builtins__"}
+# These hold an enumeration's value, a wrapper's function, a Triton kernel and a binary's path.
+_ALWAYS = {"_value_", "__wrapped__", "fn", "_name"}
+# A name counts for the attributes of any object, of modules, or of one class and its instances.
+_ANYWHERE, _IN_MODULES = "", "modules"
+_COMPILER = ("torch._dynamo", "torch._inductor", "torch._functorch", "torch._guards", "torch.fx")
+_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_CLOCKS = ("perf_counter", "perf_counter_ns", "monotonic", "monotonic_ns")
+# Objects of these classes only declare types and fields, and there are thousands.
+_DECLARATIONS = ("typing.", "inspect.", "dataclasses.Field", "types.UnionType")
+_IMPORT = dis.opmap["IMPORT_NAME"]
+
+
+class TooMuch(Exception):
+    """The call can reach more values than are worth reading."""
+
+
+class Reach:
+    """The walk. It fills `code` and `values` with digests, and `paths` with the files named."""
+
+    def __init__(self, ran: Collection[CodeType], followed: Collection[str]) -> None:
+        self.code: dict[str, list[str]] = defaultdict(list)
+        self.values: dict[str, list[str]] = defaultdict(list)
+        self.paths: set[str] = set()
+        self._ran, self._followed = ran, followed
+        self._names: dict[str, set[str]] = defaultdict(set, {_ANYWHERE: {*_ALWAYS}})
+        # By scope, these are each owner's attributes that no code has named so far.
+        self._offers: dict[str, list[tuple[str, dict[str, object]]]] = defaultdict(list)
+        self._waiting: deque[tuple[str, object]] = deque()
+        self._met: dict[int, object] = {}
+        self._read: set[tuple[int, str]] = set()
+        self._globals: set[str] = set()
+        self._named_classes: list[type] = []
+        # A function that reads a clock has set these attributes, so no two runs agree on them.
+        self._readings: set[str] = set()
+        # This has the names of each class and of its bases, by the class's address.
+        self._scopes: dict[int, list[str]] = {}
+        self._described = 0
+
+    def walk(
+        self, roots: Mapping[str, object], names: Iterable[str], imports: Iterable[str]
+    ) -> None:
+        """Walk from the roots. The call made up these `names`, and imported these modules."""
+        self._add_names(names)
+        modules = modules_by_file()
+        for code in self._ran:
+            self._read_code(code, modules.get(code.co_filename, {}))
+        for module in filter(self._is_followed, imports):
+            self._reach_module(module)
+        self._waiting.extend(roots.items())
+        self._finish()
+        # The call may make an object of a class that it names, and of which it has none so far.
+        for kind in self._named_classes:
+            self._offer_methods(kind, with_constructors=True)
+        self._finish()
+
+    def _finish(self) -> None:
+        while self._waiting:
+            place, value = self._waiting.popleft()
+            self.values[without_addresses(place)].append(self._describe(value, 0))
+
+    def _add_names(self, names: Iterable[str], within: str = _ANYWHERE) -> None:
+        if new := set(names) - _NEVER - self._names[within]:
+            self._names[within] |= new
+            for offer in self._offers[within]:
+                self._take(offer, new)
+
+    def _read_code(self, code: CodeType, space: dict[str, Any]) -> None:
+        module, label = str(space.get("__name__", "")), label_of(code, space)
+        if module.startswith(INSTRUMENT) or (key := (id(code), module)) in self._read:
+            return
+        self._read.add(key)
+        self.code[label].append(code_digest(code))
+        parts = _with_inner(code) if self._is_followed(module) else [code]
+        names = {name for part in parts for name in names_in(part)}
+        if has_run := code in self._ran:
+            self._add_names(names)
+        else:
+            # Following its names everywhere would soon take in the whole package.
+            self._add_names(names, label.rpartition(".")[0])
+            self._add_names(names, _IN_MODULES)
+        if has_run and not names.isdisjoint(_CLOCKS):
+            stored = (step for step in dis.get_instructions(code) if step.opname == "STORE_ATTR")
+            self._readings.update(step.argval for step in stored)
+        if _is_inert(module):
+            return
+        takes_any = "globals" in names and self._is_followed(module)
+        for name in (space.keys() if takes_any else names & space.keys()) - _NEVER:
+            self._once(f"{module}.{name}", value := space[name])
+            if has_run and issubclass(type(value), type):
+                self._named_classes.append(value)
+        for part in parts:
+            if _IMPORT in part.co_code[::2]:
+                self._follow_imports(part, space)
+
+    def _once(self, place: str, value: object) -> None:
+        if place not in self._globals:
+            self._globals.add(place)
+            self._waiting.append((place, value))
+
+    def _follow_imports(self, code: CodeType, space: dict[str, Any]) -> None:
+        """Reach the modules that a function imports. One that is not loaded counts as a file."""
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opcode != _IMPORT:
+                continue
+            with contextlib.suppress(ImportError):
+                name = "." * level.argval + step.argval
+                name = importlib.util.resolve_name(name, space.get("__package__"))
+                if self._is_followed(name):
+                    for module in [name, *(f"{name}.{each}" for each in members.argval or ())]:
+                        self._reach_module(module)
+
+    def _reach_module(self, name: str) -> None:
+        parent, _, last = name.rpartition(".")
+        if name in sys.modules:
+            self._once(name, sys.modules[name])
+            return
+        for folder in namespace_of(sys.modules.get(parent)).get("__path__", ()):
+            self.paths |= {f"{folder}/{last}.py", f"{folder}/{last}/__init__.py"}
+
+    def _is_followed(self, module: str) -> bool:
+        return module.partition(".")[0] in self._followed
+
+    def _describe(self, value: Any, depth: int) -> str:
+        """Describe a value in full if it is data. An object gives its type, and is visited."""
+        self._described += 1
+        if self._described > _MOST_VALUES:
+            raise TooMuch
+        kind = type(value)
+        if kind in _PLAIN:
+            return repr(value)
+        if kind is str:
+            return self._describe_text(value)
+        if depth > _MOST_DEPTH or value is sys.modules or value is sys.path or value is os.environ:
+            return kind.__name__
+        if issubclass(kind, PurePath):
+            return self._describe_text(str(value))
+        if kind is weakref.ref:
+            return self._describe(value(), depth + 1)
+        if kind in _DATA:
+            return self._describe_data(value, kind, depth)
+        if id(value) not in self._met:
+            self._met[id(value)] = value
+            self._visit(value, kind)
+        base = next((each for each in _DATA if issubclass(kind, each)), None)
+        return identity(value) + (self._describe_data(value, base, depth) if base else "")
+
+    def _describe_text(self, text: str) -> str:
+        if text.startswith("/"):
+            self.paths.add(text)
+            return portable(text)
+        return without_addresses(text)
+
+    def _describe_data(self, value: Any, kind: Any, depth: int) -> str:
+        if kind in (bytes, bytearray):
+            return hashlib.sha256(value).hexdigest()
+        if kind is dict:
+            # A key that is a number is often an address, or a hook's serial number.
+            items = [
+                f"{'' if type(key) is int else self._describe(key, depth + 1)}:"
+                f"{self._describe(item, depth + 1)}"
+                for key, item in list(dict.items(value))
+            ]
+        else:
+            items = [self._describe(item, depth + 1) for item in list(kind.__iter__(value))]
+        return digest(items if kind in (tuple, list) else sorted(items))
+
+    def _visit(self, value: Any, kind: type) -> None:
+        if kind is FunctionType:
+            self._visit_function(value)
+        elif issubclass(kind, ModuleType):
+            self._visit_module(namespace_of(value))
+        elif issubclass(kind, type):
+            self._visit_class(value)
+        elif issubclass(kind, logging.Logger):
+            self.values[f"the logger {value.name}"].append(str(value.getEffectiveLevel()))
+        elif not name_of(kind).startswith(INSTRUMENT):
+            self._visit_object(value, kind)
+
+    def _visit_module(self, space: dict[str, Any]) -> None:
+        name = str(space.get("__name__"))
+        if _is_inert(name):
+            space = {key: value for key, value in space.items() if callable(value)}
+        # Every release has another. If code branches on it, that shows in the calls.
+        space = {key: value for key, value in space.items() if key != "__version__"}
+        self._offer(name, space, *[_IN_MODULES] if self._is_followed(name) else [])
+
+    def _visit_function(self, function: FunctionType) -> None:
+        code, space = function.__code__, function.__globals__
+        module, place = str(space.get("__name__", "")), label_of(code, space)
+        if module.startswith(INSTRUMENT):
+            return
+        if is_read := code in self._ran or self._is_followed(module):
+            self._read_code(code, space)
+            defaults = function.__defaults__, function.__kwdefaults__
+            self._waiting.append((f"a default of {place}", defaults))
+        # A wrapper from another package may hold a function that is followed.
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):
+                if (is_read and not module.startswith(_COMPILER)) or callable(cell.cell_contents):
+                    self._waiting.append((f"{name} in {place}", cell.cell_contents))
+        self._offer(place, vars(function))
+
+    def _visit_class(self, owner: type) -> None:
+        """Offer a class's data, and the methods that ran. Python calls some without a name."""
+        self._describe(owner.__bases__, 0)
+        scopes, data = [*map(name_of, owner.__mro__)], {}
+        for name, member in _members(owner).items():
+            function = getattr(member, "__func__", member) if _is_method(member) else None
+            if type(function) is FunctionType and function.__code__ in self._ran:
+                self._waiting.append((f"{scopes[0]}.{name}", member))
+            elif function is None:
+                data[name] = member
+        self._offer(scopes[0], data, *scopes)
+
+    def _offer_methods(self, kind: type, with_constructors: bool) -> None:
+        """Offer the methods of a class that is in use, and not only listed in some table."""
+        scopes = [*map(name_of, kind.__mro__)]
+        for owner in (each for each in kind.__mro__ if (id(each), "methods") not in self._read):
+            self._read.add((id(owner), "methods"))
+            methods = {name: each for name, each in _members(owner).items() if _is_method(each)}
+            constructors = {name: methods.pop(name) for name in _CONSTRUCTORS if name in methods}
+            self._offer(name_of(owner), methods, *scopes)
+            if with_constructors:
+                self._waiting.append((f"{name_of(owner)}()", constructors))
+
+    def _visit_object(self, value: Any, kind: type) -> None:
+        if (scopes := self._scopes.get(id(kind))) is None:
+            scopes = self._scopes[id(kind)] = [*map(name_of, kind.__mro__)]
+            self._describe(kind, 0)
+            self._offer_methods(kind, with_constructors=False)
+        if (name := scopes[0]).startswith(_DECLARATIONS):
+            return
+        attributes: dict[str, object] = {}
+        with contextlib.suppress(AttributeError, TypeError):
+            attributes = object.__getattribute__(value, "__dict__")
+        if name.startswith(_COMPILER):
+            attributes = {key: each for key, each in attributes.items() if callable(each)}
+        self._offer(name, attributes, *scopes)
+        if issubclass(kind, (torch.Tensor, numpy.ndarray, *_DATA)) or name.startswith(_COMPILER):
+            return
+        is_cache = "cache_parameters" in attributes
+        if is_cache and not self._is_followed(str(attributes.get("__module__"))):
+            return
+        # Slots, and the contents of a built-in type, have no names to go by.
+        known = {id(kind), id(attributes), *map(id, attributes.values())}
+        inside = [each for each in gc.get_referents(value) if id(each) not in known]
+        self._waiting.extend((f"the contents of a {name}", each) for each in inside)
+
+    def _offer(self, owner: str, attributes: Mapping[str, object], *scopes: str) -> None:
+        """Follow the attributes that have been named, in any of these scopes or anywhere."""
+        offer, within = (owner, dict(attributes)), [_ANYWHERE, *scopes]
+        for scope in within:
+            self._offers[scope].append(offer)
+            self._take(offer, self._names[scope])
+
+    def _take(self, offer: tuple[str, dict[str, object]], names: set[str]) -> None:
+        owner, attributes = offer
+        for name in (attributes.keys() & names) - self._readings:
+            self._waiting.append((f"{owner}.{name}", attributes.pop(name)))
+
+
+def _members(owner: type) -> dict[str, Any]:
+    name = name_of(owner)
+    return {} if _is_inert(name) or name.startswith(INSTRUMENT) else dict(vars(owner))
+
+
+def _is_method(member: object) -> bool:
+    return type(member) in (FunctionType, staticmethod, classmethod, property)
+
+
+def _with_inner(code: CodeType) -> list[CodeType]:
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [code, *(part for each in inner for part in _with_inner(each))]
+
+
+def _is_inert(name: str) -> bool:
+    """Say whether a module's values are bookkeeping. What it does shows in the code that runs."""
+    return name.partition(".")[0] in sys.stdlib_module_names or name.startswith(_COMPILER)

@@ -1,0 +1,128 @@
+"""Keep a comparison's verdicts as they come: print them, and save them until it has finished."""
+
+import contextlib
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from tunewatch.analysis.conclusions import conclude
+from tunewatch.analysis.numerics.verdict import without_false_gains
+from tunewatch.core.change import UNCONFIRMED, Change, Verdict
+from tunewatch.core.record import Outcome
+from tunewatch.history import Journal
+from tunewatch.runners.target import Target
+from tunewatch.stacks.folders import content_key
+from tunewatch.suite.selection import Entry
+from tunewatch.tracking.findings import Limits, Metrics
+
+# These run every case, and so say nothing of what one uses.
+_RUNNERS = {"tunewatch", "asv_runner", "__main__"}
+
+
+@dataclass
+class Judged:
+    """What is known of one entry. `versions` and `last_lines` have the old and the new side's.
+
+    `turns` are those that its times were judged from, with `rate` as the chance of a false alarm.
+    """
+
+    changes: list[Change]
+    packages: list[str] = field(default_factory=list)
+    versions: list[dict[str, str]] = field(default_factory=lambda: [{}, {}])
+    turns: dict[str, list[Sequence[tuple[float, float]]]] = field(default_factory=dict)
+    rate: float = 0.0
+    last_lines: list[list[str]] = field(default_factory=lambda: [[], []])
+
+
+def versions_of(rounds: Sequence[Sequence[Outcome]]) -> list[dict[str, str]]:
+    return [
+        dict(item for outcomes in rounds for item in outcomes[side].versions.items())
+        for side in range(2)
+    ]
+
+
+class Ledger:
+    """The verdicts on `entries`. It takes up those of an unfinished attempt."""
+
+    def __init__(self, entries: Sequence[Entry], limits: Limits) -> None:
+        self._entries, self._limits = entries, limits
+        self._known: dict[Entry, Judged] = {}
+        self._final: set[Entry] = set()
+        self._targets: Sequence[Target] = ()
+        self._saved: Journal | None = None
+
+    def open(self, targets: Sequence[Target], metrics: Metrics) -> None:
+        """Begin to save, and take up what an earlier attempt has saved."""
+        self._targets, run = targets, targets[0].run
+        if not (run.options.save and all(target.stack.digest for target in targets)):
+            return
+        suite = [file.read_bytes().hex() for file in sorted(Path(targets[0].suite).rglob("*.py"))]
+        limits, wanted = self._limits, None if metrics is None else sorted(metrics)
+        choices = run.tier, run.effort, limits.thresholds, limits.max_pairs, limits.time_all, wanted
+        key = content_key(repr([target.conditions for target in targets]), repr(choices), suite)
+        self._saved = Journal(run.history, "unfinished", f"{run.machine.id}-{key}")
+        stored = {each["entry"]: each for each in self._saved.newest_first("entry", "judged")}
+        for entry in (entry for entry in self._entries if _key(entry) in stored):
+            with contextlib.suppress(msgspec.ValidationError):
+                self._known[entry] = msgspec.convert(stored[_key(entry)]["judged"], Judged)
+                self._final.add(entry)
+        if self._final:
+            run.progress.say(
+                f"Going on from an unfinished comparison, with {len(self._final)} judged."
+            )
+
+    def unjudged(self, entries: Sequence[Entry]) -> list[Entry]:
+        return [entry for entry in entries if entry not in self._final]
+
+    def note(self, entry: Entry, judged: Judged, is_final: bool) -> None:
+        """Note what is known of an entry. A final verdict is printed and saved."""
+        run, suite = self._targets[0].run, Path(self._targets[0].suite).name
+        judged.changes = without_false_gains(judged.changes)
+        judged.packages = sorted({*judged.packages} - {suite, *_RUNNERS})
+        self._known[entry] = judged
+        if not is_final:
+            return
+        self._final.add(entry)
+        # Nothing tells whether a script's data has changed by the next attempt.
+        if self._saved and not entry.is_script:
+            self._saved.add({"entry": _key(entry), "judged": msgspec.to_builtins(judged)})
+        name = " ".join(filter(None, [str(entry.case), entry.method]))
+        for found in conclude(judged.changes, {}, self._limits.small_price):
+            position = f"[{len(self._final)}/{len(self._entries)}]"
+            run.progress.say(f"{position} {name}: {found.conclusion} ({found.reason})")
+
+    def everything(self, stopped: str | None) -> dict[Entry, Judged]:
+        """Return what is known of each entry. If the comparison `stopped`, open rows say so."""
+        found = {}
+        for entry in self._entries:
+            unreached = Change(
+                entry.case,
+                entry.method or "status",
+                Verdict.INCONCLUSIVE,
+                reason=f"{stopped} before it was measured",
+                hand_written=bool(entry.method),
+            )
+            found[entry] = judged = self._known.get(entry) or Judged([unreached])
+            if entry in self._known and entry not in self._final:
+                judged.changes = [_cut_short(row, str(stopped)) for row in judged.changes]
+        return found
+
+    def close(self) -> None:
+        """Drop what was saved, now that the whole comparison is in the history."""
+        if self._saved:
+            shutil.rmtree(self._saved.folder, ignore_errors=True)
+
+
+def _key(entry: Entry) -> str:
+    return content_key(repr([entry.case, entry.method, entry.version, entry.leave_out]))
+
+
+def _cut_short(row: Change, stopped: str) -> Change:
+    if row.verdict is not Verdict.INCONCLUSIVE or row.interval:
+        return row
+    return row.left_open(
+        f"{stopped} before it was {'confirmed' if row.reason == UNCONFIRMED else 'judged'}"
+    )

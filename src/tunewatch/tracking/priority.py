@@ -1,0 +1,43 @@
+"""Guess, before anything is measured, which cases a comparison is likeliest to find changed."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from tunewatch.core.case import Case
+from tunewatch.history import Journal
+from tunewatch.runners.target import Target
+from tunewatch.suite.selection import Entry
+
+_COMPARISONS_READ = 5
+
+
+def likeliest_first(targets: Sequence[Target], entries: Sequence[Entry]) -> list[list[Entry]]:
+    """Split the entries into the likely ones and the others. An empty group is left out."""
+    old, new = targets
+    lines = {*old.stack.installed} ^ {*new.stack.installed}
+    moved = {re.split(r"[=@ ]", line)[0].replace("-", "_").lower() for line in lines}
+    if old.source != new.source:
+        moved |= {*old.subject.packages, *new.subject.packages}
+    known = _packages_last_used(old) if moved else {}
+
+    def is_likely(entry: Entry) -> bool:
+        if entry.case in known:
+            return not moved.isdisjoint(known[entry.case])
+        # A provider is often called after its package, as "liger" is.
+        return any(name.partition("_")[0] in str(entry.case).lower() for name in moved)
+
+    groups = [
+        [entry for entry in entries if is_likely(entry) is wanted] for wanted in (True, False)
+    ]
+    return list(filter(None, groups))
+
+
+def _packages_last_used(target: Target) -> dict[Case, list[str]]:
+    stored = Journal(target.run.history, "comparisons").newest_first()
+    return {
+        Case(case["benchmark"], case["params"]): case["packages"]
+        for comparison in reversed([*itertools.islice(stored, _COMPARISONS_READ)])
+        for case in comparison.get("cases", ())
+        if case["packages"]
+    }

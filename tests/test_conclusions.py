@@ -1,0 +1,157 @@
+"""Conclusions, and the advice that follows from them, on made-up measurements."""
+
+import json
+
+import pytest
+
+from tunewatch.analysis.conclusions import conclude
+from tunewatch.core.case import Case
+from tunewatch.core.change import Change, Verdict
+
+MIB = 1 << 20
+CASE = Case("cases.Work")
+KERNEL = {"seconds": 0.002, "device_time": 160e-6, "size": 32 * MIB, "total_memory": 128 * MIB}
+# This is half of the GPU's time for 4 MiB more.
+QUICKER_KERNEL = KERNEL | {"device_time": 80e-6, "size": 36 * MIB, "total_memory": 132 * MIB}
+LORA = {"seconds": 0.1, "size": 1000 * MIB, "flops": 100e9}
+LEANER_LORA = {"seconds": 0.087, "size": 530 * MIB, "flops": 109e9}
+
+
+@pytest.fixture
+def upgrade(world):
+    def release(old, new, **settings):
+        world.configure(**settings)
+        world.install("fastlib", "1.0", **old)
+        world.release("fastlib", "1.1", **new)
+        return world.project
+
+    return release
+
+
+def compared(project, *options, code):
+    done = project.tunewatch("compare", "installed", "fastlib==1.1", *options, code=code)
+    return done.stdout.splitlines()
+
+
+def test_half_the_gpu_time_for_a_little_memory_leads_with_the_gain_and_passes(upgrade):
+    project = upgrade(KERNEL, QUICKER_KERNEL)
+    gain = "device_time -50.0%, for peak_memory +12.5% (+4.00 MiB), a small price"
+    assert compared(project, code=1)[:2] == [
+        "installed → fastlib==1.1: trade-off",
+        f"cases.Uses is a trade-off: {gain}",
+    ]
+    assert project.night()[0]["fastlib"].startswith(f"upgrade to 1.1 (cases.Uses gains {gain}; ")
+
+
+def test_more_flops_do_not_outvote_less_time_and_memory(upgrade):
+    project = upgrade(LORA, LEANER_LORA)
+    heading, conclusion, *rest = compared(project, code=1)
+    assert heading.endswith(": better")
+    assert conclusion.startswith("cases.Uses is better: time -1") and "memory -47.0%" in conclusion
+    verdicts = [line.split()[1] for line in rest if line.startswith(("time", "flops", "peak"))]
+    assert verdicts == ["improved", "improved", "regressed"]
+    assert project.night()[0]["fastlib"].startswith("upgrade to 1.1 (cases.Uses gains time -1")
+
+
+def test_an_accepted_trade_off_is_no_creep_and_no_step_in_the_history(world, project):
+    world.install("fastlib", "1.0")
+    world.commit(**KERNEL)
+    project.night()
+    for traits in (QUICKER_KERNEL, QUICKER_KERNEL | {"edited": True}):
+        head = world.commit(**traits)
+        said, _, _ = project.night()
+        assert said["the project"].startswith(f"{head[:8]} is fine")
+
+
+@pytest.mark.parametrize(
+    ("new", "settings"),
+    [
+        (QUICKER_KERNEL | {"size": 96 * MIB, "total_memory": 192 * MIB}, {}),
+        (QUICKER_KERNEL, {"small_price": 0.01}),
+        (KERNEL | {"device_time": 80e-6, "memory_growth": 8192}, {}),
+    ],
+)
+def test_a_large_price_waits_for_the_user(upgrade, world, new, settings):
+    project = upgrade(KERNEL | {"memory_growth": 1}, {"memory_growth": 1} | new, **settings)
+    said = project.night(code=1)[0]["fastlib"]
+    assert said.startswith("hold at 1.0, because with 1.1 cases.Uses gains device_time -50.0%, for")
+    assert said.endswith("a price for you to decide on")
+    project.tunewatch("accept", "fastlib==1.1")
+    assert project.night()[0]["fastlib"].startswith("upgrade to 1.1")
+
+
+@pytest.mark.parametrize(
+    ("options", "setting", "code"),
+    [
+        ([], None, 1),
+        (["--fail-on", "time,peak_memory,numerics"], None, 0),
+        (["--fail-on", "time", "--fail-on", " flops"], None, 1),
+        ([], ["time"], 0),
+        (["--fail-on", "flops"], ["time"], 1),
+    ],
+)
+def test_fail_on_names_the_metrics_that_count(upgrade, options, setting, code):
+    compared(upgrade(LORA, LEANER_LORA, fail_on=setting), *options, code=code)
+
+
+def test_a_night_holds_for_what_fail_on_names_and_for_nothing_else(upgrade):
+    project = upgrade(LORA, LORA | {"size": 2000 * MIB, "flops": 200e9}, fail_on=["flops"])
+    assert "flops of cases.Uses grows by 100%" in project.night(code=1)[0]["fastlib"]
+    assert "upgrade to 1.1" in project.tunewatch("nightly", "-b", ".", "--fail-on", "time").stdout
+
+
+@pytest.mark.parametrize("new", [{"fault": "gone"}, {"skip": "not any more"}])
+def test_a_case_that_no_longer_runs_is_worse_whatever_counts(upgrade, new):
+    project = upgrade(LORA, new)
+    assert compared(project, "--fail-on", "numerics", code=1)[0].endswith(": worse")
+    assert project.night(code=1)[0]["fastlib"].startswith("hold at 1.0")
+
+
+@pytest.mark.parametrize(
+    ("names", "said"), [("tim", "did you mean 'time'"), (",", "names nothing")]
+)
+def test_a_misspelt_metric_to_fail_on_is_refused(upgrade, names, said):
+    sides = ["installed", "fastlib==1.1", "--fail-on", names]
+    assert said in upgrade(LORA, LORA).tunewatch("compare", *sides, code=2).stderr
+
+
+def test_both_commands_give_each_cases_conclusion_as_json(upgrade):
+    project = upgrade(KERNEL, QUICKER_KERNEL)
+    for command, code in ((["compare", "installed", "fastlib==1.1"], 1), (["nightly"], 0)):
+        (case,) = json.loads(project.tunewatch(*command, "--json", code=code).stdout)["cases"]
+        expected = {"benchmark": "cases.Uses", "params": {}, "conclusion": "trade-off"}
+        assert case.items() >= (expected | {"small_price": True, "packages": ["fastlib"]}).items()
+
+
+def row(metric, verdict, interval=None):
+    unit = "s" if "time" in metric else "bytes"
+    new = {"regressed": 105, "improved": 50}.get(verdict, 100)
+    pairs = 5 if interval else 0
+    return Change(CASE, metric, Verdict(verdict), unit, 100, new, new / 100, interval, pairs, "why")
+
+
+SAME_TIME, OPEN_TIME = row("time", "same"), row("time", "inconclusive", [0.8, 1.3])
+
+
+@pytest.mark.parametrize(
+    ("rows", "conclusion"),
+    [
+        ([SAME_TIME, row("flops", "regressed"), row("saved_memory", "regressed")], "same"),
+        ([SAME_TIME, row("launches", "improved"), row("energy", "inconclusive")], "same"),
+        ([row("peak_memory", "same"), row("flops", "regressed")], "unknown"),
+        ([row("time", "regressed"), row("flops", "improved")], "worse"),
+        ([row("time", "regressed"), row("first_call_time", "improved")], "worse"),
+        ([SAME_TIME, row("graph_breaks", "regressed")], "worse"),
+        ([row("time", "improved"), row("graph_breaks", "regressed")], "trade-off"),
+        ([row("time", "improved"), row("numerics", "changed")], "changed"),
+        ([OPEN_TIME, row("peak_memory", "same")], "unknown"),
+        ([OPEN_TIME, row("peak_memory", "improved")], "unknown"),
+        ([row("time", "inconclusive", [0.9, 1.08]), row("peak_memory", "improved")], "better"),
+        ([SAME_TIME, row("numerics", "inconclusive")], "unknown"),
+        ([row("status", "inconclusive")], "unknown"),
+        ([row("flops", "same")], "unknown"),
+    ],
+)
+def test_what_a_case_comes_to(rows, conclusion):
+    (found,) = conclude(rows, {}, small_price=0.1)
+    assert found.conclusion == conclusion

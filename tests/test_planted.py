@@ -1,0 +1,89 @@
+"""Changes planted in a small package, with real processes: none may pass for "same"."""
+
+import json
+from dataclasses import replace
+
+import planted_package
+import pytest
+from planted_package import FAULTS, HARMLESS, HIDDEN
+from projects import Project
+
+from tunewatch.analysis.footprints import first_difference
+from tunewatch.runners.counting import count_on_both
+from tunewatch.runners.project import open_project
+from tunewatch.runners.run import Options
+from tunewatch.stacks.contents import first_differing_file
+from tunewatch.stacks.sides import Side
+from tunewatch.suite.config import find_config
+
+pytestmark = pytest.mark.outer
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("planted"))
+    for is_new in (False, True):
+        planted_package.write_side(project.folder, is_new)
+        project.commit()
+    return project
+
+
+@pytest.fixture(scope="module")
+def compared(planted):
+    names = "|".join([*FAULTS, *HARMLESS])
+    options = ["-b", f"'({names})'", "--threshold", "25%", "--json"]
+    done = planted.tunewatch("compare", "commit=HEAD~1", "commit=HEAD", *options, code=1)
+    found = json.loads(done.stdout)
+    rows = {(row["params"]["change"], row["metric"]): row for row in found["changes"]}
+    return rows, {case["params"]["change"]: case for case in found["cases"]}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_is_an_alarm(compared, fault):
+    rows, cases = compared
+    metric = FAULTS[fault][0]
+    expected = {"numerics": "changed", "peak_memory": "broken"}.get(metric, "regressed")
+    assert rows[fault, metric]["verdict"] == expected
+    assert cases[fault]["conclusion"] == ("changed" if metric == "numerics" else "worse")
+
+
+@pytest.mark.parametrize("change", HARMLESS)
+def test_a_change_that_a_case_does_not_run_leaves_it_the_same(compared, change):
+    _, cases = compared
+    assert (cases[change]["conclusion"], cases[change]["packages"]) == (
+        "same",
+        ["fastlib", "torch"],
+    )
+
+
+def differences(project, patterns):
+    with project.entered(), open_project(find_config(project.folder), Options()) as opened:
+        entries = opened.select(patterns).entries
+        targets = opened.prepare_pair(Side(commit="HEAD~1"), Side(commit="HEAD"))
+        counted = dict(count_on_both(targets, entries))
+    found = {}
+    for entry, counts in counted.items():
+        assert [count.outcome.status for count in counts] == ["ok", "ok"], counts
+        # The quickest call's time is left out, so that the rest alone must show the change.
+        old, new = (replace(count.survey.footprint, seconds=0) for count in counts)
+        found[entry.case.params["change"]] = first_difference(old, new, first_differing_file)
+    return found
+
+
+def test_the_footprints_name_each_hidden_change_and_no_harmless_one(planted):
+    found = differences(planted, [f"'{name}'" for name in HIDDEN | HARMLESS])
+    unnamed = {
+        name: found[name] for name, (cause, _) in HIDDEN.items() if cause not in str(found[name])
+    }
+    assert unnamed == {}
+    assert {name: found[name] for name in HARMLESS} == dict.fromkeys(HARMLESS)
+
+
+def test_they_show_what_a_preloaded_module_did_before_the_fork(planted):
+    names = ["patch_on_import", "switch_on_import", "variable_on_import", "binary"]
+    planted.configure({"preload": ["torch", *(f"fastlib.{name}" for name in names)]})
+    try:
+        found = differences(planted, ["'comment'"])
+    finally:
+        planted.configure()
+    assert "differs" in found["comment"]
