@@ -25,7 +25,11 @@ class Scratch:
         for name, text in files.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(text)
-        for arguments in (["add", *files], ["commit", "--quiet", "--message", "Change files"]):
+        self.commit_all(*files)
+
+    def commit_all(self, *paths: str) -> None:
+        """Commit these paths, or else the whole folder."""
+        for arguments in (["add", *(paths or ".")], ["commit", "--quiet", "--message", "Change"]):
             subprocess.run(["git", *_IDENTITY, *arguments], cwd=self.folder, check=True)
 
     def execute(self, module: str, *arguments: str, check: bool = True, shown: bool = False) -> str:

@@ -79,7 +79,7 @@ def compare(folder: Path, *options: str, old: str = "commit=HEAD") -> dict[str, 
 def check_faults(scratch: Path, usual: Choices, names: list[str], jobs: int) -> None:
     def check(number: int, name: str, choices: Choices) -> None:
         folder = make_folder(scratch / f"fault-{number}", scratch / "model", usual, choices)
-        rows = compare(folder, "--budget", "1s")
+        rows = compare(folder, "--threshold", "10000%")
         row = rows.get("numerics") or next(iter(rows.values()))
         found = row.get("evidence", {}).get("gradients", {})
         first = ", ".join(f"{key} {values[0]:.2g}" for key, values in found.items())

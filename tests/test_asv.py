@@ -170,8 +170,9 @@ def test_continuous_raises_no_alarm_for_a_slowdown_that_does_not_repeat(project)
     arguments = ("continuous", "HEAD~1", "HEAD")
     assert "did not repeat" in project.asv(*arguments).stdout
     (stored,) = tunewatch.load_history(project=project.folder).comparisons
-    (change,), (timing,) = stored["changes"], stored["timings"]
-    assert change["verdict"] != "regressed" and len(timing["turns"]) == change["pairs"] >= 3
+    (change,) = stored["changes"]
+    assert (change["verdict"], change["pairs"]) == ("same", 0)
+    assert "runs nothing that differs" in change["reason"]
     (project.home / "seen").unlink()
     project.configure({"confirm_rounds": 0})
     assert "PERFORMANCE DECREASED" in project.asv(*arguments, code=1).stdout

@@ -106,9 +106,9 @@ def test_a_cause_has_its_operators_and_its_page_reproduces_it(with_torch):
     assert "one 1.5 → 1.6" in found["page"] and "return torch.ones(3 * 2500)" in found["page"]
     command = shlex.split(found["page"].split("```")[-2])
     assert command[0] == "tunewatch"
-    again = json.loads(with_torch.tunewatch(*command[1:], "--json", "--budget=1ms", code=1).stdout)[
-        "changes"
-    ]
+    again = json.loads(
+        with_torch.tunewatch(*command[1:], "--json", "--threshold=10000%", code=1).stdout
+    )["changes"]
     assert {each["ratio"] for each in again if each["metric"] == "peak_memory"} == {2.0}
 
 

@@ -17,7 +17,7 @@ import fcntl, os, time, tunewatch
 
 class Work(tunewatch.Benchmark):
     param_names = ["kind"]
-    params = [["slower", "equal", "hungrier", "breaks", "flaky", "large", "dies"]]
+    params = [["slower", "equal", "hungrier", "breaks", "flaky", "large", "dies", "old_dies"]]
 
     def build(self, kind):
         import torch
@@ -25,11 +25,13 @@ class Work(tunewatch.Benchmark):
 
         scratch = os.environ["SCRATCH"]
         with open(f"{scratch}/{kind}.builds", "a+") as builds:
-            earlier = builds.tell()
+            fcntl.flock(builds, fcntl.LOCK_EX)
+            earlier = builds.seek(0, os.SEEK_END)
             builds.write(".")
         if kind == "breaks" and NEW:
             raise RuntimeError("<b>no</b> | more")
-        if kind == "dies" and earlier > 1:
+        # The first four builds are counted and measured, and the later ones take turns.
+        if earlier > 3 and {"dies": NEW, "old_dies": not NEW}.get(kind):
             os.abort()
         if kind == "large":
             # Stands for a GPU's memory, of which there is enough for one.
@@ -39,12 +41,12 @@ class Work(tunewatch.Benchmark):
             except OSError:
                 raise MemoryError from None
         size = 20_000 if {"hungrier": NEW, "flaky": earlier == 1}.get(kind) else 10_000
-        seconds = 0.006 if kind in ("slower", "large") and NEW else 0.003
+        seconds = 0.006 if kind in ("slower", "large", "dies", "old_dies") and NEW else 0.003
         log = open(f"{scratch}/{kind}.calls", "a", buffering=1)
 
         def run():
             time.sleep(seconds)
-            return torch.empty(size, dtype=torch.uint8)
+            return torch.zeros(size, dtype=torch.uint8)
 
         return tunewatch.Step(run, reset=lambda: print(NEW, os.getpid(), os.getppid(), file=log))
 """
@@ -76,9 +78,11 @@ def test_every_case_and_metric_has_a_verdict(compared):
         "saved_memory",
         "flops",
         "launches",
+        "host_memory",
+        "memory_growth",
     ]
     # The case that breaks has no numerics.
-    assert len(rows) == 7 * len(metrics) + 6
+    assert len(rows) == 8 * len(metrics) + 7
     assert {metric for _, metric in rows} == {*metrics, "numerics"}
     unusual = {
         key: row["verdict"]
@@ -92,8 +96,8 @@ def test_every_case_and_metric_has_a_verdict(compared):
         ("hungrier", "total_memory"): "regressed",
         ("flaky", "peak_memory"): "inconclusive",
         ("flaky", "total_memory"): "inconclusive",
-        ("dies", "time"): "inconclusive",
-        ("dies", "numerics"): "inconclusive",
+        ("dies", "time"): "broken",
+        ("old_dies", "time"): "inconclusive",
         **{("breaks", metric): "broken" for metric in metrics if metric != "first_call_time"},
     }
     slower = rows["slower", "time"]
@@ -113,7 +117,7 @@ def test_the_sides_take_turns_in_random_order_in_fresh_processes(compared):
     runs = [len(list(group)) for _, group in itertools.groupby(made, key=lambda call: call[0])]
     # A side goes twice in a row when the order flips between two turns.
     assert min(runs.count(1), runs.count(2)) > 10
-    # Each side has one process for its counts, and one for its numerics.
+    # Each side has one process for its counts, and one for its record.
     assert len({call[1] for call in made}) == 4 + 2 * rows["slower", "time"]["pairs"]
     assert len({call[2] for call in made}) >= 4
 
@@ -127,22 +131,17 @@ def test_sides_that_do_not_fit_together_alternate_in_blocks(compared):
 def test_markdown_and_the_journal(compared):
     project, _, rows = compared
     text = (project.folder / "verdict.md").read_text()
-    assert re.match(
-        r"### commit=HEAD → installed: 1 case broken, 4 regressed, \d+ same, 4 inconclusive", text
-    )
+    assert text.startswith("### commit=HEAD → installed: 5 worse, 2 unknown, 1 same of 8 cases")
+    assert re.search(r"By metric: 2 cases broken, 4 regressed, \d+ same, 3 inconclusive", text)
     assert "| hungrier | peak_memory | regressed | 9.77 KiB | 19.5 KiB | 2x | exact |" in text
     assert r"RuntimeError: \<b\>no\</b\> \| more" in text
     (stored,) = project.folder.glob("history/journal/comparisons/*.json")
     assert json.loads(stored.read_text())["changes"] == list(rows.values())
 
 
-def test_a_spent_budget_is_inconclusive_and_nothing_to_compare_is_exit_code_3(compared):
+def test_nothing_to_compare_is_exit_code_3(compared):
     project, _, _ = compared
-    output = project.tunewatch(
-        "compare", "installed", "installed", "-b", "equal", "--budget", "1ms"
-    ).stdout
-    assert "6 same, 1 inconclusive" in output
-    output = project.tunewatch("compare", "installed", "installed", "-b", "breaks", code=3).stdout
+    output = project.tunewatch("compare", "installed", "installed", "-b", "'breaks'", code=3).stdout
     assert "nothing could be compared" in output and "failed on both sides" in output
 
 
@@ -180,7 +179,7 @@ def test_two_commits_with_their_own_build_command_do_not_share_an_install(projec
     project.write("benchmarks/cases.py", USES_LIBRARY_LIGHTLY.replace("fastlib", "demo"))
     project.commit({"pyproject.toml": packaged(), "src/demo/__init__.py": library(size=10_000)})
     project.commit({"src/demo/__init__.py": library(size=20_000)})
-    sides = ["commit=HEAD~1", "commit=HEAD", "--budget=1ms", "--json"]
+    sides = ["commit=HEAD~1", "commit=HEAD", "--json"]
     changes = json.loads(project.tunewatch("compare", *sides, code=1).stdout)["changes"]
     assert {each["metric"]: each["ratio"] for each in changes}["peak_memory"] == 2
 
@@ -216,7 +215,6 @@ def test_threads_that_are_crowded_out_give_way_to_one(project):
     project.write("benchmarks/cases.py", source)
     project.configure({"max_pairs": 5, "thresholds": {"time": 0.5}})
     project.variables["OMP_NUM_THREADS"] = "2"
-    changes = json.loads(project.tunewatch("compare", "installed", "installed", "--json").stdout)[
-        "changes"
-    ]
+    done = project.tunewatch("compare", "installed", "installed", "--time-all", "--json")
+    changes = json.loads(done.stdout)["changes"]
     assert [each["one_thread"] for each in changes if each["metric"] == "time"] == [True, False]

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from sites import whole
 
 from tunewatch.analysis.conclusions import conclude
 from tunewatch.core.case import Case
@@ -155,3 +156,19 @@ SAME_TIME, OPEN_TIME = row("time", "same"), row("time", "inconclusive", [0.8, 1.
 def test_what_a_case_comes_to(rows, conclusion):
     (found,) = conclude(rows, {}, small_price=0.1)
     assert found.conclusion == conclusion
+
+
+@pytest.mark.parametrize(
+    ("new", "answer", "said"),
+    [
+        (QUICKER_KERNEL, "upgrade", "a small price"),
+        (QUICKER_KERNEL | {"size": 96 * MIB}, "hold", "peak_memory 3x"),
+        (KERNEL | {"unused": True}, "not measured", "no measured case executes fastlib"),
+    ],
+)
+def test_the_site_advises_by_the_conclusions_of_a_comparison(upgrade, new, answer, said):
+    project = upgrade(KERNEL | {key: new[key] for key in new.keys() & {"unused"}}, new)
+    compared(project, code=0 if "unused" in new else 1)
+    project.tunewatch("publish", "--no-asv")
+    (package,) = whole(project.folder / "html")[0]["packages"]
+    assert package["answer"] == answer and said in package["reason"]

@@ -24,7 +24,7 @@ def test_two_files_give_a_metric_a_column_a_verdict_a_method_and_a_chart(project
     source = IDLE.replace("None", "__import__('torch').ones(__import__('own').FLOATS)")
     first = project.commit({"benchmarks/cases.py": source, "own.py": "FLOATS = 1024"})
     project.commit({"own.py": "FLOATS = 2048"})
-    sides = ["commit=HEAD~1", "commit=HEAD", "--threshold=output_size=50%", "--budget=1ms"]
+    sides = ["commit=HEAD~1", "commit=HEAD", "--threshold=output_size=50%", "--threshold=10000%"]
     changes = json.loads(project.call("tunewatch", "compare", *sides, "--json", code=1).stdout)
     verdicts = {row["metric"]: (row["verdict"], row["ratio"]) for row in changes["changes"]}
     assert verdicts["output_size"] == ("regressed", 2)

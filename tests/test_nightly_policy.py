@@ -214,6 +214,18 @@ def test_a_night_that_its_budget_cuts_short_accepts_nothing_and_goes_on(night, w
     assert {params["kind"] for params in timed} == {"second"}
 
 
+def test_a_hold_from_a_night_that_was_cut_short_is_judged_again(night, world):
+    def run_out(params):
+        raise OutOfTime
+
+    world.configure(small_price=0.25)
+    world.release("fastlib", "1.1", size=12_000, seconds=0.002)
+    world.on_pair = run_out
+    assert night(code=1)[0]["fastlib"].startswith("hold at 1.0")
+    world.on_pair = lambda params: None
+    assert "gains time -" in night()[0]["fastlib"].partition("upgrade to 1.1")[2]
+
+
 @pytest.mark.parametrize("other", [{"fault": "it needs more", "unless": {"fastlib": "1.1"}}, {}])
 def test_releases_that_need_each_other_are_accepted_in_one_night(night, world, other):
     world.configure(track=["fastlib", "other"])

@@ -87,3 +87,18 @@ def test_they_show_what_a_preloaded_module_did_before_the_fork(planted):
     finally:
         planted.configure()
     assert "differs" in found["comment"]
+
+
+@pytest.mark.gpu
+def test_a_leak_and_a_changed_kernel_are_caught_on_a_gpu(tmp_path):
+    project = Project(tmp_path, device="cuda")
+    for is_new in (False, True):
+        planted_package.write_side(project.folder, is_new)
+        project.commit()
+    options = ["-b", "'(leaked_tensors|triton_kernel|unused_function)'", "--json"]
+    done = project.tunewatch("compare", "commit=HEAD~1", "commit=HEAD", *options, code=1)
+    changes = json.loads(done.stdout)["changes"]
+    rows = {(row["params"]["change"], row["metric"]): row for row in changes}
+    assert rows["leaked_tensors", "memory_growth"]["verdict"] == "regressed"
+    assert rows["triton_kernel", "device_time"]["pairs"] > 0
+    assert rows["unused_function", "time"]["pairs"] == 0

@@ -25,10 +25,15 @@ def test_an_unseeded_script_in_a_bare_folder_is_identical_to_itself(project, tmp
     (folder / "mine/train.py").write_text(loop(unseeded, "import time; time.sleep(0.05)"))
     with project.entered():
         result = tunewatch.compare(
-            "installed", "installed", command="python -m mine.train", project=folder, budget="1ms"
+            "installed",
+            "installed",
+            command="python -m mine.train",
+            project=folder,
+            threshold="10000%",
         )
     rows = {row["metric"]: row for row in result.rows}
     assert result.exit_code == 0 and rows["numerics"]["benchmark"] == "mine.train"
+    assert {"torch", "numpy"} <= {*result.to_json()["cases"][0]["packages"]}
     assert rows["numerics"].keys() >= rows["time"].keys()
     assert (rows["numerics"]["level"], len(rows["numerics"]["evidence"]["loss"]["new"])) == (
         "identical",

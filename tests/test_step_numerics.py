@@ -47,9 +47,7 @@ def released(project, index):
 
 
 def test_outputs_and_figures_are_compared_and_a_night_holds_the_release(released):
-    done = released.tunewatch(
-        "nightly", "-b", "Uses.track_peak", "--budget", "1ms", "--json", code=1
-    )
+    done = released.tunewatch("nightly", "-b", "Uses.track_peak", "--json", code=1)
     night = json.loads(done.stdout)
     rows = {row["params"]["kind"]: row for row in night["changes"] if row["metric"] == "numerics"}
     levels = {kind: row["level"] for kind, row in rows.items()}

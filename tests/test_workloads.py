@@ -8,6 +8,7 @@ import pytest
 import torch
 from projects import ROOT
 
+from tunewatch.core.metric import VARYING
 from tunewatch.core.stack import TRACKED, installed_version
 
 BUILT_IN = r"^(encoder|generation|kernels|lora|quantization)\."
@@ -182,7 +183,8 @@ def test_counted_metrics_and_figures_repeat_exactly(built_in, find):
         first = find(again["benchmark"].rpartition(".")[2], **again["params"])
         assert again["figures"] == first["figures"]
         for name, details in again["details"].items():
-            assert details["unit"] == "s" or again["metrics"][name] == first["metrics"][name]
+            if details["unit"] != "s" and name not in VARYING:
+                assert again["metrics"][name] == first["metrics"][name]
 
 
 @pytest.mark.outer

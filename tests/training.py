@@ -37,8 +37,12 @@ def plant(project, script, old=(), **new):
     project.write("choices.json", json.dumps(dict(old) | new))
 
 
+# With such a threshold, the times need only the least number of rounds.
+ROUGHLY = ("--threshold", "10000%")
+
+
 def compare(project, *command, sides=("commit=HEAD", "installed"), options=(), code=0):
-    words = ["compare", *sides, "--json", "--budget", "1ms", *options, "--", *command]
+    words = ["compare", *sides, "--json", *ROUGHLY, *options, "--", *command]
     rows = json.loads(project.tunewatch(*words, code=code).stdout)["changes"]
     return {row["metric"]: row for row in rows}
 

@@ -1,9 +1,30 @@
-"""Find and signal all the processes that another one has started."""
+"""Run a program, and find and signal all the processes that it has started."""
 
 import contextlib
 import os
+import signal
+import subprocess
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+
+def run_program(
+    command: Sequence[str | Path], given: str = "", timeout: float | None = None, **options: Any
+) -> subprocess.CompletedProcess[str]:
+    """Run a program with the text `given` as its input, and capture what it prints.
+
+    If it times out or this process is stopped, all that it has started ends with it.
+    """
+    pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, text=True, errors="replace", **pipes, **options) as process:
+        try:
+            printed = process.communicate(given, timeout)
+        except BaseException:
+            signal_all([process.pid, *descendants(process.pid)], signal.SIGKILL)
+            raise
+    return subprocess.CompletedProcess(command, process.returncode, *printed)
 
 
 def descendants(ancestor: int) -> list[int]:

@@ -23,6 +23,11 @@ def installed_version(package: str) -> str | None:
         return None
 
 
+def import_names(package: str) -> set[str]:
+    """Return the names that a package may be imported by, even if it is not installed."""
+    return {package.replace("-", "_"), *top_level_modules(package)}
+
+
 def top_level_modules(package: str) -> set[str]:
     """Return the names under which an installed package is imported."""
     try:

@@ -34,8 +34,8 @@ class Surveyor:
         self._results: list[str] = []
         self._runs = 0
         self._seconds_looking = 0.0
-        if "torch" in sys.modules and benchmark.device == "cpu":
-            stop_spinning()
+        self._is_on_cpu = benchmark.device == "cpu"
+        self._share_cores()
         vars(benchmark)["build"] = functools.partial(self._build, benchmark.build)
 
     def look_at(self, built: "BuiltCase") -> None:
@@ -90,10 +90,16 @@ class Surveyor:
     def _build(self, build: Callable[..., Any], *params: object) -> Any:
         with self._calls.counting():
             step = build(*params)
+        self._share_cores()
         if not isinstance(step, Step):
             return step
         self._step = step
         return replace(step, run=self._run)
+
+    def _share_cores(self) -> None:
+        """Let waiting threads sleep, as the other side is counted at the same time."""
+        if self._is_on_cpu and "torch" in sys.modules:
+            stop_spinning()
 
     def _run(self) -> object:
         """Make a call. The first one's results are noted at once, as a reset may wipe them."""

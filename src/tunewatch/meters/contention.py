@@ -1,6 +1,7 @@
 """Deal with other work on the cores that torch's helper threads need."""
 
 import contextlib
+import functools
 import os
 import threading
 from pathlib import Path
@@ -16,6 +17,7 @@ def helpers_waiting() -> float:
     return max(waits, default=0.0)
 
 
+@functools.cache
 def stop_spinning() -> None:
     """Have idle helpers sleep at once, or two processes would mostly wait for each other's.
 

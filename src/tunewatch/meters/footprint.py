@@ -53,6 +53,9 @@ def take_footprint(
         reach.walk(roots, names, {name for _, name in calls.imports})
     except (TooMuch, RecursionError):
         return replace(found, blind="it holds too many values to compare"), calls
+    except Exception as error:
+        # Looking at an object can run its own code, which may raise anything.
+        return replace(found, blind=f"a value of it cannot be read ({type(error).__name__})"), calls
     code, values = (
         {name: digest(sorted(each)) for name, each in digests.items()}
         for digests in (reach.code, reach.values)

@@ -10,7 +10,7 @@ from tunewatch.core.machine import Machine
 from tunewatch.core.units import human
 from tunewatch.report.blocks import Block, Code, Heading, Line, Table
 from tunewatch.report.sentences import effect, short
-from tunewatch.report.verdicts import change_table, findings_blocks, numerics_line
+from tunewatch.report.verdicts import change_table, explanations, findings_blocks, numerics_line
 
 if TYPE_CHECKING:
     from tunewatch.tracking.blame.inquiry import Blame
@@ -44,6 +44,7 @@ def _cause_blocks(cause: Cause, machine: Machine) -> Iterator[Block]:
         yield from (numerics_line(each) for each in own if each.numerics)
         if numbered := [each for each in own if not each.numerics]:
             yield from change_table(change.case.benchmark, numbered)
+            yield from explanations(numbered)
     if others := dict.fromkeys(each.case for each in cause.changes if each.case != change.case):
         yield Line(f"It also changes {count_of(len(others), 'other case')}: --json has them.")
     on_gpu, timed = machine.gpu is not None, machine.gpu is not None or change.unit == "s"

@@ -75,8 +75,7 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
         yield from change_table(benchmark, group)
     if len(numbered) > _MOST_ROWS:
         yield Line(f"{count_of(len(numbered) - _MOST_ROWS, 'more row')}: --json has them all.")
-    explained = (each for each in numbered[:_MOST_ROWS] if each.verdict.is_change and each.reason)
-    yield from (Line(f"{each.metric} of {each.case}: {each.reason}.") for each in explained)
+    yield from explanations(numbered[:_MOST_ROWS])
     unnumbered = (each for each in changes if each.reason and not each.interval)
     yield from _unnumbered([each for each in unnumbered if each.verdict is not Verdict.SAME])
     if any(each.reason == NO_GAIN for each in changes):
@@ -85,6 +84,12 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
         if side.last_lines:
             yield Line(f"The script's last lines on the {role} side:")
             yield from map(Code, side.last_lines)
+
+
+def explanations(changes: Sequence[Change]) -> Iterator[Line]:
+    for row in changes:
+        if row.verdict.is_change and row.reason:
+            yield Line(f"{row.metric} of {row.case}: {row.reason}.")
 
 
 def numerics_line(change: Change) -> Line:

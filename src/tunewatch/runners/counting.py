@@ -2,14 +2,15 @@
 
 import select
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from tunewatch.core.footprint import Survey
 from tunewatch.core.machine import usable_cores
 from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
 from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.job import StartedJob
 from tunewatch.runners.target import Target
@@ -17,6 +18,8 @@ from tunewatch.suite.selection import Entry
 
 # Each lane is one more server on each side, which must have enough cases to pay for its imports.
 _CORES_FOR_A_LANE, _CASES_FOR_A_LANE, _MOST_LANES = 4, 4, 4
+# Another job may have had the memory or a port, so such a case is counted again, alone.
+_MAY_NEED_ROOM = (Status.OUT_OF_MEMORY, Status.FAILED)
 
 
 class Count(NamedTuple):
@@ -31,8 +34,17 @@ class _Work(NamedTuple):
     side: int
     lane: Target
     entry: Entry
-    job: StartedJob
     started: datetime
+    job: StartedJob
+
+    @classmethod
+    def start(cls, side: int, lane: Target, entry: Entry, moved: Collection[str]) -> Self:
+        return cls(side, lane, entry, datetime.now(UTC), lane.start_counting(entry, moved))
+
+    def counted(self) -> Count:
+        ending = self.job.ending()
+        survey = Survey.from_json((ending.result or {}).get("survey"))
+        return Count(self.lane.checked(ending.outcome()), survey, self.started)
 
 
 def count_on_both(
@@ -40,6 +52,23 @@ def count_on_both(
 ) -> Iterator[tuple[Entry, list[Count]]]:
     """Yield each case once both sides have counted it. The caller must measure nothing between."""
     moved = {name for target in targets for name in target.own_modules}
+    crowded_out = {}
+    with targets[0].run.holding():
+        for entry, counts in _count_at_once(targets, entries, moved):
+            if any(count.outcome.status in _MAY_NEED_ROOM for count in counts):
+                crowded_out[entry] = counts
+            else:
+                yield entry, counts
+        for entry, counts in crowded_out.items():
+            for side, target in enumerate(targets):
+                if counts[side].outcome.status in _MAY_NEED_ROOM:
+                    counts[side] = _Work.start(side, target, entry, moved).counted()
+            yield entry, counts
+
+
+def _count_at_once(
+    targets: Sequence[Target], entries: Sequence[Entry], moved: Collection[str]
+) -> Iterator[tuple[Entry, list[Count]]]:
     lanes = [_lanes_of(target, len(entries)) for target in targets]
     import_together([lane.server for own in lanes for lane in own])
     waiting, idle = [list(reversed(entries)) for _ in targets], [list(own) for own in lanes]
@@ -49,21 +78,17 @@ def count_on_both(
     def start_what_can() -> None:
         for side in range(len(targets)):
             while waiting[side] and idle[side]:
-                lane, entry = idle[side].pop(), waiting[side].pop()
-                job = lane.start_counting(entry, moved)
-                running.append(_Work(side, lane, entry, job, datetime.now(UTC)))
+                running.append(_Work.start(side, idle[side].pop(), waiting[side].pop(), moved))
 
-    with targets[0].run.holding():
+    start_what_can()
+    while running:
+        running.remove(work := _first_to_end(running))
+        own = counts[work.entry]
+        own[work.side] = work.counted()
+        idle[work.side].append(work.lane)
         start_what_can()
-        while running:
-            running.remove(work := _first_to_end(running))
-            ending, own = work.job.ending(), counts[work.entry]
-            idle[work.side].append(work.lane)
-            start_what_can()
-            survey = Survey.from_json((ending.result or {}).get("survey"))
-            own[work.side] = Count(work.lane.checked(ending.outcome()), survey, work.started)
-            if len(own) == len(targets):
-                yield work.entry, [own.pop(side) for side in range(len(targets))]
+        if len(own) == len(targets):
+            yield work.entry, [own.pop(side) for side in range(len(targets))]
     for lane in (lane for own in lanes for lane in own[1:]):
         lane.server.close()
 

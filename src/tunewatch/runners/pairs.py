@@ -4,14 +4,12 @@ import contextlib
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tunewatch.core.case import Case
 from tunewatch.core.metric import TURNS_FOR_MEAN
-from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.job import LiveJob
@@ -35,9 +33,11 @@ Enough = Callable[[str, Turns], bool]
 
 
 class PairFailed(Exception):
-    def __init__(self, outcome: Outcome) -> None:
-        super().__init__(outcome.reason)
-        self.outcome = outcome
+    """A pair has ended early, because `job` did."""
+
+    def __init__(self, job: LiveJob) -> None:
+        self.job, self.outcome, self.is_new_side = job, job.ending().outcome(), False
+        super().__init__(self.outcome.reason)
 
 
 @dataclass
@@ -106,8 +106,15 @@ class Pairs:
             turns = _by_metric(*self._readings(jobs, clocks))
             return None if may_give_way and waiting.share() > _MOST_WAITING else turns
 
-    def _go_live(self, side: int, case: Case, timeout: float) -> AbstractContextManager[LiveJob]:
-        return (self.old, self.new)[side].go_live(case, timeout, one_thread=case in self.crowded)
+    @contextlib.contextmanager
+    def _go_live(self, side: int, case: Case, timeout: float) -> Iterator[LiveJob]:
+        target = (self.old, self.new)[side]
+        with target.go_live(case, timeout, one_thread=case in self.crowded) as job:
+            try:
+                yield job
+            except PairFailed as failure:
+                failure.is_new_side |= failure.job is job and target is self.new
+                raise
 
     def _in_blocks(self, case: Case, clocks: Sequence[str], timeout: float) -> dict[str, Turns]:
         """Time one side after the other, for a case whose sides do not fit in memory together."""
@@ -174,7 +181,7 @@ class _Waiting:
 
 def _from(job: LiveJob, answer: T | None) -> T:
     if answer is None:
-        raise PairFailed(job.ending().outcome())
+        raise PairFailed(job)
     # After a call, torch's threads spin for some milliseconds, on the cores that the other needs.
     job.freeze()
     return answer

@@ -3,16 +3,11 @@
 import statistics
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from tunewatch.core.case import Case
 from tunewatch.core.errors import printable
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
-
-T = TypeVar("T")
-_QUIET_SECONDS = 15
 
 
 class Progress:
@@ -45,16 +40,6 @@ class Progress:
 
     def waiting(self) -> None:
         self.say_once("Another run is using the device, so the two take turns.")
-
-    def round(self, title: str, items: Sequence[T]) -> Iterator[T]:
-        """Yield the items, saying now and then how long the rest will take."""
-        self.say(f"{title}: {len(items)} to do")
-        began = said = time.monotonic()
-        for done, item in enumerate(items):
-            if (now := time.monotonic()) - said > _QUIET_SECONDS:
-                said, left = now, (now - began) / done * (len(items) - done)
-                self.say(f"{title}: {done} of {len(items)}, about {_roughly(left)} left")
-            yield item
 
     def begin_batch(self, cases: list[Case]) -> None:
         self._later_batches = max(0, self._later_batches - 1)

@@ -121,12 +121,12 @@ class Project:
     ) -> list[Target]:
         """Return both sides' targets. Their stacks are imported, unless only scripts will run."""
         targets, imports = [], selection is None or selection.needs_fork_server
-        self.run.progress.say(f"Comparing {self.settled(old)} with {self.settled(new)}")
         for role, side in {"old": old, "new": new}.items():
             targets.append(self.target_of(side, role))
             self._say_what_comes_along(targets[-1])
             if imports:
                 targets[-1].server.begin_importing()
+        self.run.progress.say(f"Comparing {self.settled(old)} with {self.settled(new)}")
         if imports:
             import_together([target.server for target in targets])
         return targets

@@ -108,6 +108,11 @@ class Target:
         return {name for name in modules if name.isidentifier()} | {*self.subject.packages}
 
     @property
+    def is_identified(self) -> bool:
+        """Whether `conditions` would show a change of the stack or of the project's code."""
+        return bool(self.stack.digest and (self.source.commit or not self.subject.packages))
+
+    @property
     def conditions(self) -> object:
         """All that must be equal for a measurement on another target to stand for this one."""
         labelled = labels(self.stack.label), self.shown_variables, self.run.series_options
@@ -132,7 +137,7 @@ class Target:
         # Nothing tells whether a script's data or helpers have changed since.
         if entry.is_script:
             return
-        if not (self.stack.digest and (run.options.resume or (attempt and attempt.goes_on))):
+        if not (self.is_identified and (run.options.resume or (attempt and attempt.goes_on))):
             return
         now = _conditions(self._record(entry, datetime.now(UTC), Outcome(Status.OK)))
         for record in run.history.newest_first(run.machine, entry.case):

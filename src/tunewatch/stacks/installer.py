@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from urllib.request import url2pathname
 
 from tunewatch.core.errors import Unreachable, UsageError
+from tunewatch.core.processes import run_program
 from tunewatch.core.secrets import without_credentials
 from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sources import user_sources
@@ -60,13 +60,7 @@ def _run_uv(requirements: Sequence[str], target: Path, options: Sequence[str]) -
         command.append("--no-index")
     # The requirements go through standard input, as a git address may hold a token.
     command += [f"--python={sys.executable}", f"--target={target}", "--requirements=-"]
-    done = subprocess.run(
-        command,
-        env=sources.variables,
-        input="\n".join(requirements),
-        capture_output=True,
-        text=True,
-    )
+    done = run_program(command, "\n".join(requirements), env=sources.variables)
     if not done.returncode:
         return done.stderr
     if _NETWORK_FAULT.search(done.stderr):

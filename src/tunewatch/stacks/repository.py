@@ -13,6 +13,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from tunewatch.core.errors import Unreachable, UsageError, count_of
+from tunewatch.core.processes import run_program
 from tunewatch.core.record import Source
 from tunewatch.core.secrets import without_credentials
 from tunewatch.core.subject import Subject
@@ -31,14 +32,7 @@ _LIMITING = re.compile(
 def ask_git(folder: Path, *arguments: str, **variables: str) -> str | None:
     """Return git's output, or None if it refuses or is not installed."""
     try:
-        done = subprocess.run(
-            ["git", *arguments],
-            cwd=folder,
-            env=os.environ | variables,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
+        done = run_program(["git", *arguments], cwd=folder, env=os.environ | variables)
     except OSError:
         return None
     return None if done.returncode else done.stdout.strip()
@@ -48,14 +42,7 @@ def reach_with_git(address: str, timeout: float, *arguments: str) -> str:
     """Run a git command that talks to the repository at `address`, and return its output."""
     shown = without_credentials(address)
     try:
-        done = subprocess.run(
-            ["git", *arguments],
-            env=os.environ | _UNATTENDED,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-        )
+        done = run_program(["git", *arguments], timeout=timeout, env=os.environ | _UNATTENDED)
     except subprocess.TimeoutExpired:
         raise Unreachable(f"{shown} does not answer") from None
     if done.returncode:

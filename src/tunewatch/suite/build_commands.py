@@ -10,6 +10,7 @@ from asv import util
 from asv.build_cache import BuildCache
 
 from tunewatch.core.errors import UsageError
+from tunewatch.core.processes import run_program
 from tunewatch.stacks.installer import InstallError
 from tunewatch.suite.config import Config
 from tunewatch.suite.errors import as_usage_errors
@@ -60,14 +61,11 @@ def _run(config: Config, key: str, folder: Path, variables: dict[str, str]) -> N
         with as_usage_errors():
             words, own, codes, chosen = util.interpolate_command(command, _placeholders(variables))
         try:
-            done = subprocess.run(
+            done = run_program(
                 words,
                 cwd=config.root / (chosen or folder),
                 env=variables | own,
                 timeout=config["install_timeout"],
-                capture_output=True,
-                text=True,
-                errors="replace",
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise InstallError(str(error)) from error

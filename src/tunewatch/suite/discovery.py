@@ -12,6 +12,7 @@ from asv.benchmarks import Benchmarks
 from asv.runner import BENCHMARK_RUN_SCRIPT
 
 from tunewatch.core.errors import UsageError
+from tunewatch.core.processes import run_program
 from tunewatch.suite.config import Config
 from tunewatch.suite.errors import as_usage_errors
 from tunewatch.suite.methods import Method, owner_of
@@ -41,22 +42,22 @@ def discover(
         with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
             listing = Path(scratch, "methods.json")
             try:
-                subprocess.run(
+                run_program(
                     [python, ASV_SCRIPT, "discover", suite, listing],
                     cwd=scratch,
                     env=variables,
                     timeout=config["install_timeout"],
-                    capture_output=True,
-                    check=True,
-                )
+                ).check_returncode()
                 return _checked(json.loads(listing.read_bytes()))
-            except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-                failures.append((error.stderr or b"").decode(errors="replace"))
+            except subprocess.CalledProcessError as error:
+                failures.append(error.stderr)
+            except subprocess.TimeoutExpired:
+                failures.append("it hung")
             except (FileNotFoundError, json.JSONDecodeError):
                 failures.append("it ended the process")
     places = re.findall(rf'File "{re.escape(str(suite))}/(.+?)", line (\d+)', failures[0])
     where = "{}, line {}".format(*places[-1]) if places else shown
-    cause = (failures[0].strip() or "it crashed or hung").splitlines()[-1]
+    cause = (failures[0].strip() or "it crashed").splitlines()[-1]
     raise UsageError(
         f"{where} does not import ({cause}): mend it, and keep heavy imports inside `build`"
     )

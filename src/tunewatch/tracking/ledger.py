@@ -57,7 +57,7 @@ class Ledger:
     def open(self, targets: Sequence[Target], metrics: Metrics) -> None:
         """Begin to save, and take up what an earlier attempt has saved."""
         self._targets, run = targets, targets[0].run
-        if not (run.options.save and all(target.stack.digest for target in targets)):
+        if not (run.options.save and all(target.is_identified for target in targets)):
             return
         suite = [file.read_bytes().hex() for file in sorted(Path(targets[0].suite).rglob("*.py"))]
         limits, wanted = self._limits, None if metrics is None else sorted(metrics)

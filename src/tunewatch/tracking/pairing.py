@@ -10,6 +10,7 @@ from tunewatch.analysis.conclusions import is_bounded
 from tunewatch.analysis.counts import is_timed
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import (
+    PAIRS_FOR_CHANGE,
     PAIRS_FOR_SAME,
     Pair,
     Timings,
@@ -19,6 +20,7 @@ from tunewatch.analysis.timings import (
 )
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
 from tunewatch.core.stopping import check_deadline
 from tunewatch.runners.pairs import PairFailed, Pairs
 from tunewatch.runners.target import Target
@@ -41,6 +43,7 @@ class Paired:
     """One case's verdicts on time, and the turns that they rest on, by metric.
 
     `rate` is the case's share of the chance of a false alarm, and `failure` what ended its pairs.
+    `failures_of_new` counts the pairs in which the new side failed.
     """
 
     changes: list[Change] = field(default_factory=list)
@@ -48,6 +51,12 @@ class Paired:
     rate: float = 0.0
     failure: Outcome | None = None
     pairs: int = 0
+    failures_of_new: int = 0
+
+    @property
+    def new_side_breaks(self) -> bool:
+        """Whether the new side has failed so often, and the old never, that it is no chance."""
+        return self.failures_of_new >= PAIRS_FOR_CHANGE
 
 
 class Pairing:
@@ -170,7 +179,11 @@ class Pairing:
                     case, self._open_clocks(entry), self._run.timeout(entry), long
                 )
         except PairFailed as failure:
-            own.failure = failure.outcome
+            # The sides share their time limit, so a timeout says nothing of either.
+            blames_new = failure.is_new_side and failure.outcome.status is not Status.TIMEOUT
+            own.failures_of_new += blames_new
+            if own.new_side_breaks or not blames_new:
+                own.failure = failure.outcome
             return
         own.pairs += 1
         self._since_import[entry] += 1

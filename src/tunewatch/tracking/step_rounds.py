@@ -206,8 +206,11 @@ class StepRounds:
         if failure := paired.failure:
             reason = f"{failure.status} while taking turns: {failure.reason}"
             timed = {**counted, **rows}.values()
+            verdict = Verdict.BROKEN if paired.new_side_breaks else Verdict.INCONCLUSIVE
             return [
-                replace(row, reason=reason) if row.verdict is Verdict.INCONCLUSIVE else row
+                Change(case, row.metric, verdict, row.unit, row.old, row.new, reason=reason)
+                if row.verdict is Verdict.INCONCLUSIVE
+                else row
                 for row in timed
                 if is_timed(row.metric, row.unit)
             ]

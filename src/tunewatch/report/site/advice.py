@@ -7,8 +7,10 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from tunewatch.core.conclusion import Conclusion
 from tunewatch.core.errors import count_of
 from tunewatch.core.machine import Machine
+from tunewatch.core.stack import import_names
 from tunewatch.history import History, Journal
 from tunewatch.report.sentences import effect, sentence
 from tunewatch.report.site.changes import StoredComparison
@@ -126,16 +128,34 @@ def _from_comparisons(
     if installed == newest:
         return package("up to date", "it is the newest release that has been measured")
     direct = [each for each in comparisons if each.moves() == {name: (installed, newest)}]
-    if bad := next((each for each in reversed(direct) if each.alarming), None):
+    if bad := next((each for each in reversed(direct) if each.holds), None):
         worst = max(bad.changes, key=lambda row: row.size)
         what = effect(worst.verdict, worst.metric, worst.ratio)
         return package("hold", f"with {newest}, {worst.benchmark} {what}", bad.started, bad.id)
     if good := max(direct, key=lambda each: each.compared, default=None):
         if good.new.problem:
             return package("hold", good.new.problem, good.started)
+        if good.compared and (doubt := _doubt(good, name)):
+            return package("not measured", f"not enough evidence, because {doubt}", good.started)
         if good.compared:
-            cases = count_of(good.compared, "case")
-            return package("upgrade", f"nothing regressed in {cases}", good.started)
+            return package("upgrade", _grounds(good), good.started)
     return package(
         "not measured", f"no verdict yet: run tunewatch compare installed {name}=={newest}"
     )
+
+
+def _doubt(comparison: StoredComparison, package: str) -> str | None:
+    """Say why a comparison that holds nothing is still no ground for an upgrade."""
+    if comparison.cases is None or comparison.stopped:
+        return comparison.stopped
+    if import_names(package).isdisjoint(comparison.packages):
+        return f"no measured case executes {package}"
+    unknown = (each for each in comparison.cases if each.conclusion is Conclusion.UNKNOWN)
+    return next((f"in {each.benchmark}, {each.reason}" for each in unknown), None)
+
+
+def _grounds(comparison: StoredComparison) -> str:
+    cases = count_of(comparison.compared, "case")
+    if trade := next((each for each in comparison.cases or () if each.small_price), None):
+        return f"{trade.benchmark} gains {trade.reason}, a small price; none of {cases} is worse"
+    return f"nothing regressed in {cases}"

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case, Value
 from tunewatch.core.change import Verdict
+from tunewatch.core.conclusion import Conclusion
 from tunewatch.core.machine import Machine
 from tunewatch.history import History, Journal
 from tunewatch.report.site.summary import commit_place
@@ -66,8 +67,26 @@ class ChangeRow(Struct):
         return -_DECIDED.index(self.verdict), max(ratio, 1 / ratio)
 
 
+class StoredConclusion(Struct):
+    benchmark: str
+    params: dict[str, Value]
+    conclusion: Conclusion
+    reason: str
+    small_price: bool | None = None
+    packages: list[str] = field(default_factory=list)
+
+    @property
+    def holds(self) -> bool:
+        is_bad = self.conclusion in (Conclusion.WORSE, Conclusion.CHANGED)
+        return is_bad or self.small_price is False
+
+
 class StoredComparison(Struct):
-    """A stored comparison with only the `changes` that moved. `compared` counts its cases."""
+    """A stored comparison with only the `changes` that moved and the `cases` that are not the same.
+
+    `compared` counts its cases, and `packages` are those that they execute. A comparison that has
+    no conclusions has None for `cases`.
+    """
 
     started: str
     machine: Machine
@@ -76,7 +95,10 @@ class StoredComparison(Struct):
     changes: list[ChangeRow]
     tier: str | None = None
     script: dict[str, Any] | None = None
+    cases: list[StoredConclusion] | None = None
+    stopped: str | None = None
     compared: int = 0
+    packages: list[str] = field(default_factory=list)
     causes: list[dict[str, Any]] = field(default_factory=list)
 
     @property
@@ -94,6 +116,10 @@ class StoredComparison(Struct):
     @property
     def alarming(self) -> bool:
         return any(row.verdict.alarming for row in self.changes)
+
+    @property
+    def holds(self) -> bool:
+        return self.alarming if self.cases is None else any(case.holds for case in self.cases)
 
     def moves(self) -> dict[str, tuple[str, str]]:
         """Return the old and new version of all that moved. A commit goes by `commit_place`."""
@@ -186,19 +212,32 @@ def _cause_key(cause: dict[str, Any]) -> str:
 
 
 def _reduced(comparison: StoredComparison) -> StoredComparison:
-    rows, compared = {}, set()
+    rows, compared, with_evidence = {}, set(), set()
     for row in comparison.changes:
         name = f"{row.benchmark}.{row.metric}" if row.hand_written else row.benchmark
         row.case = case_id(comparison.machine, name, row.params)
         if row.interval or row.level or row.verdict is Verdict.BROKEN:
             compared.add(row.case)
+            with_evidence.add(Case(row.benchmark, row.params))
         if row.verdict is Verdict.BROKEN:
             row = ChangeRow(
                 row.benchmark, row.params, "status", row.verdict, reason=row.reason, case=row.case
             )
         if row.verdict in _DECIDED:
             rows[row.case, row.metric] = row
-    return msgspec.structs.replace(comparison, changes=list(rows.values()), compared=len(compared))
+    cases = [
+        each
+        for each in comparison.cases or ()
+        if Case(each.benchmark, each.params) in with_evidence
+    ]
+    notable = [each for each in cases if each.conclusion is not Conclusion.SAME]
+    return msgspec.structs.replace(
+        comparison,
+        changes=list(rows.values()),
+        cases=comparison.cases and notable,
+        compared=len(compared),
+        packages=sorted({name for each in cases for name in each.packages}),
+    )
 
 
 def _versions(end: End) -> dict[str, str]:

@@ -28,7 +28,7 @@ from tunewatch.report.site.index import build_index
 from tunewatch.suite.config import ASV_PAGES, Config
 
 # Raise this number with any change to the data files.
-_LAYOUT = 2
+_LAYOUT = 3
 _FRONT_END = ("vendor/uplot", "app", "index.html")
 
 

@@ -16,7 +16,7 @@ from tunewatch.analysis.counts import is_timed
 from tunewatch.core.change import NOT_REPEATED, Change, Verdict
 from tunewatch.core.conclusion import CaseConclusion, Conclusion
 from tunewatch.core.errors import count_of
-from tunewatch.core.stack import top_level_modules
+from tunewatch.core.stack import import_names
 from tunewatch.core.units import relative
 from tunewatch.tracking.findings import Findings, Limits
 from tunewatch.tracking.nightly.night import PROJECT, CandidateResult, Span, fault_key
@@ -33,7 +33,9 @@ def candidate_result(findings: Findings, limits: Limits) -> CandidateResult:
     if findings.new.problem:
         return CandidateResult([*faults, "installation"], findings.new.problem)
     if holding:
-        return CandidateResult(faults, _why_held(holding, findings))
+        # With the rest of its verdicts, a case that is worse may prove to be a trade-off.
+        to_run = RUN_AGAIN if findings.stopped else None
+        return CandidateResult(faults, _why_held(holding, findings), to_run=to_run)
     if findings.stopped:
         judged = sum(case.conclusion is not Conclusion.UNKNOWN for case in findings.cases)
         summary = (
@@ -64,9 +66,7 @@ def holding_rows(findings: Findings, limits: Limits) -> list[Change]:
 
 def cases_executing(findings: Findings, packages: Collection[str]) -> list[CaseConclusion]:
     """List the cases that were compared and that execute any of these packages."""
-    modules = {
-        name for each in packages for name in (each.replace("-", "_"), *top_level_modules(each))
-    }
+    modules = {name for each in packages for name in import_names(each)}
     compared = {row.case for row in findings.changes if row.is_evidence}
     return [each for each in findings.cases if each.case in compared and modules & {*each.packages}]
 

@@ -1,0 +1,64 @@
+"""Hand-written asv methods under `run`, `compare`, `nightly` and `blame`."""
+
+import json
+
+import pytest
+from projects import Project, ranges
+
+pytestmark = pytest.mark.outer
+
+METHODS = """
+import os
+
+class Uses:
+    def setup(self):
+        with open(os.environ["HOME"] + "/calls", "a") as calls:
+            calls.write(".")
+
+    def track_size(self):
+        import own
+        return own.size()
+"""
+WORKING, LARGER = (f"def size():\n    return {size}" for size in (10, 20))
+RAISING = "def size():\n    raise TypeError('no size')"
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    project.configure({"preload": [], "track": [], "blame_budget": 0})
+    project.commit({"benchmarks/cases.py": METHODS, "own.py": WORKING})
+    return project
+
+
+def test_a_method_that_begins_to_raise_has_failed_and_is_broken_and_is_held(project):
+    project.night()
+    project.commit({"own.py": RAISING})
+    (result,) = project.results(code=1)
+    assert (result["status"], result["reason"]) == ("failed", "TypeError: no size")
+    done = project.tunewatch("compare", "commit=HEAD~1", "commit=HEAD", "--json", code=1)
+    found = json.loads(done.stdout)
+    assert [row["verdict"] for row in found["changes"]] == ["broken"]
+    assert [case["conclusion"] for case in found["cases"]] == ["worse"]
+    said = project.night(code=1)[0]["the project"]
+    assert said.startswith("hold at") and "failed: TypeError: no size" in said
+
+
+@pytest.mark.parametrize(("source", "verdict"), [(LARGER, "regressed"), (RAISING, "broken")])
+def test_blame_finds_the_commit(project, source, verdict):
+    good, bad, _ = project.commit(), project.commit({"own.py": source}), project.commit()
+    found = project.blame("commit=HEAD~3", "commit=HEAD", metric="track_size")
+    assert [span[1:] for span in ranges(found)] == [(good, bad)]
+    assert found["causes"][0]["verdict"] == verdict
+
+
+def test_a_sweep_resumes(project, index):
+    index.install("fastlib", "1.0")
+    index.release("fastlib", "1.1")
+
+    def swept():
+        done = project.tunewatch("sweep", "fastlib", "1.0..1.1", "--json")
+        figures = [result["metrics"] for result in json.loads(done.stdout)["results"]]
+        return figures, (project.home / "calls").read_text()
+
+    assert swept() == swept() == ([{"track_size": 10}] * 2, "..")
