@@ -27,7 +27,7 @@ from scratch import WITH_PLUGIN, Scratch, files_of, scratch_project
 
 from tunewatch.core.device import choose_device
 from tunewatch.core.machine import this_machine
-from tunewatch.stacks.installer import install
+from tunewatch.stacks.installer import Installer
 
 ROOT = Path(__file__).parents[1]
 MOST_PLAIN_RUNS = 2.5
@@ -136,7 +136,7 @@ def check_night(chosen: argparse.Namespace) -> bool:
     (pin,) = chosen.words
     package, device = pin.partition("==")[0], choose_device(None).kind
     with built_in(track=[package]) as project:
-        install([pin], folder := project.folder / ".asv/installed")
+        Installer().install([pin], folder := project.folder / ".asv/installed", "--no-deps")
         paths = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
         night, seconds = timed_json(project, "nightly")

@@ -8,11 +8,11 @@ from unittest import mock
 import pytest
 from index import Index
 from made_up import World
+from packaging.version import Version
 from projects import ROOT, Project
 
 from tunewatch.core.device import find_gpus
 from tunewatch.core.settings import DEFAULT_PRELOAD
-from tunewatch.stacks.sources import Sources
 
 SLOWEST_FILES = (
     "scripts",
@@ -90,10 +90,22 @@ def index(project, tmp_path):
 
 
 @pytest.fixture
+def private(tmp_path):
+    """A second index, which only a project's own files can name."""
+    index = Index(tmp_path / "private")
+    yield index
+    index.close()
+
+
+@pytest.fixture
 def listed_directly(index, monkeypatch):
-    """Releases are listed from the index without starting pip to ask where that is."""
-    sources = Sources({"UV_INDEX_URL": index.variables["PIP_INDEX_URL"]}, no_index=False)
-    monkeypatch.setattr("tunewatch.stacks.releases.user_sources", lambda: sources)
+    """Every release on the index can be installed, so uv is not asked."""
+
+    def newest(package, _, below):
+        versions = (Version(version) for name, version in index.files if name == package)
+        return max((each for each in versions if below is None or each < below), default=None)
+
+    monkeypatch.setattr("tunewatch.stacks.releases._chosen_by_uv", newest)
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
 """A package index on loopback, and a small library to release on it."""
 
+import base64
+import hashlib
 import json
 import os
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 from projects import LIGHT, write_wheel
 
@@ -36,14 +39,17 @@ def library(seconds=0.004, size=10_000):
 class Index:
     def __init__(self, parent):
         self.wheels, self.installed = parent / "wheels", parent / "installed"
-        self.installed.mkdir()
+        self.installed.mkdir(parents=True)
         self.files, self.down = {}, False
+        # It answers this many more requests with 503, and with a `login` it needs that.
+        self.hiccups, self.login = 0, None
         self.code_for_unknown = self.code_for_front = 404
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.index = self
         # Clients hang up on an error page, and the traceback would pass for a command's output.
         self._server.handle_error = lambda *_: None
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+        self.url = f"http://127.0.0.1:{self._server.server_port}/simple"
         paths = filter(None, [str(self.installed), os.environ.get("PYTHONPATH")])
         self.variables = {
             "PIP_CONFIG_FILE": os.devnull,
@@ -55,11 +61,17 @@ class Index:
             "PYTHONPATH": os.pathsep.join(paths),
         }
 
-    def release(self, name, version, source="", requires=(), **fields):
-        write_wheel(self.wheels, name, version, source, requires)
-        filename = f"{name}-{version}-py3-none-any.whl"
+    def release(self, name, version, source="", requires=(), tag="py3-none-any", **fields):
+        write_wheel(self.wheels, name, version, source, requires, tag)
+        filename = f"{name}-{version}-{tag}.whl"
+        hashes = {"sha256": hashlib.sha256((self.wheels / filename).read_bytes()).hexdigest()}
         uploaded = f"2026-03-{len(self.files) + 1:02}T12:00:00Z"
-        entry = {"filename": filename, "url": f"/{filename}", "hashes": {}, "upload-time": uploaded}
+        entry = {
+            "filename": filename,
+            "url": f"/{filename}",
+            "hashes": hashes,
+            "upload-time": uploaded,
+        }
         self.files[name, version] = entry | fields
 
     def install(self, name, version, source="", requires=()):
@@ -77,10 +89,14 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         index, name = self.server.index, self.path.strip("/").rpartition("/")[2]
         files = [entry for (package, _), entry in index.files.items() if package == name]
-        if index.down:
+        login = index.login and f"Basic {base64.b64encode(index.login.encode()).decode()}"
+        index.hiccups -= 1
+        if index.down or index.hiccups >= 0:
             self.send_error(503)
+        elif login and self.headers["Authorization"] != login:
+            self.send_error(401)
         elif name.endswith(".whl"):
-            self._send((index.wheels / name).read_bytes(), "application/zip")
+            self._send((index.wheels / unquote(name)).read_bytes(), "application/zip")
         elif files:
             page = {"meta": {"api-version": "1.0"}, "name": name, "files": files}
             self._send(json.dumps(page).encode(), "application/vnd.pypi.simple.v1+json")

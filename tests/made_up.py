@@ -19,6 +19,7 @@ from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
 from tunewatch.runners.job import Ending, StartedJob
 from tunewatch.stacks.sides import pinned_version
+from tunewatch.suite.pinning import files_at
 
 OWN_FILE = "traits.json"
 
@@ -111,8 +112,14 @@ def _methods(kinds):
 class _Installation:
     def __init__(self, world, config, cell, side):
         self.cell, self.subject, self._config = cell, Subject(), config
-        self.pins = self.all_pins = list(side.pins.values())
-        pinned = {name: pinned_version(pin) for name, pin in side.pins.items()}
+        self._world, self.pins, self.has_own_pins = world, list(side.pins.values()), True
+        self.take_pins(None)
+
+    def take_pins(self, commit):
+        world, path = self._world, self._config.settings.requirements
+        lines = (path and files_at(self._config, commit).read(path)) or b""
+        pinned = dict(line.split("==") for line in lines.decode().split())
+        pinned |= {pin.name: pinned_version(pin) for pin in self.pins}
         brought = {}
         for release in pinned.items():
             brought |= world.traits[release].get("brings", {})
@@ -127,13 +134,12 @@ class _Installation:
             digest=str(sorted(self._versions.items())),
             problem=None,
             site_packages=None,
+            version_of=self._versions.get,
         )
 
     def install(self, commit):
-        if commit:
-            self._own = json.loads(self._config.repository.read_file(commit, OWN_FILE))
-        else:
-            self._own = json.loads((self._config.root / OWN_FILE).read_text())
+        self.take_pins(commit)
+        self._own = json.loads(files_at(self._config, commit).read(OWN_FILE))
 
     def variables(self, base):
         return {}

@@ -184,18 +184,19 @@ def packaged(name="demo"):
     """
 
 
-def write_wheel(folder, name, version, source, requires=()):
+def write_wheel(folder, name, version, source, requires=(), tag="py3-none-any"):
+    """Write a wheel. `source` is that of its `__init__.py`, or else has all of its files."""
     folder.mkdir(exist_ok=True)
+    code = source if isinstance(source, dict) else {f"{name}/__init__.py": source}
     info = f"{name}-{version}.dist-info"
     metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"]
     metadata += [f"Requires-Dist: {each}" for each in requires]
-    files = {
-        f"{name}/__init__.py": source,
+    files = code | {
         f"{info}/METADATA": "\n".join(metadata) + "\n",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
     files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
-    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+    with zipfile.ZipFile(folder / f"{name}-{version}-{tag}.whl", "w") as wheel:
         for path, text in files.items():
             wheel.writestr(path, text)
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tarfile
 
 import pytest
 import yaml
@@ -73,6 +74,11 @@ def test_the_workflow_keeps_the_history_on_a_branch(project, tmp_path):
             (folder / ".asv/results" / f"{folder.name}.json").write_text("{}")
         for folder in group:
             run("keep", folder)
+    # An older history has all of asv's files in one archive.
+    (tmp_path / "archived.json").write_text("{}")
+    with tarfile.open(nights[2] / "history/asv-results.tar", "w") as archive:
+        archive.add(tmp_path / "archived.json", "machine/archived.json")
+    run("keep", nights[2])
     run("restore", nights[-1])
     run("keep", nights[-1])
     for kept in ("history", ".asv/results"):
@@ -81,3 +87,6 @@ def test_the_workflow_keeps_the_history_on_a_branch(project, tmp_path):
             "first",
             "second",
         ]
+    assert (nights[-1] / ".asv/results/machine/archived.json").read_text() == "{}"
+    assert not (nights[-1] / "history/asv-results.tar").exists()
+    assert len([*(nights[-1] / "history/asv-results").rglob("*.json.gz")]) == 4

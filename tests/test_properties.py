@@ -12,6 +12,7 @@ from tunewatch.core.stack import canonical_name
 from tunewatch.stacks import releases
 from tunewatch.stacks.releases import Release, choose_releases
 from tunewatch.stacks.sides import parse_side
+from tunewatch.stacks.sources import Sources
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 NAMES = st.from_regex(r"[A-Za-z][a-z0-9]{0,5}([-_.][a-z0-9]{1,4})?", fullmatch=True)
@@ -54,10 +55,14 @@ def test_any_text_is_refused_or_gives_nothing_that_reads_as_an_option(pieces):
 def test_a_range_has_its_ends_and_what_is_offered_between_them(yanked, data):
     known = [Release(version, yanked=yanked[version]) for version in sorted(yanked)]
     low, high = sorted(data.draw(st.sampled_from(sorted(yanked))) for _ in range(2))
-    with mock.patch.object(releases, "list_releases", return_value=known):
-        chosen = [each.version for each in choose_releases("demo", [f"{low}..{high}"])]
+
+    def newest(_, __, below):
+        return max((each for each in yanked if each < below), default=None)
+
+    with mock.patch.multiple(releases, list_releases=lambda *_: known, _chosen_by_uv=newest):
+        chosen = [each.version for each in choose_releases("demo", [f"{low}..{high}"], Sources())]
         between = {v for v in yanked if low < v < high and not (yanked[v] or v.is_prerelease)}
         assert chosen == sorted(between | {low, high})
         if low != high:
             with pytest.raises(UsageError, match="reversed"):
-                choose_releases("demo", [f"{high}..{low}"])
+                choose_releases("demo", [f"{high}..{low}"], Sources())

@@ -112,11 +112,14 @@ def test_a_night(project):
     assert (project.folder / "html/index.html").exists()
 
 
-@pytest.fixture(params=["before the requeue", "during the requeue"])
+@pytest.fixture(params=["long before the requeue", "during the requeue"])
 def signals(request, project, tmp_path):
-    """Slurm pre-empts with TERM and USR2, and either may be the first to reach the job."""
-    if request.param == "before the requeue":
-        return ["TERM", "USR2"]
+    """Slurm pre-empts with TERM and USR2, and either may be the first to reach the job.
+
+    Each signal comes with the seconds until the next.
+    """
+    if request.param == "long before the requeue":
+        return {"TERM": 6, "USR2": 0}
     scontrol = tmp_path / "late/scontrol"
     scontrol.parent.mkdir()
     scontrol.write_text(
@@ -125,12 +128,13 @@ def signals(request, project, tmp_path):
     )
     scontrol.chmod(0o755)
     project.variables["PATH"] = f"{scontrol.parent}:{os.environ['PATH']}"
-    return ["USR2"]
+    return {"USR2": 0}
 
 
 def test_a_preempted_job_goes_on_from_its_last_record(project, cluster, signals, stuck):
-    for number in signals:
+    for number, pause in signals.items():
         cluster.ask("scancel", f"--signal={number}", stuck.job)
+        time.sleep(pause)
     wait_for(lambda: stuck.job in cluster.jobs("--states=PENDING"))
     (project.home / "gate").unlink()
     # Slurm would let it wait for two minutes, and kills it if it starts in the second it ended in.

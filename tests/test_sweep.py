@@ -12,7 +12,6 @@ from projects import IDLE, Project, outer, packaged
 
 from tunewatch.core.errors import UsageError
 from tunewatch.core.stack import installed_version
-from tunewatch.stacks.project_pins import read_pins
 from tunewatch.stacks.sides import parse_side
 
 
@@ -248,59 +247,3 @@ def test_a_git_reference_is_a_side_and_means_its_commit_of_today(project, index,
     assert (
         "did you mean 'trunk'?" in project.tunewatch("run", "--with", f"{side}@trnk", code=2).stderr
     )
-
-
-@pytest.mark.outer
-def test_each_commit_is_measured_under_its_own_pins(project, released):
-    # A commit whose pins cannot be read is refused where a case imports the stack.
-    configure(project, requirements="requirements.txt")
-    importing = USES_LIBRARY_LIGHTLY.replace("from fastlib", "import liger_kernel; from fastlib")
-    project.commit({"benchmarks/cases.py": importing})
-    for text in ("fastlib==0.9\nhelper==1.0", "fastlib==5", "fastlib = 1", "fastlib==1.10"):
-        project.commit({"requirements.txt": text})
-    project.asv("run", "HEAD~5..HEAD", "-b", "Uses", code=2)
-    newest, malformed, gone, oldest, before = (each.outcome for each in project.records())
-    assert [each.metrics["peak_memory"].value for each in (before, oldest, newest)] == [
-        10_000,
-        5000,
-        30_000,
-    ]
-    assert oldest.versions["helper"] == "1.0"
-    assert (gone.status, malformed.status) == ("incompatible", "incompatible")
-    assert "no release '5'" in gone.reason and "requirements.txt, line 1" in malformed.reason
-    (result,) = project.results("-b", "Uses", "--with", "fastlib==1.0")
-    assert result["metrics"]["peak_memory"] == 10_000
-
-
-@pytest.mark.outer
-def test_a_lock_file_that_uv_wrote(project, released):
-    configure(project, requirements="uv.lock")
-    wanted = "dependencies = ['fastlib==0.9', 'helper<2; python_version > \"4\"']"
-    project.write(
-        "pyproject.toml",
-        f"[project]\nname = 'demo'\nversion = '1'\nrequires-python = '>=3.11,<4'\n{wanted}",
-    )
-    index = released.variables["PIP_INDEX_URL"]
-    project.call("uv", "lock", "--default-index", index, "--upgrade-package", "helper==1.0")
-    (result,) = project.results("-b", "Uses")
-    assert (result["versions"]["fastlib"], result["versions"]["helper"]) == ("0.9", "1.0")
-
-
-def test_a_requirements_file_as_tools_and_people_write_it():
-    lines = [
-        "# Pins",
-        "-r base.txt",
-        "--index-url x",
-        "-e .",
-        "B==2 \\",
-        "  --hash=sha256:0 # via a",
-    ]
-    files = {
-        "env/all.txt": "\r\n".join(lines).encode("utf-8-sig"),
-        "env/base.txt": "a[x]>=1\nc==1 ; os_name == 'none'\n-c ../limits.txt".encode("utf-16"),
-        "limits.txt": b"d<4",
-    }
-    pins, constraints = read_pins("env/all.txt", files.get)
-    assert ([*map(str, pins)], [*map(str, constraints)]) == (["a[x]>=1", "B==2"], ["d<4"])
-    with pytest.raises(ValueError, match="includes itself"):
-        read_pins("a.txt", lambda _: b"-r a.txt")

@@ -18,6 +18,19 @@ env:
   GIT_AUTHOR_EMAIL: tunewatch@example.invalid
   GIT_COMMITTER_NAME: tunewatch
   GIT_COMMITTER_EMAIL: tunewatch@example.invalid
+  # asv's result files travel along, for the site. Each is compressed by itself, so that no file
+  # nears GitHub's limit and none passes for a record. An older history has one archive instead.
+  UNPACK_RESULTS: |
+    if [ -f history/asv-results.tar ]; then
+      tar --extract --skip-old-files --file history/asv-results.tar --directory .asv/results
+    fi
+    mkdir -p history/asv-results
+    find history/asv-results -name '*.json.gz' -printf '%P\0' | while IFS= read -r -d '' name; do
+      if [ ! -e ".asv/results/${name%.gz}" ]; then
+        mkdir -p ".asv/results/$(dirname "$name")"
+        gzip --decompress --stdout "history/asv-results/$name" >".asv/results/${name%.gz}"
+      fi
+    done
 
 jobs:
   nightly:
@@ -48,10 +61,7 @@ jobs:
             fi
             git worktree add --detach history "$start"
           fi
-          # asv's result files travel along, for the site.
-          if [ -f history/asv-results.tar ]; then
-            tar --extract --skip-old-files --file history/asv-results.tar --directory .asv/results
-          fi
+          eval "$UNPACK_RESULTS"
 
       - name: Measure what is new
         run: .venv/bin/tunewatch nightly --output "$GITHUB_STEP_SUMMARY"
@@ -65,9 +75,13 @@ jobs:
           if git fetch origin "$HISTORY_BRANCH"; then
             git reset --quiet FETCH_HEAD
             git checkout-index --all --force
-            tar --extract --skip-old-files --file asv-results.tar --directory ../.asv/results
           fi
-          tar --create --file asv-results.tar --sort=name --mtime=@0 --directory ../.asv/results .
+          (cd .. && eval "$UNPACK_RESULTS")
+          find ../.asv/results -name '*.json' -printf '%P\0' | while IFS= read -r -d '' name; do
+            mkdir -p "asv-results/$(dirname "$name")"
+            gzip --no-name --stdout "../.asv/results/$name" >"asv-results/$name.gz"
+          done
+          rm -f asv-results.tar
           git add --all -- . ':!*.lock' ':!*.tmp'
           git diff --cached --quiet || git commit --quiet --message "Add the night of $(date -u +%F)"
           git push origin "HEAD:refs/heads/$HISTORY_BRANCH"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tunewatch.core.errors import Error, Unreachable, UsageError
 from tunewatch.core.parameter import Size, Within
 from tunewatch.core.status import Skip
+from tunewatch.core.support import require_supported_system
 from tunewatch.core.version import VERSION as __version__
 from tunewatch.harness.benchmark import Benchmark, track_timing
 from tunewatch.harness.script import Script
@@ -56,6 +57,7 @@ _ON_FIRST_USE = {
 def __getattr__(name: str) -> Any:
     for module, names in _ON_FIRST_USE.items():
         if name in names:
+            require_supported_system()
             return getattr(importlib.import_module(f"tunewatch.{module}"), name)
     raise AttributeError(f"module 'tunewatch' has no attribute {name!r}")
 

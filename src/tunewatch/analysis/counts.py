@@ -5,7 +5,7 @@ from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.metric import METRICS, VARYING, Measurement
 from tunewatch.core.record import Outcome
-from tunewatch.core.status import Status
+from tunewatch.core.status import LEFT_BEHIND, Status
 
 # A few more scalars are a large share of a tiny case's memory, and of no real one's.
 LEAST_BYTES = 1024
@@ -30,7 +30,9 @@ def judge_outcomes(case: Case, old: Outcome, new: Outcome, thresholds: Threshold
     if old.status is new.status is Status.OK:
         return [_judge(case, name, old, new, thresholds.of(name)) for name in names]
     newly_wrong = new.status is Status.WRONG and old.status is not Status.WRONG
-    if newly_wrong or (new.status.broken and not old.status.broken):
+    if LEFT_BEHIND in (new.reason or ""):
+        verdict, reason = Verdict.INCONCLUSIVE, str(new.reason)
+    elif newly_wrong or (new.status.broken and not old.status.broken):
         verdict, reason = Verdict.BROKEN, f"{new.status}: {new.reason}"
     elif (old.status, new.status) == (Status.OK, Status.SKIPPED):
         verdict, reason = Verdict.BROKEN, f"skipped, though it ran before: {new.reason}"

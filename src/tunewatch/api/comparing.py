@@ -27,6 +27,8 @@ from tunewatch.report.causes import blame_blocks
 from tunewatch.report.verdicts import findings_blocks
 from tunewatch.stacks.sides import Side, parse_side
 from tunewatch.stacks.upstream import Upstreams, parse_repositories
+from tunewatch.suite.config import Config
+from tunewatch.suite.pinning import sources_of
 from tunewatch.suite.selection import Selection
 from tunewatch.tracking.blame.inquiry import Blame, Inquiry
 from tunewatch.tracking.executor import Executor
@@ -59,12 +61,15 @@ def compare(
     """Give a verdict on every case and metric of two sides, such as "peft==0.21.0"."""
     config, patterns = begin(project), arguments.read_texts("bench", bench)
     limits = limits_of(config.settings, threshold, budget, fail_on, time_all)
-    sides, overrides = _read_sides(old, new, limits), arguments.read_overrides(param, cases, zip)
+    sides, overrides = (
+        _read_sides(config, old, new, limits),
+        arguments.read_overrides(param, cases, zip),
+    )
     script, file = (
         read_script(command, steps, timeout, project, patterns, overrides),
         output_of(output),
     )
-    options = options_of(with_, device, tier, history, script=script)
+    options = options_of(config, with_, device, tier, history, script=script)
     options, stop = resumable(options, "compare", sides, patterns, overrides), None
     with open_executor(config, options, executor, any(side.commit for side in sides)) as work:
         try:
@@ -112,14 +117,17 @@ def blame(
         raise UsageError("say which case changed, as in -b FusedLinear.*liger or -- train.py")
     metric = metric and arguments.read_text("metric", metric)
     limits = limits_of(config.settings, threshold, budget)
-    sides, overrides = _read_sides(old, new, limits), arguments.read_overrides(param, cases, zip)
+    sides, overrides = (
+        _read_sides(config, old, new, limits),
+        arguments.read_overrides(param, cases, zip),
+    )
     script, file = (
         read_script(command, steps, timeout, project, patterns, overrides),
         output_of(output),
     )
     upstreams = Upstreams(parse_repositories(arguments.read_repositories(repo)), consent)
     upstreams = upstreams.with_settings(config.settings.repositories, config.root)
-    options = options_of(with_, device, tier, history, resume=not fresh, script=script)
+    options = options_of(config, with_, device, tier, history, resume=not fresh, script=script)
     with open_executor(config, options, "local", any(side.commit for side in sides)) as work:
         try:
             with limited_to(limits.deadline):
@@ -147,9 +155,12 @@ def ended(result: Result, stop: KeyboardInterrupt | None, output: Path | None) -
     raise Interrupted(result)
 
 
-def _read_sides(old: str, new: str, limits: Limits) -> list[Side]:
+def _read_sides(config: Config, old: str, new: str, limits: Limits) -> list[Side]:
     with before_measuring(limits):
-        return [parse_side(arguments.read_text("a side", side)) for side in (old, new)]
+        return [
+            parse_side(arguments.read_text("a side", side), sources_of(config))
+            for side in (old, new)
+        ]
 
 
 def _showing(metric: str | None, selection: Selection) -> Selection:

@@ -36,7 +36,8 @@ def comparison_code(findings: "Findings", limits: "Limits", complete: bool = Tru
     is_cut = findings.stopped and any(
         findings.stopped in (row.reason or "") for row in findings.changes
     )
-    return FINE if findings.compared_anything and complete and not is_cut else NOTHING_MEASURED
+    is_whole = complete and not (is_cut or findings.unchecked_pins)
+    return FINE if findings.compared_anything and is_whole else NOTHING_MEASURED
 
 
 def _status_before(record: Record, history: History) -> Status | None:

@@ -18,6 +18,7 @@ from tunewatch.report.terminal import results_blocks
 from tunewatch.runners.run import Options
 from tunewatch.stacks.folders import content_key
 from tunewatch.stacks.sides import package_name, pinning
+from tunewatch.suite.pinning import sources_of
 
 
 def run(
@@ -48,6 +49,7 @@ def run(
     overrides = arguments.read_overrides(param, cases, zip)
     script = read_script(command, steps, timeout, project, patterns, overrides)
     options = options_of(
+        config,
         with_,
         device,
         tier,
@@ -99,9 +101,11 @@ def sweep(
     name = package_name(arguments.read_text("package", package))
     overrides = arguments.read_overrides(param, cases, zip)
     script = read_script(command, steps, timeout, project, patterns, overrides)
-    releases = choose_releases(name, arguments.read_texts("a version", versions))
+    releases = choose_releases(
+        name, arguments.read_texts("a version", versions), sources_of(config)
+    )
     limits, file = limits_of(config.settings, threshold), output_of(output)
-    options = options_of(with_, device, tier, history, resume=not fresh, script=script)
+    options = options_of(config, with_, device, tier, history, resume=not fresh, script=script)
     options = resumable(options, "sweep", name, releases, patterns, overrides)
     with open_executor(config, options, executor) as work:
         sides = [pinning(name, release.version) for release in releases]

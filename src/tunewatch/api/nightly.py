@@ -56,7 +56,8 @@ def nightly(
     executor: str | None = None,
 ) -> Result:
     """Run one night. It is stored only once `announce` has returned, so no alarm can be lost."""
-    config, options = begin(), options_of(with_, device, tier, history, resume=True)
+    config = begin()
+    options = options_of(config, with_, device, tier, history, resume=True)
     overrides, settings = arguments.read_overrides(param, cases, zip), config.settings
     limits, file = limits_of(settings, threshold, budget, fail_on, time_all), output_of(output)
     # A bad address is refused now, and not after the night's work.

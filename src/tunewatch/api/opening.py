@@ -26,6 +26,7 @@ from tunewatch.runners.project import Project, open_project
 from tunewatch.runners.run import Options
 from tunewatch.suite.config import Config, find_config
 from tunewatch.suite.methods import quantity_of, short_name
+from tunewatch.suite.pinning import sources_of
 from tunewatch.suite.selection import Selection
 from tunewatch.tracking.executor import Executor
 from tunewatch.tracking.findings import Limits
@@ -40,6 +41,7 @@ def begin(project: Place | None = None) -> Config:
 
 
 def options_of(
+    config: Config,
     with_: Texts = None,
     device: str | None = None,
     tier: str | None = None,
@@ -51,7 +53,7 @@ def options_of(
         device and arguments.read_text("device", device),
         tier and arguments.read_text("tier", tier),
         None if history is None else arguments.read_path("history", history).absolute(),
-        side=arguments.read_side(with_),
+        side=arguments.read_side(with_, sources_of(config)),
         **more,
     )
 
@@ -101,7 +103,8 @@ def before_measuring(limits: Limits) -> Iterator[None]:
 
 def opened(**shared: Any) -> contextlib.AbstractContextManager[Project]:
     """Open the current folder's project on this machine, with the arguments of `options_of`."""
-    return open_project(begin(), options_of(**shared))
+    config = begin()
+    return open_project(config, options_of(config, **shared))
 
 
 @contextlib.contextmanager

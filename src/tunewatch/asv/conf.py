@@ -18,4 +18,18 @@ def asv_conf(config: Config) -> Any:
     conf = AsvConfig.from_json(dict(config.keys))
     conf.results_dir = str(config.folder("results_dir"))
     conf.repo, conf.dvcs = str(config.repository.folder), "git"
+    conf.branches = known_branches(config)
     return conf
+
+
+def known_branches(config: Config) -> list[str | None]:
+    """Return the branches. One that the checkout lacks gives way to origin's, or else to HEAD."""
+    if not (config.working_tree and (config.working_tree / ".git").exists()):
+        return list(config["branches"])
+
+    def known(branch: str | None) -> str | None:
+        names = [branch] if branch else ["main", "master"]
+        tips = [*names, *(f"origin/{name}" for name in names)]
+        return next(filter(config.repository.commit_of, tips), "HEAD")
+
+    return [*dict.fromkeys(map(known, config["branches"]))]

@@ -21,7 +21,8 @@ from tunewatch.core.subject import Subject
 from tunewatch.runners.batch import Measured, measure_steps
 from tunewatch.runners.hand_written import measure_method
 from tunewatch.runners.run import Run
-from tunewatch.runners.target import Stack, Target, describe_source
+from tunewatch.runners.stack import Stack
+from tunewatch.runners.target import Target, describe_source
 from tunewatch.suite.matrix import Cell
 from tunewatch.suite.methods import cases_of, quantity_of, short_name
 from tunewatch.suite.selection import Entry, Selection

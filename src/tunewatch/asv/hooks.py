@@ -4,7 +4,6 @@ import contextlib
 import functools
 import logging
 import os
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,13 +18,15 @@ from asv.machine import Machine
 from asv.plugins.git import Git
 
 from tunewatch.asv import alarms, pages
-from tunewatch.asv.conf import config_of
+from tunewatch.asv.conf import config_of, known_branches
 from tunewatch.asv.continuous import confirming
 from tunewatch.asv.environment import OverlayEnvironment
 from tunewatch.asv.execution import run_benchmarks
+from tunewatch.asv.removals import removing_records
 from tunewatch.asv.result_files import safe_result_files
 from tunewatch.asv.results import asv_machine
-from tunewatch.core.errors import UsageError, printable
+from tunewatch.core.endings import exit_code_of
+from tunewatch.core.errors import UsageError
 from tunewatch.runners.project import Project
 from tunewatch.runners.run import Options, Run
 from tunewatch.stacks.folders import content_key
@@ -51,23 +52,23 @@ def install_hooks() -> None:
 
 
 def _wrapped(name: str, command: Callable[..., Any]) -> Any:
-    def run_from_conf_args(conf: Any, args: Any, **more: Any) -> Any:
+    def run_hooked(conf: Any, args: Any, **more: Any) -> Any:
         try:
             with as_usage_errors(), _hooks(name, conf, args):
                 return command(conf, args, **more)
         except UsageError as error:
-            message = str(error)
-            if message.startswith(_UNKNOWN_COMMIT):
-                revision = message.removeprefix(_UNKNOWN_COMMIT)
-                message = config_of(conf).repository.why_unknown(revision)
-            log.flush()
-            print(printable(f"tunewatch: {message}"), file=sys.stderr)
-            return error.exit_code
+            if (revision := str(error).removeprefix(_UNKNOWN_COMMIT)) != str(error):
+                raise UsageError(config_of(conf).repository.why_unknown(revision)) from error
+            raise
         except KeyboardInterrupt:
-            print(
-                "\ntunewatch: interrupted; the finished cases are in the history", file=sys.stderr
-            )
-            return 128 + signal.SIGINT
+            log.flush()
+            print("tunewatch: interrupted; the finished cases are in the history", file=sys.stderr)
+            raise
+        finally:
+            log.flush()
+
+    def run_from_conf_args(conf: Any, args: Any, **more: Any) -> Any:
+        return exit_code_of(lambda: run_hooked(conf, args, **more))
 
     return staticmethod(run_from_conf_args)
 
@@ -80,11 +81,14 @@ def _hooks(command: str, conf: Any, args: Any) -> Iterator[None]:
     config = config_of(conf)
     if config.settings.always_overlay:
         conf.environment_type, conf.pythons = ENVIRONMENT_TYPE, [RUNNING_PYTHON]
+    conf.branches = known_branches(config)
     alarms.exempt_from_regressions_page(conf)
     with contextlib.ExitStack() as hooks:
         hooks.enter_context(mock.patch.object(Git, "get_hashes_from_range", hashes_from_range))
         hooks.enter_context(safe_result_files())
         hooks.enter_context(alarms.insignificant(set()))
+        if command == "Rm":
+            hooks.enter_context(removing_records(config))
         if command == "Preview":
             hooks.enter_context(pages.previewing(conf, args))
         if command in _MEASURING:

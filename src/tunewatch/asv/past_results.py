@@ -69,7 +69,8 @@ def _past_records(
                     benchmark_version=results.benchmark_version.get(name) or "",
                     tier="",
                     source=source,
-                    machine=known.get(results.params["machine"]) or _machine(results.params),
+                    machine=known.get(results.params["machine"])
+                    or imported_machine(results.params),
                     pins=labels(parse_matrix(versions)),
                     variables={
                         k: scrubbed(v, results.env_vars) for k, v in results.env_vars.items()
@@ -111,7 +112,7 @@ def _outcomes(results: Any, method: Method) -> Iterator[tuple[Case, Outcome]]:
             yield case, Outcome(Status.OK, metrics={short: measurement})
 
 
-def _machine(params: dict[str, Any]) -> Machine:
+def imported_machine(params: dict[str, Any]) -> Machine:
     """Make a machine that includes asv's name, as the other fields are whatever was typed."""
     threads = str(params.get("num_cpu") or "")
     name = f"{params['cpu']} ({params['machine']})" if params.get("cpu") else params["machine"]

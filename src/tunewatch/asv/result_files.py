@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from tunewatch.core.atomic import write_atomically
 from tunewatch.core.errors import UsageError
-from tunewatch.core.secrets import scrubbed
+from tunewatch.core.secrets import masked_variables, scrubbed
 
 _CHANGES = ("add_result", "remove_samples", "set_build_duration")
 _load_data, _save = Results.load_data, Results.save
@@ -35,9 +35,11 @@ def _write_json(
     path: str, data: Any, api_version: int | None = None, compact: bool = False
 ) -> None:
     data = data if api_version is None else {**data, "version": api_version}
+    if is_result := isinstance(data, dict) and "result_columns" in data:
+        variables, data = data["env_vars"], data | {"env_vars": masked_variables(data["env_vars"])}
     text = json.dumps(data) if compact else json.dumps(data, indent=4, sort_keys=True)
-    if isinstance(data, dict) and "result_columns" in data:
-        text = scrubbed(text, data["env_vars"])
+    if is_result:
+        text = scrubbed(text, variables)
     target = Path(path).absolute()
     try:
         write_atomically(target, text.encode(), durable=api_version is not None)

@@ -34,6 +34,9 @@ def write_results(batch: Batch, selection: Selection) -> None:
     run, source = batch.target.run, batch.target.source
     if source.commit is None or source.dirty or run.series_options or not selection.chosen:
         return
+    if not run.config.can_write("results_dir"):
+        run.progress.say_once("asv's own result files are left out, as their folder is read-only.")
+        return
     conf, machine = asv_conf(run.config), asv_machine(run.machine)
     with as_usage_errors(), safe_result_files():
         results = _empty_results(batch.target, source.commit, machine)

@@ -2,24 +2,22 @@
 
 import sys
 
-from tunewatch.core.errors import Error, printable
-from tunewatch.core.stopping import signal_code
+from tunewatch.core.endings import exit_code_of
 
 
 def main() -> None:
-    try:
-        # This runs every night, and parsing its options would take a fifth of its time.
-        if sys.argv[1:] == ["publish"]:
-            from tunewatch.cli.upkeep import publish
+    if code := exit_code_of(_run_command):
+        sys.exit(code)
 
-            publish()
-        else:
-            from tunewatch.cli.commands import app, split_at_script
 
-            own, command = split_at_script(sys.argv[1:])
-            app(own, prog_name="tunewatch", obj=command)
-    except KeyboardInterrupt as stop:
-        sys.exit(signal_code(stop))
-    except Error as error:
-        print(printable(f"tunewatch: {error}"), file=sys.stderr)
-        sys.exit(error.exit_code)
+def _run_command() -> None:
+    # This runs every night, and parsing its options would take a fifth of its time.
+    if sys.argv[1:] == ["publish"]:
+        from tunewatch.cli.upkeep import publish
+
+        publish()
+    else:
+        from tunewatch.cli.commands import app, split_at_script
+
+        own, command = split_at_script(sys.argv[1:])
+        app(own, prog_name="tunewatch", obj=command)

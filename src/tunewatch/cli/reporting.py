@@ -48,13 +48,13 @@ def report(
     """Set providers against a baseline, from the newest records. Measures nothing."""
     from tunewatch.history import History
     from tunewatch.report import blocks, comparisons
-    from tunewatch.report.filters import select
+    from tunewatch.report.filters import could_match, select
     from tunewatch.suite.config import find_config
     from tunewatch.suite.overrides import parse_options
 
     form = _choose_format(form, output, as_json)
     folder = history or find_config(Path.cwd()).history
-    records = list(History(folder).records())
+    records = list(History(folder).records_of(could_match(bench or [])))
     if records:
         records = select(records, bench or [], parse_options(param or []), tier, commit, machine)
     found = _compare(records, by, baseline, metric)

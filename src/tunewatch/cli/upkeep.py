@@ -25,10 +25,11 @@ def accept(
     from tunewatch.history import History
     from tunewatch.stacks.sides import parse_side
     from tunewatch.suite.config import find_config, for_measuring
+    from tunewatch.suite.pinning import sources_of
     from tunewatch.tracking.nightly.acceptances import accept
 
-    chosen = parse_side(side)
     with for_measuring(find_config(Path.cwd())) as config:
+        chosen = parse_side(side, sources_of(config))
         accepted = accept(config, History(history or config.history), chosen, because)
     print(printable(f"The next night starts from {accepted}."))
 

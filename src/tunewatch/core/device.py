@@ -14,6 +14,9 @@ from tunewatch.core.caching import per_command
 from tunewatch.core.errors import UsageError
 
 DEVICE_VARIABLE = "TUNEWATCH_DEVICE"
+_NOT_FOR_CUDA = "the installed torch is not a CUDA build"
+# The probe says this.
+_NO_DRIVER = "no NVIDIA driver is installed"
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,8 @@ def spare_devices(chosen: Device, name: str | None) -> list[Device]:
 @per_command
 def find_gpus() -> tuple[list[Gpu], str]:
     """Return the GPUs that torch would see, in its order, and the reason if there are none."""
-    if not _torch_has_cuda():
-        return [], "the installed torch is not a CUDA build"
+    if not torch_has_cuda():
+        return [], _NOT_FOR_CUDA
     # The probe has a process of its own, as one that has started the driver cannot fork.
     script = Path(__file__).with_name("gpu_probe.py")
     probe = subprocess.run([sys.executable, "-P", script], capture_output=True, text=True)
@@ -79,7 +82,14 @@ def find_gpus() -> tuple[list[Gpu], str]:
     return [Gpu(**gpu) for gpu in json.loads(probe.stdout)], "the CUDA driver lists no GPU"
 
 
-def _torch_has_cuda() -> bool:
+def gpu_fault() -> str | None:
+    """Say what is wrong, if torch and a driver are there for a GPU and yet none can be used."""
+    gpus, why_none = find_gpus()
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return None if gpus or is_hidden or why_none in (_NOT_FOR_CUDA, _NO_DRIVER) else why_none
+
+
+def torch_has_cuda() -> bool:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         return False

@@ -1,8 +1,9 @@
 """Errors that the user can put right, and the wording of messages."""
 
+import contextlib
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class Error(Exception):
@@ -19,6 +20,20 @@ class Unreachable(UsageError):
     """An index, a repository or a Slurm job does not answer. That says nothing of any release."""
 
     exit_code = 3
+
+
+@contextlib.contextmanager
+def system_errors() -> Iterator[None]:
+    """Turn what the system refuses, such as a write to a full disk, into a `UsageError`."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        raise UsageError(
+            f"{error.strerror or error}{place}: put that right, and run it again"
+        ) from error
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -4,8 +4,9 @@ import contextlib
 import os
 import signal
 import subprocess
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,3 +46,20 @@ def signal_all(processes: list[int], number: int) -> None:
     for process in processes:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(process, number)
+
+
+def end_descendants(sparing: Collection[int] = ()) -> None:
+    """Kill all that this process has started or adopted, and wait until it is gone."""
+    while _reap() and (left := [each for each in descendants(os.getpid()) if each not in sparing]):
+        signal_all(left, signal.SIGKILL)
+        time.sleep(0.005)
+
+
+def _reap() -> bool:
+    """Collect the children that have ended, and say whether any are left."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True

@@ -90,6 +90,7 @@ class Settings:
     slurm: Slurm = field(default_factory=Slurm)
     fail_on: list[str] | None = None
     small_price: float = 0.1
+    extras: list[str] | None = None
 
     @classmethod
     def parse(cls, section: object) -> Self:
@@ -185,6 +186,10 @@ _RULES: Rules = {
     "cold_compile": ("true or false", lambda value: isinstance(value, bool)),
     "confirm_rounds": _whole_number(0, 100),
     "requirements": ('a path in the repository, such as "uv.lock"', _is_text),
+    "extras": (
+        'a list of the lock\'s extras and groups, such as ["cu128"]',
+        lambda value: isinstance(value, list) and all(map(_is_text, value)),
+    ),
     "thresholds": ('fractions above 0 by metric, such as {"time": 0.05}', _are_thresholds),
     "fail_on": (
         'a list of metrics, such as ["time", "numerics"]',

@@ -4,12 +4,16 @@ import functools
 import importlib.metadata
 import re
 import sys
+import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
+
+from tunewatch.core.subject import Subject
 
 TRACKED = ("torch", "triton", "transformers", "peft", "bitsandbytes", "liger-kernel")
 # These shape results too, wherever they are imported.
 SUPPORTING = ("accelerate", "numpy", "axolotl", "vllm")
+FROM_ELSEWHERE = "from outside its overlay"
 
 
 def canonical_name(package: str) -> str:
@@ -49,8 +53,25 @@ def imported_versions(also: Iterable[str] = ()) -> dict[str, str]:
     for package, names in modules.items():
         loaded = sorted(names & sys.modules.keys())
         if version := next(filter(None, (_version_of(package, name) for name in loaded)), None):
-            versions[package] = version
+            is_stray = _is_from_elsewhere(package, loaded, version)
+            versions[package] = f"{version} {FROM_ELSEWHERE}" if is_stray else version
     return versions
+
+
+def _is_from_elsewhere(package: str, modules: list[str], version: str) -> bool:
+    """Say whether an overlay has this very version, while the loaded code is another copy's."""
+    own = sysconfig.get_path("purelib")
+    if "_tunewatch_overlay" not in sys.modules or _version_in(package, Path(own)) != version:
+        return False
+    subject = Subject.of_this_process()
+    files = (
+        getattr(sys.modules[name], "__file__", None) for name in modules if not subject.owns(name)
+    )
+    return any(
+        not file.is_relative_to(own)
+        and (_version_beside(package, file) or canonical_name(file.parent.name) == package)
+        for file in map(Path, filter(None, files))
+    )
 
 
 def _version_of(package: str, module_name: str) -> str | None:
@@ -64,9 +85,12 @@ def _version_of(package: str, module_name: str) -> str | None:
     return str(declared) if declared else installed_version(package)
 
 
-@functools.cache
 def _version_beside(package: str, file: Path) -> str | None:
+    return _version_in(package, file.parents[1] if file.stem == "__init__" else file.parent)
+
+
+@functools.cache
+def _version_in(package: str, folder: Path) -> str | None:
     """Read once: an upgrade on disk does not change what this process and its forks have loaded."""
-    folder = file.parents[1] if file.stem == "__init__" else file.parent
     found = importlib.metadata.distributions(name=package, path=[str(folder)])
     return next((distribution.version for distribution in found), None)

@@ -19,6 +19,8 @@ class Status(StrEnum):
 
 # These may not happen again: another process may have taken the memory, a port or the cores.
 TRANSIENT = (Status.FAILED, Status.OUT_OF_MEMORY, Status.TIMEOUT)
+# A reason with these words blames no release.
+LEFT_BEHIND = "was built for another torch: name a release of it that fits in the side"
 
 
 class Skip(NotImplementedError):

@@ -55,6 +55,7 @@ if TYPE_CHECKING:
 
 SEED = 0
 _GPU_ONLY = ("device_time", "reserved_memory", "energy")
+_OF_ALLOCATOR = ("peak_memory", "total_memory", "reserved_memory")
 _IN_PROCESS_ONLY = [
     name
     for name in METRICS
@@ -177,7 +178,10 @@ class BuiltCase:
         with self._stages.of("memory"):
             # What a step makes on first use, such as an optimiser's state, exists after two calls.
             time_once(self.call)
-            self._metrics |= memory.measure_gpu_memory(self.call)
+            try:
+                self._metrics |= memory.measure_gpu_memory(self.call)
+            except Unavailable as error:
+                self._absent |= dict.fromkeys(_OF_ALLOCATOR, str(error))
         self._try("memory_growth", lambda: measure_growth(self.call))
         self._measure_time_and_energy(effort)
         # The profiler starts only now, as it slows every later launch.

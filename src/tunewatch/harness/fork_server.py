@@ -17,8 +17,11 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tunewatch.harness import jobs
-from tunewatch.harness.preload import preload, prime_cpu_compiler
+from tunewatch.core.processes import descendants, end_descendants
+from tunewatch.core.scratch import remove_abandoned_folders
+from tunewatch.harness import jobs, working_folder
+from tunewatch.harness.guards.kernel import adopt_orphans
+from tunewatch.harness.preload import is_missing, preload, prime_cpu_compiler
 
 _PR_SET_PDEATHSIG = 1
 
@@ -29,13 +32,23 @@ def serve(connection: socket.socket) -> None:
     def reply(**message: object) -> None:
         print(json.dumps(message), file=channel, flush=True)
 
-    started_cuda = preload(**json.loads(channel.readline()))
-    reply(started_cuda=started_cuda, packages_sought=_packages_sought())
+    wanted = json.loads(channel.readline())
+    started_cuda = preload(**wanted)
+    missing = [name for name in wanted["modules"] if is_missing(name)]
+    reply(started_cuda=started_cuda, packages_sought=_packages_sought(), missing=missing)
+    of_imports = descendants(os.getpid())
+    if sys.platform == "linux":
+        adopt_orphans()
     for line in channel:
         job = json.loads(line)
         if job["prime_compiler"]:
             prime_cpu_compiler()
-        reply(exit_code=_supervise(job, connection))
+        try:
+            exit_code = _supervise(job, connection)
+        finally:
+            # A process that has left the job's group is still this one's descendant.
+            end_descendants(sparing=of_imports)
+        reply(exit_code=exit_code)
 
 
 def _packages_sought() -> list[str]:
@@ -96,8 +109,8 @@ def _work(job: dict[str, Any]) -> NoReturn:
         output = os.open(folder / "output", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.dup2(output, 1)
         os.dup2(output, 2)
-        os.chdir(job["cwd"])
         os.environ.update(job["variables"])
+        working_folder.enter(folder, job["cwd"])
         result = getattr(jobs, job["function"])(**job["arguments"])
         (folder / "result").write_text(json.dumps(result, allow_nan=False))
         code = 0
@@ -120,6 +133,7 @@ if __name__ == "__main__":
     # Slurm sends it to all of a job's processes, and it is for the runner to act on.
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     _signal_when_orphaned(signal.SIGTERM)
+    runner = int(sys.argv[2])
     inherited = socket.socket(fileno=int(sys.argv[1]))
     inherited.set_inheritable(False)
     try:
@@ -127,5 +141,7 @@ if __name__ == "__main__":
     except Exception:
         traceback.print_exc()
     finally:
+        if os.getppid() != runner:
+            remove_abandoned_folders(ended=runner)
         # Unloading the stack in good order takes a second, and nothing needs it.
         os._exit(0)

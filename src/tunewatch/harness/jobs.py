@@ -24,6 +24,7 @@ from tunewatch.harness.failures import explain
 from tunewatch.harness.parameters import declared_values, describe_parameters
 from tunewatch.harness.script import Script
 from tunewatch.harness.stages import Stages
+from tunewatch.harness.working_folder import job_folder
 from tunewatch.meters.python_calls import PythonCalls
 
 Json = dict[str, Any]
@@ -112,12 +113,11 @@ def take_turns(effort: Json, one_thread: bool, **case: Any) -> Json:
     """Build one case, and time its calls whenever the runner asks."""
     if one_thread:
         importlib.import_module("torch").set_num_threads(1)
-    folder = Path.cwd()
 
     def serve(instance: Benchmark, values: Values) -> Json:
         from tunewatch.harness.turn_timer import TurnTimer
 
-        answer_questions(folder, TurnTimer(instance.trial(*values), Effort(**effort)).take)
+        answer_questions(job_folder(), TurnTimer(instance.trial(*values), Effort(**effort)).take)
         return asdict(Outcome(Status.OK))
 
     return _attempt(serve, **case)
@@ -130,14 +130,16 @@ def list_parameters(suite: str, benchmarks: list[str]) -> Json:
     }
 
 
-def build_cases(suite: str, benchmark: str, cases: list[dict[str, Value]], device: str) -> Json:
+def build_cases(
+    suite: str, benchmark: str, cases: list[dict[str, Value]], device: str, caches: str
+) -> Json:
     """Build each case without running it, to learn which of them could run."""
     outcomes = []
     for params in cases:
         try:
             from tunewatch.harness.built_case import build_step
 
-            instance, values = _instantiate(suite, benchmark, params, device)
+            instance, values = _instantiate(suite, benchmark, params, device, caches)
             if isinstance(instance, Script):
                 instance.command(*values)
             else:
@@ -183,9 +185,9 @@ def run_script(argv: list[str], suite: str, packages: list[str], surveyed: bool 
 
 def _empty_compile_caches(for_torch_compile_too: bool) -> None:
     """Move the compilers' caches into the job's own folder, which is new and empty."""
-    os.environ["TRITON_CACHE_DIR"] = str(Path("triton-cache").absolute())
+    os.environ["TRITON_CACHE_DIR"] = str(job_folder() / "triton-cache")
     if for_torch_compile_too:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path("inductor-cache").absolute())
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(job_folder() / "inductor-cache")
 
 
 def _attempt(
@@ -195,11 +197,12 @@ def _attempt(
     params: dict[str, Value],
     device: str,
     packages: list[str],
+    caches: str,
     set_up: bool = True,
 ) -> Json:
     """Build the case that these arguments name, and do `work` on it. An exception is an outcome."""
     try:
-        instance, values = _instantiate(suite, benchmark, params, device)
+        instance, values = _instantiate(suite, benchmark, params, device, caches)
         with _set_up(instance, values) if set_up else contextlib.nullcontext():
             result = work(instance, values)
     except Exception as error:
@@ -229,7 +232,7 @@ def _instance_of(suite: str, benchmark: str) -> Benchmark:
 
 
 def _instantiate(
-    suite: str, benchmark: str, params: dict[str, Value], device: str
+    suite: str, benchmark: str, params: dict[str, Value], device: str, caches: str
 ) -> tuple[Benchmark, Values]:
     instance = _instance_of(suite, benchmark)
     instance.device = device
@@ -240,6 +243,11 @@ def _instantiate(
     )
     if values in getattr(instance, "skip_params", ()):
         raise Skip("the class lists this case in skip_params")
+    if setup_cache := getattr(instance, "setup_cache", None):
+        from tunewatch.harness.setup_cache import with_cache
+
+        taker = instance.command if isinstance(instance, Script) else instance.build
+        values = with_cache(setup_cache, taker, values, Path(caches, setup_cache.__qualname__))
     return instance, values
 
 

@@ -21,6 +21,9 @@ def declared_values(benchmark: Benchmark) -> list[list[object]]:
 def describe_parameters(benchmark: Benchmark) -> list[Parameter]:
     """Describe each parameter, in the order of `param_names`."""
     hints = _hints(benchmark)
+    # The value of `setup_cache` comes before the parameters.
+    if hasattr(benchmark, "setup_cache") and len(hints) > len(declared_values(benchmark)):
+        hints = hints[1:]
     tiers = getattr(benchmark, "tiers", {}).values()
     described = []
     for index, values in enumerate(declared_values(benchmark)):

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import functools
 import gc
-import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -47,6 +47,18 @@ def preload(modules: Sequence[str], capability: Sequence[int] | None) -> list[st
     gc.freeze()
     gc.enable()
     return []
+
+
+def is_missing(module: str) -> bool:
+    """Say whether there is no such module. One whose package does not import may well exist."""
+    parts = module.split(".")
+    name = next(
+        (name for n in range(len(parts)) if (name := ".".join(parts[: n + 1])) not in sys.modules),
+        None,
+    )
+    with contextlib.suppress(Exception):
+        return name is not None and importlib.util.find_spec(name) is None
+    return False
 
 
 @functools.cache

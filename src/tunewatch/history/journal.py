@@ -7,11 +7,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tunewatch.core.errors import UsageError
+from tunewatch.history.reader import with_valid_text
 from tunewatch.history.store import JOURNALS, History
 
 FORMAT = 1
 logger = logging.getLogger(__name__)
+
+
+class LaterFormat(ValueError):
+    """A later release has written this entry."""
 
 
 class Journal:
@@ -32,12 +36,12 @@ class Journal:
     def read(self, path: Path) -> dict[str, Any]:
         """Read one entry, or raise a `ValueError` that says why the file is none."""
         try:
-            entry: dict[str, Any] = json.loads(path.read_bytes())
+            entry: dict[str, Any] = with_valid_text(json.loads(path.read_bytes()))
             too_new = entry["format"] > FORMAT
-        except (OSError, KeyError, TypeError) as error:
+        except (OSError, KeyError, TypeError, RecursionError) as error:
             raise ValueError(f"it is not a journal's entry ({error})") from error
         if too_new:
-            raise UsageError(f"{path} has format {entry['format']}: upgrade tunewatch")
+            raise LaterFormat(f"it has format {entry['format']}: upgrade tunewatch")
         return entry
 
     def newest_first(self, *needed: str) -> Iterator[dict[str, Any]]:

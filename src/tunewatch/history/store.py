@@ -3,11 +3,10 @@
 import hashlib
 import json
 import logging
-import os
 import re
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tunewatch.core.atomic import write_atomically
@@ -15,9 +14,10 @@ from tunewatch.core.case import Case
 from tunewatch.core.errors import UsageError
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Record
+from tunewatch.history.reader import as_json, json_files, read_records
 
 # This folder has all that is not a record. A machine's folder always ends in a digest.
-JOURNALS = "journal"
+JOURNALS, REMOVALS = "journal", "removals"
 logger = logging.getLogger(__name__)
 
 
@@ -49,24 +49,47 @@ class History:
 
     def write(self, folder: Path, moment: str, data: object, mark: str | None = None) -> Path:
         """Store JSON under a new name that sorts by `moment`. It appears whole or not at all."""
-        text = json.dumps(data, allow_nan=False, separators=(",", ":")) + "\n"
         path = folder / _file_name(moment, mark or uuid.uuid4().hex[:8])
         try:
-            write_atomically(path, text.encode(), durable=True)
+            write_atomically(path, as_json(data) + b"\n", durable=True)
         except OSError as error:
             raise self._unwritable(error) from error
         return path
 
     def records(self) -> Iterator[Record]:
         """Yield every record. A file that is not one is named in a warning and left alone."""
-        return _read(folder / name for folder, names in self.record_files() for name in names)
+        return (record for _, record in self.named_records())
+
+    def named_records(self) -> Iterator[tuple[str, Record]]:
+        for folder, names in self.record_files():
+            yield from read_records(folder, names)
+
+    def records_of(self, is_wanted: Callable[[Record], bool]) -> Iterator[Record]:
+        """Yield all records of the wanted cases, and of each other case only the newest few."""
+        for folder, names in self.record_files():
+            for _, record in read_records(folder, reversed(names)):
+                yield record
+                is_own_folder = folder.name == self._case_folder(record.machine, record.case).name
+                if is_own_folder and record.outcome.metrics and not is_wanted(record):
+                    break
 
     def record_files(self) -> Iterator[tuple[Path, list[str]]]:
-        """Yield each folder that may have records, with the names of its files."""
-        return _json_files(self.folder)
+        """Yield each folder that may have records, with the names of its files in order."""
+        return json_files(self.folder, {JOURNALS, ".git", *self._removed()})
 
     def newest_first(self, machine: Machine, case: Case) -> Iterator[Record]:
-        return _read(sorted(self._case_folder(machine, case).glob("*.json"), reverse=True))
+        for folder, names in json_files(self._case_folder(machine, case), self._removed()):
+            yield from (record for _, record in read_records(folder, reversed(names)))
+
+    def _removed(self) -> set[str]:
+        """Name the records that are marked as removed. A merge would undo a deletion."""
+        names = set()
+        for file in self.folder.glob(f"{JOURNALS}/{REMOVALS}/*.json"):
+            try:
+                names |= {*json.loads(file.read_bytes())["files"]}
+            except (OSError, ValueError, KeyError, TypeError) as error:
+                logger.warning("skipping %s: %s", file, error)
+        return names
 
     def _case_folder(self, machine: Machine, case: Case) -> Path:
         identity = json.dumps([case.benchmark, case.params], sort_keys=True)
@@ -83,28 +106,3 @@ class History:
 
 def _file_name(moment: str, mark: str) -> str:
     return f"{re.sub(r'[^0-9T]', '', moment)[:21]}-{mark}.json"
-
-
-def _json_files(folder: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Walk the folders by file names alone. Asking for each file's type would be slow."""
-    try:
-        names = sorted(os.listdir(folder))  # noqa: PTH208
-    except OSError:
-        return
-    if found := [name for name in names if name.endswith(".json")]:
-        yield folder, found
-    for name in sorted(set(names).difference(found, (JOURNALS, ".git"))):
-        if not (folder / name).is_symlink():
-            yield from _json_files(folder / name)
-
-
-def _refuse(constant: str) -> None:
-    raise ValueError(f"it has {constant} for a number")
-
-
-def _read(paths: Iterable[Path]) -> Iterator[Record]:
-    for path in paths:
-        try:
-            yield Record.from_json(json.loads(path.read_bytes(), parse_constant=_refuse))
-        except (OSError, ValueError, RecursionError) as error:
-            logger.warning("skipping %s: %s", path, error)

@@ -80,8 +80,8 @@ class KernelSum(_Clock):
         held = replace(self._call, run=run, reset=reset)
         # One lost trace must not pass for a profiler that does not work.
         with contextlib.suppress(NothingTraced):
-            return trace_gpu(held)
-        return trace_gpu(held)
+            return trace_gpu(held, _SPIN_KERNEL)
+        return trace_gpu(held, _SPIN_KERNEL)
 
 
 class HeldStream(_Clock):

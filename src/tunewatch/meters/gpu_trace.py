@@ -1,6 +1,8 @@
 """Trace what the GPU does during one call, with torch's profiler."""
 
+import math
 import warnings
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch._C._autograd import DeviceType
@@ -8,9 +10,12 @@ from torch.profiler import ProfilerActivity, profile
 
 from tunewatch.meters.call import Call, Unavailable
 
+LOST_EVENTS = "the profiler lost some of the GPU's events"
+_LAUNCHES = ("cudaLaunchKernel", "cuLaunchKernel")
+
 
 class NothingTraced(Unavailable):
-    """The profiler saw nothing, as happens when CUPTI is missing or another tool has it."""
+    """The profiler gave no whole trace. CUPTI may be missing, in use, or out of buffers."""
 
 
 class Activity(NamedTuple):
@@ -23,8 +28,11 @@ class Activity(NamedTuple):
         return not self.name.startswith(("Memcpy", "Memset"))
 
 
-def trace_gpu(call: Call) -> list[Activity]:
-    """Return the kernels, copies and fills of one call, in the order of their start."""
+def trace_gpu(call: Call, opener: str | None = None) -> list[Activity]:
+    """Return the kernels, copies and fills of one call, in the order of their start.
+
+    The profiler may drop a trace's first kernel. If that is the `opener`, it is not missed.
+    """
     warnings.filterwarnings("ignore", ".*Profiler clears events")
     call.prepare()
     with profile(activities=[ProfilerActivity.CUDA]) as recording:
@@ -32,14 +40,32 @@ def trace_gpu(call: Call) -> list[Activity]:
         call.synchronize()
     assert recording.profiler is not None
     # The raw events are used, as torch's own event tree takes seconds for a whole model.
+    events = recording.profiler.kineto_results.events()
     activities = sorted(
         Activity(event.start_ns(), event.end_ns(), event.name())
-        for event in recording.profiler.kineto_results.events()
+        for event in events
         if event.device_type() == DeviceType.CUDA and not event.is_user_annotation()
     )
     if not activities:
         raise NothingTraced("the profiler saw no work on the GPU")
+    on_host = [(e.name(), e.correlation_id()) for e in events if e.device_type() != DeviceType.CUDA]
+    lacks_opener = opener is not None and opener not in activities[0].name
+    if count_lost_events(on_host, activities) > lacks_opener:
+        raise NothingTraced(LOST_EVENTS)
     return activities
+
+
+def count_lost_events(on_host: Sequence[tuple[str, int]], activities: Sequence[Activity]) -> float:
+    """Count the launches that have no kernel. A trace that stops early has lost any number.
+
+    `on_host` has the name and the correlation id of each call of CUDA's.
+    """
+    launches = {number for name, number in on_host if name.startswith(_LAUNCHES)}
+    waits = [number for name, number in on_host if name.endswith("Synchronize")]
+    # Every trace ends by waiting for the GPU.
+    if launches and max(waits, default=-1) < max(launches):
+        return math.inf
+    return max(0, len(launches) - sum(each.is_kernel for each in activities))
 
 
 def busy_seconds(activities: list[Activity]) -> float:

@@ -3,10 +3,8 @@
 import gc
 import time
 
-import torch
-
 from tunewatch.core.metric import Measurement
-from tunewatch.meters import host_memory
+from tunewatch.meters import allocator, host_memory
 from tunewatch.meters.call import Call
 
 _WINDOWS, _WINDOW_SECONDS, _MOST_CALLS = 3, 0.03, 20
@@ -33,5 +31,4 @@ def measure_growth(call: Call) -> Measurement:
 
 def _level(call: Call) -> int:
     gc.collect()
-    on_gpu = torch.cuda.memory_stats()["requested_bytes.all.current"] if call.on_gpu else 0
-    return host_memory.live() + int(on_gpu)
+    return host_memory.live() + (allocator.tensor_bytes("current") if call.on_gpu else 0)

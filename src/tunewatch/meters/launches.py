@@ -1,11 +1,12 @@
 """`launches`: GPU kernels, or on a CPU operator calls."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from tunewatch.core.metric import Measurement
 from tunewatch.meters.call import Call
-from tunewatch.meters.gpu_trace import Activity, trace_gpu
+from tunewatch.meters.gpu_trace import Activity, NothingTraced, trace_gpu
 
 
 def short_name(name: str) -> str:
@@ -20,4 +21,8 @@ def count_launches(names: Iterable[str]) -> Measurement:
 
 def measure_gpu_launches(call: Call, traced: Sequence[Activity] = ()) -> Measurement:
     """Count the kernels in an earlier trace if there is one, as tracing a model is slow."""
+    if not traced:
+        # One lost trace must not cost the count.
+        with contextlib.suppress(NothingTraced):
+            traced = trace_gpu(call)
     return count_launches(each.name for each in traced or trace_gpu(call) if each.is_kernel)

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import torch
 
 from tunewatch.core.metric import Measurement
-from tunewatch.meters.call import Call
+from tunewatch.meters import allocator
+from tunewatch.meters.call import Call, Unavailable
 from tunewatch.meters.cpu_trace import CpuTrace
 from tunewatch.meters.storages import live_tensors, storages_of
 
@@ -30,17 +31,14 @@ def measure_gpu_memory(call: Call) -> dict[str, Measurement]:
         # Compiling and autotuning leave reservations that later calls do not need.
         torch.cuda.empty_cache()
         call.prepare()
-        torch.cuda.reset_peak_memory_stats()
-        # Requested bytes count, as allocated ones depend on the blocks that the cache had.
-        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        allocator.reset_peak()
+        before = allocator.tensor_bytes("current")
         call.run()
         call.synchronize()
-        stats = torch.cuda.memory_stats()
-    return _in_bytes(
-        peak_memory=stats["requested_bytes.all.peak"] - before,
-        total_memory=stats["requested_bytes.all.peak"],
-        reserved_memory=stats["reserved_bytes.all.peak"],
-    )
+        peak, reserved = allocator.tensor_bytes("peak"), allocator.peak_reserved_bytes()
+    if not peak:
+        raise Unavailable("torch's allocator has counted no memory on the GPU")
+    return _in_bytes(peak_memory=peak - before, total_memory=peak, reserved_memory=reserved)
 
 
 def cpu_memory(trace: CpuTrace) -> dict[str, Measurement]:

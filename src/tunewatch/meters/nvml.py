@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -42,8 +43,7 @@ class Card:
         self._nvml = pynvml
         self._ask(pynvml.nvmlInit)
         # NVML's index is not CUDA's.
-        uuid = torch.cuda.get_device_properties(torch.cuda.current_device()).uuid
-        self._handle = self._ask(pynvml.nvmlDeviceGetHandleByUUID, f"GPU-{uuid}")
+        self._handle = self._ask(pynvml.nvmlDeviceGetHandleByUUID, _current_uuid())
 
     def joules(self) -> float:
         return self._read(self._nvml.nvmlDeviceGetTotalEnergyConsumption) / 1000
@@ -85,6 +85,17 @@ class Card:
             return query(*arguments)
         except self._nvml.NVMLError as error:
             raise Unavailable(f"NVML cannot read this card ({summarize(error)})") from error
+
+
+def _current_uuid() -> str:
+    """Ask torch, which knows it from 2.5 on. Before that, the runner's choice of card says it."""
+    index = torch.cuda.current_device()
+    if uuid := getattr(torch.cuda.get_device_properties(index), "uuid", None):
+        return f"GPU-{uuid}"
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    if index < len(visible) and visible[index].startswith(("GPU-", "MIG-")):
+        return visible[index]
+    raise Unavailable("this torch does not say which card it uses")
 
 
 @functools.cache

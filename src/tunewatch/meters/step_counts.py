@@ -17,7 +17,7 @@ from torch._C._autograd import DeviceType
 
 from tunewatch.core.metric import Measurement
 from tunewatch.meters.flops import SHAPE_FORMULAS
-from tunewatch.meters.gpu_trace import Activity, busy_seconds
+from tunewatch.meters.gpu_trace import LOST_EVENTS, Activity, busy_seconds, count_lost_events
 from tunewatch.meters.launches import count_launches
 from tunewatch.meters.sketch import rounding_error
 from tunewatch.meters.triton_launches import LAUNCH_PREFIX
@@ -53,7 +53,7 @@ class Events:
         self.on_gpu: list[tuple[int, Activity]] = []
         # This has the moment at which the host launched each piece of work on the GPU.
         self.launched: dict[int, int] = {}
-        marks, gpu = [], DeviceType.CUDA
+        marks, on_host, gpu = [], [], DeviceType.CUDA
         for place, event in enumerate(raw):
             name, start = event.name(), event.start_ns()
             if name == "[memory]":
@@ -69,8 +69,10 @@ class Events:
                 )
             elif name.startswith("cu"):
                 self.launched[event.correlation_id()] = start
+                on_host.append((name, event.correlation_id()))
             elif name.startswith(_MARK):
                 marks.append((start, name))
+        self.is_whole = not count_lost_events(on_host, [activity for _, activity in self.on_gpu])
         self.marks = {name: moment for moment, name in sorted(marks)}
         self._pauses = sorted(mark for mark in marks if mark[1] in (PAUSE, RESUME))
 
@@ -95,7 +97,9 @@ def count_step(
     products = [events.raw[call.place] for call in innermost]
     metrics = {"flops": _flops(products, {call.name for call in calls}, triton_kernels)}
     found: dict[str, Any] = {}
-    if events.on_gpu:
+    if not events.is_whole:
+        found["untraced"] = LOST_EVENTS
+    elif events.on_gpu:
         by_step = {step: _activities(events, step) for step in (number - 1, number)}
         found["device_seconds"] = {step: busy_seconds(own) for step, own in by_step.items() if own}
         metrics["launches"] = count_launches(one.name for one in by_step[number] if one.is_kernel)

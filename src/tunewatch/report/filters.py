@@ -1,10 +1,11 @@
 """Choose records from a history as the options of `run` choose cases."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from tunewatch.core.case import Value
 from tunewatch.core.errors import UsageError, compile_pattern, suggest
+from tunewatch.core.metric import METRICS
 from tunewatch.core.parameter import Parameter
 from tunewatch.core.record import Record
 from tunewatch.suite.overrides import Grid, Written
@@ -50,6 +51,11 @@ def select(
     return records
 
 
+def could_match(patterns: Sequence[str]) -> Callable[[Record], bool]:
+    """Return a test of whether any record of a record's case could match, whatever its metrics."""
+    return _matcher(patterns, METRICS) if patterns else lambda _: True
+
+
 def _with_values(records: list[Record], name: str, values: list[Written]) -> list[Record]:
     known = dict.fromkeys(key for record in records for key in record.case.params)
     if name not in known:
@@ -84,13 +90,13 @@ def _narrow(
     raise UsageError(f"no record matches the {noun} {asked!r}: {suggest(asked, known)}")
 
 
-def _matcher(patterns: Iterable[str]) -> Callable[[Record], bool]:
+def _matcher(patterns: Iterable[str], also: Collection[str] = ()) -> Callable[[Record], bool]:
     compiled: list[re.Pattern[str]] = [compile_pattern(pattern) for pattern in patterns]
 
     def matches(record: Record) -> bool:
         """Say whether a pattern matches any of the names that asv has for the record."""
         values = ", ".join(map(repr, record.case.params.values()))
-        methods = ["time_step", *(f"track_{metric}" for metric in record.outcome.metrics)]
+        methods = ["time_step", *(f"track_{metric}" for metric in {*record.outcome.metrics, *also})]
         call = f"({values})" if values else ""
         names = [f"{record.case.benchmark}.{method}{call}" for method in methods]
         return any(pattern.search(name) for pattern in compiled for name in names)

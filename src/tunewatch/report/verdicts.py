@@ -13,6 +13,7 @@ from tunewatch.core.units import human, relative
 from tunewatch.report.blocks import Block, Code, Heading, Line, Table
 from tunewatch.report.labels import assignments, shared, varied
 from tunewatch.report.sentences import sentence, short
+from tunewatch.tracking.nightly.candidates import USE_PINS
 from tunewatch.tracking.nightly.night import Advice, Check, Decision
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
         yield Line(
             f"It is unfinished, as {findings.stopped}. Run it again to go on.", alarming=True
         )
+    if findings.pin_note:
+        fix = f": {USE_PINS}, or the releases in the sides" if findings.unchecked_pins else ""
+        yield Line(f"{findings.pin_note}{fix}.", findings.unchecked_pins)
     moved = [
         f"{name} {old.versions[name]} → {version}"
         for name, version in new.versions.items()

@@ -44,7 +44,7 @@ class _Work(NamedTuple):
     def counted(self) -> Count:
         ending = self.job.ending()
         survey = Survey.from_json((ending.result or {}).get("survey"))
-        return Count(self.lane.checked(ending.outcome()), survey, self.started)
+        return Count(self.lane.stack.checked(ending.outcome()), survey, self.started)
 
 
 def count_on_both(

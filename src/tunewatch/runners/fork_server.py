@@ -1,20 +1,28 @@
 """Give jobs to a stack's fork server, and learn how they ended."""
 
 import contextlib
+import errno
 import functools
 import json
+import logging
+import os
+import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from tunewatch.core.caching import per_command
 from tunewatch.core.device import Device
+from tunewatch.core.errors import UsageError
 from tunewatch.core.pipes import Pipes
 from tunewatch.core.record import Outcome
+from tunewatch.core.scratch import scratch_folder
 from tunewatch.core.secrets import scrubbed
+from tunewatch.core.settings import DEFAULT_PRELOAD
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
 from tunewatch.runners.job import Ending, LiveJob, StartedJob, explain_exit, with_last_line
-from tunewatch.runners.server_process import ServerLost, ServerProcess, scratch_folder, tail_of
+from tunewatch.runners.server_process import ServerLost, ServerProcess, tail_of
 
 _OUTPUT_LIMIT = 20_000
 _PRELOAD_TIMEOUT = 600
@@ -27,6 +35,7 @@ _DEFAULT_VARIABLES = {
     # Two sides then put their sets in the same order.
     "PYTHONHASHSEED": "0",
 }
+logger = logging.getLogger(__name__)
 
 
 class ForkServer:
@@ -136,7 +145,7 @@ class ForkServer:
             return lost
         job = {"function": function, "arguments": arguments, "variables": self._commit_variables}
         prime = self._prime_compiler and self._shared
-        process.send(**job, timeout=timeout, folder=folder, cwd=cwd or folder, prime_compiler=prime)
+        process.send(**job, timeout=timeout, folder=folder, cwd=cwd, prime_compiler=prime)
         return process
 
     def _ending(self, process: ServerProcess | ServerLost, folder: str, timeout: float) -> Ending:
@@ -158,7 +167,9 @@ class ForkServer:
         if reply["exit_code"] == 0 and file.exists():
             result = json.loads(scrubbed(file.read_text(), self._variables))
             self._prime_compiler |= bool(result.get("prime_compiler"))
+            _require_room(folder, str(result.get("reason")))
             return Ending(result, output)
+        _require_room(folder, output)
         return Ending(None, output, explain_exit(reply["exit_code"], timeout, output))
 
     def close(self) -> None:
@@ -182,10 +193,24 @@ class ForkServer:
                 self._preload = []
                 continue
             self._packages_sought = set(reply["packages_sought"])
+            for module in set(reply["missing"]).difference(DEFAULT_PRELOAD):
+                _warn_of_missing(module)
             if unsafe := reply["started_cuda"]:
                 self._preload = [module for module in self._preload if module not in unsafe]
                 self._stop()
         return self.begin_importing()
+
+
+def _require_room(folder: str, said: str) -> None:
+    """Stop the command if the disk is full, as the failure would pass for the case's own."""
+    is_said = any(os.strerror(code) in said for code in (errno.ENOSPC, errno.EDQUOT))
+    if is_said or not shutil.disk_usage(folder).free:
+        raise UsageError("a case has run out of disk space: make room, and run it again")
+
+
+@per_command
+def _warn_of_missing(module: str) -> None:
+    logger.warning('There is no module %r, which "preload" names', module)
 
 
 def import_together(servers: Sequence[ForkServer]) -> None:

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from tunewatch.core.asv_values import own_unit
 from tunewatch.core.metric import Measurement
 from tunewatch.core.record import Outcome, Record
+from tunewatch.core.scratch import scratch_folder
 from tunewatch.core.status import Status
 from tunewatch.runners.job import Ending
-from tunewatch.runners.server_process import scratch_folder
 from tunewatch.runners.target import Target
 from tunewatch.suite.discovery import ASV_SCRIPT
 from tunewatch.suite.methods import Method, quantity_of, short_name

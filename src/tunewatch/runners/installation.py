@@ -14,15 +14,18 @@ from tunewatch.core.secrets import without_credentials
 from tunewatch.core.stack import TRACKED, canonical_name
 from tunewatch.core.subject import Subject
 from tunewatch.stacks.folders import content_key
-from tunewatch.stacks.installer import InstallError
-from tunewatch.stacks.overlay import Overlay
+from tunewatch.stacks.installer import Installer, InstallError
+from tunewatch.stacks.lock_file import LockFile
+from tunewatch.stacks.overlay import Overlay, PinFileError
+from tunewatch.stacks.pin_files import PinFile
 from tunewatch.stacks.pins import parse_matrix
-from tunewatch.stacks.project_pins import Wanted, read_pins
 from tunewatch.stacks.sides import Side, frozen, pinned_commit, pinned_version
+from tunewatch.stacks.sources import Sources
 from tunewatch.stacks.subjects import Subjects
 from tunewatch.suite.build_commands import has_own_commands, install_commit
 from tunewatch.suite.config import Config
 from tunewatch.suite.matrix import ENVIRONMENT_TYPE, Cell
+from tunewatch.suite.pinning import pin_file_at, sources_of
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +33,8 @@ logger = logging.getLogger(__name__)
 class Installation:
     """The packages of a cell of the matrix, with a side's pins in place of the cell's.
 
-    `pins` were asked for. `all_pins` adds those that the project's own file has at the commit.
+    `pins` go on top of those that the project's own file has at the commit. If that file cannot
+    be installed, `has_own_pins` is false.
     """
 
     def __init__(self, config: Config, cell: Cell, side: Side) -> None:
@@ -39,7 +43,7 @@ class Installation:
             for name, version in cell.requirements.items()
             if canonical_name(name.removeprefix("pip+").partition("[")[0]) not in side.pins
         }
-        self.pins = self.all_pins = [*map(frozen, parse_matrix(kept)), *side.pins.values()]
+        self.pins = [*map(frozen, parse_matrix(kept)), *side.pins.values()]
         labels = {name: without_credentials(str(version)) for name, version in kept.items()}
         labels |= {name: _asv_label(pin) for name, pin in side.pins.items()}
         self.cell = replace(cell, requirements=labels)
@@ -49,7 +53,10 @@ class Installation:
         # A project's own commands install into the overlay, which then cannot be shared.
         variant = [sorted(labels.items()), sorted(cell.tagged_variables.items()), side.commit]
         self._variant = has_own_commands(config) and variant
-        self.overlay = Overlay(self._cache / "overlays", config.root, self.pins, self._variant)
+        self._installer = Installer(sources_of(config), config["install_timeout"])
+        self.has_own_pins = True
+        # A pin file names the sources, so with one nothing is installed until the commit is known.
+        self.overlay = self._overlay([] if config.settings.requirements else self.pins)
         suite = config.folder("benchmark_dir").name
         self._subjects = Subjects(config["project"], config.settings.subjects, suite)
 
@@ -63,8 +70,7 @@ class Installation:
         if commit is not None and commit == self.commit:
             return
         self.commit = None
-        if self._config.settings.requirements:
-            self._take_pins(commit, self._config.settings.requirements)
+        self.take_pins(commit)
         if commit:
             self.subject = self._build(commit)
             if error := self.subject.build_error:
@@ -72,6 +78,30 @@ class Installation:
         elif root := self._config.working_tree:
             self.subject = self._subjects.of_working_tree(root / self._config["repo_subdir"])
         self.commit = commit
+
+    def take_pins(self, commit: str | None) -> None:
+        """Lay the pins over those of the project's file. A commit's fault there is no error."""
+        config, self.has_own_pins = self._config, True
+        if not config.settings.requirements:
+            self.create()
+            return
+        try:
+            file = pin_file_at(config, commit)
+            if commit is None and isinstance(file, LockFile):
+                file.require_extras()
+            sources = Sources(config.root, file.sources()) if file else sources_of(config)
+            self._installer = replace(self._installer, sources=sources)
+            self.overlay = self._overlay(self.pins, file)
+            self.create()
+        except (InstallError, PinFileError, UsageError) as error:
+            # A release that an old commit pins may be gone, and the run must go on.
+            if isinstance(error, Unreachable) or (commit is None and isinstance(error, UsageError)):
+                raise
+            if commit is None:
+                raise UsageError(f'{error}: mend it, or the "requirements" setting') from error
+            self.overlay, self.has_own_pins = self._overlay([]), False
+            self.overlay.refuse(TRACKED, str(error))
+            self.create()
 
     def asv_variables(self) -> dict[str, str]:
         """Return the variables that asv promises to benchmarks and build commands."""
@@ -98,40 +128,9 @@ class Installation:
             variables["PYTHONPATH"] = asked
         return variables
 
-    def _take_pins(self, commit: str | None, path: str) -> None:
-        """Add the file's pins for the packages that have none. Old commits may lack the file."""
-        config = self._config
-
-        def read(name: str) -> bytes | None:
-            if commit:
-                return config.repository.read_file(commit, name)
-            return file.read_bytes() if (file := config.folder("repo") / name).is_file() else None
-
-        problem = None
-        try:
-            wanted = Wanted([], []) if commit and read(path) is None else read_pins(path, read)
-        except ValueError as error:
-            if commit is None:
-                raise UsageError(f'{error}: mend it, or the "requirements" setting') from error
-            wanted, problem = Wanted([], []), str(error)
-        ours = set(map(canonical_name, [config["project"], *(pin.name for pin in self.pins)]))
-        pins, constraints = (
-            [frozen(pin) for pin in kind if canonical_name(pin.name) not in ours] for kind in wanted
-        )
-        self.all_pins = self.pins + pins
-        self.overlay = Overlay(
-            self._cache / "overlays", config.root, self.all_pins, self._variant, constraints
-        )
-        try:
-            self.create()
-        except UsageError as error:
-            # A release that an old commit pins may be gone, and the run must go on.
-            if commit is None or isinstance(error, Unreachable):
-                raise
-            problem = f"{path}: {error}"
-        if problem:
-            self.overlay.refuse([*TRACKED, *(pin.name for pin in pins)], problem)
-            self.create()
+    def _overlay(self, pins: list[Requirement], file: PinFile | None = None) -> Overlay:
+        folder, project = self._cache / "overlays", canonical_name(self._config["project"])
+        return Overlay(folder, self._installer, pins, self._variant, file, project)
 
     def _build(self, commit: str) -> Subject:
         config, subfolder = self._config, str(self._config["repo_subdir"])
@@ -142,8 +141,10 @@ class Installation:
             return path / subfolder
 
         if not has_own_commands(config):
-            key = content_key(commit, subfolder, sys.executable, sys.version)
-            return self._subjects.of_commit(self._cache / "commits" / key, checkout, config.root)
+            own = self.cell.build_variables
+            key = content_key(commit, subfolder, sys.executable, sys.version, *sorted(own.items()))
+            installer = replace(self._installer, variables=own)
+            return self._subjects.of_commit(self._cache / "commits" / key, checkout, installer)
         variables = self._in_overlay(os.environ | self.cell.build_variables)
         try:
             install_commit(config, checkout, variables | {"ASV_COMMIT": commit})

@@ -2,17 +2,20 @@
 
 import contextlib
 import fcntl
+import logging
 import os
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+from tunewatch.core.caching import per_command
 from tunewatch.core.device import Device
 from tunewatch.core.machine import usable_cores
 
 LOCKS_VARIABLE = "TUNEWATCH_LOCKS"
 # This is not the user's own temporary folder, as other users' runs must find the locks too.
 _SHARED_FOLDER = "/tmp/tunewatch-locks"
+logger = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -20,13 +23,14 @@ def holding(device: Device, on_wait: Callable[[], None]) -> Iterator[None]:
     """Lock a GPU, or on a CPU each of the cores that this process may use."""
     names = [device.gpu.uuid] if device.gpu else [f"core-{core}" for core in usable_cores()]
     with contextlib.ExitStack() as held:
-        for name in names:
-            if (file := _open_shared(name)) is None:
-                break
-            held.callback(os.close, file)
-            if not _try_to_lock(file):
-                on_wait()
-                fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            for name in names:
+                held.callback(os.close, file := _open_shared(name))
+                if not _try_to_lock(file):
+                    on_wait()
+                    fcntl.flock(file, fcntl.LOCK_EX)
+        except OSError as error:
+            _warn_once(error.strerror)
         yield
 
 
@@ -80,17 +84,29 @@ def _try_to_lock(file: int) -> bool:
     return True
 
 
-def _open_shared(name: str) -> int | None:
-    """Open a lock file that all users share. Return None where there can be none."""
+def _open_shared(name: str) -> int:
+    """Open a lock file that all users share. NFS locks only a file that is open for writing."""
     folder = Path(os.environ.get(LOCKS_VARIABLE) or _SHARED_FOLDER)
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True)
         folder.chmod(0o1777)
+    flags = os.O_NOFOLLOW | os.O_NONBLOCK
     # Linux refuses O_CREAT on another user's file in a shared folder, even if it exists.
-    for creating in (0, os.O_CREAT | os.O_EXCL, 0):
-        with contextlib.suppress(OSError):
-            file = os.open(folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | creating)
-            if creating:
-                os.fchmod(file, 0o644)
-            return file
-    return None
+    with contextlib.suppress(FileExistsError):
+        file = os.open(folder / name, os.O_RDWR | os.O_CREAT | os.O_EXCL | flags)
+        os.fchmod(file, 0o666)
+        return file
+    try:
+        return os.open(folder / name, os.O_RDWR | flags)
+    except PermissionError:
+        return os.open(folder / name, os.O_RDONLY | flags)
+
+
+@per_command
+def _warn_once(why: str | None) -> None:
+    logger.warning(
+        "The device cannot be locked (%s), so other runs may disturb this one: set %s to a local "
+        "folder.",
+        why,
+        LOCKS_VARIABLE,
+    )

@@ -7,18 +7,18 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tunewatch.core.errors import Unreachable, UsageError
-from tunewatch.core.secrets import scrubbed, without_credentials
+from tunewatch.core.errors import Unreachable, UsageError, system_errors
+from tunewatch.core.secrets import masked_variables, scrubbed, without_credentials
 from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners.batch import Batch, measure_selection
 from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.installation import Installation
 from tunewatch.runners.run import Options, Run
 from tunewatch.runners.target import Target
-from tunewatch.stacks.repository import Repository
+from tunewatch.stacks.repository import Repository, UntrustedRepository
 from tunewatch.stacks.sides import Side
 from tunewatch.suite import discovery
-from tunewatch.suite.config import Config, for_measuring
+from tunewatch.suite.config import Config, for_measuring, warn_of_unknown_subjects
 from tunewatch.suite.matrix import Cell, cells_of
 from tunewatch.suite.methods import Method
 from tunewatch.suite.overrides import Overrides
@@ -62,6 +62,7 @@ class Project:
 
         With `warm`, the first commit's server imports its stack meanwhile.
         """
+        warn_of_unknown_subjects(self.config)
         if warm:
             Target.of(self.run, installations[0], commits[0]).server.begin_importing()
         variables = os.environ | self.run.environment() | {TIER_VARIABLE: tier or self.run.tier}
@@ -136,6 +137,19 @@ class Project:
         side, cell = self.settled(side), replace(self.cells[0], requirements={})
         return Target.of(self.run, Installation(self.config, cell, side), side.commit, role)
 
+    def versions_at(self, commit: str | None, packages: Collection[str]) -> dict[str, str]:
+        """Return the versions that a commit's stack has, wherever they come from."""
+        found: dict[str, str] = {}
+        # A side has none of the matrix's versions, so those count only for what it lacks.
+        for cell in (replace(self.cells[0], requirements={}), self.cells[0]):
+            installation = Installation(self.config, cell, self.run.options.side)
+            installation.take_pins(commit)
+            versions = {name: installation.overlay.version_of(name) for name in packages}
+            found = {name: version for name, version in versions.items() if version} | found
+            if len(found) == len(packages) or not self.cells[0].requirements:
+                break
+        return found
+
     def first_target(self) -> Target:
         """Install the matrix's first cell, with the working tree unless `--with` names a commit."""
         return Target.of(self.run, self.installations[0], self.commits_of(None)[0])
@@ -164,7 +178,7 @@ class Project:
         """Return HEAD's commit, or None outside a repository and before its first commit."""
         try:
             return self.commit_of("HEAD")
-        except Unreachable:
+        except (Unreachable, UntrustedRepository):
             raise
         except UsageError:
             return None
@@ -181,7 +195,8 @@ class Project:
     def _announce(self, commit: str | None, pins: Collection[object], cell: Cell) -> None:
         self.run.history.require_writable()
         code = commit[:8] if commit else "the working tree"
-        label = ", ".join([code, *map(str, pins), *map("=".join, cell.variables.items())])
+        variables = map("=".join, masked_variables(cell.variables).items())
+        label = ", ".join([code, *map(str, pins), *variables])
         self.run.progress.announce(scrubbed(label, cell.variables))
 
     def _say_what_comes_along(self, target: Target) -> None:
@@ -203,5 +218,5 @@ def open_project(
 ) -> Iterator[Project]:
     """Open a project for one command. Its processes end when the block does."""
     options = replace(options, share_imports=config["launch_method"] != "spawn")
-    with for_measuring(config) as checked, Run(checked, options).running() as run:
+    with system_errors(), for_measuring(config) as checked, Run(checked, options).running() as run:
         yield Project(run, listener)

@@ -13,6 +13,7 @@ from tunewatch.core.case import Value
 from tunewatch.core.device import DEVICE_VARIABLE, Device, choose_device, spare_devices
 from tunewatch.core.machine import this_machine
 from tunewatch.core.record import Record
+from tunewatch.core.scratch import remove_abandoned_folders, scratch_folder
 from tunewatch.core.status import Status
 from tunewatch.core.tier import TIER_VARIABLE, choose_tier
 from tunewatch.history import History
@@ -61,6 +62,7 @@ class Run:
         device = options.device or os.environ.get(DEVICE_VARIABLE) or settings.device
         tier = options.tier or os.environ.get(TIER_VARIABLE) or settings.tier
         self.device = choose_device(device)
+        self.is_device_named = (device or "auto").strip().lower() != "auto"
         self.spares = spare_devices(self.device, device)
         self.machine = this_machine(self.device)
         self.tier = choose_tier(tier, self.device)
@@ -75,6 +77,8 @@ class Run:
         self.standby = Standby()
         # A server ends with the thread that started it, so these last as long as the run.
         self.threads = ThreadPoolExecutor(_MOST_GPUS)
+        self._scratch = scratch_folder()
+        self.scratch = Path(self._scratch.name)
         self._servers: dict[Hashable, ForkServer] = {}
 
     @property
@@ -115,12 +119,14 @@ class Run:
     @contextlib.contextmanager
     def running(self) -> Iterator[Self]:
         finished = False
+        remove_abandoned_folders()
         try:
             yield self
             finished = True
         finally:
             self.closed = True
             self.close_servers()
+            self._scratch.cleanup()
             self.threads.shutdown(wait=False, cancel_futures=True)
             if self.attempt:
                 self.attempt.end(finished or not (self.records or self.attempt.goes_on))

@@ -2,14 +2,17 @@
 
 import contextlib
 import json
+import os
 import socket
 import subprocess
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from tunewatch.core.record import LOG_LIMIT
+from tunewatch.core.scratch import scratch_folder
+
+_SERVER = "tunewatch.harness.fork_server"
 
 
 class ServerLost(Exception):
@@ -24,7 +27,7 @@ class ServerProcess:
         self._replies = self._socket.makefile("rb")
         with theirs, self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                [python, "-P", "-m", "tunewatch.harness.fork_server", str(theirs.fileno())],
+                [python, "-P", "-m", _SERVER, str(theirs.fileno()), str(os.getpid())],
                 env=variables,
                 cwd=self._folder.name,
                 stdin=subprocess.DEVNULL,
@@ -67,10 +70,6 @@ class ServerProcess:
         self._process.kill()
         self._process.wait()
         self._folder.cleanup()
-
-
-def scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="tunewatch-", ignore_cleanup_errors=True)
 
 
 def tail_of(path: Path, limit: int) -> str:

@@ -10,8 +10,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
-from packaging.requirements import Requirement
-
 from tunewatch.core.case import Case
 from tunewatch.core.device import Device
 from tunewatch.core.errors import UsageError
@@ -19,7 +17,7 @@ from tunewatch.core.metric import NOT_SELECTED
 from tunewatch.core.parameter import Parameter
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record, Source
-from tunewatch.core.secrets import scrubbed
+from tunewatch.core.secrets import masked_variables
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import TRANSIENT, Status
 from tunewatch.core.subject import Subject
@@ -29,7 +27,9 @@ from tunewatch.runners.installation import Installation
 from tunewatch.runners.job import LiveJob, StartedJob
 from tunewatch.runners.neighbours import programs_on
 from tunewatch.runners.run import Run
-from tunewatch.stacks.pins import find_mismatch, labels
+from tunewatch.runners.stack import Stack
+from tunewatch.stacks.folders import content_key
+from tunewatch.stacks.pins import labels
 from tunewatch.stacks.repository import Repository
 from tunewatch.suite.config import Config
 from tunewatch.suite.matrix import Cell
@@ -37,21 +37,6 @@ from tunewatch.suite.overrides import Signatures
 from tunewatch.suite.selection import Entry, Selection
 
 _PEAK_TIMEOUT = 60
-
-
-@dataclass(frozen=True)
-class Stack:
-    """A target's packages.
-
-    `label` was asked for, `pins` adds the project's own, and `installed` is what that took.
-    """
-
-    label: list[Requirement] = field(default_factory=list)
-    pins: list[Requirement] = field(default_factory=list)
-    installed: list[str] = field(default_factory=list)
-    digest: str | None = None
-    problem: str | None = None
-    site_packages: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -77,16 +62,8 @@ class Target:
         variables = installation.variables(os.environ)
         server = run.server_for(key, overlay.python, variables)
         server.switch_to(subject, installation.asv_variables())
-        stack = Stack(
-            installation.pins,
-            installation.all_pins,
-            overlay.installed,
-            overlay.digest,
-            overlay.problem,
-            overlay.site_packages,
-        )
         source = describe_source(run.config, commit, subject)
-        python = overlay.python
+        stack, python = Stack.of(installation), overlay.python
         return cls(run, server, source, stack, cell, python, variables, commit, subject=subject)
 
     @property
@@ -96,8 +73,7 @@ class Target:
     @property
     def packages(self) -> list[str]:
         """The packages whose imported versions matter, beyond those that are always tracked."""
-        moved = (Requirement(line).name for line in self.stack.installed if "==" in line)
-        return [*(pin.name for pin in self.stack.pins), *moved]
+        return [pin.name for pin in (*self.stack.label, *self.stack.moved)]
 
     @property
     def own_modules(self) -> set[str]:
@@ -120,8 +96,7 @@ class Target:
 
     @property
     def shown_variables(self) -> dict[str, str]:
-        variables = self.cell.variables
-        return {name: scrubbed(value, variables) for name, value in variables.items()}
+        return masked_variables(self.cell.variables)
 
     def on(self, device: Device) -> Self:
         """Return the same target on one of the run's spare devices."""
@@ -218,15 +193,9 @@ class Target:
             for benchmark, found in ending.result.items()
         }
 
-    def checked(self, outcome: Outcome) -> Outcome:
-        """Return the outcome, or a failure if the case imported other versions than its pins."""
-        if mismatch := find_mismatch(self.stack.pins, outcome.versions):
-            return Outcome(Status.FAILED, mismatch, versions=outcome.versions)
-        return outcome
-
     def keep(self, entry: Entry, started: datetime, outcome: Outcome) -> Record:
         """Check the outcome, and store it as a record."""
-        outcome = self.checked(outcome)
+        outcome = self.stack.checked(outcome)
         record, flops = self._record(entry, started, outcome), outcome.metrics.get("flops")
         if flops and flops.value and "time" in outcome.metrics and not entry.is_script:
             record = replace(record, peak_flops=self._peak_flops())
@@ -239,6 +208,7 @@ class Target:
             "benchmark": benchmark,
             "cases": [case.params for case in cases],
             "device": self.run.device.kind,
+            "caches": self._caches,
         }
         ending = self.server.run("build_cases", arguments, self.run.timeout())
         if ending.result is not None:
@@ -283,7 +253,13 @@ class Target:
             "params": case.params,
             "device": self.run.device.kind,
             "packages": self.packages,
+            "caches": self._caches,
         }
+
+    @property
+    def _caches(self) -> str:
+        """The folder for what `setup_cache` makes on this target. It lasts as long as the run."""
+        return str(self.run.scratch / content_key(repr([self.python, self.source, self.cell])))
 
 
 def describe_source(config: Config, commit: str | None, subject: Subject) -> Source:

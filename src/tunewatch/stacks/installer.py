@@ -1,48 +1,118 @@
-"""Run uv, on the sources that the user's pip would take packages from."""
+"""Run uv, on a project's package sources."""
 
 import re
 import shutil
+import subprocess
 import sys
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.request import url2pathname
 
 from tunewatch.core.errors import Unreachable, UsageError
 from tunewatch.core.processes import run_program
-from tunewatch.core.secrets import without_credentials
+from tunewatch.core.scratch import scratch_folder
+from tunewatch.core.secrets import without_paths
 from tunewatch.stacks.repository import Repository
-from tunewatch.stacks.sources import user_sources
+from tunewatch.stacks.sources import Sources
 
 _MESSAGE_LIMIT = 400
 _LOCAL_COMMIT = re.compile(r"([\w.-]+) ?@ git\+file://(/[^@]*)@([0-9a-f]+)(#.*)?")
 _NETWORK_FAULT = re.compile(
     r"Failed to fetch:|error sending request|Git operation failed|Network connectivity is disabled"
 )
+_REFUSED = re.compile(r"lack\s+of\s+valid\s+authentication|401\s+Unauthorized")
 
 
 class InstallError(Exception):
     """A package or commit cannot be installed. The message is the tool's own, on one line."""
 
 
-def install(requirements: Sequence[str], target: Path, *options: str) -> None:
-    """Install into `target` exactly these packages, and never their dependencies."""
-    uv_install(requirements, target, "--quiet", "--no-deps", *options)
+class TookTooLong(InstallError):
+    """uv, or a build that it started, did not end within the time limit."""
 
 
-def uv_install(requirements: Sequence[str], target: Path, *options: str) -> str:
-    """Run `uv pip install`, and return what it reports."""
-    try:
-        return _run_uv(requirements, target, options)
-    except Unreachable:
-        # uv clones with every file of every commit, which a partial copy does not have.
-        with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
-            lines = [
-                _checked_out(line, Path(scratch, str(n))) for n, line in enumerate(requirements)
-            ]
-            if lines == list(requirements):
-                raise
-            return _run_uv(lines, target, options)
+@dataclass(frozen=True)
+class Installer:
+    """uv with some `sources`. Each call may take `timeout` seconds, and gets `variables` too.
+
+    If the project takes one of `packages` from an index of its own, so does uv.
+    """
+
+    sources: Sources = field(default_factory=Sources)
+    timeout: float | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+    packages: Collection[str] = ()
+
+    def install(self, requirements: Sequence[str], target: Path, *options: str) -> None:
+        """Run `uv pip install` into the folder `target`."""
+        try:
+            self._install(requirements, target, options)
+        except Unreachable:
+            # uv clones with every file of every commit, which a partial copy does not have.
+            with scratch_folder() as scratch:
+                lines = [
+                    _checked_out(line, Path(scratch, str(n))) for n, line in enumerate(requirements)
+                ]
+                if lines == list(requirements):
+                    raise
+                self._install(lines, target, options)
+
+    def install_building(self, requirements: Sequence[str], target: Path, *options: str) -> None:
+        """Try the installed build tools first: they need no network, and have the right torch."""
+        try:
+            self.install(requirements, target, "--no-build-isolation", *options)
+        except TookTooLong:
+            raise
+        except InstallError:
+            self.install(requirements, target, *options)
+
+    def newest(self, package: str, below: str | None) -> str | None:
+        """Return the newest version that uv would install here, or None if there is none."""
+        wanted, own = f"{package}<{below}" if below else package, replace(self, packages=[package])
+        try:
+            printed = own._pip(
+                "compile", [wanted], "--no-deps", "--no-header", "--no-annotate", "-"
+            )
+        except TookTooLong as error:
+            raise Unreachable(f"the releases of {package} cannot be listed: {error}") from error
+        except InstallError as error:
+            if "No solution found" in str(error) or "unsatisfiable" in str(error):
+                return None
+            raise UsageError(f"uv cannot choose a release of {package} ({error})") from error
+        chosen = re.search(r"^[\w.-]+==(\S+)", printed, re.MULTILINE)
+        return chosen[1] if chosen else None
+
+    def run(self, *arguments: str, given: str = "") -> str:
+        """Run uv with `given` as its input, and return what it prints."""
+        command = [_uv(), "--color=never", "--no-progress", *arguments]
+        variables = self.sources.variables(self.packages) | dict(self.variables)
+        try:
+            done = run_program(command, given, self.timeout, env=variables, cwd=self.sources.root)
+        except subprocess.TimeoutExpired:
+            raise TookTooLong(
+                f'it did not finish in {self.timeout:g} s: raise "install_timeout" in asv.conf.json'
+            ) from None
+        if not done.returncode:
+            return done.stdout
+        if _REFUSED.search(done.stderr):
+            raise Unreachable(f"a package source refuses the credentials ({_gist(done.stderr)})")
+        if _NETWORK_FAULT.search(done.stderr):
+            raise Unreachable(f"a package source cannot be reached ({_gist(done.stderr)})")
+        if "No space left on device" in done.stderr:
+            raise UsageError("there is no room to install into: run `tunewatch prune`")
+        raise InstallError(_gist(done.stderr))
+
+    def _install(self, requirements: Sequence[str], target: Path, options: Sequence[str]) -> None:
+        from_input = ["--requirements=-"] if requirements else []
+        self._pip("install", requirements, f"--target={target}", *from_input, *options)
+
+    def _pip(self, command: str, requirements: Sequence[str], *options: str) -> str:
+        """Run `uv pip`. The requirements go through its input, as an address may hold a token."""
+        arguments = ["pip", command, f"--python={sys.executable}", *options]
+        if self.sources.no_index:
+            arguments.append("--no-index")
+        return self.run(*arguments, given="\n".join(requirements))
 
 
 def _checked_out(requirement: str, target: Path) -> str:
@@ -51,23 +121,6 @@ def _checked_out(requirement: str, target: Path) -> str:
     if local and Repository(Path(url2pathname(local[2]))).check_out(local[3], target):
         return f"{local[1]} @ {target.as_uri()}{local[4] or ''}"
     return requirement
-
-
-def _run_uv(requirements: Sequence[str], target: Path, options: Sequence[str]) -> str:
-    sources = user_sources()
-    command = [_uv(), "pip", "install", "--color=never", "--no-progress", *options]
-    if sources.no_index:
-        command.append("--no-index")
-    # The requirements go through standard input, as a git address may hold a token.
-    command += [f"--python={sys.executable}", f"--target={target}", "--requirements=-"]
-    done = run_program(command, "\n".join(requirements), env=sources.variables)
-    if not done.returncode:
-        return done.stderr
-    if _NETWORK_FAULT.search(done.stderr):
-        raise Unreachable(f"a package source cannot be reached ({_gist(done.stderr)})")
-    if "No space left on device" in done.stderr:
-        raise UsageError(f"there is no room to install into {target.parent}: run `tunewatch prune`")
-    raise InstallError(_gist(done.stderr))
 
 
 def _uv() -> str:
@@ -83,7 +136,7 @@ def _uv() -> str:
 
 def _gist(output: str) -> str:
     # A build's traceback ends in its cause, which uv follows with a general hint.
-    text = without_credentials(output).partition("hint:")[0]
-    text = re.sub(r"^Using \w*Python.*", "", text, flags=re.MULTILINE)
+    text = without_paths(output).partition("hint:")[0]
+    text = re.sub(r"^(Using \w*Python|Resolved \d).*", "", text, flags=re.MULTILINE)
     text = " ".join(re.sub(r"[^\x20-\x7e]", " ", text).split())
     return text if len(text) <= _MESSAGE_LIMIT else "..." + text[-_MESSAGE_LIMIT:]

@@ -1,6 +1,6 @@
 """An overlay: the running interpreter's packages, with a few replaced."""
 
-import contextlib
+import importlib.metadata
 import json
 import site
 import sys
@@ -12,16 +12,23 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from tunewatch.core.caching import per_command
+from tunewatch.core.errors import Unreachable
 from tunewatch.core.secrets import without_credentials
 from tunewatch.core.stack import canonical_name, installed_version, top_level_modules
 from tunewatch.stacks.base_paths import base_paths
 from tunewatch.stacks.folders import build_once, content_key
-from tunewatch.stacks.installer import InstallError, install
+from tunewatch.stacks.installer import Installer, InstallError, TookTooLong
+from tunewatch.stacks.namespaces import seal_namespaces
+from tunewatch.stacks.pin_files import PinFile
 from tunewatch.stacks.pins import is_installed
-from tunewatch.stacks.resolver import resolve
+from tunewatch.stacks.resolver import Resolver
 
 _STARTUP = Path(__file__).with_name("overlay_startup.py")
 _STARTUP_MODULE = "_tunewatch_overlay"
+
+
+class PinFileError(Exception):
+    """A project's pin file cannot be read or installed."""
 
 
 class Overlay:
@@ -33,19 +40,19 @@ class Overlay:
     def __init__(
         self,
         root: Path,
-        project: Path,
+        installer: Installer,
         pins: Sequence[Requirement],
         variant: object = None,
-        constraints: Sequence[Requirement] = (),
+        file: PinFile | None = None,
+        project: str = "",
     ) -> None:
-        """Name the overlay, which is kept in `root`. uv reads its settings in `project`."""
-        self._root, self._project, self._variant = root.absolute(), project, variant
-        self._pins, self._constraints = pins, constraints
-        applying = [*pins, *(each for each in constraints if installed_version(each.name))]
-        self._unmet = [pin for pin in applying if not is_installed(pin)]
+        """Name the overlay, which is kept in `root`. `pins` go on top of the `project`'s `file`."""
+        self._root, self._installer, self._variant = root.absolute(), installer, variant
+        self._pins, self._file, self._project = pins, file, project
+        self._unmet = [pin for pin in pins if file or not is_installed(pin)]
         self._unavailable: dict[str, str] = {}
-        wanted = sorted(map(str, [*pins, *constraints])) if self._unmet else []
-        self.folder = self._folder_for(wanted)
+        wanted = sorted(map(str, pins)) if self._unmet else []
+        self.folder = self._folder_for([*wanted, file.digest()] if file else wanted)
 
     @property
     def python(self) -> Path:
@@ -71,23 +78,25 @@ class Overlay:
         """The reason why the pins could not be installed, if they could not."""
         return next(iter(self._unavailable.values()), None)
 
+    def version_of(self, package: str) -> str | None:
+        """Return the version that the overlay has of a package, its own or the installed one."""
+        own = importlib.metadata.distributions(name=package, path=[str(self.site_packages)])
+        return next((each.version for each in own), None) or installed_version(package)
+
     def create(self) -> None:
+        """Build the overlay. A pin file that cannot be installed raises `PinFileError`."""
         try:
             build_once(self.folder, self._build)
         except InstallError as error:
-            # The index is asked only now, as its client is slow to import.
-            from tunewatch.stacks.releases import find_release
-
-            for pin in self._unmet:
-                for exact in (each.version for each in pin.specifier if each.operator == "=="):
-                    find_release(canonical_name(pin.name), exact.removesuffix(".*"))
-            names = without_credentials(", ".join(map(str, self._unmet[:5])))
-            self.refuse([pin.name for pin in self._unmet], f"{names} cannot be installed: {error}")
+            self._refuse_pins(error)
+        if self.installed and not (mark := self.folder / "sealed").exists():
+            seal_namespaces(self.site_packages)
+            mark.touch()
         self.folder.touch()
 
     def refuse(self, packages: Sequence[str], reason: str) -> None:
         """Make this an overlay in which these packages do not import. The next run tries again."""
-        self._unmet = []
+        self._unmet, self._file = [], None
         self._unavailable = {
             module: reason
             for package in packages
@@ -103,7 +112,7 @@ class Overlay:
     def _build(self, folder: Path) -> None:
         venv.create(folder, symlinks=True)
         packages = _site_packages(folder)
-        installed = [*map(without_credentials, self._install(packages))] if self._unmet else []
+        installed = self._install(packages)
         description = _base() | {"installed": installed, "unavailable": self._unavailable}
         (packages / f"{_STARTUP_MODULE}.py").write_text(_STARTUP.read_text())
         (packages / f"{_STARTUP_MODULE}.json").write_text(json.dumps(description))
@@ -112,17 +121,31 @@ class Overlay:
         )
 
     def _install(self, target: Path) -> list[str]:
-        def attempt(*options: str) -> list[str]:
-            options = (f"--directory={self._project}", *options)
-            if exact := resolve(self._pins, self._constraints, *options):
-                install(exact, target, *options)
-            return exact
+        if not (self._unmet or self._file):
+            return []
+        resolver = Resolver(self._installer, target)
+        if self._file:
+            try:
+                resolver.install_file(self._file, self._project, [pin.name for pin in self._pins])
+            except InstallError as error:
+                raise PinFileError(f"{self._file.path} cannot be installed: {error}") from error
+        if self._unmet:
+            resolver.install_pins(self._pins)
+        return resolver.finish()
 
-        # The installed build tools are tried first, as they need no network.
-        if any(pin.url for pin in self._unmet):
-            with contextlib.suppress(InstallError):
-                return attempt("--no-build-isolation")
-        return attempt()
+    def _refuse_pins(self, error: InstallError) -> None:
+        # The index is asked only now, as its client is slow to import.
+        from tunewatch.stacks.releases import find_release
+
+        reason = f"{', '.join(map(str, self._unmet[:5]))} cannot be installed: {error}"
+        # A slow download says nothing of a release, where a commit's endless build does.
+        if isinstance(error, TookTooLong) and not any(pin.url for pin in self._unmet):
+            raise Unreachable(reason) from error
+        for pin in self._unmet:
+            for exact in (each.version for each in pin.specifier if each.operator == "=="):
+                name, sources = canonical_name(pin.name), self._installer.sources
+                find_release(name, exact.removesuffix(".*"), sources)
+        self.refuse([pin.name for pin in self._unmet], without_credentials(reason))
 
 
 def _site_packages(folder: Path) -> Path:

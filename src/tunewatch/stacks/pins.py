@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import InvalidVersion, Version
 
 from tunewatch.core.errors import UsageError
 from tunewatch.core.secrets import without_credentials
-from tunewatch.core.stack import canonical_name, installed_version
+from tunewatch.core.stack import FROM_ELSEWHERE, canonical_name, installed_version
 
 
 def parse_matrix(requirements: Mapping[str, object]) -> list[Requirement]:
@@ -44,13 +45,22 @@ def labels(pins: list[Requirement]) -> dict[str, str]:
 def find_mismatch(pins: list[Requirement], imported: Mapping[str, str]) -> str | None:
     for pin in pins:
         version = imported.get(canonical_name(pin.name))
-        if version is not None and not admits(pin, version):
+        if version is not None and (FROM_ELSEWHERE in version or not admits(pin, version)):
             return f"the run is labelled {pin.name}{pin.specifier}, but it imported {version}"
     return None
 
 
+def is_valid(version: str) -> bool:
+    """Say whether a version follows PEP 440. Some system packages' do not."""
+    try:
+        Version(version)
+    except InvalidVersion:
+        return False
+    return True
+
+
 def admits(pin: Requirement, version: str) -> bool:
     try:
-        return pin.specifier.contains(version, prereleases=True)
+        return not pin.specifier or pin.specifier.contains(version, prereleases=True)
     except ValueError:
         return False

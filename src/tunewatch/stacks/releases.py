@@ -8,23 +8,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
-import pypi_simple
-import requests
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from tunewatch.core.caching import per_command
-from tunewatch.core.errors import Unreachable, UsageError
-from tunewatch.core.secrets import without_credentials
+from tunewatch.core.errors import UsageError
 from tunewatch.core.stack import TRACKED, canonical_name, installed_version
-from tunewatch.stacks.sources import user_sources
+from tunewatch.stacks.index_client import File, files_at, files_on
+from tunewatch.stacks.installer import Installer
+from tunewatch.stacks.sources import Sources
 
-_TIMEOUT = 30
-File = pypi_simple.DistributionPackage
+_SECONDS_TO_CHOOSE = 300
 
 
 @dataclass(frozen=True)
@@ -41,19 +36,19 @@ class Release:
         """True if it may be chosen without being named."""
         return self.for_this_python and not (self.yanked or self.version.is_prerelease)
 
+    @property
+    def public(self) -> Version:
+        """The version without a build's tag, such as +cu128."""
+        return Version(self.version.public)
+
 
 @per_command
-def list_releases(package: str) -> list[Release]:
+def list_releases(package: str, sources: Sources) -> list[Release]:
     """List the releases and the installed version, oldest first. Every source must answer."""
-    sources, by_version = user_sources(), defaultdict(list)
-    pages = [
-        f"{(index or pypi_simple.PYPI_SIMPLE_ENDPOINT).rstrip('/')}/{package}/"
-        for index in sources.indexes
-    ]
-    for place in [*pages, *sources.find_links]:
-        for file in _files(package, place):
-            with contextlib.suppress(InvalidVersion):
-                by_version[Version(file.version or "")].append((place in pages, file))
+    by_version = defaultdict(list)
+    for is_listed, file in _files(package, sources):
+        with contextlib.suppress(InvalidVersion):
+            by_version[Version(file.version or "")].append((is_listed, file))
     releases = {version: _release(version, files) for version, files in by_version.items()}
     with contextlib.suppress(InvalidVersion):
         installed = Version(installed_version(package) or "")
@@ -69,19 +64,46 @@ def list_releases(package: str) -> list[Release]:
     return [releases[version] for version in sorted(releases)]
 
 
-def find_release(package: str, name: str) -> Release:
+def installable(
+    package: str, sources: Sources, below: Version | None = None, above: Version | None = None
+) -> Iterator[Release]:
+    """Yield the offered releases between two versions that uv would install here, newest first.
+
+    So `exclude-newer`, constraints and platform tags count. Each release comes in one build.
+    """
+    offered = [each for each in list_releases(package, sources) if each.offered]
+    installed = next(
+        (each for each in offered if str(each.version) == installed_version(package)), None
+    )
+    while left := [each for each in offered if _is_between(each.public, above, below)]:
+        chosen = _chosen_by_uv(package, sources, below)
+        # What is installed needs no source.
+        candidates = [*filter(None, [chosen]), *([installed.version] if installed in left else [])]
+        if not candidates:
+            return
+        below = Version(max(candidates).public)
+        builds = {each.version: each for each in left if each.public == below}
+        tag = installed and installed.version.local
+        if builds:
+            like_installed = (each for each in builds.values() if tag and each.version.local == tag)
+            yield next(like_installed, builds.get(max(candidates), builds[max(builds)]))
+
+
+def find_release(package: str, name: str, sources: Sources) -> Release:
     """Find the release that `name` means: a version, "latest" or "installed"."""
-    releases = list_releases(package)
+    releases = list_releases(package, sources)
     offered = [each for each in releases if each.offered] or releases
     if name.lower() == "latest":
-        return offered[-1]
+        if latest := next(installable(package, sources), None):
+            return latest
+        raise UsageError(f"no release of {package} can be installed here: name one, to see why")
     try:
         wanted = Version((name.lower() == "installed" and installed_version(package)) or name)
     except InvalidVersion:
         nearest = offered[-3:]
     else:
         exact = [each for each in releases if each.version == wanted]
-        if found := exact or [each for each in releases if Version(each.version.public) == wanted]:
+        if found := exact or [each for each in releases if each.public == wanted]:
             return found[-1]
         older = [each for each in offered if each.version < wanted]
         nearest = older[-2:] + offered[len(older) : len(older) + 2]
@@ -89,22 +111,21 @@ def find_release(package: str, name: str) -> Release:
     raise UsageError(f"{package} has no release {name!r}: the nearest are {choices}")
 
 
-def choose_releases(package: str, wanted: Sequence[str]) -> list[Release]:
+def choose_releases(package: str, wanted: Sequence[str], sources: Sources) -> list[Release]:
     """Find the wanted releases. Each is a name, or an inclusive range A..B that may lack an end."""
     chosen: set[Release] = set()
     for text in (part.strip() for each in wanted for part in each.split(",") if part.strip()):
         if ".." not in text:
-            chosen.add(find_release(package, text))
+            chosen.add(find_release(package, text, sources))
             continue
-        first, last = (find_release(package, end) if end else None for end in text.split("..", 1))
+        first, last = (
+            find_release(package, end, sources) if end else None for end in text.split("..", 1)
+        )
         if first and last and first.version > last.version:
             raise UsageError(f"the range {text} is reversed: write {last.version}..{first.version}")
         chosen |= {end for end in (first, last) if end}
-        chosen |= {
-            each
-            for each in list_releases(package)
-            if each.offered and (first or each).version <= each.version <= (last or each).version
-        }
+        below, above = (end.public if end else None for end in (last, first))
+        chosen |= {*installable(package, sources, below, above)}
     if not chosen:
         raise UsageError(f"that names no release of {package}: give versions, or a range A..B")
     return sorted(chosen, key=lambda each: each.version)
@@ -127,56 +148,22 @@ def _admits_this_python(file: File) -> bool:
         return True
 
 
-def _files(package: str, place: str) -> Iterator[File]:
-    address = urlsplit(place)
-    try:
-        if address.scheme in ("http", "https"):
-            files = _fetch(package, place)
-        else:
-            files = _read(package, Path(url2pathname(address.path) if address.scheme else place))
-    except (OSError, ValueError, pypi_simple.UnsupportedContentTypeError) as error:
-        response = getattr(error, "response", None)
-        why = type(error).__name__ if response is None else f"HTTP {response.status_code}"
-        raise Unreachable(f"{without_credentials(place)} cannot be reached ({why})") from error
-    return (file for file in files if canonical_name(file.project or "") == package)
+def _files(package: str, sources: Sources) -> Iterator[tuple[bool, File]]:
+    """Yield the package's files, each after whether an index lists it."""
+    for index in sources.indexes(package):
+        files = files_on(index, package, sources)
+        yield from ((True, file) for file in files)
+        if files and not sources.searches_all_indexes(package):
+            break
+    for place in sources.find_links:
+        yield from ((False, file) for file in files_at(place, package, sources))
 
 
-def _fetch(package: str, url: str) -> list[File]:
-    with _get(url) as response:
-        if response.status_code == requests.codes.not_found:
-            return []
-        # PyTorch's index refuses the names that it lacks. Bad credentials lose the front page too.
-        if response.status_code == requests.codes.forbidden and url.endswith(f"/{package}/"):
-            with _get(url.removesuffix(f"{package}/")) as front:
-                if front.ok:
-                    return []
-        response.raise_for_status()
-        return pypi_simple.ProjectPage.from_response(response, package).packages
+@per_command
+def _chosen_by_uv(package: str, sources: Sources, below: Version | None) -> Version | None:
+    chosen = Installer(sources, _SECONDS_TO_CHOOSE).newest(package, str(below) if below else None)
+    return Version(chosen) if chosen else None
 
 
-def _get(url: str) -> requests.Response:
-    """Request a page. Its body is downloaded only if it is read."""
-    sources, address = user_sources(), urlsplit(url)
-    trusted = {address.hostname, f"{address.hostname}:{address.port}"} & {
-        *sources.listed("UV_INSECURE_HOST")
-    }
-    return requests.get(
-        url,
-        headers={"Accept": pypi_simple.ACCEPT_JSON_PREFERRED},
-        timeout=_TIMEOUT,
-        verify=not trusted and sources.variables.get("SSL_CERT_FILE", True),
-        stream=True,
-    )
-
-
-def _read(package: str, path: Path) -> list[File]:
-    """List the files in a page of links, a folder with such a page, or a folder of wheels."""
-    path = path.expanduser()
-    page = path / "index.html" if path.is_dir() else path
-    linked = (
-        pypi_simple.ProjectPage.from_html(package, page.read_bytes()).packages
-        if page.is_file()
-        else []
-    )
-    links = (pypi_simple.Link(each.name, each.name, {}) for each in path.glob("*.*"))
-    return linked + [File.from_link(link, package) for link in links]
+def _is_between(version: Version, low: Version | None, high: Version | None) -> bool:
+    return (low is None or low < version) and (high is None or version < high)

@@ -2,11 +2,11 @@
 
 import contextlib
 import os
+import posixpath
 import re
 import shlex
 import shutil
 import subprocess
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from packaging.version import InvalidVersion, Version
 from tunewatch.core.errors import Unreachable, UsageError, count_of
 from tunewatch.core.processes import run_program
 from tunewatch.core.record import Source
+from tunewatch.core.scratch import scratch_folder
 from tunewatch.core.secrets import without_credentials
 from tunewatch.core.subject import Subject
 from tunewatch.stacks.folders import content_key
@@ -29,12 +30,22 @@ _LIMITING = re.compile(
 )
 
 
+class UntrustedRepository(UsageError):
+    """git will not work in another user's repository. That is not the same as having none."""
+
+
 def ask_git(folder: Path, *arguments: str, **variables: str) -> str | None:
     """Return git's output, or None if it refuses or is not installed."""
     try:
         done = run_program(["git", *arguments], cwd=folder, env=os.environ | variables)
     except OSError:
         return None
+    if distrusted := done.returncode and re.search(
+        r"git config .* safe\.directory .*", done.stderr
+    ):
+        raise UntrustedRepository(
+            f"git refuses {folder}, as another user owns it: run `{distrusted[0]}` if you trust it"
+        )
     return None if done.returncode else done.stdout.strip()
 
 
@@ -80,13 +91,16 @@ class Repository:
 
     def describe_working_tree(self, subject: Subject) -> Source:
         """Describe HEAD, as dirty if a tracked file is edited or the subject has untracked code."""
-        changes = self._diff("--no-ext-diff", "HEAD")
+        changes = self._diff(
+            "--no-ext-diff", "--submodule=diff", "--ignore-submodules=untracked", "HEAD"
+        )
         if subject.folder and subject.packages:
             stems = [f"{subject.folder}/{name}" for name in subject.packages]
             paths = [stem + ending for stem in stems for ending in ("/*.py", ".py")]
-            listed = self._ask("ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
-            if untracked := [name for name in (listed or "").split("\0") if name]:
-                changes += f"{untracked}{self._ask('hash-object', '--', *untracked)}"
+            changes += self._untracked(paths)
+            for inner in self._submodules():
+                if any(inner.is_relative_to(stem) for stem in map(Path, stems)):
+                    changes += Repository(inner)._untracked(["*.py"])
         source = self.describe_commit("HEAD")
         if not (changes and source.commit):
             return source
@@ -97,9 +111,16 @@ class Repository:
         done = subprocess.run(command, cwd=self.folder, capture_output=True)
         return None if done.returncode else done.stdout
 
-    def files_changed_since(self, commit: str) -> list[str]:
-        """List the tracked files in which the working tree differs from a commit."""
-        listed = self._diff("--name-only", "--no-renames", "-z", commit)
+    def object_at(self, commit: str, path: str) -> str | None:
+        """Return the hash of a commit's file, folder or submodule."""
+        inside = posixpath.normpath(path)
+        return self._ask(
+            "rev-parse", "--verify", "--quiet", f"{commit}:{'' if inside == '.' else inside}"
+        )
+
+    def files_changed_since(self, commit: str, until: str | None = None) -> list[str]:
+        """List the tracked files in which a later commit, or else the working tree, differs."""
+        listed = self._diff("--name-only", "--no-renames", "-z", commit, *filter(None, [until]))
         return [name for name in listed.split("\0") if name]
 
     def commits_in(self, commit_range: str) -> list[str]:
@@ -179,10 +200,22 @@ class Repository:
         missing = ask_git(target, "ls-files", "--deleted", "--", "*.py")
         return ask_git(target, "rev-parse", "HEAD") == full and missing == ""
 
+    def _untracked(self, paths: list[str]) -> str:
+        """Return the names and hashes of the files that match and that git does not know."""
+        listed = self._ask("ls-files", "-z", "--others", "--exclude-standard", "--", *paths)
+        names = [name for name in (listed or "").split("\0") if name]
+        return f"{names}{self._ask('hash-object', '--', *names)}" if names else ""
+
+    def _submodules(self) -> list[Path]:
+        if not (self.folder / ".gitmodules").exists():
+            return []
+        listed = self._ask("submodule", "foreach", "--quiet", "--recursive", 'echo "$displaypath"')
+        return [self.folder / name for name in (listed or "").splitlines()]
+
     def _diff(self, *arguments: str) -> str:
         """Compare the working tree. git gets a copy of the user's index, as it would rewrite it."""
         index = self.folder / (self._ask("rev-parse", "--git-path", "index") or "index")
-        with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
+        with scratch_folder() as scratch:
             copy = f"{scratch}/index"
             with contextlib.suppress(FileNotFoundError):
                 shutil.copy2(index, copy)

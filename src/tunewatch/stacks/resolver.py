@@ -1,92 +1,129 @@
-"""Find what must be installed for some pins, changing as little as the requirements allow."""
+"""Install what differs from the running environment, changing as little as the pins allow."""
 
-import importlib.metadata
+import contextlib
 import re
-import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 
+from tunewatch.core.scratch import scratch_folder
+from tunewatch.core.secrets import without_credentials, without_paths
 from tunewatch.core.stack import TRACKED, canonical_name
-from tunewatch.stacks.installer import uv_install
-from tunewatch.stacks.pins import admits
+from tunewatch.stacks.base_paths import base_paths
+from tunewatch.stacks.installed import Package, packages_in, remove_stand_ins, write_stand_ins
+from tunewatch.stacks.installer import Installer, InstallError, TookTooLong
+from tunewatch.stacks.pin_files import PinFile
+from tunewatch.stacks.pins import admits, is_valid
 
 _TOGETHER = {"torch", "triton"}
 # The stack imports these if they are there, so they must suit whatever else moves.
 _COMPANIONS = ("accelerate", "kernels")
+# An add-on such as torchvision has a release for each torch. A framework with more requirements
+# than this would drag a whole stack of its own along.
+_MOST_REQUIREMENTS_OF_AN_ADD_ON = 10
 
 
-class _Package(NamedTuple):
-    version: str
-    requires: list[str]
-
-
-def resolve(
-    pins: Sequence[Requirement], constraints: Sequence[Requirement], *options: str
-) -> list[str]:
-    """Return exact requirements for all that differs from the running environment.
+class Resolver:
+    """A filler of the folder `target`, in which uv sees stand-ins for all that is installed.
 
     uv keeps an installed version wherever it can, and needs no source for one that it keeps.
     """
-    installed = _installed()
-    named = {canonical_name(pin.name): pin for pin in pins}
-    fixed = set() if _TOGETHER & named.keys() else _TOGETHER
-    staying = [
-        f"{name}=={installed[name].version}" if name in fixed else name
-        for name in (*TRACKED, *_COMPANIONS)
-        if name in installed and name not in named
-    ]
-    with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
-        stand_in, limits = Path(scratch, "installed"), Path(scratch, "constraints.txt")
-        _describe(installed, stand_in)
-        limits.write_text("".join(f"{each}\n" for each in constraints))
-        # The constraints go in as a requirement line, so that they add to the user's own.
-        lines = [*map(str, pins), *staying]
-        if constraints:
-            lines.append(f"-c {limits}")
-        plan = uv_install(lines, stand_in, "--dry-run", *options)
-    added = re.findall(r"^ [+~] ([\w.-]+)(==\S+)?", plan, re.MULTILINE)
-    # uv prints an address without its credentials.
-    return [
-        str(named[name]) if name in named and named[name].url else name + version
-        for name, version in added
-    ]
+
+    def __init__(self, installer: Installer, target: Path) -> None:
+        self._installer, self._target, self._base = installer, target, packages_in(base_paths())
+        self._addresses: dict[str, str] = {}
+        write_stand_ins(self._base, target)
+
+    def install_file(self, file: PinFile, project: str, replaced: Sequence[str]) -> None:
+        """Install a project's pins. Those that will be `replaced` need not be installable."""
+        try:
+            self._install_file(file, [project])
+        except InstallError as error:
+            if not replaced or isinstance(error, TookTooLong) or "Hash mismatch" in str(error):
+                raise
+            self._install_file(file, [project, *replaced])
+
+    def install_pins(self, pins: Sequence[Requirement]) -> None:
+        """Install these pins over all else. torch and triton stay unless one of them is named."""
+        names, present = [canonical_name(pin.name) for pin in pins], self._base | self._moved()
+        self._addresses |= {name: pin.url for name, pin in zip(names, pins, strict=True) if pin.url}
+        fixed = set() if _TOGETHER.intersection(names) else _TOGETHER
+        staying = [
+            f"{name}=={present[name].version}"
+            if name in fixed and is_valid(present[name].version)
+            else name
+            for name in (*TRACKED, *_COMPANIONS)
+            if name in present and name not in names
+        ]
+        installer = replace(self._installer, packages=names)
+        install = installer.install_building if self._addresses else installer.install
+        install([*map(str, pins), *staying], self._target)
+
+    def finish(self) -> list[str]:
+        """Bring along what must follow, and list all that differs from the running environment."""
+        self._bring_along()
+        remove_stand_ins(self._target)
+        return [self._line(*each) for each in sorted(self._moved().items())]
+
+    def _install_file(self, file: PinFile, without: list[str]) -> None:
+        with scratch_folder() as scratch:
+            try:
+                arguments = file.arguments(self._installer, Path(scratch), without)
+                self._installer.install_building([], self._target, *arguments)
+            except InstallError as error:
+                # uv names the copy that it was given.
+                raise type(error)(
+                    re.sub(rf"\S*{Path(scratch).name}/\w+/", "`", str(error))
+                ) from None
+
+    def _bring_along(self) -> None:
+        """Move the installed packages that no longer suit the moved ones, where a release does."""
+        moved = self._moved()
+        for name, package in self._base.items():
+            if name not in moved and (wanted := _needed_beside(name, package, moved)):
+                # The index that has the moved torch is the likeliest to have its add-ons.
+                installer = replace(self._installer, packages=[name, *moved.keys() & _TOGETHER])
+                present = self._base | self._moved()
+                fixed = [each for each in {*moved, *_TOGETHER} if each in present]
+                lines = [f"{each}=={present[each].version}" for each in fixed]
+                with contextlib.suppress(InstallError):
+                    installer.install([*wanted, *lines], self._target, "--no-build")
+
+    def _moved(self) -> dict[str, Package]:
+        return packages_in([str(self._target)])
+
+    def _line(self, name: str, package: Package) -> str:
+        if name in self._addresses:
+            return f"{name} @ {without_credentials(self._addresses[name])}"
+        if package.origin and not package.origin.startswith("file:"):
+            return f"{name} @ {without_paths(package.origin)}"
+        return f"{name} @ a local copy" if package.origin else f"{name}=={package.version}"
 
 
-def _installed() -> dict[str, _Package]:
-    """Describe the installed packages. Of one that is on the path twice, the first counts."""
-    found: dict[str, _Package] = {}
-    for each in importlib.metadata.distributions():
-        # Each of a distribution's attributes parses the whole file again.
-        fields = each.metadata
-        if name := fields["Name"]:
-            requires = fields.get_all("Requires-Dist") or each.requires or []
-            found.setdefault(canonical_name(name), _Package(fields["Version"], requires))
-    return found
-
-
-def _describe(installed: dict[str, _Package], folder: Path) -> None:
-    """Fill a folder with metadata, so that to uv it looks like the running environment."""
-    versions = {name: each.version for name, each in installed.items()}
-    for name, package in installed.items():
-        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {versions[name]}"]
-        lines += [f"Requires-Dist: {each}" for each in package.requires if _holds(each, versions)]
-        info = folder / f"{name.replace('-', '_')}-{versions[name]}.dist-info"
-        info.mkdir(parents=True)
-        (info / "METADATA").write_text("\n".join(lines) + "\n")
-
-
-def _holds(line: str, versions: dict[str, str]) -> bool:
-    """Say whether a requirement is met. One that the user lives without is not ours to mend."""
-    # Most lines are for extras that nobody has, and parsing them all takes a while.
-    version = versions.get(canonical_name(re.split(r"[^\w.-]", line, maxsplit=1)[0]))
-    try:
-        return (
-            version is not None
-            and not (wanted := Requirement(line)).url
-            and admits(wanted, version)
+def _needed_beside(name: str, package: Package, moved: dict[str, Package]) -> list[str]:
+    """Return requirements for an installed package that does not suit the moved ones, or none."""
+    if name in (*TRACKED, *_COMPANIONS):
+        # transformers declares the `kernels` that it works with only in an extra.
+        users = (moved[each] for each in moved.keys() & {*TRACKED})
+        asked = [
+            each for user in users for each in user.requirements_on(name) if name in _COMPANIONS
+        ]
+        if not all(admits(each, package.version) for each in asked):
+            return [f"{name}{each.specifier}" for each in asked]
+        suited = moved.keys() & {*TRACKED, *_COMPANIONS}
+    else:
+        is_add_on = (
+            sum("extra ==" not in line for line in package.requires)
+            <= _MOST_REQUIREMENTS_OF_AN_ADD_ON
         )
-    except InvalidRequirement:
-        return False
+        suited = moved.keys() & {"torch"} if is_add_on else set()
+    needs = ((other, each) for other in suited for each in package.requirements_on(other))
+    unmet = (
+        each
+        for other, each in needs
+        if (not each.marker or each.marker.evaluate({"extra": ""}))
+        and not admits(each, moved[other].version)
+    )
+    return [name] if any(unmet) else []

@@ -10,6 +10,7 @@ from tunewatch.core.errors import UsageError, suggest
 from tunewatch.core.secrets import without_credentials
 from tunewatch.core.stack import canonical_name
 from tunewatch.stacks.repository import reach_with_git
+from tunewatch.stacks.sources import Sources
 
 _FORMS = "write installed, peft==0.19.1, peft==latest, peft@git+URL@REF or commit=REV"
 _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
@@ -46,11 +47,11 @@ def package_name(text: str) -> str:
     return canonical_name(text.strip())
 
 
-def parse_side(text: str) -> Side:
+def parse_side(text: str, sources: Sources | None = None) -> Side:
     """Parse a side. `latest` and git references are looked up now, so it cannot move later."""
     side = Side()
     for part in filter(lambda each: each != "installed", map(str.strip, text.split(","))):
-        one = _parse_part(part)
+        one = _parse_part(part, sources or Sources())
         if repeated := one.pins.keys() & side.pins.keys() or (
             one.commit and side.commit and {"commit"}
         ):
@@ -61,18 +62,22 @@ def parse_side(text: str) -> Side:
 
 def frozen(pin: Requirement) -> Requirement:
     """Replace a git pin's reference with the commit that it names today. Other pins stay."""
-    if not (pin.url or "").startswith("git+"):
+    if not (pin.url and pin.url.startswith("git+")):
         return pin
-    address = urlsplit(str(pin.url))
+    return Requirement(f"{pin.name} @ {frozen_address(pin.url)}")
+
+
+def frozen_address(url: str) -> str:
+    address = urlsplit(url)
     path, at, reference = address.path.partition("@")
-    shown = without_credentials(str(pin.url))
     if address.scheme not in _SCHEMES or (address.hostname or "").startswith("-"):
+        shown = without_credentials(url)
         raise UsageError(f"{shown} is not a git address: begin it with {', '.join(_SCHEMES)}")
     repository = f"{address.scheme.removeprefix('git+')}://{address.netloc}{path}"
-    if not re.fullmatch(r"[0-9a-f]{40}", reference):
+    if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", reference):
         reference = _commit_of(repository, reference if at else "HEAD")
     fragment = f"#{address.fragment}" if address.fragment else ""
-    return Requirement(f"{pin.name} @ git+{repository}@{reference}{fragment}")
+    return f"git+{repository}@{reference}{fragment}"
 
 
 def pinned_commit(pin: Requirement) -> str:
@@ -85,7 +90,7 @@ def pinned_version(pin: Requirement) -> str:
     return pinned_commit(pin) if pin.url else str(pin.specifier).removeprefix("==")
 
 
-def _parse_part(part: str) -> Side:
+def _parse_part(part: str, sources: Sources) -> Side:
     if commit := re.fullmatch(r"commit *= *([^\s=-].*)", part):
         return Side(commit=commit[1])
     if exact := re.fullmatch(rf"({_NAME}) *== *([\w.!+-]+)", part, re.ASCII):
@@ -95,7 +100,7 @@ def _parse_part(part: str) -> Side:
         except InvalidRequirement:
             from tunewatch.stacks.releases import find_release
 
-            return pinning(name, find_release(name, version).version)
+            return pinning(name, find_release(name, version, sources).version)
     if git := re.fullmatch(rf"({_NAME}) *@ *(git\+[^\s;]+)", part, re.ASCII):
         name = canonical_name(git[1])
         return Side({name: frozen(Requirement(f"{name} @ {git[2]}"))})
@@ -112,7 +117,7 @@ def _commit_of(repository: str, reference: str) -> str:
     for prefix in ("", "refs/tags/", "refs/heads/"):
         if commit := commits.get(prefix + reference):
             return commit
-    if re.fullmatch(r"[0-9a-f]{7,39}", reference):
+    if re.fullmatch(r"[0-9a-f]{7,63}", reference):
         return reference
     names = [
         name.split("/", 2)[-1] for name in commits if name.startswith(("refs/heads", "refs/tags"))

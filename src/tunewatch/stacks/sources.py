@@ -1,75 +1,177 @@
-"""Find the package sources: pip's configuration, which uv does not read, and uv's variables."""
+"""The package sources: those of pip's configuration, of uv's, and of the project's pin file."""
 
-import ast
+import functools
 import os
 import re
-import subprocess
-import sys
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from tunewatch.core.caching import per_command
+from tunewatch.core.stack import canonical_name
+from tunewatch.stacks.tool_settings import pip_settings, uv_settings
 
-_VARIABLES = (
-    ("index-url", "UV_INDEX_URL", ""),
-    ("extra-index-url", "UV_EXTRA_INDEX_URL", " "),
-    ("find-links", "UV_FIND_LINKS", ","),
-    ("constraint", "UV_CONSTRAINT", " "),
-    ("trusted-host", "UV_INSECURE_HOST", " "),
-    ("cert", "SSL_CERT_FILE", " "),
+# Each row has pip's key, uv's key and variable, and what separates the variable's values.
+_FROM_PIP = (
+    ("index-url", "index-url", "UV_INDEX_URL", ""),
+    ("extra-index-url", "extra-index-url", "UV_EXTRA_INDEX_URL", " "),
+    ("find-links", "find-links", "UV_FIND_LINKS", ","),
+    ("constraint", "", "UV_CONSTRAINT", " "),
+    ("trusted-host", "allow-insecure-host", "UV_INSECURE_HOST", " "),
+    ("uploaded-prior-to", "exclude-newer", "UV_EXCLUDE_NEWER", ""),
+    ("cert", "", "SSL_CERT_FILE", " "),
+    ("proxy", "http-proxy", "HTTP_PROXY", ""),
+    ("proxy", "https-proxy", "HTTPS_PROXY", ""),
 )
+_OF_INDEXES = ("UV_INDEX_URL", "UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_INDEX")
+_STRATEGY = "UV_INDEX_STRATEGY"
+
+
+class Index(NamedTuple):
+    """An index. Without an address it is the default one, and a `name` finds its credentials."""
+
+    url: str | None
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class PinnedSources:
+    """The sources that a pin file names. `homes` has packages, each with the index that it is from.
+
+    As in pip, `index` or `no_index` replaces the user's indexes, and `extra_indexes` add to them.
+    """
+
+    index: str | None = None
+    extra_indexes: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+    homes: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
 class Sources:
-    """The package sources as uv's variables, since anyone can read a command line."""
+    """The sources of the project in `root`. Its settings are read once."""
 
-    variables: dict[str, str]
-    no_index: bool
+    root: Path = field(default_factory=Path.cwd)
+    pinned: PinnedSources = PinnedSources()
 
     @property
-    def indexes(self) -> list[str | None]:
-        """The addresses of the indexes. None stands for the default index."""
-        if self.no_index:
-            return []
-        first = self.variables.get("UV_DEFAULT_INDEX") or self.variables.get("UV_INDEX_URL")
-        others = [each for name in ("UV_INDEX", "UV_EXTRA_INDEX_URL") for each in self.listed(name)]
-        # uv lets an index have a name, as in "mirror=https://...".
-        return [each and re.sub(r"^[\w-]+=", "", each) for each in (first, *others)]
+    def no_index(self) -> bool:
+        in_pip = self._pip.get("no-index", "").lower() in ("1", "true", "yes", "on", "y", "t")
+        return in_pip or self.pinned.no_index or bool(self._uv.get("no-index"))
 
     @property
     def find_links(self) -> list[str]:
-        return [each for each in self.variables.get("UV_FIND_LINKS", "").split(",") if each]
+        own = [_absolute(place, self.root) for place in self._uv.get("find-links", [])]
+        return [*filter(None, self.variables().get("UV_FIND_LINKS", "").split(",")), *own]
 
-    def listed(self, variable: str) -> list[str]:
-        return self.variables.get(variable, "").split()
+    def setting(self, variable: str, key: str) -> Any:
+        """Return one of uv's settings, from its variable or else from its files."""
+        return self.variables().get(variable) or self._uv.get(key)
+
+    def variables(self, packages: Collection[str] = ()) -> dict[str, str]:
+        """Return the environment in which uv installs these packages.
+
+        The sources travel as variables, since anyone can read a command line.
+        """
+        variables, pinned = dict(self._of_user), self.pinned
+        if pinned.index:
+            variables = {k: v for k, v in variables.items() if k not in _OF_INDEXES}
+            variables["UV_DEFAULT_INDEX"] = pinned.index
+        homes = [self._homes[name] for name in packages if name in self._homes]
+        # An index with few of the project's packages is likelier a private one, and goes first.
+        homes.sort(key=[*self._homes.values()].count)
+        if first := dict.fromkeys([*homes, *pinned.extra_indexes]):
+            variables["UV_INDEX"] = " ".join([*first, *variables.get("UV_INDEX", "").split()])
+        if pinned.find_links:
+            links = filter(None, [*pinned.find_links, variables.get("UV_FIND_LINKS")])
+            variables["UV_FIND_LINKS"] = ",".join(links)
+        if homes:
+            variables[_STRATEGY] = "first-index"
+        elif pinned.extra_indexes and not (_STRATEGY in os.environ or "index-strategy" in self._uv):
+            # The file's own index wins wherever it has a release that fits.
+            variables[_STRATEGY] = "unsafe-first-match"
+        return variables
+
+    def indexes(self, package: str) -> list[Index]:
+        """List the indexes in which uv looks for a package, in its order."""
+        if self.no_index:
+            return []
+        variables, configured = self.variables([package]), self._uv.get("index", [])
+        names = {each["url"]: each.get("name") for each in configured}
+        usable = [each for each in configured if not each.get("explicit")]
+        defaults = [
+            variables.get("UV_DEFAULT_INDEX") or variables.get("UV_INDEX_URL"),
+            *(each["url"] for each in usable if each.get("default")),
+            self._uv.get("index-url"),
+        ]
+        places = [
+            *variables.get("UV_INDEX", "").split(),
+            *variables.get("UV_EXTRA_INDEX_URL", "").split(),
+            *(each["url"] for each in usable if not each.get("default")),
+            *self._uv.get("extra-index-url", []),
+            next(filter(None, defaults), None),
+        ]
+        # A variable may give an index a name, as in "mirror=https://...".
+        return [
+            Index(named[2], named[1])
+            if (named := re.fullmatch(r"([\w.-]+)=(.+)", place or ""))
+            else Index(place and _absolute(place, self.root), names.get(place))
+            for place in dict.fromkeys(places)
+        ]
+
+    def searches_all_indexes(self, package: str) -> bool:
+        """Say whether a later index counts even if an earlier one has the package."""
+        chosen = self.variables([package]).get(_STRATEGY) or self._uv.get("index-strategy")
+        return str(chosen).startswith("unsafe")
+
+    @functools.cached_property
+    def _pip(self) -> dict[str, str]:
+        return pip_settings()
+
+    @functools.cached_property
+    def _uv(self) -> dict[str, Any]:
+        return uv_settings(self.root)
+
+    @functools.cached_property
+    def _homes(self) -> dict[str, str]:
+        """Map packages to their own indexes, from the pin file and from `[tool.uv.sources]`."""
+        urls = {each.get("name"): each["url"] for each in self._uv.get("index", [])}
+        declared = {
+            canonical_name(name): urls[source["index"]]
+            for name, given in self._uv.get("sources", {}).items()
+            for source in reversed(given if isinstance(given, list) else [given])
+            if source.get("index") and source["index"] in urls
+        }
+        return declared | dict(self.pinned.homes)
+
+    @functools.cached_property
+    def _of_user(self) -> dict[str, str]:
+        """Turn pip's settings into uv's variables. uv's own settings win over them."""
+        taken = {*self._uv}
+        if any(each.get("default") for each in self._uv.get("index", [])):
+            taken.add("index-url")
+        variables = {
+            variable: separator.join(self._pip[key].split())
+            for key, own, variable, separator in _FROM_PIP
+            if key in self._pip and own not in taken
+        }
+        if "UV_EXTRA_INDEX_URL" in variables and not taken & {"index", "index-strategy"}:
+            # pip looks in every index, where uv stops at the first that knows the name.
+            variables[_STRATEGY] = "unsafe-best-match"
+        uses_keyring = self._pip.get("keyring-provider") in ("import", "subprocess")
+        if uses_keyring and "keyring-provider" not in taken:
+            variables["UV_KEYRING_PROVIDER"] = "subprocess"
+        variables |= os.environ
+        # pip reads these from the current folder, and uv runs in the project's.
+        for name, separator in (("UV_FIND_LINKS", ","), ("UV_CONSTRAINT", " ")):
+            if name in variables:
+                places = variables[name].split(separator)
+                variables[name] = separator.join(_absolute(each, Path.cwd()) for each in places)
+        return variables
 
 
-@per_command
-def user_sources() -> Sources:
-    command = [sys.executable, "-P", "-m", "pip", "config", "list"]
-    listing = subprocess.run(command, capture_output=True, text=True).stdout
-    pip: dict[str, str] = {}
-    for section in ("global", "install", ":env:"):
-        for key, value in re.findall(rf"^{section}\.([\w-]+)=(['\"].*)$", listing, re.MULTILINE):
-            pip[key] = ast.literal_eval(value)
-    variables = {
-        variable: separator.join(pip[key].split())
-        for key, variable, separator in _VARIABLES
-        if pip.get(key)
-    }
-    if "UV_EXTRA_INDEX_URL" in variables:
-        # pip looks in every index, where uv stops at the first that knows the name.
-        variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"
-    no_index = pip.get("no-index", "").lower() in ("1", "true", "yes", "on", "y", "t")
-    # uv's own variables win over what pip's configuration implies.
-    variables |= os.environ
-    # pip reads these from the current folder, and uv runs in the project's.
-    for name, separator in (("UV_FIND_LINKS", ","), ("UV_CONSTRAINT", " ")):
-        if name in variables:
-            variables[name] = separator.join(map(_absolute, variables[name].split(separator)))
-    return Sources(variables, no_index)
-
-
-def _absolute(place: str) -> str:
-    return str(Path(place).absolute()) if place and Path(place).exists() else place
+def _absolute(place: str, folder: Path) -> str:
+    return (
+        str(folder / place) if place and "://" not in place and (folder / place).exists() else place
+    )

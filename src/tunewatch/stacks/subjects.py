@@ -1,22 +1,21 @@
 """Make the project's code importable, as a commit or the working tree has it."""
 
-import contextlib
 import importlib.util
 import pkgutil
 import shutil
 import sys
-import tempfile
 import tomllib
 from collections.abc import Callable, Collection
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from tunewatch.core.scratch import scratch_folder
 from tunewatch.core.stack import top_level_modules
 from tunewatch.core.subject import Subject
 from tunewatch.stacks.base_paths import base_paths
 from tunewatch.stacks.folders import build_once, prune
-from tunewatch.stacks.installer import InstallError, install
+from tunewatch.stacks.installer import Installer, InstallError
 from tunewatch.stacks.pins import is_installed
 
 _KEPT_BUILDS = 32
@@ -47,13 +46,15 @@ class Subjects:
         folder = _source_folder(root)
         return Subject(str(folder), self._names(_modules_in(folder)))
 
-    def of_commit(self, cache: Path, checkout: Callable[[Path], Path], root: Path) -> Subject:
-        """Build a commit into `cache`, with the settings of uv that apply in `root`.
+    def of_commit(
+        self, cache: Path, checkout: Callable[[Path], Path], installer: Installer
+    ) -> Subject:
+        """Build a commit into `cache`.
 
         `checkout` writes the commit to a path, and returns the project's folder within it.
         """
         try:
-            build_once(cache, lambda draft: _build(checkout, draft, f"--directory={root}"))
+            build_once(cache, lambda draft: _build(checkout, draft, installer))
         except InstallError as error:
             return self.unbuilt(str(error))
         cache.touch()
@@ -69,8 +70,8 @@ class Subjects:
         )
 
 
-def _build(checkout: Callable[[Path], Path], target: Path, *options: str) -> None:
-    with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
+def _build(checkout: Callable[[Path], Path], target: Path, installer: Installer) -> None:
+    with scratch_folder() as scratch:
         project = checkout(Path(scratch, "project"))
         settings = _read_pyproject(project)
         if not ((project / "setup.py").exists() or {"project", "build-system"} & settings.keys()):
@@ -79,12 +80,10 @@ def _build(checkout: Callable[[Path], Path], target: Path, *options: str) -> Non
                 source = _source_folder(project)
                 shutil.copytree(source, target, symlinks=True, ignore=unwanted, dirs_exist_ok=True)
             return
-        # The installed build tools are tried first: they need no network, and have the right torch.
         if _has_build_tools(settings):
-            with contextlib.suppress(InstallError):
-                install([project.as_uri()], target, "--no-build-isolation", "--no-cache", *options)
-                return
-        install([project.as_uri()], target, *options)
+            installer.install_building([project.as_uri()], target, "--no-deps", "--no-cache")
+        else:
+            installer.install([project.as_uri()], target, "--no-deps")
 
 
 def _read_pyproject(project: Path) -> dict[str, dict[str, list[str]]]:

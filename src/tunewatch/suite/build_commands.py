@@ -1,5 +1,6 @@
 """Install a commit with the configuration's own build and install commands, as asv defines them."""
 
+import shlex
 import shutil
 import subprocess
 from collections.abc import Callable, Mapping
@@ -42,6 +43,7 @@ def install_commit(
         return
     stamp.unlink(missing_ok=True)
     shutil.rmtree(overlay / "project", ignore_errors=True)
+    _provide_pip(overlay)
     source = checkout(overlay / "project")
     variables = {**variables, "PIP_USER": "false", "ASV_BUILD_DIR": str(source)}
     _run(config, "uninstall_command", config.folder("env_dir"), variables)
@@ -72,6 +74,17 @@ def _run(config: Config, key: str, folder: Path, variables: dict[str, str]) -> N
         if codes is not None and done.returncode not in codes:
             said = done.stderr.strip() or done.stdout.strip() or f"its {key} failed"
             raise InstallError(said.splitlines()[-1])
+
+
+def _provide_pip(overlay: Path) -> None:
+    """Give the overlay its own `pip`, as asv does. Any other would change the user's stack."""
+    python = overlay / "bin" / "python"
+    # An environment that uv has made has no pip at all.
+    if run_program([python, "-c", "import pip"]).returncode:
+        run_program([python, "-m", "ensurepip"])
+    for program in (overlay / "bin" / name for name in ("pip", "pip3")):
+        program.write_text(f'#!/bin/sh\nexec {shlex.quote(str(python))} -m pip "$@"\n')
+        program.chmod(0o755)
 
 
 def _placeholders(variables: Mapping[str, str]) -> dict[str, str]:

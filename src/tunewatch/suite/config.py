@@ -3,8 +3,10 @@
 import contextlib
 import difflib
 import json
+import logging
+import os
+import re
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,8 +16,10 @@ import json5
 
 from tunewatch.core.errors import UsageError
 from tunewatch.core.packaged import built_in_benchmarks
+from tunewatch.core.scratch import scratch_folder
 from tunewatch.core.settings import Settings
-from tunewatch.stacks.repository import Repository, reach_with_git
+from tunewatch.stacks.folders import content_key
+from tunewatch.stacks.repository import Repository, ask_git, reach_with_git
 
 CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 ASV_PAGES = "asv"
@@ -38,6 +42,7 @@ DEFAULTS: dict[str, Any] = {
 }
 _FORMAT = 1
 _BUILT_IN_TIMEOUT = 600
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,15 @@ class Config:
 
     @classmethod
     def of(cls, root: Path, keys: Mapping[str, Any], file: Path | None = None) -> Self:
+        others = keys.keys() - {"tunewatch"}
+        if misspelt := [
+            key
+            for key in others
+            if difflib.get_close_matches(key.lower(), ["tunewatch"], cutoff=0.75)
+        ]:
+            raise UsageError(
+                f'asv.conf.json: unknown key {misspelt[0]!r}: did you mean "tunewatch"?'
+            )
         return cls(root, keys, Settings.parse(keys.get("tunewatch")), file)
 
     def __getitem__(self, key: str) -> Any:
@@ -67,6 +81,10 @@ class Config:
 
     def folder(self, key: str) -> Path:
         return self.root / self.text(key)
+
+    def can_write(self, key: str) -> bool:
+        folder = self.folder(key)
+        return os.access(next(filter(Path.exists, [folder, *folder.parents])), os.W_OK)
 
     @property
     def history(self) -> Path:
@@ -117,11 +135,6 @@ class Config:
         for key in ("project", "benchmark_dir", "env_dir", "results_dir"):
             if not (isinstance(self[key], str) and self[key]):
                 raise _not_a_name(key, self[key])
-        others = self.keys.keys() - {"tunewatch"}
-        if misspelt := difflib.get_close_matches("tunewatch", others, cutoff=0.75):
-            raise UsageError(
-                f'asv.conf.json: unknown key {misspelt[0]!r}: did you mean "tunewatch"?'
-            )
         return self
 
 
@@ -142,7 +155,7 @@ def find_config(folder: Path) -> Config:
 def for_measuring(config: Config) -> Iterator[Config]:
     """Check the configuration. A folder without one gets the built-in benchmarks."""
     if config.file is None:
-        with tempfile.TemporaryDirectory() as scratch:
+        with scratch_folder() as scratch:
             built_in = {
                 "benchmark_dir": str(built_in_benchmarks()),
                 "env_dir": scratch,
@@ -155,7 +168,27 @@ def for_measuring(config: Config) -> Iterator[Config]:
         raise UsageError(f'{name} must be an object with "version": {_FORMAT}')
     if not (config["repo"] and config["branches"]):
         raise UsageError(f'{name} needs a repository and its branches: add "repo": "."')
-    yield config.checked()
+    if not config.checked().can_write("env_dir"):
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tunewatch")
+        config = replace(
+            config, keys={**config.keys, "env_dir": str(cache / content_key(str(config.root)))}
+        )
+    yield config
+
+
+def warn_of_unknown_subjects(config: Config) -> None:
+    """Warn of a name in `subjects` that no file of the working tree has. Old commits may."""
+    tree, subjects = config.working_tree, config.settings.subjects
+    if (
+        subjects
+        and tree
+        and (listed := ask_git(tree, "ls-files", "-z", "-co", "--exclude-standard"))
+    ):
+        names = {*re.split(r"[/.\0]", listed)}
+        for name in (name for name in subjects if name.partition(".")[0] not in names):
+            near = difflib.get_close_matches(name, names, n=1)
+            fix = f": did you mean {near[0]!r}?" if near else ""
+            logger.warning('The project has no %r, which "subjects" names%s', name, fix)
 
 
 def read_config(file: Path) -> Any:

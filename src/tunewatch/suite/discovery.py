@@ -4,7 +4,6 @@ import json
 import math
 import re
 import subprocess
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from asv.runner import BENCHMARK_RUN_SCRIPT
 
 from tunewatch.core.errors import UsageError
 from tunewatch.core.processes import run_program
+from tunewatch.core.scratch import scratch_folder
 from tunewatch.suite.config import Config
 from tunewatch.suite.errors import as_usage_errors
 from tunewatch.suite.methods import Method, owner_of
@@ -39,7 +39,7 @@ def discover(
         Benchmarks.check_tree(str(suite))
     failures = []
     for python, variables in pythons:
-        with tempfile.TemporaryDirectory(prefix="tunewatch-") as scratch:
+        with scratch_folder() as scratch:
             listing = Path(scratch, "methods.json")
             try:
                 run_program(

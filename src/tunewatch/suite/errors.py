@@ -3,9 +3,10 @@
 import contextlib
 from collections.abc import Iterator
 
-from asv.util import UserError
+from asv.util import ProcessError, UserError
 
 from tunewatch.core.errors import UsageError
+from tunewatch.core.secrets import scrubbed
 
 
 @contextlib.contextmanager
@@ -18,3 +19,6 @@ def as_usage_errors() -> Iterator[None]:
         if message == "Interrupted.":
             raise KeyboardInterrupt from error
         raise UsageError(message) from error
+    except ProcessError as error:
+        said = " ".join(str(error.stderr or error).split())
+        raise UsageError(f"a program that asv runs has failed ({scrubbed(said)[:300]})") from error

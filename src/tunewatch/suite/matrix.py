@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from asv import environment
 
 from tunewatch.core.errors import UsageError
-from tunewatch.core.secrets import scrubbed
+from tunewatch.core.secrets import masked_variables
 from tunewatch.suite.config import RUNNING_PYTHON, Config
 from tunewatch.suite.errors import as_usage_errors
 
@@ -40,9 +40,8 @@ class Cell:
     @property
     def name(self) -> str:
         """asv's name for the environment. It goes into file names, so secrets are masked."""
-        masked = {
-            key: scrubbed(text, self.variables) for key, text in self.tagged_variables.items()
-        }
+        shown = masked_variables(self.variables)
+        masked = {(tag, name): shown[name] for tag, name in self.tagged_variables}
         name = environment.get_env_name(ENVIRONMENT_TYPE, self.python, self.requirements, masked)
         return str(name)
 

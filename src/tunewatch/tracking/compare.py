@@ -27,6 +27,7 @@ from tunewatch.tracking.pairing import Pairing
 from tunewatch.tracking.priority import likeliest_first
 from tunewatch.tracking.script_rounds import ScriptRounds
 from tunewatch.tracking.step_rounds import StepRounds
+from tunewatch.tracking.unused_pins import PinNote, note_on_pins
 
 
 def compare(
@@ -186,6 +187,7 @@ class _Comparison:
             _script(self._selection),
             conclude(changes, packages, self._limits.small_price),
             stopped,
+            *self._note_on_pins(judged, old, new),
         )
         if timings := self._timings(judged):
             rate = self._limits.thresholds.false_discovery_rate
@@ -195,6 +197,12 @@ class _Comparison:
         if findings.compared_anything or not stopped:
             Journal(self._run.history, "comparisons").add(findings.to_json())
         return findings
+
+    def _note_on_pins(self, judged: dict[Entry, Judged], old: SideFacts, new: SideFacts) -> PinNote:
+        if not self._targets or old.problem or new.problem:
+            return PinNote()
+        executed = {name for own in judged.values() for name in own.packages}
+        return note_on_pins(self._targets, executed, new.versions)
 
     def _facts(self, side: int, judged: Sequence[Judged]) -> SideFacts:
         facts = SideFacts(str(self._sides[side]))

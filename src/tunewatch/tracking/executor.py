@@ -32,6 +32,11 @@ class Executor:
     stop: KeyboardInterrupt | None = None
     is_local = True
 
+    @property
+    def is_device_named(self) -> bool:
+        """Whether the user chose the device, so that a CPU is no stand-in for a missing GPU."""
+        return self.project.run.is_device_named
+
     def find_machine(self) -> None:
         """Make the run's machine the one that will do the measuring."""
 

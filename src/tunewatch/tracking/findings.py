@@ -77,6 +77,10 @@ class Findings:
     cases: list[CaseConclusion] = field(default_factory=list)
     # If the comparison did not finish, this says why.
     stopped: str | None = None
+    # This names a pin file that differs though the packages do not. If it changes a measured
+    # package's pin, the comparison has `unchecked_pins`.
+    pin_note: str | None = None
+    unchecked_pins: bool = False
 
     @property
     def compared_anything(self) -> bool:

@@ -29,7 +29,7 @@ def causal_model(model: str, pretrained: bool, dtype: torch.dtype, device: str) 
         return random_model(model_config(model), dtype, device)
     if model in TINY:
         raise Skip(f"{model} has no pretrained weights")
-    return _fetch(AutoModelForCausalLM, model, dtype=dtype).to(device)
+    return _fetch(AutoModelForCausalLM, model, **_dtype_option(dtype)).to(device)
 
 
 def token_ids_of(text: str, model: str) -> list[int]:
@@ -43,7 +43,7 @@ def random_model(config: Any, dtype: torch.dtype, device: str) -> Any:
     from transformers import AutoModelForCausalLM
 
     with torch.device(device):
-        return AutoModelForCausalLM.from_config(config, dtype=dtype)
+        return AutoModelForCausalLM.from_config(config, **_dtype_option(dtype))
 
 
 def quantize_to_nf4(model: Any, device: str) -> None:
@@ -88,8 +88,16 @@ def dense_weight(weight: Any) -> torch.Tensor:
     return values
 
 
+def _dtype_option(dtype: torch.dtype) -> dict[str, torch.dtype]:
+    """Name the dtype as this transformers does. The option was `torch_dtype` before 4.56."""
+    import transformers
+
+    release = tuple(int(part) for part in transformers.__version__.split(".")[:2])
+    return {"dtype" if release >= (4, 56) else "torch_dtype": dtype}
+
+
 def _fetch(loader: Any, model: str, **options: object) -> Any:
-    # Cases run in a scratch folder, so a relative path means one in the project.
+    # A relative path means one in the project, even if it leads out of it.
     folder = os.environ.get("ASV_CONF_DIR", ".") / Path(model).expanduser()
     try:
         return loader.from_pretrained(str(folder) if folder.is_dir() else model, **options)

@@ -12,6 +12,7 @@ from tunewatch.cli.init.config_text import PLUGIN, with_additions
 from tunewatch.core.atomic import write_atomically
 from tunewatch.core.errors import UsageError, suggest
 from tunewatch.core.settings import Settings
+from tunewatch.stacks.pin_files import find_pin_file
 from tunewatch.stacks.repository import ask_git
 from tunewatch.stacks.subjects import Subjects
 from tunewatch.suite.config import ASV_PAGES, CONFIG_NAMES, read_config, site_root
@@ -35,6 +36,8 @@ def initialize(here: Path, built_ins: Collection[str]) -> Iterator[str]:
         file, is_new = root / CONFIG_NAMES[0], True
         yield from _create(file, json.dumps(_new_config(root, name, packages), indent=4) + "\n")
     conf = read_config(file)
+    if is_new and (pins := Settings.parse(conf.get("tunewatch")).requirements):
+        yield f'Each commit is measured under its own {pins}, as the "requirements" setting says.'
     suite = file.parent / conf.get("benchmark_dir", "benchmarks")
     had_suite = any(suite.glob("[!_]*"))
     if is_new or not suite.exists():
@@ -113,7 +116,13 @@ def _new_config(root: Path, name: str, packages: list[str]) -> dict[str, Any]:
 def _settings(folder: Path, packages: list[str]) -> dict[str, Any]:
     ours = any(folder.glob("history/*/*/????????T*.json"))
     history = "history" if ours else _unused(folder, "history")
-    return {"subjects": packages} | ({"history": history} if history != Settings.history else {})
+    settings: dict[str, Any] = {"subjects": packages}
+    if history != Settings.history:
+        settings["history"] = history
+    top = ask_git(folder, "rev-parse", "--show-toplevel")
+    if pins := find_pin_file(Path(top or folder)):
+        settings["requirements"] = pins
+    return settings
 
 
 def _unused(root: Path, name: str) -> str:

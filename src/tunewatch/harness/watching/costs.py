@@ -12,7 +12,7 @@ from tunewatch.core.launch import Plan
 from tunewatch.harness.watching.clock import Clock
 from tunewatch.harness.watching.models import Models
 from tunewatch.harness.watching.tracing import Tracing
-from tunewatch.meters import host_memory
+from tunewatch.meters import allocator, host_memory
 
 # A second run needs as much again, and the optimizer's state is only just there.
 _ROOM = 1.5
@@ -45,12 +45,12 @@ class Costs:
             torch.no_grad(),
         ):
             if wait:
-                self._peak = max(self._peak, self._requested("peak"))
+                self._peak = max(self._peak, self._tensor_bytes("peak"))
             yield
             if wait:
                 self._synchronize()
                 for gpu in self._gpus:
-                    torch.cuda.reset_peak_memory_stats(gpu)
+                    allocator.reset_peak(gpu)
 
     def on_parameter(self, module: nn.Module, name: str) -> None:
         self._tracing.on_parameter(module, name)
@@ -63,19 +63,20 @@ class Costs:
                 self._cost["host_memory"] = host_memory.peak()
                 if traced:
                     self.start_trace()
-            self._cost["level"] = self._requested("current")
+            self._cost["level"] = self._tensor_bytes("current")
             self._tracing.mark_beginning(number)
 
     def end_step(self, number: int) -> None:
         """Note the end of an optimizer's work. Call it while `watching`."""
         self._cost["seconds"] = self._cost.get("seconds", 0) + self.clock.lap()
         self._cost["traced"] = self._tracing.is_on
-        if self._gpus:
+        # An allocator that counts nothing must not pass for a step that needs nothing.
+        if self._gpus and self._peak:
             self._cost["total_memory"] = self._peak
         # The profiler's own data would count as the script's.
         if not self._tracing.is_on:
             self._cost["host_memory"] = host_memory.peak()
-            self._cost["live_bytes"] = host_memory.live() + self._requested("current")
+            self._cost["live_bytes"] = host_memory.live() + self._tensor_bytes("current")
         self._tracing.note_end(number, on_gpu=bool(self._gpus))
 
     def start_trace(self) -> None:
@@ -105,7 +106,5 @@ class Costs:
         for gpu in self._gpus:
             torch.cuda.synchronize(gpu)
 
-    def _requested(self, which: str) -> int:
-        return sum(
-            torch.cuda.memory_stats(gpu)[f"requested_bytes.all.{which}"] for gpu in self._gpus
-        )
+    def _tensor_bytes(self, which: str) -> int:
+        return sum(allocator.tensor_bytes(which, gpu) for gpu in self._gpus)

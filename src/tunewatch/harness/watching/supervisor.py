@@ -3,7 +3,6 @@
 The runner holds this program's standard input open for as long as the command may run.
 """
 
-import contextlib
 import importlib.metadata
 import os
 import select
@@ -11,11 +10,10 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from tunewatch.core.launch import PYTHON_NAME, Plan
-from tunewatch.core.processes import descendants, signal_all
+from tunewatch.core.processes import end_descendants
 from tunewatch.harness.guards.folders import shadow_of, writable_folders
 from tunewatch.harness.guards.kernel import adopt_orphans, allow_writes_only_in
 from tunewatch.harness.guards.shadow import Shadow
@@ -77,7 +75,7 @@ def supervise(folder: str, command: list[str]) -> int:
             pass
         return child.returncode or 0
     finally:
-        _end_descendants()
+        end_descendants()
 
 
 def _write_programs(folder: Path) -> None:
@@ -112,15 +110,6 @@ def _under_this_python(words: list[str], programs: Path) -> list[str]:
     if is_installed and (programs / name).is_file():
         return [str(programs / name), *words[1:]]
     return words
-
-
-def _end_descendants() -> None:
-    while left := descendants(os.getpid()):
-        signal_all(left, signal.SIGKILL)
-        with contextlib.suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-        time.sleep(0.005)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """Bring each case's files up to date, reading only the records that the last publish had not."""
 
 import hashlib
+import json
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,15 +13,15 @@ from msgspec import Raw, Struct, field
 
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.history import History
+from tunewatch.history.reader import RecordRow, as_json, read_rows
 from tunewatch.report.site.files import Parts
 from tunewatch.report.site.lines import Accepted, lines_of
 from tunewatch.report.site.releases import releases_of
 from tunewatch.report.site.summary import Summary, summarize_case
-from tunewatch.report.site.table import CaseTable, RecordRow, empty_table, read_row
+from tunewatch.report.site.table import CaseTable, empty_table
 
 # This many whole records share a file. The front end has the same number.
 CHUNK = 32
-_LARGEST_RECORD = 64 * 2**20
 logger = logging.getLogger(__name__)
 
 
@@ -92,7 +93,7 @@ class CaseWriter:
             raise Outdated
         added: dict[str, list[bytes]] = {}
         identities: dict[object, CaseTable] = {}
-        for name, row, content in _read(folder, [each for each in names if each not in taken]):
+        for name, row, content in read_rows(folder, [each for each in names if each not in taken]):
             try:
                 identity = row.benchmark, row.method, bytes(row.params), bytes(row.machine)
                 if (table := identities.get(identity)) is None:
@@ -104,7 +105,7 @@ class CaseWriter:
                     or name not in table.files
                 ):
                     table.add(name, row)
-                    added.setdefault(table.id, []).append(content)
+                    added.setdefault(table.id, []).append(_without_log(row, content))
                 taken.add(name)
             except (ValueError, OverflowError) as error:
                 logger.warning("skipping %s: %s", folder / name, error)
@@ -153,24 +154,6 @@ def _signature(names: Iterable[str]) -> str:
     return hashlib.sha256(os.fsencode("/".join(sorted(names)))).hexdigest()[:16]
 
 
-def _read(folder: Path, names: list[str]) -> Iterator[tuple[str, RecordRow, bytes]]:
-    """Read the records with as few system calls as possible, since those are slow."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        for name in sorted(names):
-            try:
-                name.encode()
-                yield name, *read_row(_content(name, descriptor))
-            except (OSError, ValueError, RecursionError) as error:
-                logger.warning("skipping %s: %s", folder / name, error)
-    finally:
-        os.close(descriptor)
-
-
-def _content(name: str, folder: int) -> bytes:
-    file = os.open(name, os.O_RDONLY | os.O_NONBLOCK, dir_fd=folder)
-    try:
-        content = os.read(file, 2**16)
-        return content + os.read(file, _LARGEST_RECORD) if len(content) == 2**16 else content
-    finally:
-        os.close(file)
+def _without_log(row: RecordRow, content: bytes) -> bytes:
+    """Return a record's text for the site. A log names local paths."""
+    return as_json(json.loads(content) | {"log": ""}) if row.log else content

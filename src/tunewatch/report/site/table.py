@@ -2,53 +2,15 @@
 
 import hashlib
 import json
-from datetime import datetime
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct, field
+from msgspec import Struct, field
 
 from tunewatch.core.case import Value
 from tunewatch.core.machine import Machine
-from tunewatch.core.record import FORMAT, Record
 from tunewatch.core.status import Status
-
-_NOTHING = Raw(b"{}")
-
-
-class _Reading(Struct, gc=False):
-    value: float
-    unit: str
-    interval: tuple[float, float] | None = None
-    higher_is_better: bool = False
-
-
-class RecordRow(Struct, gc=False):
-    """The part of a record that charts need. Parsing the samples would take most of a publish."""
-
-    format: int
-    benchmark: str
-    params: Raw
-    machine: Raw
-    benchmark_version: str
-    started: datetime
-    python: str
-    status: Status
-    metrics: dict[str, _Reading]
-    pins: Raw
-    variables: Raw
-    versions: Raw = _NOTHING
-    options: Raw = _NOTHING
-    reason: str | None = None
-    commit: str | None = None
-    commit_date: datetime | None = None
-    commit_depth: int | None = None
-    commit_subject: str | None = None
-    dirty: bool = False
-    tokens: int | None = None
-    peak_flops: dict[str, float] | None = None
-    method: str | None = None
-    log: str = ""
+from tunewatch.history.reader import RecordRow
 
 
 class PointConditions(Struct):
@@ -146,23 +108,6 @@ class CaseTable(Struct, dict=True):
                 self.known_conditions.append(found)
             place = self._places[key] = self.known_conditions.index(found)
         return place
-
-
-_decode_row = msgspec.json.Decoder(RecordRow).decode
-
-
-def read_row(content: bytes) -> tuple[RecordRow, bytes]:
-    """Return a record's row and its text for the site, or raise a `ValueError` if it is none."""
-    try:
-        row = _decode_row(content)
-        if row.format <= FORMAT and not row.log:
-            return row, content
-    except ValueError:
-        pass
-    # This slow way reads more encodings and has better messages. A log names local paths.
-    data = Record.from_json(json.loads(content)).to_json() | {"log": ""}
-    content = json.dumps(data, allow_nan=False).encode()
-    return _decode_row(content), content
 
 
 def empty_table(row: RecordRow) -> CaseTable:

@@ -16,11 +16,12 @@ from typing import Any
 
 from tunewatch.core.launch import BEFORE_THE_MODEL, Launch, Plan
 from tunewatch.core.processes import descendants, signal_all
+from tunewatch.core.scratch import scratch_folder
 from tunewatch.core.secrets import masked, scrubbed, secrets_in
 from tunewatch.harness.guards.folders import cache_variables, shadow_of
 from tunewatch.harness.guards.uploads import tracker_variables
 from tunewatch.harness.watching.channel import socket_address
-from tunewatch.runners.server_process import scratch_folder, tail_of
+from tunewatch.runners.server_process import tail_of
 
 _OUTPUT_LIMIT = 20_000
 _SECONDS_TO_END = 30

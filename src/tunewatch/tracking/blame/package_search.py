@@ -10,6 +10,7 @@ from tunewatch.core.cause import Origin
 from tunewatch.core.errors import UsageError
 from tunewatch.core.stack import installed_version
 from tunewatch.stacks.sides import Side, pinned_version, pinning
+from tunewatch.suite.pinning import sources_of
 from tunewatch.tracking.blame.commit_search import CommitSearch
 from tunewatch.tracking.blame.probes import Probes
 from tunewatch.tracking.blame.suspects import WORKING_TREE, Suspect, steps_of, with_ends
@@ -108,7 +109,8 @@ class PackageSearch:
             return [suspect]
         try:
             low, high = sorted(Version(Version(each).public) for each in (old, new))
-            offered = {Version(each.version.public) for each in list_releases(name) if each.offered}
+            releases = list_releases(name, sources_of(self.probes.project.config))
+            offered = {each.public for each in releases if each.offered}
         except (InvalidVersion, UsageError) as error:
             return [suspect.noting(f"Its releases cannot be listed: {error}.")]
         between = sorted(

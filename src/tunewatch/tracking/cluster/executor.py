@@ -46,6 +46,10 @@ class Cluster(Executor):
     gpus: int = 0
     is_local = False
 
+    @property
+    def is_device_named(self) -> bool:
+        return self.options.device not in (None, "auto") or self.project.settings.slurm.gpus == 0
+
     def find_machine(self) -> None:
         (done,) = self._in_jobs("find_machine", None, [([], {})])
         if done is None:
@@ -96,6 +100,8 @@ class Cluster(Executor):
             cases=[*(case for part in parts for case in part.cases), *conclude(unknown, {}, 0)],
             stopped=next((part.stopped for part in parts if part.stopped), None),
         )
+        if unchecked := next((part for part in parts if part.unchecked_pins), None):
+            findings = replace(findings, pin_note=unchecked.pin_note, unchecked_pins=True)
         if findings.stopped:
             raise Unfinished(findings, OutOfTime())
         return findings

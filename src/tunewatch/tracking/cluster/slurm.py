@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import shlex
 import shutil
 import signal
@@ -16,11 +17,12 @@ from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import Any, Generic, TypeVar
+from unittest import mock
 
 import submitit
 from submitit.core.utils import DelayedSubmission, FailedJobError, UncompletedJobError
 
-from tunewatch.core.errors import UsageError
+from tunewatch.core.errors import Unreachable, UsageError
 from tunewatch.core.secrets import scrubbed
 from tunewatch.core.settings import Slurm
 from tunewatch.core.stopping import stopping_on_sigterm
@@ -30,8 +32,12 @@ T = TypeVar("T")
 _MOST_REQUEUES = 20
 _CPUS_FOR_A_GPU = 4
 _LONGEST_POLL = 15
+# Slurm kills a job after its KillWait, and a busy one may take that long to pass a signal on.
+_SECONDS_TO_BE_KILLED = 300
 # A shared file system may show a job's result a while after the job has left the queue.
 _LOOKS_AFTER_THE_END = 4
+_OF_JOB = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+_OF_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
 @dataclass(frozen=True)
@@ -67,11 +73,11 @@ def _requeue_undisturbed(requeue: Callable[..., object], *arguments: object) -> 
 
 
 def _stand_still(_: int, interrupted: FrameType | None) -> None:
-    """Wait for a signal to requeue, then exit. The case that Slurm is ending gets no record."""
+    """Wait for a signal to requeue, or for Slurm's kill. The case under way gets no record."""
     callers = (frame.f_code for frame, _ in traceback.walk_stack(interrupted))
     if _requeue_undisturbed.__code__ in callers:
         return  # It came before it could be ignored.
-    time.sleep(5)
+    time.sleep(_SECONDS_TO_BE_KILLED)
     sys.exit(128 + signal.SIGTERM)
 
 
@@ -83,13 +89,19 @@ def gpus_to_ask_for(settings: Slurm, device: str | None) -> int:
         return settings.gpus
     if device == "cpu":
         return 0
-    rows = [line.split() for line in (_ask("sinfo", "-h", "-o", "%P %G") or "").splitlines()]
+    if _asks_for_gpus(settings) or (device or "").startswith("cuda"):
+        return 1
+    if (listed := _ask("sinfo", "--all", "--noheader", "--format=%P %G")) is None:
+        raise Unreachable('sinfo does not say if there are GPUs: set "gpus" under "slurm"')
+    # For sbatch, a variable wins over the options in a batch script.
+    given = settings.sbatch.get("partition") or settings.partition
+    named = str(os.environ.get("SBATCH_PARTITION") or given or "")
     own = (
         resources
-        for name, resources, *_ in rows
-        if (name.rstrip("*") == settings.partition if settings.partition else name.endswith("*"))
+        for name, resources, *_ in map(str.split, listed.splitlines())
+        if (name.rstrip("*") in named.split(",") if named else name.endswith("*"))
     )
-    return int(any("gpu" in each for each in own) or (device or "").startswith("cuda"))
+    return int(any("gpu" in each for each in own))
 
 
 def run_jobs(
@@ -183,22 +195,51 @@ def _wait_for(jobs: list[_Watched]) -> None:
 
 def _submit(executor: Any, task: Callable[[], object]) -> Any:
     try:
-        return executor.submit(_Task(task))
+        # submitit passes this process's own environment to sbatch.
+        with mock.patch.dict(os.environ, _outside_any_job(), clear=True):
+            return executor.submit(_Task(task))
     except FailedJobError as error:
         said = " ".join(str(error).split())
         raise UsageError(f'Slurm refuses the job ({said}): see the "slurm" setting') from error
 
 
 def _parameters(settings: Slurm, gpus: int) -> dict[str, object]:
-    parameters = {
+    parameters: dict[str, object] = {
         "job_name": "tunewatch",
         "partition": settings.partition,
         "time": settings.minutes,
-        "gres": f"gpu:{gpus}" if gpus else None,
+        "gres": f"gpu:{gpus}" if gpus and not _asks_for_gpus(settings) else None,
         "cpus_per_task": settings.cpus or _CPUS_FOR_A_GPU * gpus or None,
-        "additional_parameters": {"requeue": True, **settings.sbatch},
     }
+    # submitit spells these with underscores, and would write an option twice.
+    own = {name.replace("-", "_"): value for name, value in settings.sbatch.items()}
+    if other := own.pop("gres", None):
+        parameters["gres"] = ",".join(map(str, filter(None, [parameters["gres"], other])))
+    if "cpus_per_gpu" in own:
+        del parameters["cpus_per_task"]
+    parameters["additional_parameters"] = {"requeue": True, **own}
     return {name: value for name, value in parameters.items() if value is not None}
+
+
+def _asks_for_gpus(settings: Slurm) -> bool:
+    """Say whether the user's own options for sbatch ask for GPUs."""
+    variables = (name for name in os.environ if name.startswith("SBATCH_"))
+    given = {name[7:].lower().replace("_", "-"): os.environ[name] for name in variables}
+    return any(
+        name.startswith("gpus") or (name in ("gres", "tres-per-task") and "gpu" in str(value))
+        for name, value in (dict(settings.sbatch) | given).items()
+    )
+
+
+def _outside_any_job() -> dict[str, str]:
+    """Return the environment without what describes the job that this may be running in."""
+    if "SLURM_JOB_ID" not in os.environ:
+        return dict(os.environ)
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _OF_CLUSTER or not name.startswith(_OF_JOB)
+    }
 
 
 def _python() -> str:

@@ -5,6 +5,7 @@ from tunewatch.history import History, Journal
 from tunewatch.stacks.releases import find_release
 from tunewatch.stacks.sides import Side, pinned_version
 from tunewatch.suite.config import Config
+from tunewatch.suite.pinning import sources_of
 from tunewatch.tracking.nightly.night import PROJECT
 
 _ACCEPTANCES = "acceptances"
@@ -17,7 +18,7 @@ def accept(config: Config, history: History, side: Side, because: str | None) ->
             "only a release or a commit can be accepted: write peft==0.22.0 or commit=HEAD"
         )
     accepted = {
-        name: str(find_release(name, pinned_version(pin)).version)
+        name: str(find_release(name, pinned_version(pin), sources_of(config)).version)
         for name, pin in side.pins.items()
     }
     if commit := side.commit:

@@ -17,12 +17,15 @@ from tunewatch.core.change import NOT_REPEATED, Change, Verdict
 from tunewatch.core.conclusion import CaseConclusion, Conclusion
 from tunewatch.core.errors import count_of
 from tunewatch.core.stack import import_names
+from tunewatch.core.status import LEFT_BEHIND
 from tunewatch.core.units import relative
 from tunewatch.tracking.findings import Findings, Limits
 from tunewatch.tracking.nightly.night import PROJECT, CandidateResult, Span, fault_key
 
 RUN_AGAIN = "run `tunewatch nightly` again, which goes on from here"
 _ON_QUIET_MACHINE = 'run `tunewatch nightly` again on a quiet machine, or with a larger "max_pairs"'
+USE_PINS = 'name that file in the "requirements" setting'
+TO_ACCEPT = "run `tunewatch accept commit=HEAD`"
 _ON_GPU = "run `tunewatch nightly` on a GPU"
 
 
@@ -42,6 +45,8 @@ def candidate_result(findings: Findings, limits: Limits) -> CandidateResult:
             f"{findings.stopped} with {judged} of {count_of(len(findings.cases), 'case')} judged"
         )
         return CandidateResult([], summary, to_run=RUN_AGAIN)
+    if findings.unchecked_pins:
+        return CandidateResult([], str(findings.pin_note), to_run=f"{USE_PINS}, or {TO_ACCEPT}")
     in_doubt = [row for row in _doubts(findings, limits) if not is_bounded(row, limits.small_price)]
     if in_doubt:
         first = in_doubt[0]
@@ -118,7 +123,8 @@ def _and_more(rows: list[Change]) -> str:
 def _doubts(findings: Findings, limits: Limits) -> Iterator[Change]:
     """Yield the open rows that count. A case that runs on neither side decides nothing."""
     for rows in rows_by_case(findings.changes).values():
-        if any(row.is_evidence or row.reason == NOT_REPEATED for row in rows):
+        is_left_behind = LEFT_BEHIND in (rows[0].reason or "")
+        if is_left_behind or any(row.is_evidence or row.reason == NOT_REPEATED for row in rows):
             for row in doubts(rows):
                 if row.metric == "status" or counts(row, limits.fail_on):
                     yield row
@@ -149,6 +155,8 @@ def _grounds(findings: Findings, limits: Limits) -> Iterator[str]:
     }
     how = ", ".join(f"{count} {name}" for name, count in parts.items() if count)
     yield f"{nothing} regressed in {count_of(len(compared), 'case')}: {how}"
+    if findings.pin_note:
+        yield findings.pin_note
     if bounded := list(_doubts(findings, limits)):
         worst = relative(max(row.interval[1] for row in bounded if row.interval))
         yield f"{len(bounded)} of {len(times)} times are inconclusive, and at worst {worst}"

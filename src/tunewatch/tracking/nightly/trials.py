@@ -63,16 +63,19 @@ class Trials:
         self.alarms[target].append((old, new, holding))
 
     def attempt(
-        self, target: str, name: str, side: Side, packages: Sequence[str]
+        self, target: str, name: str, side: Side, packages: Sequence[str], start: Side | None = None
     ) -> tuple[CandidateResult, bool]:
-        """Return a candidate's result, and whether it is news. A case must execute `packages`."""
+        """Return a candidate's result, and whether it is news. A case must execute `packages`.
+
+        It is compared with the accepted stack, with any pins of `start` in place of that one's.
+        """
         night = self._night
         earlier, stack = night.trials.setdefault(target, {}), side_of(night.accepted)
         cases = content_key(repr(self._selection.entries))
         with_cases = f"{stack} {cases}"
         if (known := earlier.get(name)) and _stands(known, (str(stack), with_cases)):
             return known, False
-        old, new = stack, side.over(stack)
+        old, new = (start or Side()).over(stack), side.over(stack)
         self.findings.append(findings := self.compare(old, new, self._selection))
         is_empty = not (findings.compared_anything or findings.new.problem or findings.stopped)
         if findings.old.problem or is_empty:

@@ -1,6 +1,7 @@
 """Try what is new against the last accepted stack, and decide on it."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -9,10 +10,12 @@ from packaging.version import Version
 
 from tunewatch.core.change import NOT_REPEATED, Verdict
 from tunewatch.core.errors import Unreachable, UsageError
+from tunewatch.core.machine import Machine
 from tunewatch.core.stack import canonical_name, installed_version
 from tunewatch.core.stopping import why_stopped
 from tunewatch.runners.project import Project
-from tunewatch.stacks.releases import list_releases
+from tunewatch.stacks.pins import is_valid
+from tunewatch.stacks.releases import installable, list_releases
 from tunewatch.stacks.sides import (
     Side,
     package_name,
@@ -21,10 +24,12 @@ from tunewatch.stacks.sides import (
     pinned_version,
     pinning,
 )
+from tunewatch.suite.pinning import sources_of
 from tunewatch.suite.selection import Selection
 from tunewatch.tracking.executor import Executor
 from tunewatch.tracking.findings import Limits
-from tunewatch.tracking.nightly.candidates import RUN_AGAIN, candidate_result
+from tunewatch.tracking.nightly.candidates import RUN_AGAIN, TO_ACCEPT, candidate_result
+from tunewatch.tracking.nightly.driver import DRIVER, check_driver
 from tunewatch.tracking.nightly.night import (
     PROJECT,
     Advice,
@@ -46,7 +51,10 @@ Checks = dict[str, Callable[[], Advice]]
 
 
 class Watch:
-    """The work of one night. `waived` has the versions and commits that the user has accepted."""
+    """The work of one night. `waived` has the versions and commits that the user has accepted.
+
+    The night before ran on `last_machine`, which may have had another driver.
+    """
 
     def __init__(
         self,
@@ -55,23 +63,28 @@ class Watch:
         limits: Limits,
         night: Night,
         waived: set[tuple[str, str]],
+        last_machine: Machine,
     ) -> None:
         self.executor, self.selection, self.limits = executor, selection, limits
-        self.night, self.waived = night, waived
+        self.night, self.waived, self._last_machine = night, waived, last_machine
+        self._in_use: dict[str, str] = {}
+        # If the clone lacks the accepted commit, this has it, and the baseline's.
+        self._out_of_reach: list[str] = []
         self.trials = Trials(executor, selection, limits, night)
 
     def run(self) -> None:
         """Advise on every target. If the night is stopped, `trials.stop` says by what."""
         before, checks = self.night.accepted, self._checks()
-        starts = {
-            name: self.project.head() if name == PROJECT else installed_version(name)
-            for name in checks
-            if "@" not in name
-        }
+        packages = [name for name in checks if name not in (PROJECT, DRIVER) and "@" not in name]
+        self._in_use = self._trackable(self.project.versions_at(None, packages))
+        starts = {name: self._in_use.get(name) for name in packages}
+        if PROJECT in checks:
+            starts = {PROJECT: self.project.head(), **starts}
         self.night.accepted = {
             name: version for name, start in starts.items() if (version := before.get(name, start))
         }
         self._pin_baseline()
+        self._stand_in_for_lost_commit()
         advice: dict[str, Advice] = {}
         try:
             for target, check in checks.items():
@@ -83,6 +96,8 @@ class Watch:
         except KeyboardInterrupt as stop:
             self.project.run.close_servers()
             self.trials.stop = stop
+        if self._out_of_reach:
+            self.night.accepted[PROJECT], self.night.baseline[PROJECT] = self._out_of_reach
         self.night.advice = [advice.get(target) or self._unreached(target) for target in checks]
 
     @property
@@ -132,7 +147,9 @@ class Watch:
     def _pin_baseline(self) -> None:
         night, setting = self.night, self.project.settings.baseline
         if setting != night.pinned:
-            side = self.project.settled(parse_side(setting or "installed"))
+            side = self.project.settled(
+                parse_side(setting or "installed", sources_of(self.project.config))
+            )
             if any(pin.url for pin in side.pins.values()):
                 raise UsageError('asv.conf.json: "baseline" takes releases and commit=REV only')
             night.baseline = {name: pinned_version(pin) for name, pin in side.pins.items()}
@@ -164,6 +181,8 @@ class Watch:
 
     def _checks(self) -> Checks:
         checks: Checks = {}
+        if self._last_machine != self.project.run.machine:
+            checks[DRIVER] = self._check_driver
         if head := self.project.head():
             checks[PROJECT] = functools.partial(self._check_project, head)
         for entry in self.project.settings.track:
@@ -183,28 +202,70 @@ class Watch:
         tried = self.night.trials.items()
         self.night.trials = {name: each for name, each in tried if name.partition("@")[0] != target}
 
+    def _trackable(self, versions: dict[str, str]) -> dict[str, str]:
+        """Keep the versions that can be set against releases. A git pin of `--with` cannot."""
+        pinned = self.project.run.options.side.pins
+        built = {name for name, pin in pinned.items() if pin.url}
+        return {
+            name: each for name, each in versions.items() if is_valid(each) and name not in built
+        }
+
+    def _check_driver(self) -> Advice:
+        stack = side_of(self.night.accepted)
+        return check_driver(self.executor, self.selection, self.limits, stack, self._last_machine)
+
+    def _stand_in_for_lost_commit(self) -> None:
+        """Let HEAD serve tonight's packages, if the clone lacks the accepted commit."""
+        night, repository = (
+            self.night,
+            self.project.repository if PROJECT in self.night.accepted else None,
+        )
+        if repository is None or repository.commit_of(night.accepted[PROJECT]):
+            return
+        mainline = self.project.mainline()
+        if waived := next((each for each in mainline if (PROJECT, each) in self.waived), None):
+            self._waive(PROJECT, waived)
+        else:
+            self._out_of_reach = [night.accepted[PROJECT], night.baseline[PROJECT]]
+            night.accepted[PROJECT] = night.baseline[PROJECT] = mainline[0]
+
     def _check_project(self, head: str) -> Advice:
-        accepted, note = self.night.accepted, None
-        try:
-            self.project.commit_of(accepted[PROJECT])
-        except UsageError:
-            note = (
-                f"the accepted commit {accepted[PROJECT][:8]} is gone, so this one takes its place"
+        accepted = self.night.accepted
+        if self._out_of_reach:
+            reason = f"this clone lacks the accepted commit {self._out_of_reach[0][:8]}"
+            to_run = f"run `git fetch --unshallow`, or if it was rewritten, {TO_ACCEPT}"
+            return Advice(
+                PROJECT, Decision.UNKNOWN, self._out_of_reach[0], head, reason, to_run=to_run
             )
-            accepted[PROJECT] = head
         waived = [commit for target, commit in self.waived if target == PROJECT]
         if commit := self.project.newest_of(waived, after=accepted[PROJECT]):
             self._waive(PROJECT, commit)
-        candidates = {} if accepted[PROJECT] == head else {head: Side(commit=head)}
-        return self._decide(PROJECT, candidates, in_use=accepted[PROJECT], note=note)
+        if accepted[PROJECT] == head:
+            return self._decide(PROJECT, {}, head, None)
+        # The accepted versions must not hide what the commit does to its own pins.
+        before, after = (self._pinned_at(commit) for commit in (accepted[PROJECT], head))
+        moved = [name for name in before if after.get(name, before[name]) != before[name]]
+        start, end = (side_of({name: own[name] for name in moved}) for own in (before, after))
+        advice = self._decide(PROJECT, {head: Side(end.pins, head)}, accepted[PROJECT], None, start)
+        if accepted[PROJECT] == head:
+            accepted |= {name: max(accepted[name], after[name], key=Version) for name in moved}
+        return advice
+
+    def _pinned_at(self, commit: str) -> dict[str, str]:
+        """Return the tracked packages' versions under a commit's own pin file."""
+        if not self.project.settings.requirements:
+            return {}
+        tracked = self.night.accepted.keys() - {PROJECT}
+        return self._trackable(self.project.versions_at(commit, tracked))
 
     def _check_package(self, name: str) -> Advice:
-        accepted, installed = self.night.accepted, installed_version(name)
+        accepted, installed = self.night.accepted, self._in_use.get(name)
         if name not in accepted:
-            return Advice(
-                name, Decision.CURRENT, reason="it is not installed, so it is not tracked"
-            )
-        releases = {release.version: release for release in list_releases(name)}
+            is_there = installed_version(name) or name in self.project.run.options.side.pins
+            why = "no release" if is_there else "not installed"
+            return Advice(name, Decision.CURRENT, reason=f"it is {why}, so it is not tracked")
+        sources = sources_of(self.project.config)
+        releases = {release.version: release for release in list_releases(name, sources)}
         in_play = [accepted[name], *self.night.trials.get(name, {})]
         withdrawn = {version for version, release in releases.items() if release.yanked}
         yanked = [version for version in dict.fromkeys(in_play) if Version(version) in withdrawn]
@@ -216,10 +277,9 @@ class Watch:
         if newer := [each for each in usable if each > Version(accepted[name])]:
             self._waive(name, str(max(newer)))
             note = f"you accepted {accepted[name]}"
-        offered = [
-            each for each in releases if releases[each].offered and each > Version(accepted[name])
-        ]
-        candidates = {str(each): pinning(name, each) for each in offered[::-1][:_MOST_CANDIDATES]}
+        later = installable(name, sources, above=Version(Version(accepted[name]).public))
+        offered = [each.version for each in itertools.islice(later, _MOST_CANDIDATES)]
+        candidates = {str(each): pinning(name, each) for each in offered}
         newest = next(iter(candidates), accepted[name])
         advice = self._decide(name, candidates, installed, note)
         return replace(advice, installed=installed, newest=newest)
@@ -240,13 +300,18 @@ class Watch:
         )
 
     def _decide(
-        self, target: str, candidates: dict[str, Side], in_use: str | None, note: str | None
+        self,
+        target: str,
+        candidates: dict[str, Side],
+        in_use: str | None,
+        note: str | None,
+        start: Side | None = None,
     ) -> Advice:
         """Accept the first candidate that passes. They come newest first."""
         night, failed, announced = self.night, {}, False
         packages = [] if target == PROJECT else [target]
         for name, side in candidates.items():
-            result, is_news = self.trials.attempt(target, name, side, packages)
+            result, is_news = self.trials.attempt(target, name, side, packages, start)
             announced |= is_news
             if result.passed:
                 night.accepted[target], night.grounds[target] = name, [name, result.summary]

@@ -1,0 +1,36 @@
+"""The folder that a job runs in. It shows the project's files, and takes the job's new ones."""
+
+import contextlib
+import itertools
+import os
+from pathlib import Path
+
+_JOB_FOLDER = "TUNEWATCH_JOB_FOLDER"
+_MOST_LINKS = 1000
+# asv writes the second one itself.
+_NOT_LINKED = (".git", "cache.pickle")
+
+
+def enter(job_folder: Path, given: str | None) -> None:
+    """Change into the `given` folder, or else into a new one within the job's own."""
+    os.environ[_JOB_FOLDER] = str(job_folder)
+    folder = Path(given) if given else job_folder / "work"
+    folder.mkdir(exist_ok=True)
+    os.chdir(folder)
+    if project := os.environ.get("ASV_CONF_DIR"):
+        link_entries(Path(project))
+
+
+def job_folder() -> Path:
+    """Return the folder that tunewatch keeps this job's files in."""
+    return Path(os.environ[_JOB_FOLDER])
+
+
+def link_entries(source: Path) -> None:
+    """Link a folder's entries into the current one, in place of any earlier links."""
+    with contextlib.suppress(OSError):
+        for entry in itertools.islice(source.iterdir(), _MOST_LINKS):
+            if (link := Path(entry.name)).is_symlink():
+                link.unlink()
+            if entry.name not in _NOT_LINKED and not link.exists():
+                link.symlink_to(entry)

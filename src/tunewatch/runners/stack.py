@@ -1,0 +1,53 @@
+"""A target's packages, and whether an outcome was really measured on them."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from packaging.requirements import Requirement
+
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import LEFT_BEHIND, Status
+from tunewatch.runners.installation import Installation
+from tunewatch.stacks.left_behind import find_left_behind
+from tunewatch.stacks.pins import find_mismatch
+
+
+@dataclass(frozen=True)
+class Stack:
+    """`label` was asked for, and `installed` is all that differs from the running environment.
+
+    `problem` says why a pin could not be installed. If it is one of the project's own file, the
+    stack `is_void`, and no case counts.
+    """
+
+    label: list[Requirement] = field(default_factory=list)
+    installed: list[str] = field(default_factory=list)
+    digest: str | None = None
+    problem: str | None = None
+    site_packages: Path | None = None
+    is_void: bool = False
+
+    @classmethod
+    def of(cls, installation: Installation) -> Self:
+        overlay = installation.overlay
+        described = overlay.installed, overlay.digest, overlay.problem, overlay.site_packages
+        return cls(installation.pins, *described, is_void=not installation.has_own_pins)
+
+    @property
+    def moved(self) -> list[Requirement]:
+        """A requirement for each package that differs. One from an address has no version."""
+        return [Requirement(line.partition(" ")[0]) for line in self.installed]
+
+    def checked(self, outcome: Outcome) -> Outcome:
+        """Return the outcome, or else why it says nothing of these packages."""
+        if self.is_void:
+            return Outcome(Status.INCOMPATIBLE, self.problem)
+        if mismatch := find_mismatch([*self.label, *self.moved], outcome.versions):
+            return Outcome(Status.FAILED, mismatch, versions=outcome.versions)
+        if outcome.status.broken and self.site_packages:
+            said = f"{outcome.reason}\n{outcome.log}"
+            if package := find_left_behind(self.site_packages, said):
+                reason = f"{package} {LEFT_BEHIND} ({outcome.reason})"
+                return replace(outcome, status=Status.INCOMPATIBLE, reason=reason)
+        return outcome

@@ -1,0 +1,144 @@
+"""Hand a uv.lock to uv, with the extras that fit this environment."""
+
+import functools
+import json
+import posixpath
+import re
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tunewatch.core.device import torch_has_cuda
+from tunewatch.core.errors import UsageError, suggest
+from tunewatch.core.stack import TRACKED, installed_version
+from tunewatch.stacks.folders import content_key
+from tunewatch.stacks.installer import Installer, InstallError
+from tunewatch.stacks.project_files import ProjectFiles
+from tunewatch.stacks.sources import PinnedSources
+
+Entry = dict[str, Any]
+# A lock has these tables of choices, and uv takes each with the option beside it.
+_CHOICES = {"optional-dependencies": "extra", "dev-dependencies": "group"}
+_LOCAL = ("editable", "directory", "path")
+_EXPORTED_PATH = re.compile(r'\bpath = ("(?:[^"\\]|\\.)*")')
+
+
+@dataclass(frozen=True)
+class LockFile:
+    """A lock at `path`. `extras` names the extras and groups to install, or is None to choose."""
+
+    files: ProjectFiles
+    path: str
+    extras: Sequence[str] | None = None
+
+    def digest(self) -> str:
+        places = (each["source"].get(kind) for each in self._packages for kind in _LOCAL)
+        local = [self._beside(place) for place in places if place and place != "."]
+        return content_key(self._lock, [*map(self.files.digest, local)], self._options())
+
+    def sources(self) -> PinnedSources:
+        """Return the index of each package. The default one is left to the user's own mirror."""
+        from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+        chosen = (each for own in self._chosen().values() for each in own)
+        homes = {
+            each["name"]: index if "://" in index else str(self.files.root / self._beside(index))
+            for each in [*self._packages, *chosen]
+            if (index := each.get("source", {}).get("registry"))
+        }
+        default = PYPI_SIMPLE_ENDPOINT.rstrip("/")
+        return PinnedSources(homes=tuple(each for each in homes.items() if each[1] != default))
+
+    def arguments(self, installer: Installer, scratch: Path, without: list[str]) -> list[str]:
+        """Return the arguments with which uv installs the lock, `without` these packages."""
+        folder = self.files.on_disk(self.path, scratch).parent
+        options = ["--frozen", "--format=pylock.toml", "--no-emit-project", "--no-editable"]
+        options += [f"--no-emit-package={name}" for name in without]
+        exported = installer.run("export", f"--project={folder}", *options, *self._options())
+
+        def relocated(found: re.Match[str]) -> str:
+            place = self.files.to_build(self._beside(json.loads(found[1])), scratch)
+            return f"path = {json.dumps(str(place), ensure_ascii=False)}"
+
+        file = scratch / "pylock.toml"
+        file.write_text(_EXPORTED_PATH.sub(relocated, exported), encoding="utf-8")
+        return [f"--requirements={file}"]
+
+    def require_extras(self) -> None:
+        known = [name for _, name in self._choices]
+        for name in set(self.extras or ()).difference(known):
+            raise UsageError(f"{self.path} has no extra or group {name!r}: {suggest(name, known)}")
+
+    @property
+    def _choices(self) -> dict[tuple[str, str], list[Entry]]:
+        """The project's extras and groups, each by its kind and name, with its dependencies."""
+        own = (each for each in self._packages if "." in each["source"].values())
+        project: Entry = next(own, {})
+        return {
+            (kind, name): dependencies
+            for table, kind in _CHOICES.items()
+            for name, dependencies in project.get(table, {}).items()
+        }
+
+    @functools.cached_property
+    def _lock(self) -> Entry:
+        if (content := self.files.read(self.path)) is None:
+            raise InstallError(f"{self.path} does not exist")
+        try:
+            lock = tomllib.loads(content.decode("utf-8-sig"))
+            if not all({"name", "source"} <= package.keys() for package in lock["package"]):
+                raise ValueError("a package has no source")
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InstallError(f"{self.path} is not a lock file of uv ({error})") from error
+        return lock
+
+    @property
+    def _packages(self) -> list[Entry]:
+        return list(self._lock["package"])
+
+    def _options(self) -> list[str]:
+        options = [f"--{kind}={name}" for kind, name in self._chosen()]
+        # An installed build such as 2.13.0+cpu meets a pin of 2.13.0, as it does for pip.
+        for name in sorted({each["name"] for each in self._packages} & {*TRACKED}):
+            public, _, tag = (installed_version(name) or "").partition("+")
+            if tag and {e.get("version") for e in self._packages if e["name"] == name} == {public}:
+                options.append(f"--prune={name}")
+        return ["--no-default-groups", *options]
+
+    def _chosen(self) -> dict[tuple[str, str], list[Entry]]:
+        """Choose the extras that seem to be in use. Of some that conflict, the likeliest stays."""
+        choices = self._choices
+        if self.extras is not None:
+            return {key: own for key, own in choices.items() if key[1] in self.extras}
+        chosen = {key for key, own in choices.items() if _seems_in_use(key[0], own)}
+        for conflict in self._lock.get("conflicts", []):
+            rivals = [
+                key for key in choices if any(each.get(key[0]) == key[1] for each in conflict)
+            ]
+            if rivals:
+                best = max(rivals, key=lambda key: _likeness(key[1], choices[key]))
+                chosen = chosen.difference(rivals) | {best}
+        return {key: own for key, own in choices.items() if key in chosen}
+
+    def _beside(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(posixpath.dirname(self.path), path))
+
+
+def _seems_in_use(kind: str, dependencies: list[Entry]) -> bool:
+    """Say whether all is installed but the measured stack. A group must have a part of that."""
+    names = {each["name"] for each in dependencies}
+    is_there = all(map(installed_version, names.difference(TRACKED)))
+    return is_there and (kind == "extra" or not names.isdisjoint(TRACKED))
+
+
+def _likeness(name: str, dependencies: list[Entry]) -> tuple[int, bool]:
+    """Count the builds that are like the installed ones, and then say if the device agrees."""
+    installed = (
+        (installed_version(each["name"]) or "", each.get("version", "")) for each in dependencies
+    )
+    tags = ([version.partition("+")[2] for version in pair] for pair in installed)
+    return sum(bool(own) and own == locked for own, locked in tags), (
+        "cpu" in name
+    ) != torch_has_cuda()

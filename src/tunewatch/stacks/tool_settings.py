@@ -1,0 +1,85 @@
+"""Read the user's settings of pip and of uv, from where each tool documents them."""
+
+import configparser
+import os
+import sys
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tunewatch.core.errors import UsageError
+
+
+def pip_settings() -> dict[str, str]:
+    """Return the settings that apply to `pip install`. pip itself need not be installed."""
+    settings: dict[str, str] = {}
+    parser = configparser.RawConfigParser()
+    parser.optionxform = _pip_key  # type: ignore[method-assign, assignment]
+    try:
+        parser.read(_pip_files(), encoding="utf-8-sig")
+    except (configparser.Error, ValueError) as error:
+        # The line itself is left out, as it may hold a password.
+        where = getattr(error, "source", "pip's configuration")
+        raise UsageError(f"{where} is not valid ({type(error).__name__}): mend it") from error
+    for section in filter(parser.has_section, ("global", "install")):
+        settings |= {key: value for key, value in parser.items(section) if value}
+    own = (name for name, value in os.environ.items() if name.startswith("PIP_") and value)
+    return settings | {_pip_key(name.removeprefix("PIP_")): os.environ[name] for name in own}
+
+
+def uv_settings(folder: Path) -> dict[str, Any]:
+    """Return the settings that apply to `uv pip` in `folder`. Lists are joined, nearest first."""
+    merged: dict[str, Any] = {}
+    for own in _uv_tables(folder):
+        for key, value in (item for table in (own.get("pip", {}), own) for item in table.items()):
+            if isinstance(value, list):
+                merged[key] = [*merged.get(key, []), *value]
+            else:
+                merged.setdefault(key, value)
+    return merged
+
+
+def _pip_key(name: str) -> str:
+    return name.lower().replace("_", "-").removeprefix("--")
+
+
+def _pip_files() -> list[Path]:
+    """List pip's files. A later one wins."""
+    if (named := os.environ.get("PIP_CONFIG_FILE")) == os.devnull:
+        return []
+    of_system = [*(folder / "pip/pip.conf" for folder in _system_folders()), Path("/etc/pip.conf")]
+    of_user = [Path.home() / ".pip/pip.conf", _user_folder() / "pip/pip.conf"]
+    if named and Path(named).exists():
+        return [*of_system, Path(sys.prefix, "pip.conf"), Path(named)]
+    return [*of_system, *of_user, Path(sys.prefix, "pip.conf")]
+
+
+def _uv_tables(folder: Path) -> Iterator[dict[str, Any]]:
+    if os.environ.get("UV_NO_CONFIG", "0").lower() not in ("0", "false"):
+        return
+    if named := os.environ.get("UV_CONFIG_FILE"):
+        yield _uv_table(Path(named))
+        return
+    names = ("uv.toml", "pyproject.toml")
+    of_project = [each / name for each in (folder, *folder.parents) for name in names]
+    of_system = [each / "uv/uv.toml" for each in (*_system_folders(), Path("/etc"))]
+    for files in (of_project, [_user_folder() / "uv/uv.toml"], of_system):
+        yield next(filter(None, map(_uv_table, files)), {})
+
+
+def _uv_table(file: Path) -> dict[str, Any]:
+    """Read a file's settings. One that is not valid has none, and uv reports it when it runs."""
+    try:
+        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError):
+        return {}
+    return dict(table.get("tool", {}).get("uv", {})) if file.name == "pyproject.toml" else table
+
+
+def _system_folders() -> list[Path]:
+    return [*map(Path, (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep))]
+
+
+def _user_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")

@@ -1,0 +1,33 @@
+"""A project's pin file and its package sources, as its configuration names them."""
+
+import contextlib
+
+from tunewatch.stacks.installer import InstallError
+from tunewatch.stacks.pin_files import PinFile, open_pin_file
+from tunewatch.stacks.project_files import ProjectFiles
+from tunewatch.stacks.sources import Sources
+from tunewatch.suite.config import Config
+
+
+def sources_of(config: Config) -> Sources:
+    """Return the package sources, with those that the working tree's pin file names."""
+    with contextlib.suppress(InstallError):
+        if file := pin_file_at(config, None):
+            return Sources(config.root, file.sources())
+    return Sources(config.root)
+
+
+def pin_file_at(config: Config, commit: str | None) -> PinFile | None:
+    """Open the pin file of a commit, or else of the working tree. Old commits may lack it."""
+    if not (path := config.settings.requirements):
+        return None
+    files = files_at(config, commit)
+    if commit and files.read(path) is None:
+        return None
+    return open_pin_file(files, path, config["repo_subdir"], config.settings.extras)
+
+
+def files_at(config: Config, commit: str | None) -> ProjectFiles:
+    tree = config.working_tree
+    root = tree if tree and tree.is_dir() else config.root
+    return ProjectFiles(root, config.repository, commit) if commit else ProjectFiles(root)
