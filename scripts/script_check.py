@@ -38,7 +38,7 @@ SHAPES = {
     "135M": (49152, 576, 1536, 30, 9, 3),
     "1B": (128256, 2048, 8192, 16, 32, 8),
 }
-_MAKE_MODEL = """
+MAKE_MODEL = """
 import sys, torch, transformers
 names = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
 config = transformers.LlamaConfig(**dict(zip(names.split(), map(int, sys.argv[3:]))), tie_word_embeddings=True)
@@ -154,7 +154,7 @@ def main() -> None:
     usual = {name: vars(given)[name] for name in ("length", "batch", "accumulation")}
     with tempfile.TemporaryDirectory() as name:
         scratch, shape = Path(name), map(str, SHAPES[given.model])
-        making = [sys.executable, "-c", _MAKE_MODEL, str(scratch / "model"), given.dtype, *shape]
+        making = [sys.executable, "-c", MAKE_MODEL, str(scratch / "model"), given.dtype, *shape]
         subprocess.run(making, check=True)
         if given.check == "faults":
             check_faults(scratch, usual, given.changes or [*FAULTS, *HARMLESS], given.jobs)

@@ -9,6 +9,7 @@ from projects import IDLE, Project
 
 from tunewatch.meters import nvml
 from tunewatch.meters.call import Call, Unavailable
+from tunewatch.meters.device_clocks import l2_bytes
 from tunewatch.meters.gpu_trace import Activity, count_lost_events
 from tunewatch.meters.memory import measure_gpu_memory
 
@@ -60,6 +61,14 @@ def test_the_card_is_found_though_torch_does_not_know_its_uuid(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace())
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-1234")
     assert nvml._current_uuid() == "GPU-1234"
+
+
+def test_the_whole_cache_is_flushed_though_torch_does_not_know_its_size(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    for known, expected in [({"L2_cache_size": 50 * 2**20}, 50), ({}, 96)]:
+        card = SimpleNamespace(**known)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _, card=card: card)
+        assert l2_bytes() == expected * 2**20
 
 
 @pytest.mark.gpu

@@ -37,9 +37,10 @@ class Kernel(tunewatch.Benchmark):
 """
 
 
-def test_arithmetic_is_exact_and_no_time_is_reported(project):
+@pytest.mark.parametrize("side", ["installed", "triton==3.5.1"])
+def test_arithmetic_is_exact_and_no_time_is_reported(project, side):
     project.write("benchmarks/cases.py", SOURCE)
-    results = project.results()
+    results = project.results("--with", side)
     assert [each["metrics"]["error"] for each in results] == [0, 0, 0]
     for result in results:
         assert "interpreter" in result["absent"]["time"]

@@ -61,7 +61,7 @@ def test_after_a_plain_init_a_commit_that_only_moves_a_pin_is_compared_under_it(
     project.commit({"requirements.txt": "fastlib==2.0"})
     sides = ["commit=HEAD~1", "commit=HEAD", "-b", "Uses", "--json"]
     (row,) = json.loads(project.tunewatch("compare", *sides, code=1).stdout)["changes"]
-    assert (row["verdict"], row["ratio"]) == ("regressed", 3)
+    assert (row["verdict"], row["new"] - row["old"]) == ("regressed", PUBLIC - 10_000)
 
 
 def test_each_commit_has_its_own_pins_and_one_with_bad_pins_counts_for_nothing(project, pinned):
@@ -158,6 +158,7 @@ def test_a_git_address_without_a_name_follows_its_branch(project, pinned, tmp_pa
     assert size(project) == 2000
     pinned({"requirements.txt": f"{address}@{first}"})
     assert size(project) == 1000
+    assert size(project, "--with", f"fastlib@{address}@trunk") == 2000
 
 
 def test_a_wheels_address_needs_no_name(project, pinned, private):

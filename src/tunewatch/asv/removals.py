@@ -31,11 +31,13 @@ def removing_records(config: Config) -> Iterator[None]:
     removed, kept = [], 0
     for name, record in history.named_records() if changed else ():
         for old, new in changed:
-            if _belongs_to(record, old) and _methods(record, old) != (
-                left := _methods(record, new)
-            ):
-                kept += bool(left)
-                removed += [] if left else [name]
+            left = _methods(record, new)
+            if left == _methods(record, old) or not _belongs_to(record, old):
+                continue
+            if left:
+                kept += 1
+            else:
+                removed.append(name)
     if removed:
         Journal(history, REMOVALS).add({"files": removed})
         log.info(f"Removed {count_of(len(removed), 'record')} from the history")

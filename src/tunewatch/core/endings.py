@@ -27,15 +27,20 @@ def exit_code_of(command: Callable[[], T]) -> T | int:
     except Error as error:
         print(printable(f"tunewatch: {error}"), file=sys.stderr)
         return error.exit_code
-    except (BrokenPipeError, SystemExit) as error:
+    except BrokenPipeError:
+        return _after_closed_pipe()
+    except SystemExit as error:
         # The option parser turns a closed pipe into exit code 1.
-        if not isinstance(error.__context__ or error, BrokenPipeError) and isinstance(
-            error, SystemExit
-        ):
-            raise
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return 128 + signal.SIGPIPE
+        if isinstance(error.__context__, BrokenPipeError):
+            return _after_closed_pipe()
+        raise
     except Exception:
         print(scrubbed(traceback.format_exc()), end="", file=sys.stderr)
         print("tunewatch: that is a fault of tunewatch, and no verdict", file=sys.stderr)
         return CRASHED
+
+
+def _after_closed_pipe() -> int:
+    # Python flushes the output once more as it ends, which would fail again.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return 128 + signal.SIGPIPE

@@ -10,6 +10,8 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
+from tunewatch.core.status import Skip
+
 
 @functools.cache
 def interpret_triton() -> bool:
@@ -26,10 +28,23 @@ def interpret_triton() -> bool:
     _allow_scalars_as_bounds(interpreter)
     _stand_in_for_libdevice(interpreter)
     _compute_bfloat16(interpreter)
+    _skip_beside_new_numpy(interpreter)
     # Overflow is only reported in debug mode, and looking for it takes a third of the time.
     builder = interpreter.interpreter_builder
-    builder.options = replace(builder.options, sanitize_overflow=False)
+    if hasattr(builder.options, "sanitize_overflow"):
+        builder.options = replace(builder.options, sanitize_overflow=False)
     return True
+
+
+def _skip_beside_new_numpy(interpreter: Any) -> None:
+    """Refuse to launch where every load gives garbage, as it does before 3.2 with numpy 2."""
+    version = interpreter.triton.__version__
+
+    def refuse(*_: object, **__: object) -> None:
+        raise Skip(f"on a CPU, Triton {version} reads wrong numbers with numpy 2: pin numpy<2")
+
+    if version.startswith(("3.0.", "3.1.")) and not numpy.__version__.startswith("1."):
+        interpreter.GridExecutor.__call__ = refuse
 
 
 def _work_in_place(interpreter: Any) -> None:
@@ -49,7 +64,9 @@ def _patch_once_a_launch(interpreter: Any) -> None:
 
     def call_helper(self: Any, *args: object, **kwargs: object) -> object:
         if self in patched_for:
-            return self.rewrite()(*args, **kwargs)
+            # Before 3.2, Triton ran a function as it was written.
+            function = self.rewrite() if hasattr(self, "rewrite") else self.fn
+            return function(*args, **kwargs)
         patched_for.add(self)
         return call(self, *args, **kwargs)
 
@@ -71,12 +88,14 @@ def _pass_floats_as_scalars(interpreter: Any) -> None:
 
 
 def _allow_scalars_as_bounds(interpreter: Any) -> None:
-    """Let a scalar bound a loop. Triton 3.6 calls `int` on its array, which numpy 2.4 refuses."""
+    """Let a scalar bound a loop. Triton calls `int` on its array, which numpy 2.4 refuses."""
     patch_tensor = interpreter._patch_lang_tensor
 
-    def patch_index_too(tensor: Any, scope: Any) -> None:
-        patch_tensor(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+    def patch_index_too(tensor: Any, *scope: Any) -> None:
+        patch_tensor(tensor, *scope)
+        # Since 3.6, Triton notes its patches in a scope, to undo them later.
+        assign = scope[0].set_attr if scope else setattr
+        assign(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     interpreter._patch_lang_tensor = patch_index_too
 

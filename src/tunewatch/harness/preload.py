@@ -52,10 +52,8 @@ def preload(modules: Sequence[str], capability: Sequence[int] | None) -> list[st
 def is_missing(module: str) -> bool:
     """Say whether there is no such module. One whose package does not import may well exist."""
     parts = module.split(".")
-    name = next(
-        (name for n in range(len(parts)) if (name := ".".join(parts[: n + 1])) not in sys.modules),
-        None,
-    )
+    packages = (".".join(parts[: count + 1]) for count in range(len(parts)))
+    name = next((each for each in packages if each not in sys.modules), None)
     with contextlib.suppress(Exception):
         return name is not None and importlib.util.find_spec(name) is None
     return False

@@ -17,6 +17,7 @@ from tunewatch.meters.gpu_trace import Activity, NothingTraced, busy_seconds, tr
 from tunewatch.meters.wall_time import time_once
 
 _FLUSH_TIMES_L2 = 4
+_LARGEST_L2 = 96 * 2**20
 _REST_TIMES_CALL, _LONGEST_REST = 3, 0.15
 # A call that takes the host longer has too many launches to wait in the queue.
 _LEAD_TIMES_CALL, _LEAD_MARGIN, _LONGEST_LEAD = 1.5, 0.001, 0.01
@@ -24,11 +25,16 @@ _HOLD_ATTEMPTS = 3
 _SPIN_KERNEL = "spin_kernel"
 
 
+def l2_bytes() -> int:
+    """Return the size of the L2 cache. torch 2.4 does not tell, and gets the largest of its day."""
+    properties = torch.cuda.get_device_properties(torch.cuda.current_device())
+    return int(getattr(properties, "L2_cache_size", _LARGEST_L2))
+
+
 class _Clock:
     def __init__(self, call: Call, flush_l2: bool) -> None:
         self._call = call
-        l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-        self._filler = torch.zeros(flush_l2 * _FLUSH_TIMES_L2 * l2_bytes // 4, device="cuda")
+        self._filler = torch.zeros(flush_l2 * _FLUSH_TIMES_L2 * l2_bytes() // 4, device="cuda")
         self._wall_seconds = time_once(call)
         self._cycles_per_second = _spin_rate()
 

@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, cast
+from unittest import mock
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -134,7 +135,13 @@ def measure_flops(call: Call) -> Measurement:
 
 def _uncompiled() -> contextlib.AbstractContextManager[object]:
     """Run compiled code uncompiled for now, since the counter cannot see into it."""
-    if "torch._dynamo" in sys.modules:
+    if (frames := sys.modules.get("torch._dynamo.eval_frame")) is None:
+        return contextlib.nullcontext()
+    if hasattr(torch.compiler, "set_stance"):
         stance: contextlib.AbstractContextManager[object] = torch.compiler.set_stance("force_eager")
         return stance
-    return contextlib.nullcontext()
+    # Before torch 2.6 there are no stances. Compiled code then switches itself on through this.
+    switch = (
+        "_maybe_set_eval_frame" if hasattr(frames, "_maybe_set_eval_frame") else "set_eval_frame"
+    )
+    return mock.patch.object(frames, switch, lambda callback: None)

@@ -8,10 +8,11 @@ from typing import Any
 from torch.profiler import record_function
 
 LAUNCH_PREFIX = "triton kernel "
-_LAUNCHERS = {
-    "triton.runtime.jit": "JITFunction",
-    "triton.runtime.interpreter": "InterpretedFunction",
-}
+# Every launch goes through one of these methods, in every release since 3.0.
+_LAUNCHERS = (
+    ("triton.runtime.jit", "JITFunction", "run"),
+    ("triton.runtime.interpreter", "GridExecutor", "__call__"),
+)
 
 
 @contextlib.contextmanager
@@ -30,8 +31,9 @@ def watch_triton(notify: Callable[[str], None] | None = None) -> Iterator[list[s
         return launch
 
     with contextlib.ExitStack() as restore:
-        for module, name in _LAUNCHERS.items():
+        for module, name, method in _LAUNCHERS:
             if launcher := getattr(sys.modules.get(module), name, None):
-                restore.callback(setattr, launcher, "run", launcher.run)
-                launcher.run = watched(launcher.run)
+                original = getattr(launcher, method)
+                restore.callback(setattr, launcher, method, original)
+                setattr(launcher, method, watched(original))
         yield launched

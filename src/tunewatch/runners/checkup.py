@@ -12,6 +12,7 @@ from tunewatch.core.device import find_gpus
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Outcome
 from tunewatch.core.stack import TRACKED, installed_version
+from tunewatch.core.support import torch_too_old
 from tunewatch.runners.project import Project
 
 
@@ -39,6 +40,8 @@ def check_up(project: Project, patterns: list[str]) -> Checkup:
             f"No GPU is used, as {'the CPU was asked for' if gpus else why_none}. There will be no "
             "device_time, reserved_memory or energy, and no time for Triton kernels."
         )
+    if too_old := torch_too_old():
+        notes.append(too_old)
     if _torch_lacks_bytecode():
         notes.append(
             "torch has no compiled bytecode, which slows every import: unset "

@@ -7,17 +7,15 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.request import url2pathname
 
 from tunewatch.core.errors import Unreachable, UsageError
 from tunewatch.core.processes import run_program
 from tunewatch.core.scratch import scratch_folder
 from tunewatch.core.secrets import without_paths
-from tunewatch.stacks.repository import Repository
+from tunewatch.stacks.git_checkouts import with_local_checkout, with_sha_256_checkout
 from tunewatch.stacks.sources import Sources
 
 _MESSAGE_LIMIT = 400
-_LOCAL_COMMIT = re.compile(r"([\w.-]+) ?@ git\+file://(/[^@]*)@([0-9a-f]+)(#.*)?")
 _NETWORK_FAULT = re.compile(
     r"Failed to fetch:|error sending request|Git operation failed|Network connectivity is disabled"
 )
@@ -46,17 +44,15 @@ class Installer:
 
     def install(self, requirements: Sequence[str], target: Path, *options: str) -> None:
         """Run `uv pip install` into the folder `target`."""
-        try:
-            self._install(requirements, target, options)
-        except Unreachable:
-            # uv clones with every file of every commit, which a partial copy does not have.
-            with scratch_folder() as scratch:
-                lines = [
-                    _checked_out(line, Path(scratch, str(n))) for n, line in enumerate(requirements)
-                ]
-                if lines == list(requirements):
-                    raise
+        with scratch_folder() as scratch:
+            lines = [with_sha_256_checkout(line, Path(scratch)) for line in requirements]
+            try:
                 self._install(lines, target, options)
+            except Unreachable:
+                local = [with_local_checkout(line, Path(scratch)) for line in lines]
+                if local == lines:
+                    raise
+                self._install(local, target, options)
 
     def install_building(self, requirements: Sequence[str], target: Path, *options: str) -> None:
         """Try the installed build tools first: they need no network, and have the right torch."""
@@ -113,14 +109,6 @@ class Installer:
         if self.sources.no_index:
             arguments.append("--no-index")
         return self.run(*arguments, given="\n".join(requirements))
-
-
-def _checked_out(requirement: str, target: Path) -> str:
-    """Check out a requirement that names a local commit. Any other is returned as it is."""
-    local = _LOCAL_COMMIT.fullmatch(requirement)
-    if local and Repository(Path(url2pathname(local[2]))).check_out(local[3], target):
-        return f"{local[1]} @ {target.as_uri()}{local[4] or ''}"
-    return requirement
 
 
 def _uv() -> str:

@@ -139,6 +139,5 @@ def _likeness(name: str, dependencies: list[Entry]) -> tuple[int, bool]:
         (installed_version(each["name"]) or "", each.get("version", "")) for each in dependencies
     )
     tags = ([version.partition("+")[2] for version in pair] for pair in installed)
-    return sum(bool(own) and own == locked for own, locked in tags), (
-        "cpu" in name
-    ) != torch_has_cuda()
+    suits_device = ("cpu" in name) != torch_has_cuda()
+    return sum(bool(own) and own == locked for own, locked in tags), suits_device

@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.request import url2pathname
 
 from tunewatch.stacks.folders import content_key
+from tunewatch.stacks.git_checkouts import with_sha_256_checkout
 from tunewatch.stacks.installer import Installer, InstallError
 from tunewatch.stacks.project_files import ProjectFiles
 from tunewatch.stacks.sides import frozen_address
@@ -78,7 +79,7 @@ class RequirementsFile:
     def _requirements(self, line: str, scratch: Path) -> list[str]:
         local, parts = self._local_path(line), _LOCAL.fullmatch(line)
         if not (local and parts):
-            return [_with_commit(line)]
+            return [with_sha_256_checkout(_with_commit(line), scratch)]
         if self._is_project(local):
             return _dependencies(self.files.read(f"{local}/pyproject.toml"), parts["extras"] or "")
         place = self.files.to_build(local, scratch).resolve().as_uri()

@@ -1,5 +1,6 @@
 """Engines that generate text in this process: transformers' own, and our speculative decoding."""
 
+import inspect
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -81,6 +82,8 @@ def speculative_engine(target: Any, draft: Any, gamma: int, length: int) -> Engi
     from tunewatch_subjects import sampling as subject
     from tunewatch_subjects.speculative import speculate
 
+    if "logits_to_keep" not in inspect.signature(target.forward).parameters:
+        raise Skip("it needs a model that takes logits_to_keep, as those of transformers 4.49 do")
     for config in (target.config, draft.config):
         if (getattr(config, "sliding_window", None) or length) < length:
             raise Skip(

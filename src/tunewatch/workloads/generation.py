@@ -71,7 +71,9 @@ def generation_step(
 
     def outputs() -> dict[str, Tensor]:
         exact = random_model(copy.deepcopy(target.config), reference_dtype(dtype), device).eval()
-        exact.load_state_dict(target.state_dict())
+        # Old releases of transformers keep a static cache among the model's own buffers.
+        weights = target.state_dict()
+        exact.load_state_dict({name: weights[name] for name in exact.state_dict()})
         return {
             name: _plausibility(exact, prompts, generation.run(sampling).to(device), sampling)
             for name, sampling in checks.items()

@@ -51,7 +51,8 @@ def quantize_to_nf4(model: Any, device: str) -> None:
     head = model.get_output_embeddings()
     for name, layer in list(model.named_modules()):
         if isinstance(layer, nn.Linear) and layer is not head:
-            model.set_submodule(name, nf4_layer(layer, device, double_quant=True))
+            parent, _, own = name.rpartition(".")
+            setattr(model.get_submodule(parent), own, nf4_layer(layer, device, double_quant=True))
     # peft looks at this to choose its 4-bit layers.
     model.is_loaded_in_4bit = True
 

@@ -132,7 +132,7 @@ def _of_all_ranks(name: str, measurements: list[Measurement]) -> Measurement:
 def _absent(metrics: dict[str, Measurement], last: Cost) -> dict[str, str]:
     reasons = dict.fromkeys(["time", "first_call_time", "memory_growth"], TOO_FEW_STEPS)
     reasons |= dict.fromkeys(COUNTED, str(last.get("untraced", TOO_FEW_STEPS)))
-    if "total_memory" not in last and "untraced" not in last:
+    if "total_memory" not in last:
         reasons["device_time"] = "it needs a GPU"
     absent = {name: reasons.get(name, _NOT_FOR_SCRIPTS) for name in METRICS if name not in metrics}
     if last.get("interpreted"):

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 
 from packaging.version import Version
 
-from tunewatch.core.change import NOT_REPEATED, Verdict
 from tunewatch.core.errors import Unreachable, UsageError
 from tunewatch.core.machine import Machine
 from tunewatch.core.stack import canonical_name, installed_version
@@ -28,24 +27,20 @@ from tunewatch.suite.pinning import sources_of
 from tunewatch.suite.selection import Selection
 from tunewatch.tracking.executor import Executor
 from tunewatch.tracking.findings import Limits
-from tunewatch.tracking.nightly.candidates import RUN_AGAIN, TO_ACCEPT, candidate_result
+from tunewatch.tracking.nightly.candidates import RUN_AGAIN, TO_ACCEPT
 from tunewatch.tracking.nightly.driver import DRIVER, check_driver
+from tunewatch.tracking.nightly.history_checks import check_history
 from tunewatch.tracking.nightly.night import (
     PROJECT,
     Advice,
-    CandidateResult,
-    Check,
     Decision,
     Night,
 )
-from tunewatch.tracking.nightly.suspicions import find_suspicions
 from tunewatch.tracking.nightly.together import try_together
 from tunewatch.tracking.nightly.trials import NothingCompared, Trials, side_of
 
 # When the newest release is held, the ones before it are tried, up to this many in all.
 _MOST_CANDIDATES = 3
-# The other steps in the history wait for the next night.
-_MOST_CHECKS = 3
 
 Checks = dict[str, Callable[[], Advice]]
 
@@ -92,7 +87,7 @@ class Watch:
             self._give_second_chances(advice, checks)
             if not (before or self.trials.findings):
                 self.executor.measure_sides([side_of(self.night.accepted)], self.selection)
-            self._check_history()
+            check_history(self.project, self.selection, self.limits, self.trials, self.night)
         except KeyboardInterrupt as stop:
             self.project.run.close_servers()
             self.trials.stop = stop
@@ -157,28 +152,6 @@ class Watch:
             night.pinned = setting
         night.baseline = night.accepted | night.baseline
 
-    def _check_history(self) -> None:
-        found = find_suspicions(self.project, self.selection, self.limits, self.night.settled)
-        for each in found[:_MOST_CHECKS]:
-            try:
-                findings = self.trials.compare(each.old, each.new, self.selection.only(each.cases))
-            except Unreachable:
-                continue
-            except UsageError as error:
-                result = CandidateResult([], f"it cannot be repeated: {error}")
-            else:
-                self.trials.findings.append(findings)
-                result = candidate_result(findings, self.limits)
-                if not any(change.verdict is Verdict.REGRESSED for change in findings.changes):
-                    if findings.stopped:
-                        return
-                    result = CandidateResult([], NOT_REPEATED)
-                if result.faults:
-                    self.trials.raise_alarm("the history", each.old, each.new, findings)
-            self.night.settled.append(each.span)
-            check = Check(str(each.old), str(each.new), bool(result.faults), result.summary)
-            self.night.checks.append(check)
-
     def _checks(self) -> Checks:
         checks: Checks = {}
         if self._last_machine != self.project.run.machine:
@@ -216,11 +189,10 @@ class Watch:
 
     def _stand_in_for_lost_commit(self) -> None:
         """Let HEAD serve tonight's packages, if the clone lacks the accepted commit."""
-        night, repository = (
-            self.night,
-            self.project.repository if PROJECT in self.night.accepted else None,
-        )
-        if repository is None or repository.commit_of(night.accepted[PROJECT]):
+        night = self.night
+        if PROJECT not in night.accepted or self.project.repository.commit_of(
+            night.accepted[PROJECT]
+        ):
             return
         mainline = self.project.mainline()
         if waived := next((each for each in mainline if (PROJECT, each) in self.waived), None):
