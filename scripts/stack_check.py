@@ -100,26 +100,20 @@ def check_swap(folder: Path) -> None:
     (project / "benchmarks").mkdir(parents=True)
     (project / "benchmarks/__init__.py").touch()
     (project / "benchmarks/resume.py").write_text(_RESUMING)
-    for words in (
-        ["init"],
-        [
-            "-c",
-            "user.name=a",
-            "-c",
-            "user.email=a@example.invalid",
-            "commit",
-            "--allow-empty",
-            "-m",
-            "Begin",
-        ],
-    ):
-        subprocess.run(["git", *words], cwd=project, check=True, capture_output=True)
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.invalid"]
+    for words in (["init"], ["commit", "--allow-empty", "--message=Begin"]):
+        subprocess.run([*git, *words], cwd=project, check=True, capture_output=True)
     environment.python("-m", "tunewatch", "init", "--builtin", "LoRA", cwd=project)
     sides, bench = ["installed", "torch==2.7.1"], r"Resume|LoRA.*'peft', 'fp32', 'step'"
     compared = environment.tunewatch(project, "compare", *sides, "-b", bench, code=1)
-    print(json.dumps({key: compared[key] for key in ("cases", "notes") if key in compared}))
-    print(*(f"  {row['metric']}: {row['verdict']}" for row in compared["changes"]))
-    print(json.dumps(environment.tunewatch(project, "blame", *sides, "-b", "Resume", code=1)))
+    print(f"  {compared['old']['versions']} → {compared['new']['versions']}")
+    for case in compared["cases"]:
+        print(f"  {case['benchmark']} is {case['conclusion']}: {case['reason'][:150]}")
+    blamed = environment.tunewatch(project, "blame", *sides, "-b", "Resume", code=1)
+    causes = [(each["package"], each["last_good"], each["first_bad"]) for each in blamed["causes"]]
+    print(f"  {causes}, in {len(blamed['probes'])} probes")
+    if causes != [("torch", "2.5.1", "2.6.0")]:
+        sys.exit(f"blame names something else: {blamed['unexplained']}")
 
 
 def _wheel(folder: Path) -> Path:
