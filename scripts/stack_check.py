@@ -97,13 +97,12 @@ def check_swap(folder: Path) -> None:
     """Move torch, with torchvision installed. `blame` must name 2.6.0."""
     environment, project = Environment(folder / "old", OLD_STACK), _emptied(folder / "swap")
     environment.install(_wheel(folder))
-    (project / "benchmarks").mkdir(parents=True)
-    (project / "benchmarks/__init__.py").touch()
-    (project / "benchmarks/resume.py").write_text(_RESUMING)
+    project.mkdir()
     git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.invalid"]
     for words in (["init"], ["commit", "--allow-empty", "--message=Begin"]):
         subprocess.run([*git, *words], cwd=project, check=True, capture_output=True)
     environment.python("-m", "tunewatch", "init", "--builtin", "LoRA", cwd=project)
+    (project / "benchmarks/resume.py").write_text(_RESUMING)
     sides, bench = ["installed", "torch==2.7.1"], r"Resume|LoRA.*'peft', 'fp32', 'step'"
     compared = environment.tunewatch(project, "compare", *sides, "-b", bench, code=1)
     print(f"  {compared['old']['versions']} → {compared['new']['versions']}")

@@ -125,7 +125,8 @@ class Project:
                 # `publish` tunes the collector for a process that is about to end.
                 gc.enable()
                 atexit.unregister(gc.freeze)
-        assert returned == code, out.getvalue() + err.getvalue()
+        allowed = code if isinstance(code, tuple) else (code,)
+        assert returned in allowed, out.getvalue() + err.getvalue()
         return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
 
     def results(self, *arguments, **options):

@@ -1,11 +1,13 @@
 """Made-up histories, and a real browser to read their sites."""
 
+import base64
 import contextlib
 import functools
 import json
 import os
 import shutil
 import threading
+import zlib
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -48,7 +50,8 @@ def record(night, time=1.0, memory=2**20, params=(), benchmark="kernels.Fused", 
 
 
 def payload(file):
-    return json.loads(file.read_text().partition(",")[2].removesuffix(");\n"))
+    data = json.loads(file.read_text().partition(",")[2].removesuffix(");\n"))
+    return json.loads(zlib.decompress(base64.b64decode(data))) if isinstance(data, str) else data
 
 
 def whole(site):

@@ -98,7 +98,8 @@ def test_fail_on_names_the_metrics_that_count(upgrade, options, setting, code):
 def test_a_night_holds_for_what_fail_on_names_and_for_nothing_else(upgrade):
     project = upgrade(LORA, LORA | {"size": 2000 * MIB, "flops": 200e9}, fail_on=["flops"])
     assert "flops of cases.Uses grows by 100%" in project.night(code=1)[0]["fastlib"]
-    assert "upgrade to 1.1" in project.tunewatch("nightly", "-b", ".", "--fail-on", "time").stdout
+    lenient = project.tunewatch("nightly", "--history", ".asv/other", "--fail-on", "time")
+    assert "upgrade to 1.1" in lenient.stdout
 
 
 @pytest.mark.parametrize("new", [{"fault": "gone"}, {"skip": "not any more"}])

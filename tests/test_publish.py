@@ -14,7 +14,6 @@ import pytest
 from projects import IDLE, ROOT, outer
 from sites import record, whole
 
-from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.history import History
 from tunewatch.report.site.publish import Site, publish_dashboard
 
@@ -27,7 +26,7 @@ def history(project):
 @pytest.fixture
 def publish(project, history):
     def run(name="html"):
-        publish_dashboard(history, Site(project.folder / name, "demo", None, Thresholds()))
+        publish_dashboard(history, Site(project.folder / name, "demo", None))
         return whole(project.folder / name)
 
     return run
@@ -104,7 +103,7 @@ def test_a_swept_case_opens_on_its_releases_until_it_has_a_history(
 
 def test_the_example_history_shows_what_the_findings_say(tmp_path):
     example = History(ROOT / "docs/example-history")
-    publish_dashboard(example, Site(tmp_path, "demo", None, Thresholds()))
+    publish_dashboard(example, Site(tmp_path, "demo", None))
     index, cases = whole(tmp_path)
     steps = {
         (case["table"]["benchmark"], each["along"], release["version"])

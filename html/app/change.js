@@ -2,21 +2,24 @@
 "use strict";
 
 const PROJECT = "the project";
+const MOST_NUMERICS = 10;
 
 pages.set("change", async (query) => {
-  const listed = site.index.changes.find((each) => each.id === query.id);
+  const listed = site.index.changes.find((each) => each.id === query.id || each.aliases.includes(query.id));
   if (!listed) return notFound("change");
   const change = await loadPart(listed.file);
   const blame = change.command.replace(/^tunewatch compare/, "tunewatch blame");
   const csvRows = () => [
     ["benchmark", "params", "metric", "verdict", "unit", "old", "new", "ratio", "low", "high", "reason"],
-    ...change.changes.map((row) => [row.benchmark, assignments(row.params), row.metric, row.verdict, row.unit, row.old, row.new, row.ratio, row.interval?.[0], row.interval?.[1], row.reason]),
+    ...[...change.changes, ...change.counted].map((row) => [row.benchmark, assignments(row.params), row.metric, row.verdict, row.unit, row.old, row.new, row.ratio, row.interval?.[0], row.interval?.[1], row.reason]),
   ];
   return [
-    h("div.title", h("h1", listed.title, " ", badge(listed.worst.verdict)), csvButton(`change-${listed.id}`, csvRows)),
+    h("div.title", h("h1", listed.title, " ", badge(listed.kind)), csvButton(`change-${listed.id}`, csvRows)),
+    h("p", caseName(listed.worst), `: ${listed.effects} `, fixedIn(listed)),
     note(`${count(change.compared, "case")} compared on ${machineName(change.machine)}, ${stamp(change.started)}.`),
+    change.changes.filter((row) => row.verdict === "changed").slice(0, MOST_NUMERICS).map(numericsSection),
     section("What moved", stackDifference(change)),
-    section("Verdicts", verdictTable(change.changes, Object.keys(change.moves).find((name) => name !== PROJECT))),
+    section("Verdicts", verdictTable([...change.changes, ...change.counted], Object.keys(change.moves).find((name) => name !== PROJECT))),
     change.causes.length
       ? change.causes.map((cause) => causeSection(cause, change.machine))
       : [section("Reproduce it", command(change.command)), section("Cause", h("p", "It has not been looked for. This names the release, the commit and the operators:"), command(blame))],
@@ -53,7 +56,7 @@ function verdictTable(rows, moved) {
   ]), 10));
 }
 
-const intervalOf = (row) => (row.pairs ? `${row.interval.map(relative).join(" to ")} in ${count(row.pairs, "pair")}` : "exact");
+const intervalOf = (row) => (row.pairs ? `${row.interval.map(relative).join(" to ")} in ${count(row.pairs, "pair")}` : row.found === "" ? "exact, from the records" : "exact");
 
 function causeSection(cause, machine) {
   const ownCommit = cause.commit && [cause.first_bad, cause.last_good].includes(cause.commit) && !cause.repository;
@@ -80,11 +83,11 @@ function causeSection(cause, machine) {
 }
 
 function allocationTable(rows) {
-  return table(["Alive at the peak", "Tensors#", "Size#"], rows.map((row) => [
-    [h("code", row.name), h("div.params", row.source)],
+  return h("div.cards", table(["Alive at the peak", "Tensors#", "Size#"], rows.map((row) => [
+    h("td.wide", h("code", row.name), h("div.params", row.source)),
     arrow(String(row.old_count), String(row.new_count)),
     arrow(human(row.old_bytes, "bytes"), human(row.new_bytes, "bytes")),
-  ]), 6);
+  ]), 6));
 }
 
 function operatorTable(rows, cause, machine) {
@@ -95,9 +98,9 @@ function operatorTable(rows, cause, machine) {
     isOperator && (machine.gpu || cause.unit === "s") && ["Host time#", "host_seconds", "s"],
     isOperator && ["Allocated#", "allocated_bytes", "bytes"],
   ].filter(Boolean);
-  return table([isOperator ? "Operator" : "GPU kernel", "Change", ...columns.map(([heading]) => heading)], rows.map((row) => [
-    [h("code", row.name), h("div.params", row.source)],
+  return h("div.cards", table([isOperator ? "Operator" : "GPU kernel", "Change", ...columns.map(([heading]) => heading)], rows.map((row) => [
+    h("td.wide", h("code", row.name), h("div.params", row.source)),
     row.change,
     ...columns.map(([, field, unit]) => arrow(human(row.old[field], unit), human(row.new[field], unit))),
-  ]), 6);
+  ]), 6));
 }

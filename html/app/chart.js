@@ -3,6 +3,8 @@
 
 const liveCharts = [];
 const SERIES_COLOURS = 8;
+// A drag that is no wider than this, in pixels, is a click.
+const CLICK_WIDTH = 4;
 const DASHES = [[], [7, 4], [2, 3], [10, 3, 2, 3]];
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
@@ -12,8 +14,9 @@ function dropCharts() {
 
 /**
  * x: ascending numbers. They are dates, unless `xLabel` gives the text of each.
- * series: {label, values, low, high, dotsOnly, hollow}, each list aligned with x.
- * marks: {x, text, tone}. chosen: {series, slot}. onPick(series, slot) hears of a click or a key.
+ * series: {label, values, low, high, dotsOnly, hollow, noisy, colour, dash}, each list aligned with x.
+ * marks: {x, text, tone}. chosen: {series, slot}. onPick(series, slot, byKey) hears of a click or a key.
+ * zoom: the first and the last slot in view. onZoom(zoom) hears of a drag.
  */
 function chart(plan) {
   const holder = h("div.chart", { role: "group", "aria-label": plan.title, tabindex: plan.onPick && 0, "data-focus": "chart" });
@@ -40,15 +43,15 @@ function chartOptions(plan) {
   const tick = (value) => (["ratio", "count", "share"].includes(unit) ? human(value, unit) : `${+(value / factor).toPrecision(4)} ${unitName}`);
   return {
     padding: [22, 34, 0, 0],
-    cursor: { y: false, points: { size: 9 }, drag: { x: true } },
+    cursor: { y: false, points: { size: 9 }, drag: { x: Boolean(plan.onZoom), setScale: false } },
     scales: {
-      x: { time: !xLabel, range: (_, low, high) => padded(low, high, xLabel ? 0.5 : 3600) },
-      y: { range: (_, low, high) => yRange(plan, low, high) },
+      x: { time: !xLabel, range: () => padded(...(plan.zoom ?? [0, x.length - 1]).map((slot) => x[slot]), xLabel ? 0.5 : 3600) },
+      y: plan.logarithmic ? { distr: 3 } : { range: (_, low, high) => yRange(plan, low, high) },
     },
     tzDate: (seconds) => uPlot.tzDate(dateOf(seconds), "Etc/UTC"),
     axes: [
       { ...axis, grid: { show: false }, size: 30, space: 76, ...(xLabel ? ordinalAxis(plan) : { values: dateTicks }) },
-      { ...axis, size: 78, incrs: tickSteps(factor, unit), values: (_, values) => values.map(tick) },
+      { ...axis, size: 78, ...(!plan.logarithmic && { incrs: tickSteps(factor, unit) }), values: (_, values) => values.map((value) => (value == null ? "" : tick(value))) },
     ],
     series: [
       { label: plan.xTitle, value: (_, value, __, slot) => (value == null ? "" : xLabel ? xLabel(slot) : stamp(value)) },
@@ -57,13 +60,20 @@ function chartOptions(plan) {
     hooks: {
       drawAxes: [(plot) => drawBands(plot, plan), (plot) => drawMarks(plot, plan)],
       draw: [(plot) => drawRings(plot, plan)],
+      setSelect: [(plot) => reportZoom(plot, plan)],
       ready: [(plot) => plan.onPick && listenForClicks(plot, plan)],
     },
   };
 }
 
+function reportZoom(plot, { x, onZoom }) {
+  const [low, high] = [plot.select.left, plot.select.left + plot.select.width].map((place) => plot.posToVal(place, "x"));
+  const slots = x.flatMap((value, slot) => (value >= low && value <= high ? [slot] : []));
+  if (plot.select.width > CLICK_WIDTH && slots.length) onZoom([slots[0], slots.at(-1)]);
+}
+
 const padded = (low, high, least) => [low - Math.max(least, (high - low) / 50), high + Math.max(least, (high - low) / 50)];
-const colourOf = (n) => themed(`series-${n % SERIES_COLOURS}`);
+const colourOf = (series, n) => themed(`series-${(series.colour ?? n) % SERIES_COLOURS}`);
 
 function yRange({ series, fromZero }, low, high) {
   if (low == null) return [0, 1];
@@ -91,16 +101,16 @@ function ordinalAxis({ x, xLabel }) {
 const dateTicks = (_, values, __, ___, step) => values.map((value) => (step < 86400 ? stamp(value).slice(5, 16) : stamp(value).slice(0, 10)));
 
 function seriesOptions(series, n, unit, slots) {
-  const stroke = series.dotsOnly ? themed("quiet") : colourOf(n);
+  const stroke = series.dotsOnly ? themed("quiet") : colourOf(series, n);
   return {
     label: series.label,
     stroke,
     width: 2,
-    dash: DASHES[n % DASHES.length].map((length) => length * devicePixelRatio),
+    dash: DASHES[(series.dash ?? series.colour ?? n) % DASHES.length].map((length) => length * devicePixelRatio),
     spanGaps: true,
     ...(series.dotsOnly && { paths: () => null }),
     points: { show: true, size: slots > 90 && !series.dotsOnly ? 3 : 7, fill: series.dotsOnly ? themed("page") : stroke },
-    value: (_, value) => (value == null ? "" : human(value, unit)),
+    value: (_, value, __, slot) => (value == null ? "" : `${series.noisy?.[slot] ? "~" : ""}${human(value, unit)}`),
   };
 }
 
@@ -124,7 +134,7 @@ function drawBands(plot, { series }) {
       ctx.beginPath();
       for (const slot of slots) ctx.lineTo(...pixel(plot, slot, each.high[slot]));
       for (const slot of slots.reverse()) ctx.lineTo(...pixel(plot, slot, each.low[slot]));
-      Object.assign(ctx, { globalAlpha: 0.2, fillStyle: colourOf(n), strokeStyle: colourOf(n), lineWidth: 8 * devicePixelRatio });
+      Object.assign(ctx, { globalAlpha: 0.2, fillStyle: colourOf(each, n), strokeStyle: colourOf(each, n), lineWidth: 8 * devicePixelRatio });
       if (slots.length > 1) ctx.fill();
       else ctx.stroke();
     });
@@ -154,7 +164,7 @@ function drawMarks(plot, { marks = [] }) {
 /** Draw a ring around the chosen point, and hollow points where the rest of the stack differs. */
 function drawRings(plot, { series, chosen }) {
   const ring = (n, slot, radius, filled) => series[n].values[slot] != null && clipped(plot, (ctx) => {
-    Object.assign(ctx, { strokeStyle: filled ? colourOf(n) : themed("text"), fillStyle: themed("page"), lineWidth: 1.5 * devicePixelRatio });
+    Object.assign(ctx, { strokeStyle: filled ? colourOf(series[n], n) : themed("text"), fillStyle: themed("page"), lineWidth: 1.5 * devicePixelRatio });
     ctx.setLineDash([]);
     ctx.beginPath();
     ctx.arc(...pixel(plot, slot, series[n].values[slot]), radius * devicePixelRatio, 0, 2 * Math.PI);
@@ -170,7 +180,7 @@ function listenForClicks(plot, { series, onPick }) {
   plot.over.addEventListener("pointerdown", (event) => (down = event.clientX));
   plot.over.addEventListener("pointerup", (event) => {
     // A drag zooms.
-    if (Math.abs(event.clientX - down) > 4) return;
+    if (Math.abs(event.clientX - down) > CLICK_WIDTH) return;
     const box = plot.over.getBoundingClientRect();
     const [left, top] = [event.clientX - box.left, event.clientY - box.top];
     const near = series.flatMap((each, n) => each.values.flatMap((value, slot) =>
@@ -194,5 +204,5 @@ function stepByKey({ series, chosen, onPick }, event) {
   event.preventDefault();
   const n = chosen?.series ?? 0;
   const slot = chosen ? nextSlot(series[n], chosen.slot, direction) : nextSlot(series[n], series[n].values.length, -1);
-  if (slot != null) onPick(n, slot);
+  if (slot != null) onPick(n, slot, true);
 }

@@ -24,6 +24,20 @@ function fill(element, ...children) {
   return element;
 }
 
+/** Fill `element`, but leave `kept` in the page in place of its new `twin`, so it keeps the focus. */
+function fillAround(element, content, kept, twin) {
+  const pathTo = (node, top) => (!node || node === top ? [] : [...pathTo(node.parentNode, top), node]);
+  const [old, next] = [pathTo(kept, element), pathTo(twin, content)];
+  if (!twin || old.length !== next.length) return fill(element, [...content.childNodes]);
+  old.forEach((node, depth) => {
+    const siblings = [...next[depth].parentNode.childNodes];
+    const place = siblings.indexOf(next[depth]);
+    for (const other of [...node.parentNode.childNodes]) if (other !== node) other.remove();
+    node.before(...siblings.slice(0, place));
+    node.after(...siblings.slice(place + 1));
+  });
+}
+
 /** Make a link to another site, if the address is a web page's. */
 function outside(address, text) {
   return /^https?:\/\/[^@\s]+$/.test(address ?? "") ? h("a", { href: address }, text) : text;

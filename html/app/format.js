@@ -35,6 +35,9 @@ function relative(ratio) {
   return `${ratio < 1 ? "−" : "+"}${percent.toFixed(percent < 10 ? 1 : 0)}%`;
 }
 
+/** Format a factor with two decimals, or with two digits if it is too small for that. */
+const times = (factor) => `${factor >= 0.1 ? factor.toFixed(2) : factor.toPrecision(2)}×`;
+
 /** Format a moment, which is ISO text or seconds since 1970. */
 const dateOf = (moment) => new Date(typeof moment === "number" ? 1000 * moment : moment);
 const stamp = (moment) => `${dateOf(moment).toISOString().slice(0, 16).replace("T", " ")} UTC`;

@@ -9,6 +9,8 @@ let shownPage = null;
 
 const notFound = (noun) => [h("h1", `There is no such ${noun}`), h("p", h("a", { href: link("") }, "Back to the overview"))];
 
+const isSameSelect = (one, other) => one.dataset.focus === other.dataset.focus && one.value === other.value && one.textContent === other.textContent;
+
 async function draw() {
   const [turn, { page, query }] = [++drawings, route()];
   const focused = document.activeElement?.dataset.focus;
@@ -23,7 +25,9 @@ async function draw() {
   if (turn !== drawings) return;
   // The page keeps its height while its charts are being made, or it would jump.
   main.style.minHeight = page === shownPage ? `${scrollY + innerHeight - main.offsetTop}px` : "";
-  fill(main, content);
+  const [drawn, active] = [h("div", content), document.activeElement];
+  const twin = page === shownPage && active.tagName === "SELECT" && [...drawn.querySelectorAll("select")].find((each) => isSameSelect(each, active));
+  fillAround(main, drawn, active, twin);
   drawHeader(page);
   document.title = `${main.querySelector("h1").textContent} · ${site.index?.project ?? "tunewatch"}`;
   if (shownPage !== null && page !== shownPage) {

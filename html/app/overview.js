@@ -1,7 +1,5 @@
-// The first page: may I upgrade, what has regressed, and every benchmark.
+// The first page: the user's scripts, may I upgrade, what has regressed, and every benchmark.
 "use strict";
-
-const ANSWER_ORDER = ["hold", "upgrade", "not measured", "up to date"];
 
 pages.set("", (query) => {
   const { index } = site;
@@ -12,7 +10,8 @@ pages.set("", (query) => {
   const suspicions = index.suspicions.filter((each) => here(site.cases.get(each.case)));
   return [
     h("div.title", h("h1", "Overview"), h("div.controls", site.machines.size > 1 && machineSelector([...site.machines.keys()], machine, [["", "All machines"]]))),
-    packagesSection(index.packages.filter(here)),
+    scriptsSection(index.scripts.filter(here)),
+    packagesSection(site.machines.get(machine)?.packages ?? index.packages),
     changesSection(index.changes.filter(here)),
     suspicions.length > 0 && suspicionsSection(suspicions),
     machinesSection(index.machines.filter((each) => !machine || each.id === machine)),
@@ -30,16 +29,31 @@ function gettingStarted() {
 
 const onMachine = (id) => site.machines.size > 1 && site.machines.has(id) && h("div.params", machineName(site.machines.get(id)));
 
+function scriptsSection(scripts) {
+  const rows = scripts.map((each) => () => {
+    const subject = site.cases.get(each.case);
+    const latest = (metric) => figure(subject?.latest[metric]?.[0], unitOf(metric), subject?.latest[metric]?.[2]);
+    return [
+      h("td.label", subject ? h("a.name", { href: link("case", { id: each.case }) }, caseName(each)) : h("span.name", caseName(each)), onMachine(each.machine)),
+      badge(each.conclusion ?? "not compared"),
+      h("td.wide", each.sides
+        ? [h("span.name", each.sides), ": ", each.change ? h("a", { href: link("change", { id: each.change }) }, each.reason) : each.reason, h("span.params", " · ", ago(each.when))]
+        : "Run tunewatch compare on it, with the upgrade that you have in mind."),
+      ...(subject?.fault ? [h("td", { colspan: 2 }, badge(subject.fault[0]), h("div.why", subject.fault[1]))] : [latest("time"), latest("peak_memory")]),
+    ];
+  });
+  return scripts.length > 0 && section("Your scripts", h("div.cards", table(["Script", "Conclusion", "Last comparison", "A step#", "Peak memory#"], rows, 8)));
+}
+
 function packagesSection(packages) {
-  const rank = (each) => ANSWER_ORDER.indexOf(each.answer);
   // Packages of which nothing is known share a row, so that the answers stand out.
-  const isUntried = (each) => !each.newest && !each.when;
-  const untried = [...groupBy(packages.filter(isUntried), (each) => each.machine)].map(([machine, group]) => [
-    h("td.label", h("span.name", count(group.length, "package")), onMachine(machine)),
+  const isUntried = (each) => !each.when && each.newest === each.installed && each.answer.startsWith("not");
+  const untried = [...groupBy(packages.filter(isUntried), (each) => each.answer).values()].map((group) => [
+    h("td.label", h("span.name", count(group.length, "package"))),
     badge(group[0].answer),
     h("td.wide", { colspan: 3 }, `${group.map((each) => `${each.name} ${each.installed}`).join(", ")}: ${group[0].reason}`),
   ]);
-  const rows = packages.filter((each) => !isUntried(each)).sort((one, other) => rank(one) - rank(other) || one.name.localeCompare(other.name)).map((each) => [
+  const rows = packages.filter((each) => !isUntried(each)).map((each) => [
     h("td.label", Object.hasOwn(site.index.grids, each.name) ? h("a.name", { href: link("releases", { package: each.name, machine: each.machine }) }, each.name) : h("span.name", each.name), onMachine(each.machine)),
     badge(each.answer),
     h("td.version", { "data-label": "installed" }, short(each.installed ?? "–")),
@@ -51,19 +65,25 @@ function packagesSection(packages) {
 
 function changesSection(changes) {
   const size = ({ worst }) => (!worst.ratio ? Number.MAX_VALUE : Math.abs(Math.log(worst.ratio)));
-  const sorted = [...changes].sort((one, other) => size(other) - size(one));
-  const [better, worse] = [true, false].map((is) => sorted.filter((each) => (each.worst.verdict === "improved") === is));
+  // Those that have been fixed come after the others.
+  const sorted = [...changes].sort((one, other) => Boolean(one.fixed_in) - Boolean(other.fixed_in) || size(other) - size(one));
+  const [better, worse] = [true, false].map((is) => sorted.filter((each) => (each.kind === "improved") === is));
   return section("Confirmed regressions",
     worse.length ? changesTable(worse) : note("None. A regression is confirmed when compare, blame or nightly measures both sides together."),
     better.length > 0 && h("details", h("summary", count(better.length, "confirmed improvement")), changesTable(better)));
 }
 
+function fixedIn({ fixed_in: version, fixed_by: id }) {
+  const isListed = site.index.changes.some((each) => each.id === id);
+  return version && h(`${isListed ? "a" : "span"}.badge.good`, { href: isListed && link("change", { id }) }, `Fixed in ${version}`);
+}
+
 function changesTable(changes) {
   const rows = changes.map(({ id, worst, ...change }) => () => [
-    isInWords(worst) ? badge(worst.verdict) : delta(worst.metric, worst.old, worst.new),
-    h("td.label", h("a.name", { href: link("change", { id }) }, change.title), onMachine(change.machine)),
-    h("td.wide", worst.verdict !== "broken" && `${worst.metric} of `, caseName(worst), change.alike > 1 && ` and ${count(change.alike - 1, "other case")}`),
-    h("td.label", distinct(change.causes.map((each) => short(`${each.package} ${each.first_bad}${each.commit && each.commit !== each.first_bad ? `, commit ${each.commit}` : ""}`))).join("; ")),
+    isInWords(worst) || change.kind === "trade-off" ? badge(change.kind) : delta(worst.metric, worst.old, worst.new),
+    h("td.label", h("a.name", { href: link("change", { id }) }, change.title), " ", fixedIn(change), onMachine(change.machine)),
+    h("td.wide", h("div", change.effects), caseName(worst), change.alike > 1 && ` and ${count(change.alike - 1, "other case")}`),
+    h("td.label", distinct(change.causes.map((each) => each.text)).join("; ")),
     ago(change.started),
   ]);
   return h("div.cards", table(["Size", "Change", "Worst", "Cause", "Found"], rows, 8));
@@ -75,7 +95,7 @@ function suspicionsSection(suspicions) {
     const subject = site.cases.get(worst.case);
     const href = link("case", { id: worst.case, metric: worst.metric, x: worst.package && `releases:${worst.package}`, point: worst.point });
     return [
-      delta(worst.metric, worst.old, worst.new),
+      delta(worst.metric, worst.old, worst.new, worst.noisy),
       h("td.label", h("a.name", { href }, worst.at), onMachine(subject.machine)),
       h("td.wide", `${worst.metric} of `, caseName(subject), others.length > 0 && ` and ${count(others.length, "other case")}`),
       arrow(human(worst.old, unitOf(worst.metric)), human(worst.new, unitOf(worst.metric))),
@@ -104,11 +124,13 @@ function benchmarksSection(cases, query) {
   const search = searchBox(results, (text) => {
     const groups = [...groupBy(chosen(text), (each) => `${each.benchmark}\n${each.machine}`)].sort(([one], [other]) => one.localeCompare(other));
     const list = h("div.benchmarks");
-    return groups.length ? [list, paged(list, groups, ([, group]) => benchmarkCard(group, metric, groups.length === 1), 60)] : note("No case matches.");
+    const more = paged(list, groups, ([, group]) => benchmarkCard(group, metric, groups.length === 1), 60);
+    return groups.length ? [list.querySelector(".noisy") && note(NOISY), list, more] : note("No case matches.");
   });
   const rows = () => [
-    ["benchmark", "params", "machine", "status", "reason", ...metrics],
-    ...chosen(route().query.q).map((each) => [each.benchmark, assignments(each.params), each.machine, ...(each.fault ?? ["ok", ""]), ...metrics.map((name) => each.latest[name]?.[0])]),
+    ["benchmark", "params", "machine", "stack", "status", "reason", "noisy", "no_time", ...metrics],
+    ...chosen(route().query.q).map((each) => [each.benchmark, assignments(each.params), each.machine, each.stack, ...(each.fault ?? ["ok", ""]),
+      metrics.filter((name) => each.latest[name]?.[2]).join(" "), each.untimed, ...metrics.map((name) => each.latest[name]?.[0])]),
   ];
   return section("Benchmarks",
     h("div.controls", search, selector("Metric", "metric", [["", "The leading one"], ...metrics], metric), checkbox("Only those that are not ok", "faults", onlyFaults), csvButton("latest", rows)),
@@ -119,20 +141,22 @@ function benchmarkCard(cases, wanted, alone) {
   const [first] = cases;
   const { varied, shared } = splitParams(cases);
   const label = (each) => assignments(each.params, varied) || each.benchmark;
+  const stack = cases.every((each) => each.stack === first.stack) && first.stack;
   const rows = [...cases].sort((one, other) => label(one).localeCompare(label(other), "en", { numeric: true })).map((each) => () => {
     const metric = wanted || choose(null, Object.keys(each.latest), LEADING_METRICS);
-    const [value, heights] = each.latest[metric] ?? [];
+    const [value, heights, noisy] = each.latest[metric] ?? [];
     return [
-      h("a", { href: link("case", { id: each.id, metric }) }, label(each)),
+      h("td", h("a", { href: link("case", { id: each.id, metric }) }, label(each)), each.stack && each.stack !== stack && h("div.params", short(each.stack)),
+        each.fault ? h("div.why", each.fault[1]) : each.untimed && (!wanted || isClock(wanted)) && h("div", noTime(each.untimed))),
       each.fault
-        ? h("td.number", { title: each.fault[1], colspan: 2 }, badge(each.fault[0]))
-        : [h("td.number", h("span.params", `${metric ?? ""} `), human(value, unitOf(metric))), h("td", { title: each.along && `Across ${each.along}'s releases` }, heights && sparkline(heights))],
+        ? h("td.number", { colspan: 2 }, badge(each.fault[0]))
+        : [h("td.number", h("span.params", `${metric ?? ""} `), figure(value, unitOf(metric), noisy)), h("td", heights && sparkline(heights))],
     ].flat();
   });
   const hasProviders = varied.includes("provider");
   return h("article",
     h("h3", first.benchmark, hasProviders && h("a", { href: link("providers", { benchmark: first.benchmark, machine: first.machine }) }, "Providers")),
     onMachine(first.machine),
-    h("div.params", assignments(first.params, shared)),
+    h("div.params", [assignments(first.params, shared), stack && short(stack)].filter(Boolean).join("; ")),
     table(["Case", "Latest#", "Trend"], rows, alone ? 100 : 6));
 }

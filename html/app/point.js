@@ -3,10 +3,9 @@
 
 const RECORDS_IN_A_CHUNK = 32;
 
-async function pointSection({ chunks }, point, metric) {
+async function pointSection({ chunks, machine }, point, metric) {
   const record = (await loadPart(chunks[Math.floor(point / RECORDS_IN_A_CHUNK)]))[point % RECORDS_IN_A_CHUNK];
   const reading = record.metrics[metric];
-  const { machine } = record;
   const versions = Object.entries(record.versions ?? {}).map(([name, version]) => `${name} ${version}`);
   const labels = [...Object.entries(record.pins).map((pin) => short(pin.join(""))), assignments({ ...record.variables, ...record.options })];
   return h("section.point",
@@ -32,7 +31,7 @@ async function pointSection({ chunks }, point, metric) {
 function metricsTable(record) {
   return table(["Metric", "Value#", "95% interval#"], Object.entries(record.metrics).map(([name, each]) => [
     name,
-    [human(each.value, each.unit), each.noisy && " (noisy)", each.partial && " (partial)"],
+    [figure(each.value, each.unit, each.noisy), each.noisy && " (noisy)", each.partial && " (partial)"],
     each.value !== 0 && each.interval?.map((end) => relative(end / each.value)).join(" to "),
   ]));
 }
@@ -44,7 +43,9 @@ function throttleState({ metrics }, metric) {
   return [details.throttle_reasons.map(statusText).join(", ") || "none", range(details.sm_clock_mhz, "MHz"), range(details.temperature_c, "°C")].filter(Boolean).join("; ");
 }
 
-function samplesOf(metric, { samples, unit }) {
+/** Draw the samples. Each is stored as one byte, which says where it lies in their span. */
+function samplesOf(metric, { samples: packed, span: [low, high], unit }) {
+  const samples = [...bytesOf(packed)].map((level) => low + ((high - low) * level) / 255);
   const series = [{ label: metric, values: samples }];
   const plan = { x: samples.map((_, n) => n), xLabel: (n) => String(n + 1), xTitle: "sample", series, unit, height: 170, title: `The samples of ${metric}` };
   return [h("h3", `${count(samples.length, "sample")} of ${metric}`), chart(plan)];

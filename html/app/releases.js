@@ -24,16 +24,17 @@ pages.set("releases", async (query) => {
   const results = h("div");
   const search = searchBox(results, (text) => releaseGrid(chosen(text), grid, { name, versions, metric }));
   const rows = () => [
-    ["benchmark", "params", name, "status", "reason", "differs", ...metrics],
+    ["benchmark", "params", name, "status", "reason", "differs", "noisy", ...metrics],
     ...chosen(route().query.q).flatMap((each) => grid[each.id].map((cell) =>
-      [each.benchmark, assignments(each.params), cell.version, ...(cell.fault ?? ["ok", ""]), cell.differs.join("; "), ...metrics.map((one) => cell.values[one])])),
+      [each.benchmark, assignments(each.params), cell.version, ...(cell.fault ?? ["ok", ""]), cell.differs.join("; "), cell.noisy?.join(" "), ...metrics.map((one) => cell.values[one])])),
   ];
   return [
     h("h1", `Releases of ${name}`),
     h("div.controls", selector("Package", "package", names, name), machineSelector(machines, machine), selector("Metric", "metric", metrics, metric), search,
       checkbox("Only cases that change", "changed", onlyChanged), csvButton(name, rows)),
     note(`${metric ?? "Status"} on ${machineName(site.machines.get(machine))}. ▲ and ▼ mark a step from the last release that ran. A cell stays tinted while it is a tenth or more from the row's first. ≠ says that something else differs too.`,
-      isWallTime(metric) && " Wall times that were measured apart may differ by chance, hence the ?."),
+      isWallTime(metric) && " Wall times that were measured apart may differ by chance, hence the ?.", cells.some((cell) => cell.noisy?.includes(metric)) && ` ${NOISY}`,
+      isClock(metric) && distinct(cells.map((cell) => cell.untimed)).filter(Boolean).map((why) => ` Where there is no time, ${why}.`)),
     results,
   ];
 });
@@ -64,10 +65,11 @@ function releaseCell(subject, row, version, { name, metric }) {
   const hasStepped = row.slice(0, row.indexOf(cell)).some((each) => each.steps[metric]);
   const tone = (old) => (isWorse(metric, old, value) ? "bad" : "good");
   const shade = cell.fault ? "fault" : step ? `${tone(step[1])}.step` : hasStepped && Math.abs(value - first) > first / 10 ? tone(first) : "";
-  const title = [cell.fault && faultText(cell.fault), step && `From ${human(step[1], unitOf(metric))} in ${step[0]}`, cell.differs.length && `Measured with ${cell.differs.join(", ")}`];
+  const isUntimed = isClock(metric) && cell.untimed;
+  const title = [isUntimed, cell.fault && faultText(cell.fault), step && `From ${human(step[1], unitOf(metric))} in ${step[0]}`, cell.differs.length && `Measured with ${cell.differs.join(", ")}`];
   return h(`td.${shade}`,
-    h("a", { href: link("case", { id: subject.id, metric, x: `releases:${name}`, point: cell.point }), title: title.filter(Boolean).join("\n") || null },
-      cell.fault ? badge(cell.fault[0]) : [step && delta(metric, step[1], value), h("span", human(value, unitOf(metric)), step && isWallTime(metric) && " ?")],
+    h("a", { href: link("case", { id: subject.id, metric, x: `releases:${name}`, point: cell.record }), title: title.filter(Boolean).join("\n") || null },
+      cell.fault ? badge(cell.fault[0]) : [step && delta(metric, step[1], value), h("span", isUntimed ? "no time" : figure(value, unitOf(metric), cell.noisy?.includes(metric)), step && isWallTime(metric) && " ?")],
       cell.differs.length > 0 && " ≠"));
 }
 

@@ -20,11 +20,19 @@ function loadScript(address) {
   return loading.get(address);
 }
 
-const loadPart = (name) => loadScript(`data/parts/${name}.js`);
+const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+const inflate = (base64) => new Response(new Blob([bytesOf(base64)]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+const parts = new Map();
+
+function loadPart(name) {
+  if (!parts.has(name)) parts.set(name, loadScript(`data/parts/${name}.js`).then(inflate));
+  return parts.get(name);
+}
 
 async function loadIndex() {
   site.index = await loadScript("data/index.js");
   site.cases = new Map(site.index.cases.map((each) => [each.id, each]));
+  site.colours = new Map(site.index.colours);
   site.machines = new Map(site.index.machines.map((each) => [each.id, each]));
 }
 
@@ -40,7 +48,16 @@ function link(page, query = {}) {
 
 /** Return the address of this view with some of its choices changed. */
 const linkHere = (changes) => link(route().page, { ...route().query, ...changes });
-const go = (changes) => (location.hash = linkHere(changes));
+
+/** Go to that view. A run of key presses on one `control` is one step in the browser's history. */
+function go(changes, control = null) {
+  const isSameRun = control && history.state?.control === control;
+  history[isSameRun ? "replaceState" : "pushState"]({ control }, "", linkHere(changes));
+  draw();
+}
+
+/** Return the colour's number of a provider, which is the same on every page. */
+const providerColour = (name) => site.colours.get(String(name)) ?? 0;
 
 /** Return the wanted choice if it exists, or else the first preferred one that does. */
 const choose = (wanted, choices, preferred = []) =>

@@ -9,7 +9,9 @@ function tracesOf(cases, { axis, metric, others }) {
   return cases.flatMap(({ subject, data }, n) => {
     const prefix = cases.length > 1 ? String(subject.params.provider) : "";
     const traces = axis.startsWith("releases:") ? releaseTraces(data, axis.slice(9), metric) : lineTraces(data, metric, others && !n);
-    return traces.map((trace) => ({ ...trace, subject, data, label: [prefix, (traces.length > 1 || !prefix) && trace.label].filter(Boolean).join(", ") }));
+    // A provider's lines all have its colour, and differ by their dashes.
+    const style = (number) => "provider" in subject.params && { colour: providerColour(subject.params.provider), dash: providerColour(subject.params.provider) + number };
+    return traces.map((trace, number) => ({ ...trace, ...style(number), subject, data, label: [prefix, (traces.length > 1 || !prefix) && trace.label].filter(Boolean).join(", ") }));
   });
 }
 
@@ -29,7 +31,8 @@ function lineTraces({ table, lines }, metric, withOthers) {
     points: line.points,
     steps: (line.steps[metric] ?? []).map((step) => ({ ...step, point: line.points[step.index] })),
   }));
-  const loose = having.filter((line) => !isLine(line)).flatMap((line) => line.points);
+  const inReleaseOrder = (one, other) => one.label.localeCompare(other.label, "en", { numeric: true });
+  const loose = having.filter((line) => !isLine(line)).sort(inReleaseOrder).flatMap((line) => line.points);
   return loose.length && (withOthers || !traces.length) ? [...traces, { label: "other stacks", points: loose, steps: [], dotsOnly: true }] : traces;
 }
 
@@ -41,12 +44,13 @@ function layOut(traces, axis) {
   const slotOf = new Map(places.map((place, slot) => [place.key, slot]));
   return {
     x: places.map((place, slot) => (axis === "dates" ? place.order[0] : slot)),
+    keys: places.map((place) => String(place.key)),
     xLabel: axis === "dates" ? null : (slot) => places[slot].label,
     slots: placed.map((each) => each.map((place) => slotOf.get(place.key))),
   };
 }
 
-function placesOf({ data: { table }, points, cells }, axis) {
+function placesOf({ data: { table }, points, cells, dotsOnly }, axis) {
   if (cells) {
     const { versions } = site.index.grids[axis.slice(9)];
     return cells.map(({ version }) => ({ key: version, label: version, order: [versions.indexOf(version)] }));
@@ -58,9 +62,18 @@ function placesOf({ data: { table }, points, cells }, axis) {
     const commit = table.commits[point];
     seen.set(commit, (seen.get(commit) ?? 0) + 1);
     const order = commit ? table.order[point] : [Number.MAX_VALUE, 0];
-    return { key: `${commit} ${seen.get(commit)}`, label: commit ? short(commit) : `run ${seen.get(commit)}`, order: [...order, seen.get(commit)] };
+    const label = commit ? short(commit) : `run ${seen.get(commit)}`;
+    if (!dotsOnly) return { key: `${commit} ${seen.get(commit)}`, label, order: [...order, 0, seen.get(commit)] };
+    // The releases of a sweep follow their commit's own points, each under its name.
+    const pins = Object.values(table.known_conditions[table.conditions[point]].pins).map((pin) => short(pin).replace(/^==/, "")).join(", ");
+    return { key: `${commit} other ${seen.get(commit)}`, label: pins || label, order: [...order, 1, seen.get(commit)] };
   });
 }
+
+const isNoisy = (column, point) => column?.noisy?.includes(point) ?? false;
+
+/** A point's name in links is that of its record's file, which no merge of histories changes. */
+const nameOfPoint = (table, point) => table.files[point].replace(/\.json$/, "");
 
 /** Convert a trace into the form that the chart takes. */
 function seriesOf(trace, slots, length, metric) {
@@ -73,6 +86,9 @@ function seriesOf(trace, slots, length, metric) {
   return {
     label: trace.label,
     dotsOnly: trace.dotsOnly,
+    colour: trace.colour,
+    dash: trace.dash,
+    noisy: spread((point) => isNoisy(column, point)),
     values: spread((point) => column?.values[point]),
     low: column?.low && spread((point) => column.low[point]),
     high: column?.high && spread((point) => column.high[point]),

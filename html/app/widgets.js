@@ -4,8 +4,14 @@
 /** Make a select from values or [value, text] pairs. A change also resets the choices in `also`. */
 function selector(label, name, choices, chosen, also = {}) {
   const options = choices.map((each) => (Array.isArray(each) ? each : [each, each]));
+  let byKey = false;
+  const listeners = {
+    onkeydown: () => (byKey = true),
+    onpointerdown: () => (byKey = false),
+    onchange: (event) => go({ ...also, [name]: event.target.value }, byKey ? name : null),
+  };
   return options.length > 1 && h("label", h("span", label),
-    h("select", { "data-focus": name, onchange: (event) => go({ ...also, [name]: event.target.value }) },
+    h("select", { "data-focus": name, ...listeners },
       options.map(([value, text]) => h("option", { value, selected: value === chosen }, String(text)))));
 }
 
@@ -41,8 +47,17 @@ function csvButton(name, rows) {
 /** Make a table. A heading that ends in "#" marks numbers. A row is a list of cells, or a <tr>. */
 function table(headings, rows, limit = Infinity) {
   const kind = (n) => (headings[n]?.endsWith("#") ? ".number" : "");
-  const draw = (row) =>
-    Array.isArray(row) ? h("tr", row.map((cell, n) => (cell?.tagName === "TD" ? cell : h(`td${kind(n)}`, cell)))) : row;
+  // On a phone the headings are hidden, so a figure carries its own.
+  const plain = (cell, n) => h(`td${kind(n)}`, { "data-label": kind(n) && headings[n].slice(0, -1) || null }, cell);
+  function draw(row) {
+    if (!Array.isArray(row)) return row;
+    let column = 0;
+    return h("tr", row.map((cell) => {
+      const element = cell?.tagName === "TD" ? cell : plain(cell, column);
+      column += element.colSpan;
+      return element;
+    }));
+  }
   const body = h("tbody");
   const element = h("table", h("thead", h("tr", headings.map((text, n) => h(`th${kind(n)}`, { scope: "col" }, text.replace(/#$/, ""))))), body);
   return h("div", h("div.scroll", element), paged(body, rows, (row) => draw(typeof row === "function" ? row() : row), limit));
@@ -64,7 +79,8 @@ function paged(parent, items, draw, limit) {
 }
 
 const BADGES = new Map([
-  ["hold", ["bad", "■"]], ["upgrade", ["good", "▲"]], ["up to date", ["quiet", "✓"]], ["not measured", ["warn", "?"]],
+  ["hold", ["bad", "■"]], ["upgrade", ["good", "▲"]], ["up to date", ["quiet", "✓"]], ["not measured", ["warn", "?"]], ["not tracked", ["quiet", ""]],
+  ["worse", ["bad", ""]], ["better", ["good", ""]], ["trade-off", ["warn", "⇄"]], ["same", ["quiet", "✓"]], ["unknown", ["warn", "?"]], ["not compared", ["quiet", ""]],
   ["broken", ["bad", "✕"]], ["changed", ["bad", "≠"]], ["regressed", ["bad", ""]], ["improved", ["good", ""]],
   ["skipped", ["quiet", ""]], ["incompatible", ["warn", "⊘"]],
 ]);
@@ -78,9 +94,18 @@ function badge(word) {
 const isInWords = ({ verdict }) => verdict === "broken" || verdict === "changed";
 
 /** Show a change with an arrow, so that it reads without colour. */
-function delta(metric, old, next) {
-  return h(`span.delta.${isWorse(metric, old, next) ? "bad" : "good"}`, `${next > old ? "▲" : "▼"} ${relative(old ? next / old : null)}`);
+function delta(metric, old, next, noisy) {
+  return h(`span.delta.${isWorse(metric, old, next) ? "bad" : "good"}`, `${next > old ? "▲" : "▼"} ${noisy ? "~" : ""}${relative(old ? next / old : null)}`);
 }
+
+const NOISY = "~ marks a figure that was measured on a busy machine.";
+
+/** Show a figure, with a ~ if it is noisy. */
+const figure = (value, unit, noisy) => (noisy && value != null ? h("span.noisy", { title: NOISY }, `~${human(value, unit)}`) : human(value, unit));
+
+/** Show that a case has no time, and why not. */
+const noTime = (why) => h("span.why", `no time: ${why}`);
+const isClock = (metric) => metric === "time" || metric === "device_time";
 
 /** Draw a sparkline. `heights` has a digit in base 36 for each point, or a space for a gap. */
 function sparkline(heights) {

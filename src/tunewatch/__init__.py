@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tunewatch.api.in_process import measure
     from tunewatch.api.measuring import run, sweep
     from tunewatch.api.result import Interrupted, Result
-    from tunewatch.api.stored import load_history
+    from tunewatch.api.stored import load_history, status
 
 __all__ = [
     "Benchmark",
@@ -40,6 +40,7 @@ __all__ = [
     "load_history",
     "measure",
     "run",
+    "status",
     "sweep",
     "track_timing",
 ]
@@ -50,7 +51,7 @@ _ON_FIRST_USE = {
     "api.comparing": ("blame", "compare"),
     "api.measuring": ("run", "sweep"),
     "api.result": ("Interrupted", "Result"),
-    "api.stored": ("load_history",),
+    "api.stored": ("load_history", "status"),
 }
 
 

@@ -41,6 +41,22 @@ def rows_by_case(changes: Iterable[Change]) -> dict[Case, list[Change]]:
     return by_case
 
 
+def rows_that_hold(
+    changes: Iterable[Change], cases: Iterable[CaseConclusion], fail_on: Collection[str] | None
+) -> list[Change]:
+    """List the rows that hold a release. One that only explains does so if `fail_on` names it."""
+    accepted = {case.case for case in cases if case.small_price}
+    return [
+        row
+        for row in changes
+        if is_alarm(row, fail_on)
+        and (
+            row.verdict is Verdict.BROKEN
+            or (fail_on is not None if only_explains(row) else row.case not in accepted)
+        )
+    ]
+
+
 def is_alarm(row: Change, fail_on: Collection[str] | None) -> bool:
     return row.verdict is Verdict.BROKEN or (row.verdict.alarming and counts(row, fail_on))
 

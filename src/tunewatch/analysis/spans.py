@@ -1,12 +1,32 @@
-"""Decide whether two changes may be the same one."""
+"""Order releases and commits, and decide whether two changes may be the same one."""
 
 import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 
 from packaging.version import InvalidVersion, Version
 
 # This maps each package that moved, or the project, to its two ends as version numbers.
 Moves = Mapping[str, Sequence[str]]
+
+
+@functools.cache
+def version_order(text: str) -> tuple[Version, str]:
+    """Return a key for sorting versions. Text that is no version comes first."""
+    try:
+        return Version(text), ""
+    except InvalidVersion:
+        return Version("0"), text
+
+
+def is_later(one: str, other: str) -> bool:
+    """Say whether one release follows another. Builds such as +cu128 are the same release."""
+    return version_order(one.partition("+")[0]) > version_order(other.partition("+")[0])
+
+
+def commit_place(seconds: int, depth: int) -> str:
+    """Write a commit's place as a version number, so that commits and releases compare alike."""
+    return f"{max(seconds, 0)}.{depth}"
 
 
 def overlap(one: Moves, other: Moves) -> bool:

@@ -8,6 +8,7 @@ from tunewatch.analysis.conclusions import kind_of_method
 from tunewatch.api import arguments
 from tunewatch.api.arguments import Amount, Params, Place, Shares, Texts
 from tunewatch.api.exit_codes import comparison_code
+from tunewatch.api.files import write_text
 from tunewatch.api.measuring import resumable, saved
 from tunewatch.api.opening import (
     before_measuring,
@@ -55,6 +56,7 @@ def compare(
     time_all: bool = False,
     history: Place | None = None,
     output: Place | None = None,
+    html: Place | None = None,
     executor: str | None = None,
     project: Place | None = None,
 ) -> Result:
@@ -65,10 +67,8 @@ def compare(
         _read_sides(config, old, new, limits),
         arguments.read_overrides(param, cases, zip),
     )
-    script, file = (
-        read_script(command, steps, timeout, project, patterns, overrides),
-        output_of(output),
-    )
+    script = read_script(command, steps, timeout, project, patterns, overrides)
+    files = output_of(output), output_of(html)
     options = options_of(config, with_, device, tier, history, script=script)
     options, stop = resumable(options, "compare", sides, patterns, overrides), None
     with open_executor(config, options, executor, any(side.commit for side in sides)) as work:
@@ -80,7 +80,8 @@ def compare(
         except KeyboardInterrupt as error:
             findings, stop = _so_far(error, work, sides)
     code = comparison_code(findings, limits, complete=not work.lost)
-    return ended(Result(code, findings.to_json(), "changes", findings_blocks(findings)), stop, file)
+    result = Result(code, findings.to_json(), "changes", findings_blocks(findings), findings)
+    return ended(result, stop, *files)
 
 
 def blame(
@@ -104,6 +105,7 @@ def blame(
     fresh: bool = False,
     history: Place | None = None,
     output: Place | None = None,
+    html: Place | None = None,
     consent: Callable[[str, str], bool] | None = None,
     project: Place | None = None,
 ) -> Result:
@@ -121,10 +123,8 @@ def blame(
         _read_sides(config, old, new, limits),
         arguments.read_overrides(param, cases, zip),
     )
-    script, file = (
-        read_script(command, steps, timeout, project, patterns, overrides),
-        output_of(output),
-    )
+    script = read_script(command, steps, timeout, project, patterns, overrides)
+    files = output_of(output), output_of(html)
     upstreams = Upstreams(parse_repositories(arguments.read_repositories(repo)), consent)
     upstreams = upstreams.with_settings(config.settings.repositories, config.root)
     options = options_of(config, with_, device, tier, history, resume=not fresh, script=script)
@@ -143,12 +143,17 @@ def blame(
             findings, stop = _so_far(error, work, sides)
             found = Blame(findings)
     code = comparison_code(findings, limits)
-    return ended(Result(code, found.to_json(), "causes", blame_blocks(found)), stop, file)
+    result = Result(code, found.to_json(), "causes", blame_blocks(found), findings)
+    return ended(result, stop, *files)
 
 
-def ended(result: Result, stop: KeyboardInterrupt | None, output: Path | None) -> Result:
+def ended(
+    result: Result, stop: KeyboardInterrupt | None, output: Path | None, html: Path | None = None
+) -> Result:
     """Save the result and return it. If the user has stopped the command, raise it instead."""
     saved(result, output)
+    if html:
+        write_text(html, result.to_html())
     if stop is None or isinstance(stop, OutOfTime):
         return result
     result.exit_code = signal_code(stop)

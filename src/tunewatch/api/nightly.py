@@ -1,12 +1,18 @@
 """Run the nightly job, report it, and publish the site."""
 
 import contextlib
+import logging
+import os
 from collections.abc import Callable
-from datetime import date
+from dataclasses import asdict, replace
+from datetime import UTC, date, datetime
 from pathlib import Path
+
+import msgspec
 
 from tunewatch.api import arguments
 from tunewatch.api.exit_codes import ALARM, FINE, NOTHING_MEASURED
+from tunewatch.api.files import writing_to
 from tunewatch.api.measuring import resumable, saved
 from tunewatch.api.opening import (
     before_measuring,
@@ -19,15 +25,22 @@ from tunewatch.api.opening import (
 )
 from tunewatch.api.result import Result
 from tunewatch.asv.pages import publish_pages
+from tunewatch.core.errors import Unreachable
 from tunewatch.core.stopping import OutOfTime, limited_to, signal_code
 from tunewatch.report.causes import causes_blocks
 from tunewatch.report.documents import night_document
+from tunewatch.report.services import webhook
+from tunewatch.report.site.cache import read_cache
 from tunewatch.report.site.publish import publish_site
 from tunewatch.report.verdicts import night_blocks
 from tunewatch.runners.project import Project
+from tunewatch.stacks.held_releases import require_usable, write_holds
 from tunewatch.stacks.upstream import Upstreams
 from tunewatch.suite.config import ASV_PAGES
 from tunewatch.tracking.blame.inquiry import Blame
+from tunewatch.tracking.current.advice import Answer
+from tunewatch.tracking.current.answers import Answers
+from tunewatch.tracking.current.evidence import Evidence, StoredNight, read_evidence, without_driver
 from tunewatch.tracking.findings import Limits
 from tunewatch.tracking.nightly.night import Decision
 from tunewatch.tracking.nightly.state import one_night
@@ -35,6 +48,7 @@ from tunewatch.tracking.nightly.watch import Watch
 
 # The site may take this much longer than the budget.
 _SECONDS_TO_PUBLISH = 3
+logger = logging.getLogger(__name__)
 
 
 def nightly(
@@ -54,6 +68,7 @@ def nightly(
     time_all: bool = False,
     output: Path | None = None,
     executor: str | None = None,
+    constraints: Path | None = None,
 ) -> Result:
     """Run one night. It is stored only once `announce` has returned, so no alarm can be lost."""
     config = begin()
@@ -62,6 +77,12 @@ def nightly(
     limits, file = limits_of(settings, threshold, budget, fail_on, time_all), output_of(output)
     # A bad address is refused now, and not after the night's work.
     Upstreams().with_settings(settings.repositories, config.root)
+    if pin_file := output_of(constraints):
+        require_usable(pin_file)
+    address = os.environ.get(webhook.VARIABLE, "").strip()
+    if address:
+        webhook.require_address(address)
+    known = read_cache(config.site).evidence
     # This names the job's folder in the history, so its form must never change.
     choice = [bench, param, str(cases), zip]
     with (
@@ -71,12 +92,18 @@ def nightly(
         with before_measuring(limits):
             selection = work.project.select(bench or [], overrides)
             require_known_metrics(limits, selection)
-            watch = storing.enter_context(one_night(work, selection, limits, choice))
+            watch = storing.enter_context(one_night(work, selection, limits, choice, known))
         blames, stop = _work_through(watch)
-        result = _result_of(watch, blames, stop)
+        answers = _answers_after(watch, known)
+        result = _result_of(watch, answers, blames, stop)
         announce(result)
         saved(result, file)
         storing.close()
+        if pin_file:
+            with writing_to(pin_file):
+                write_holds(pin_file, [each[:3] for each in answers.exclusions])
+        if address and not _tell_webhook(address, answers, work.project):
+            result.exit_code = result.exit_code or NOTHING_MEASURED
         if stop is None or isinstance(stop, OutOfTime):
             _publish_in_time(work.project, limits)
     return result
@@ -98,20 +125,49 @@ def _work_through(watch: Watch) -> tuple[list[Blame], KeyboardInterrupt | None]:
     return blames, trials.stop or work.stop
 
 
-def _result_of(watch: Watch, blames: list[Blame], stop: KeyboardInterrupt | None) -> Result:
-    advice, checks = watch.night.advice, watch.night.checks
-    title = f"{date.today()} on {watch.project.run.machine}"
-    blocks = [*night_blocks(advice, watch.trials.findings, title, checks)]
+def _answers_after(watch: Watch, known: Evidence) -> Answers:
+    """Return the answers as they will be once this night is stored."""
+    run, settings = watch.project.run, watch.project.settings
+    evidence = read_evidence(run.history, settings, known)
+    now = datetime.now(UTC).isoformat(timespec="microseconds")
+    entry = watch.night.to_json() | {"written": now, "machine": asdict(run.machine)}
+    evidence.nights[f"{watch.job}/tonight"] = msgspec.convert(entry, StoredNight)
+    return Answers(evidence, settings)
+
+
+def _result_of(
+    watch: Watch, answers: Answers, blames: list[Blame], stop: KeyboardInterrupt | None
+) -> Result:
+    advice, checks, machine = watch.night.advice, watch.night.checks, watch.project.run.machine
+    known = {each.advice.target: each for each in answers.by_machine[without_driver(machine)]}
+    standings = [known[each.target] if each.version or each.newest else None for each in advice]
+    title = f"{date.today()} on {machine}"
+    blocks = [*night_blocks(advice, watch.trials.findings, title, checks, standings)]
+    settled = {each.advice.target for each in standings if each and each.answer is Answer.UPGRADE}
     blocks += [block for blame in blames for block in causes_blocks(blame)]
     if stop and not isinstance(stop, OutOfTime):
         code = signal_code(stop)
     elif any(each.announced for each in advice) or any(check.confirmed for check in checks):
         code = ALARM
-    elif any(each.decision is Decision.UNKNOWN for each in advice):
+    elif any(each.decision is Decision.UNKNOWN and each.target not in settled for each in advice):
         code = NOTHING_MEASURED
     else:
         code = FINE
-    return Result(code, night_document(watch, blames), "advice", blocks)
+    shown = [
+        replace(standing.advice, announced=own.announced) if standing else own
+        for own, standing in zip(advice, standings, strict=True)
+    ]
+    return Result(code, night_document(watch, shown, blames), "advice", blocks)
+
+
+def _tell_webhook(address: str, answers: Answers, project: Project) -> bool:
+    """Post the news. If that fails, say so and return False; the next night posts it."""
+    try:
+        webhook.announce_holds(address, project.name, answers.holds, project.run.history)
+    except Unreachable as error:
+        logger.warning("%s, so the next night tries again", error)
+        return False
+    return True
 
 
 def _publish_in_time(project: Project, limits: Limits) -> None:

@@ -3,10 +3,13 @@
 import functools
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tunewatch.core.errors import count_of
 from tunewatch.report.blocks import Block, markdown, show
+
+if TYPE_CHECKING:
+    from tunewatch.tracking.findings import Findings
 
 
 class Interrupted(KeyboardInterrupt):
@@ -21,9 +24,14 @@ class Result:
     """The answer of one call, in every form that the command can print it."""
 
     def __init__(
-        self, exit_code: int, document: Mapping[str, Any], rows_key: str, blocks: Iterable[Block]
+        self,
+        exit_code: int,
+        document: Mapping[str, Any],
+        rows_key: str,
+        blocks: Iterable[Block],
+        findings: "Findings | None" = None,
     ) -> None:
-        self.exit_code = exit_code
+        self.exit_code, self._findings = exit_code, findings
         self._document, self._rows_key, self._blocks = document, rows_key, list(blocks)
 
     @functools.cached_property
@@ -38,6 +46,12 @@ class Result:
     def to_markdown(self) -> str:
         """Return the text that `--markdown` prints."""
         return markdown(self._blocks)
+
+    def to_html(self) -> str:
+        """Return the page that `--html` writes. It needs no other file."""
+        from tunewatch.report.page import html_page
+
+        return html_page(self._blocks, self._findings)
 
     def show(self) -> None:
         """Print the command's tables."""

@@ -1,7 +1,8 @@
-"""`load_history`: read what earlier commands have stored."""
+"""`load_history` and `status`: read what earlier commands have stored."""
 
 import functools
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 from tunewatch.api import arguments
@@ -12,7 +13,9 @@ from tunewatch.core.record import Record
 from tunewatch.history import History, Journal
 from tunewatch.report.blocks import Heading, Table
 from tunewatch.report.documents import results_document
-from tunewatch.suite.config import find_config
+from tunewatch.report.site.cache import current_state
+from tunewatch.report.status import status_blocks, status_document
+from tunewatch.suite.config import Config, find_config
 
 
 class HistoryResult(Result):
@@ -38,12 +41,31 @@ def load_history(
 ) -> HistoryResult:
     """Read a history folder, by default the project's."""
     if history is None:
-        folder = find_config(arguments.read_path("project", project or ".")).history
+        return HistoryResult(_existing(_config_of(project).history))
+    return HistoryResult(_existing(arguments.read_path("history", history)))
+
+
+def status(
+    *, history: arguments.Place | None = None, project: arguments.Place | None = None
+) -> Result:
+    """Say what holds today: the scripts' conclusions, each package's answer, and the changes."""
+    config = _config_of(project)
+    if history is None:
+        records = History(config.history)
     else:
-        folder = arguments.read_path("history", history)
+        records = _existing(arguments.read_path("history", history))
+    state = current_state(records, config.settings, config.site)
+    return Result(FINE, status_document(state), "packages", status_blocks(state))
+
+
+def _config_of(project: arguments.Place | None) -> Config:
+    return find_config(arguments.read_path("project", project or "."))
+
+
+def _existing(folder: Path) -> History:
     if not folder.is_dir():
         raise UsageError(f"there is no history at {folder}: name the folder that has the records")
-    return HistoryResult(History(folder))
+    return History(folder)
 
 
 def _summary(records: list[Record]) -> Table:

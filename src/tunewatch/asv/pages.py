@@ -14,6 +14,7 @@ from xml.sax.saxutils import escape
 
 from asv.commands.publish import Publish
 from asv.console import log
+from asv.graph import Graph
 from asv.results import Results
 
 from tunewatch.asv import alarms
@@ -51,6 +52,7 @@ def publish_pages(config: Config, site: Path, commit_range: str | None = None) -
             with as_usage_errors(), _without_infinities():
                 Publish.run(conf, commit_range, pull=False)
             log.flush()
+            _drop_unmeasured(draft)
             _defuse(draft)
             _localize(draft)
             last = ["index.json", "index.html"]
@@ -97,6 +99,25 @@ def _without_infinities() -> contextlib.AbstractContextManager[object]:
         return [None if each in (math.inf, -math.inf) else each for each in stored(*arguments)]
 
     return mock.patch.object(Results, "get_result_value", finite)
+
+
+def _drop_unmeasured(pages: Path) -> None:
+    """Take out the benchmarks that have no value. asv would draw an empty tile for each."""
+    index = json.loads((pages / "index.json").read_bytes())
+
+    def has_value(name: str) -> bool:
+        file = pages / f"{Graph.get_file_path({'summary': ''}, name)}.json"
+        return file.exists() and any(
+            value is not None for _, value in json.loads(file.read_bytes())
+        )
+
+    index["benchmarks"] = {
+        name: benchmark for name, benchmark in index["benchmarks"].items() if has_value(name)
+    }
+    write_atomically(pages / "index.json", json.dumps(index).encode())
+    for file in pages.glob("graphs/**/summary.json"):
+        rows = [row for row in json.loads(file.read_bytes()) if row["name"] in index["benchmarks"]]
+        write_atomically(file, json.dumps(rows).encode())
 
 
 def _localize(pages: Path) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tunewatch.cli import inspecting, measuring, reporting, starting, upkeep
+from tunewatch.cli import commenting, inspecting, measuring, reporting, starting, upkeep
 from tunewatch.core.version import VERSION
 
 app = typer.Typer(
@@ -34,7 +34,7 @@ def tunewatch(
 
 def split_at_script(words: list[str]) -> tuple[list[str], list[str] | None]:
     """Split the arguments into tunewatch's own, and the training command after `--` if any."""
-    if "--" not in words or words[0] not in ("run", "sweep", "compare", "blame"):
+    if "--" not in words or words[0] not in ("run", "sweep", "compare", "blame", "init"):
         return words, None
     own, rest = words[: words.index("--")], words[words.index("--") + 1 :]
     if _lacks_arguments(own) or (words[0] == "run" and len(rest) == 1 and _is_range(rest[0])):
@@ -74,5 +74,7 @@ app.command(short_help="Check what is new: upgrade, or hold?")(measuring.nightly
 app.command(short_help="Take a held release or commit as the baseline.")(upkeep.accept)
 app.command(short_help="Delete overlays that are no longer used.")(upkeep.prune)
 app.command(short_help="Make the site from the history.")(upkeep.publish)
+app.command(short_help="Say what holds today.")(reporting.status)
+app.command(short_help="Put a comparison on its pull request.")(commenting.comment)
 app.command(short_help="Set providers against a baseline.")(reporting.report)
 app.command(short_help="Show where a case spends its time.")(inspecting.profile)

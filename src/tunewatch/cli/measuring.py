@@ -4,6 +4,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -44,7 +45,7 @@ def sweep(
     finish(measuring.sweep(package, versions, command=context.obj, **options), as_json, as_markdown)
 
 
-@taking(CHOOSING, SCRIPT, JUDGING, REPORTING, "executor")
+@taking(CHOOSING, SCRIPT, JUDGING, REPORTING, "html executor")
 def compare(
     context: typer.Context,
     old: Annotated[str, typer.Argument(help="installed, or such as peft==0.19.1,commit=HEAD~1.")],
@@ -61,7 +62,7 @@ def compare(
     finish(result, as_json, as_markdown)
 
 
-@taking(CHOOSING, SCRIPT, "fresh", REPORTING)
+@taking(CHOOSING, SCRIPT, "fresh", REPORTING, "html")
 def blame(
     context: typer.Context,
     old: Annotated[str, typer.Argument(help="A side, as for compare.")],
@@ -91,13 +92,21 @@ def blame(
 
 
 @taking(CHOOSING, JUDGING, REPORTING, "executor")
-def nightly(as_json: bool, as_markdown: bool, **options: Any) -> None:
+def nightly(
+    as_json: bool,
+    as_markdown: bool,
+    constraints: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Keep the held releases here, for pip and uv."),
+    ] = None,
+    **options: Any,
+) -> None:
     """Try new releases and commits against the last accepted stack, advise, and publish."""
     from tunewatch.api.nightly import nightly
 
     announce = functools.partial(print_result, as_json=as_json, as_markdown=as_markdown)
     with stopping_on_sigterm():
-        raise typer.Exit(nightly(announce, **options).exit_code)
+        raise typer.Exit(nightly(announce, constraints=constraints, **options).exit_code)
 
 
 @contextlib.contextmanager

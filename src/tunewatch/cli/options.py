@@ -53,6 +53,7 @@ _SHARED = {
     "history": _option(Path | None, "Where records are kept.", metavar="DIR"),
     "as_markdown": _option(bool, "Print Markdown instead of tables.", "--markdown"),
     "output": _option(Path | None, "Also write Markdown, here.", "--output", "-o", metavar="FILE"),
+    "html": _option(Path | None, "Also write one self-contained web page.", metavar="FILE"),
     "as_json": _option(bool, "Print one JSON document instead of tables.", "--json"),
     "warmup": _option(Text, "Warm up for so many calls, or for 500ms.", metavar="N|TIME"),
     "repeat": _option(Text, "Take so many samples, or sample for 2s.", metavar="N|TIME"),

@@ -1,4 +1,4 @@
-"""The command `report`."""
+"""The commands that show what is stored: `status` and `report`."""
 
 import sys
 from pathlib import Path
@@ -9,7 +9,7 @@ import typer
 from tunewatch.api.exit_codes import NOTHING_MEASURED
 from tunewatch.api.files import write_text, writing_to
 from tunewatch.cli.options import Text, Texts, taking
-from tunewatch.cli.output import print_json
+from tunewatch.cli.output import finish, print_json
 from tunewatch.core.errors import UsageError, count_of, printable, suggest
 from tunewatch.core.metric import METRICS
 
@@ -19,6 +19,14 @@ if TYPE_CHECKING:
 
 _FORMATS = ("terminal", "markdown", "csv")
 _FORMAT_OF_SUFFIX = {".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
+
+
+@taking("history as_markdown as_json")
+def status(history: Path | None = None, as_markdown: bool = False, as_json: bool = False) -> None:
+    """Say what holds today, as the dashboard's overview does. Measures nothing."""
+    from tunewatch.api import stored
+
+    finish(stored.status(history=history), as_json, as_markdown)
 
 
 @taking("bench param history as_json")
@@ -32,7 +40,7 @@ def report(
     metric: Annotated[str, typer.Option(help="The clock: time, device_time or another.")] = "time",
     tier: Annotated[Text, typer.Option(help="By default that of the newest record.")] = None,
     commit: Annotated[
-        Text, typer.Option(help="The start of a hash; by default the newest record's.")
+        Text, typer.Option(help="The start of a hash; by default the newest commit.")
     ] = None,
     machine: Annotated[Text, typer.Option(help="Part of a machine's name, as H100.")] = None,
     form: Annotated[Text, typer.Option("--format", help="terminal, markdown or csv.")] = None,

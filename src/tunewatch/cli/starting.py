@@ -7,23 +7,37 @@ import typer
 
 from tunewatch.api.files import writing_to
 from tunewatch.cli.options import Text, Texts, taking
-from tunewatch.core.errors import printable
+from tunewatch.core.errors import UsageError, printable
 
 
+@taking("fail_on")
 def init(
+    context: typer.Context,
     built_ins: Annotated[
         Texts,
         typer.Option(
             "--builtin", metavar="CLASS", help="Track this too, as SwiGLU. May be repeated."
         ),
     ] = None,
+    ci: Annotated[
+        Text, typer.Option(metavar="github", help="Also write workflows that check pull requests.")
+    ] = None,
+    fail_on: Texts = None,
 ) -> None:
     """Set this git repository up, or add to its asv project. Nothing is overwritten."""
-    from tunewatch.cli.init.project import initialize
+    from tunewatch.api.arguments import read_names
+    from tunewatch.cli.init.project import Check, initialize
+    from tunewatch.cli.init.workflows import require_plain
 
     names = [name.strip() for each in built_ins or [] for name in each.split(",")]
+    if ci not in (None, "github"):
+        raise UsageError(f"there are no workflows for {ci!r}: write --ci github")
+    if not ci and (fail_on or context.obj):
+        raise UsageError("--fail-on and a command are for the workflows: add --ci github")
+    check = Check(read_names("--fail-on", fail_on) if fail_on else [], context.obj or [])
+    require_plain([*check.fail_on, *check.command])
     with writing_to(Path.cwd()):
-        for line in initialize(Path.cwd(), names):
+        for line in initialize(Path.cwd(), names, check if ci else None):
             print(printable(line))
     print("To measure and publish: tunewatch run && tunewatch publish")
 

@@ -11,7 +11,7 @@ _IN_QUERY = re.compile(r"([?&][\w-]*(?:token|key|signature|password)=)[^&\s\"'\\
 _OF_INDEX = re.compile(r"(?<!git\+)(https?://[^/\s]+)(/[^\s\"'`),]+)")
 _PACKAGE_FILE = re.compile(r"[^?]+\.(whl|tar\.gz|zip|git)\b")
 _SECRET_NAME = re.compile(
-    r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)",
+    r"(^|_)(TOKEN|SECRET|WEBHOOK|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)",
     re.IGNORECASE,
 )
 _SECRET_OPTION = re.compile(

@@ -91,6 +91,7 @@ class Settings:
     fail_on: list[str] | None = None
     small_price: float = 0.1
     extras: list[str] | None = None
+    site_url: str | None = None
 
     @classmethod
     def parse(cls, section: object) -> Self:
@@ -198,6 +199,10 @@ _RULES: Rules = {
     "small_price": (
         "a share from 0 to 1000, such as 0.1",
         lambda value: type(value) in (int, float) and 0 <= value <= 1000,
+    ),
+    "site_url": (
+        'the address of the site\'s folder, such as "https://example.org/perf/"',
+        lambda value: isinstance(value, str) and bool(re.fullmatch(r"https?://[^\s?#@]+", value)),
     ),
     "max_pairs": _whole_number(5, 100),
     "track": (

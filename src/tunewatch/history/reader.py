@@ -24,6 +24,7 @@ class _Reading(Struct, gc=False):
     unit: str
     interval: tuple[float, float] | None = None
     higher_is_better: bool = False
+    noisy: bool = False
 
 
 class RecordRow(Struct, gc=False):
@@ -51,7 +52,7 @@ class RecordRow(Struct, gc=False):
     tokens: int | None = None
     peak_flops: dict[str, float] | None = None
     method: str | None = None
-    log: str = ""
+    absent: dict[str, str] | None = None
 
 
 _decode_row = msgspec.json.Decoder(RecordRow).decode

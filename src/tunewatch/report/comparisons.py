@@ -125,10 +125,15 @@ def _cells(comparison: ProviderComparison, row: ProviderRow) -> dict[str, str]:
 def _gains(gains: Gains) -> list[str]:
     doubt = "~" if gains.noisy else ""
     return [
-        "-" if gains.speed_up is None else f"{doubt}{gains.speed_up:.2f}x",
+        "-" if gains.speed_up is None else f"{doubt}{_factor(gains.speed_up)}x",
         "-" if gains.memory_saved is None else human(gains.memory_saved, "share"),
         "-" if gains.throughput_gained is None else f"{doubt}{gains.throughput_gained:+z.1%}",
     ]
+
+
+def _factor(value: float) -> str:
+    """Write a factor with two decimals, or with two digits if it is too small for that."""
+    return f"{value:.2f}" if value >= 0.1 else f"{value:#.2g}"
 
 
 def _numbers(comparison: ProviderComparison, row: ProviderRow) -> dict[str, object]:

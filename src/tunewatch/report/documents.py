@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tunewatch.runners.checkup import Checkup
     from tunewatch.tracking.blame.inquiry import Blame
     from tunewatch.tracking.findings import Findings
+    from tunewatch.tracking.nightly.night import Advice
     from tunewatch.tracking.nightly.watch import Watch
 
 Document = dict[str, Any]
@@ -28,10 +29,12 @@ def checkup_document(checkup: "Checkup") -> Document:
     return vars(checkup) | {"machine": asdict(checkup.machine), "cases": cases}
 
 
-def night_document(watch: "Watch", blames: Iterable["Blame"]) -> Document:
+def night_document(
+    watch: "Watch", advice: Iterable["Advice"], blames: Iterable["Blame"]
+) -> Document:
     night, findings = watch.night, watch.trials.findings
     return {
-        "advice": [asdict(each) for each in night.advice],
+        "advice": [asdict(each) for each in advice],
         "accepted": night.accepted,
         "baseline": night.baseline,
         "checks": [asdict(each) for each in night.checks],

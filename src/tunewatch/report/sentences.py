@@ -1,9 +1,11 @@
 """Advice and changes in words, for the terminal and the site alike."""
 
 import re
+from dataclasses import replace
 
 from tunewatch.core.change import Verdict
 from tunewatch.core.units import relative
+from tunewatch.tracking.current.advice import Standing
 from tunewatch.tracking.nightly.night import PROJECT, Advice, Decision
 
 
@@ -23,6 +25,15 @@ def sentence(advice: Advice) -> str:
     state = f"{version} is fine" if is_commit else f"{version} is up to date"
     verdict = f"upgrade to {version}" if advice.decision is Decision.UPGRADE else state
     return f"{verdict} ({advice.reason})" if advice.reason else verdict
+
+
+def answer_in_words(standing: Standing, with_news: bool = False) -> str:
+    """Say where a target stands. A night's report, `with_news`, marks a hold that is not new."""
+    advice = standing.advice
+    if not with_news:
+        advice = replace(advice, announced=True)
+    has_sentence = advice.version or advice.reason
+    return "; ".join(filter(None, [has_sentence and sentence(advice), standing.remark]))
 
 
 def effect(verdict: Verdict, metric: str, ratio: float | None) -> str:

@@ -1,5 +1,6 @@
 """`tunewatch compare` and `tunewatch nightly`: what changed, and what to do about it."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +13,8 @@ from tunewatch.core.metric import VARYING
 from tunewatch.core.units import human, relative
 from tunewatch.report.blocks import Block, Code, Heading, Line, Table
 from tunewatch.report.labels import assignments, shared, varied
-from tunewatch.report.sentences import sentence, short
+from tunewatch.report.sentences import answer_in_words, sentence, short
+from tunewatch.tracking.current.advice import Standing
 from tunewatch.tracking.nightly.candidates import USE_PINS
 from tunewatch.tracking.nightly.night import Advice, Check, Decision
 
@@ -114,16 +116,22 @@ def night_blocks(
     findings: Sequence["Findings"],
     title: str,
     checks: Sequence[Check] = (),
+    standings: Sequence[Standing | None] = (),
 ) -> Iterator[Block]:
+    """Report a night. Where other evidence bears on its `advice`, the `standings` lead."""
     yield Heading(title)
-    for each in advice:
-        yield Line(f"{each.target}: {sentence(each)}", each.announced)
+    for each, standing in itertools.zip_longest(advice, standings):
+        text = answer_in_words(standing, with_news=True) if standing else sentence(each)
+        yield Line(f"{each.target}: {text}", each.announced)
+        if standing and each.announced and not standing.advice.announced:
+            yield Line(f"and tonight, {each.target}: {sentence(each)}", alarming=True)
     for check in checks:
         sides = f"{short(check.old)} → {short(check.new)}"
         yield Line(f"a step in the history, {sides}: {check.summary}", check.confirmed)
     if not findings and all(each.decision is not Decision.UNKNOWN for each in advice):
         yield Line("Nothing is new.")
-    if any(each.decision is Decision.HOLD for each in advice):
+    shown = [*advice, *(each.advice for each in standings if each)]
+    if any(each.decision is Decision.HOLD for each in shown):
         yield Line("To take a change as known: tunewatch accept PACKAGE==VERSION, or commit=REV")
     for found in findings:
         yield from findings_blocks(found)

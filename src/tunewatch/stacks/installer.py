@@ -13,6 +13,7 @@ from tunewatch.core.processes import run_program
 from tunewatch.core.scratch import scratch_folder
 from tunewatch.core.secrets import without_paths
 from tunewatch.stacks.git_checkouts import with_local_checkout, with_sha_256_checkout
+from tunewatch.stacks.held_releases import without_holds
 from tunewatch.stacks.sources import Sources
 
 _MESSAGE_LIMIT = 400
@@ -84,7 +85,13 @@ class Installer:
         command = [_uv(), "--color=never", "--no-progress", *arguments]
         variables = self.sources.variables(self.packages) | dict(self.variables)
         try:
-            done = run_program(command, given, self.timeout, env=variables, cwd=self.sources.root)
+            with scratch_folder() as scratch:
+                if files := variables.get("UV_CONSTRAINT", "").split():
+                    own = [without_holds(file, Path(scratch)) for file in files]
+                    variables["UV_CONSTRAINT"] = " ".join(own)
+                done = run_program(
+                    command, given, self.timeout, env=variables, cwd=self.sources.root
+                )
         except subprocess.TimeoutExpired:
             raise TookTooLong(
                 f'it did not finish in {self.timeout:g} s: raise "install_timeout" in asv.conf.json'

@@ -6,6 +6,8 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
+import msgspec
+
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.change import Change
 from tunewatch.core.conclusion import CaseConclusion
@@ -90,6 +92,20 @@ class Findings:
         changes = [change.to_json() for change in self.changes]
         cases = [conclusion.to_json() for conclusion in self.cases]
         return asdict(replace(self, changes=[], cases=[])) | {"changes": changes, "cases": cases}
+
+    @classmethod
+    def from_json(cls, data: object) -> Self:
+        """Read what `to_json` has written, or raise a `ValueError`."""
+        whole = msgspec.convert(data, dict[str, Any])
+        nested = {}
+        for name in ("changes", "cases"):
+            rows = msgspec.convert(whole.get(name, []), list[dict[str, Any]])
+            nested[name] = [
+                {key: value for key, value in row.items() if value is not None}
+                | {"case": row, "numerics": row if "level" in row else None}
+                for row in rows
+            ]
+        return msgspec.convert(whole | nested, cls)
 
 
 class Unfinished(KeyboardInterrupt):

@@ -3,11 +3,11 @@
 import json
 import re
 import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tunewatch.cli.init import templates
+from tunewatch.cli.init import templates, workflows
 from tunewatch.cli.init.config_text import PLUGIN, with_additions
 from tunewatch.core.atomic import write_atomically
 from tunewatch.core.errors import UsageError, suggest
@@ -20,7 +20,14 @@ from tunewatch.suite.config import ASV_PAGES, CONFIG_NAMES, read_config, site_ro
 _NOT_THE_PACKAGE = {"benchmark", "benchmarks", "examples", "scripts", "tools"}
 
 
-def initialize(here: Path, built_ins: Collection[str]) -> Iterator[str]:
+class Check(NamedTuple):
+    """The check of pull requests: the metrics that fail it, and a training `command` if any."""
+
+    fail_on: Sequence[str]
+    command: Sequence[str]
+
+
+def initialize(here: Path, built_ins: Collection[str], check: Check | None = None) -> Iterator[str]:
     """Set the repository up, and yield a line for each step. A second call does nothing."""
     if not (top := ask_git(here, "rev-parse", "--show-toplevel")):
         raise UsageError(f"{here} is not in a git repository: run `git init` first")
@@ -47,6 +54,14 @@ def initialize(here: Path, built_ins: Collection[str]) -> Iterator[str]:
     if is_new or built_ins:
         yield from _create(suite / "builtin.py", templates.picker(built_ins))
     yield from _ignore(file.parent, conf)
+    if check:
+        for path, text in workflows.workflows(root, file, conf, *check).items():
+            yield from _create(path, text)
+        if not workflows.own_source():
+            yield (
+                "Set the repository variable TUNEWATCH_SOURCE to the git or wheel address from "
+                "which the workflows are to install tunewatch."
+            )
     if any((file.parent / conf.get("results_dir", "results")).glob("*/*.json")) and is_new:
         yield "To bring asv's past results into the history: tunewatch import"
 

@@ -1,10 +1,9 @@
 """Bring each case's files up to date, reading only the records that the last publish had not."""
 
 import hashlib
-import json
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,25 +11,34 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.machine import Machine
 from tunewatch.history import History
-from tunewatch.history.reader import RecordRow, as_json, read_rows
+from tunewatch.history.reader import RecordRow, read_rows
 from tunewatch.report.site.files import Parts
-from tunewatch.report.site.lines import Accepted, lines_of
+from tunewatch.report.site.lines import lines_of
+from tunewatch.report.site.records import for_page
 from tunewatch.report.site.releases import releases_of
+from tunewatch.report.site.stacks_in_use import Uses
 from tunewatch.report.site.summary import Summary, summarize_case
 from tunewatch.report.site.table import CaseTable, empty_table
+from tunewatch.tracking.current.evidence import without_driver
+from tunewatch.tracking.current.refutations import Refutation, Refutations
 
-# This many whole records share a file. The front end has the same number.
+# This many records share a file. The front end has the same number.
 CHUNK = 32
 logger = logging.getLogger(__name__)
 
 
 class Published(Struct):
-    """A case on the site. `file` holds its table, and `chunks` hold its whole records."""
+    """A case on the site. `file` holds its table, and `chunks` hold its records.
+
+    `judged_by` is a digest of the stacks and the comparisons that it was judged with.
+    """
 
     file: str
     chunks: list[str]
     summary: Summary
+    judged_by: str
 
 
 class Folder(Struct):
@@ -41,7 +49,7 @@ class Folder(Struct):
 
 
 class Cases(Struct):
-    """The published cases. `judged_by` names the thresholds and accepted stacks that were used."""
+    """The published cases. `judged_by` names the thresholds that were used."""
 
     judged_by: str = ""
     folders: dict[str, Folder] = field(default_factory=dict)
@@ -61,16 +69,15 @@ class _CaseFile(Struct):
 @dataclass
 class CaseWriter:
     parts: Parts
-    accepted: Accepted
+    uses: Mapping[Machine, Uses]
+    refutations: Refutations
     thresholds: Thresholds
     cases: Cases
 
     def update(self, history: History) -> None:
         """Read the new records one folder at a time, so memory does not grow with the history."""
         cases, present = self.cases, self.parts.names()
-        judged_by = repr(
-            (sorted(map(sorted, self.accepted)), sorted(self.thresholds.chosen.items()))
-        )
+        judged_by = repr(sorted(self.thresholds.chosen.items()))
         judge_again, cases.judged_by = judged_by != cases.judged_by, judged_by
         if not all(
             present.issuperset([each.file, *each.chunks]) for each in cases.published.values()
@@ -81,10 +88,24 @@ class CaseWriter:
             key = os.fsencode(folder.relative_to(history.folder)).hex()
             gone.discard(key)
             known = cases.folders.get(key, Folder(_signature([]), []))
-            if judge_again or known.signature != _signature(names):
+            is_known = known.signature == _signature(names) and all(map(self._stands, known.cases))
+            if judge_again or not is_known:
                 cases.folders[key] = self._update_folder(folder, names, known)
         if gone:
             raise Outdated
+
+    def _stands(self, case: str) -> bool:
+        published = self.cases.published.get(case)
+        return bool(published and published.judged_by == self._judged_by(published.summary))
+
+    def _judged_by(self, case: Summary | CaseTable) -> str:
+        uses, refutations = self._evidence(case)
+        stacks = (f"{sorted(pins)}{use}" for pins, use in uses.items())
+        return _signature([*stacks, *(f"{e.moves}{sorted(e.metrics)}" for e in refutations)])
+
+    def _evidence(self, case: Summary | CaseTable) -> tuple[Uses, Sequence[Refutation]]:
+        machine = without_driver(case.machine)
+        return self.uses.get(machine, {}), self.refutations.get((machine, case.key), ())
 
     def _update_folder(self, folder: Path, names: list[str], known: Folder) -> Folder:
         tables = {each: self._load(each) for each in known.cases}
@@ -104,8 +125,9 @@ class CaseWriter:
                     or table.id not in self.cases.published
                     or name not in table.files
                 ):
+                    page = for_page(content)
                     table.add(name, row)
-                    added.setdefault(table.id, []).append(_without_log(row, content))
+                    added.setdefault(table.id, []).append(page)
                 taken.add(name)
             except (ValueError, OverflowError) as error:
                 logger.warning("skipping %s: %s", folder / name, error)
@@ -128,14 +150,17 @@ class CaseWriter:
             raise Outdated from error
 
     def _write(self, table: CaseTable, added: list[bytes]) -> None:
-        if added:
+        if added and not self.parts.read_only:
             self._extend_chunks(table, added)
         table.pad()
-        lines = lines_of(table, self.accepted, self.thresholds)
-        releases = releases_of(table, self.thresholds)
+        uses, refutations = self._evidence(table)
+        lines = lines_of(table, uses, self.thresholds, refutations)
+        releases = releases_of(table, self.thresholds, refutations)
         file = self.parts.put_json({"table": table, "lines": lines, "releases": releases})
-        summary = summarize_case(table, lines, releases, self.thresholds)
-        self.cases.published[table.id] = Published(file, table.chunks, summary)
+        summary = summarize_case(table, lines, releases, uses, self.thresholds)
+        self.cases.published[table.id] = Published(
+            file, table.chunks, summary, self._judged_by(table)
+        )
 
     def _extend_chunks(self, table: CaseTable, added: list[bytes]) -> None:
         first = len(table.files) - len(added)
@@ -152,8 +177,3 @@ class CaseWriter:
 
 def _signature(names: Iterable[str]) -> str:
     return hashlib.sha256(os.fsencode("/".join(sorted(names)))).hexdigest()[:16]
-
-
-def _without_log(row: RecordRow, content: bytes) -> bytes:
-    """Return a record's text for the site. A log names local paths."""
-    return as_json(json.loads(content) | {"log": ""}) if row.log else content

@@ -8,47 +8,37 @@ from tunewatch.core.case import Case
 from tunewatch.core.change import Verdict
 from tunewatch.core.errors import printable
 from tunewatch.core.units import human, relative
-from tunewatch.report.sentences import short
-from tunewatch.report.site.changes import ChangeRow, StoredComparison
-from tunewatch.tracking.nightly.night import PROJECT
+from tunewatch.report.confirmed import ConfirmedChange
+from tunewatch.tracking.current.comparisons import ChangeRow
 
 _MOST_ENTRIES, _MOST_ROWS = 100, 10
 
 
-def title_of(change: StoredComparison) -> str:
-    """Say what moved between the two sides."""
-    commits = [
-        (end.source.commit or "no commit") + (" with edits" if end.source.dirty else "")
-        for end in change.ends
-    ]
-    moves = [
-        f"commit {commits[0]} → {commits[1]}" if name == PROJECT else f"{name} {old} → {new}"
-        for name, (old, new) in change.moves().items()
-    ]
-    return short(", ".join(moves) or f"{change.old.side} → {change.new.side}")
-
-
-def atom_feed(project: str, changes: Sequence[StoredComparison], now: str) -> bytes:
-    """Write the feed, in plain text. Its links are relative to the site's data folder."""
-    newest = sorted(changes, key=lambda each: each.started, reverse=True)[:_MOST_ENTRIES]
+def atom_feed(project: str, changes: Sequence[ConfirmedChange], now: str, url: str) -> bytes:
+    """Write the feed, in plain text. `changes` come newest first. `url` is the site's folder."""
+    newest = changes[:_MOST_ENTRIES]
     feed = ElementTree.Element("feed", xmlns="http://www.w3.org/2005/Atom")
     name = project.encode().hex()
     _add(feed, id=f"urn:tunewatch:{name}", title=f"{project}: confirmed changes")
-    _add(feed, updated=newest[0].started if newest else now)
+    _add(feed, updated=newest[0].comparison.started if newest else now)
     _add(ElementTree.SubElement(feed, "author"), name="tunewatch")
-    ElementTree.SubElement(feed, "link", href="../index.html")
+    ElementTree.SubElement(feed, "link", href=f"{url}/index.html")
+    ElementTree.SubElement(feed, "link", rel="self", href=f"{url}/data/feed.xml")
     for change in newest:
-        entry, worst = ElementTree.SubElement(feed, "entry"), change.changes[0]
-        causes = list(map(_cause, change.causes))
-        rows = [f"{Case(row.benchmark, row.params)} {_effect(row)}" for row in change.changes]
+        entry, comparison = ElementTree.SubElement(feed, "entry"), change.comparison
+        causes = list(map(_cause, comparison.causes))
+        rows = [
+            f"{Case(row.benchmark, row.params)} {_effect(row)}"
+            for row in [*comparison.changes, *change.counted]
+        ]
         _add(
             entry,
             id=f"urn:tunewatch:{name}:{change.id}",
-            title=f"{title_of(change)}: {worst.benchmark} {_effect(worst)}",
-            updated=change.started,
-            content=". ".join([*causes, *rows[:_MOST_ROWS], f"On {change.machine}."]),
+            title=change.headline,
+            updated=comparison.started,
+            content=". ".join([*causes, *rows[:_MOST_ROWS], f"On {comparison.machine}."]),
         )
-        ElementTree.SubElement(entry, "link", href=f"../index.html#/change?id={change.id}")
+        ElementTree.SubElement(entry, "link", href=f"{url}/index.html#/change?id={change.id}")
     return bytes(ElementTree.tostring(feed, encoding="utf-8", xml_declaration=True))
 
 

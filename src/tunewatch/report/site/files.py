@@ -1,8 +1,11 @@
 """The site's data files. They are scripts, since a page on a disk may not fetch JSON."""
 
+import base64
 import hashlib
+import itertools
 import os
 import re
+import zlib
 from collections.abc import Collection
 from pathlib import Path
 
@@ -11,6 +14,7 @@ import msgspec
 from tunewatch.core.atomic import write_atomically
 
 _START, _END = b"tunewatch.receive(document.currentScript,", b");\n"
+_QUICKEST = 1
 _OURS = re.compile(r"[0-9a-f]{20}\.js|\..*\.tmp")
 
 
@@ -19,16 +23,24 @@ def as_script(payload: bytes) -> bytes:
 
 
 class Parts:
-    """The data files that never change, so that an open page can still find the ones it needs."""
+    """The data files that never change, so that an open page can still find the ones it needs.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        folder.mkdir(parents=True, exist_ok=True)
+    Each is compressed. With `read_only`, new ones are named and not written.
+    """
+
+    def __init__(self, folder: Path, read_only: bool = False) -> None:
+        self._folder, self.read_only = folder, read_only
+        self._unwritten: dict[str, bytes] = {}
 
     def put(self, payload: bytes, identity: bytes | None = None) -> str:
         """Write a part and return its name, which is a digest of `identity` or of the payload."""
         name = hashlib.sha256(identity or payload).hexdigest()[:20]
-        write_atomically(self._folder / f"{name}.js", as_script(payload))
+        packed = zlib.compress(payload, _QUICKEST)
+        if self.read_only:
+            self._unwritten[name] = packed
+        else:
+            script = as_script(b'"%b"' % base64.b64encode(packed))
+            write_atomically(self._folder / f"{name}.js", script)
         return name
 
     def put_json(self, data: object) -> str:
@@ -36,13 +48,18 @@ class Parts:
 
     def get(self, name: str) -> bytes:
         """Read a part, or raise a `ValueError` if it is not whole."""
+        if name in self._unwritten:
+            return zlib.decompress(self._unwritten[name])
         content = (self._folder / f"{name}.js").read_bytes()
-        if not (content.startswith(_START) and content.endswith(_END)):
-            raise ValueError(f"{name}.js is damaged")
-        return content[len(_START) : -len(_END)]
+        try:
+            return zlib.decompress(base64.b64decode(content[len(_START) : -len(_END)]))
+        except zlib.error as error:
+            raise ValueError(f"{name}.js is damaged") from error
 
     def names(self) -> set[str]:
-        files = next(os.walk(self._folder))[2]
+        files = (
+            name for _, _, names in itertools.islice(os.walk(self._folder), 1) for name in names
+        )
         return {name.removesuffix(".js") for name in files if _OURS.fullmatch(name)}
 
     def keep_only(self, names: Collection[str]) -> None:

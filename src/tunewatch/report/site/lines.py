@@ -3,7 +3,7 @@
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -11,10 +11,9 @@ from tunewatch.analysis.change_points import ChangePoint
 from tunewatch.analysis.series import steps_in
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.metric import SINGLE_READINGS
+from tunewatch.report.site.stacks_in_use import Use, Uses, use_of
 from tunewatch.report.site.table import CaseTable, PointConditions
-
-# These are the pins of each stack that a night has accepted.
-Accepted = Collection[frozenset[tuple[str, str]]]
+from tunewatch.tracking.current.refutations import PlacedStep, Refutation, refuted_steps
 
 
 class SeriesLine(Struct):
@@ -26,9 +25,11 @@ class SeriesLine(Struct):
     steps: dict[str, list[ChangePoint]]
 
 
-def lines_of(table: CaseTable, accepted: Accepted, thresholds: Thresholds) -> list[SeriesLine]:
+def lines_of(
+    table: CaseTable, uses: Uses, thresholds: Thresholds, refutations: Sequence[Refutation]
+) -> list[SeriesLine]:
     """Return a line for each series, with the most recently measured one last."""
-    keys = [_series_key(each, accepted) for each in table.known_conditions]
+    keys = [_series_key(each, uses) for each in table.known_conditions]
     groups = defaultdict(list)
     for point, conditions in enumerate(table.conditions):
         groups[keys[conditions]].append(point)
@@ -43,16 +44,33 @@ def lines_of(table: CaseTable, accepted: Accepted, thresholds: Thresholds) -> li
         for name, column in table.columns.items():
             if len(points) > 1 and name not in SINGLE_READINGS:
                 values = in_order(column.values)
-                if found := steps_in(values, name, column.unit, thresholds.of(name)):
+                found = steps_in(values, name, column.unit, thresholds.of(name))
+                if found and refutations:
+                    placed = [_placed(table, name, points, step) for step in found]
+                    refuted = refuted_steps(placed, name, refutations)
+                    found = [step for number, step in enumerate(found) if number not in refuted]
+                if found:
                     steps[name] = found
         lines.append(SeriesLine(", ".join([label, *marks]), in_use, points, steps))
     return sorted(lines, key=lambda line: max(map(table.started.__getitem__, line.points)))
 
 
-def _series_key(
-    conditions: PointConditions, accepted: Accepted
-) -> tuple[str, str, str, bool, bool]:
-    is_accepted = bool(conditions.pins) and frozenset(conditions.pins.items()) in accepted
+def points_around(
+    table: CaseTable, metric: str, points: list[int], step: ChangePoint
+) -> tuple[int, int]:
+    """Return the last point with a value before a step of a line, and the first after it."""
+    values = table.columns[metric].values
+    earlier = (point for point in reversed(points[: step.index]) if values[point] is not None)
+    return next(earlier), points[step.index]
+
+
+def _placed(table: CaseTable, metric: str, points: list[int], step: ChangePoint) -> PlacedStep:
+    before, after = map(table.position_of, points_around(table, metric, points, step))
+    return PlacedStep(step.old, step.new, before, after)
+
+
+def _series_key(conditions: PointConditions, uses: Uses) -> tuple[str, str, str, bool, bool]:
+    is_accepted = bool(conditions.pins) and use_of(conditions.pins, uses) is not Use.TRIED
     pins = [name + pin for name, pin in sorted(conditions.pins.items())]
     others = sorted((conditions.variables | conditions.options).items())
     words = ["accepted stack"] if is_accepted else pins or ["installed"]

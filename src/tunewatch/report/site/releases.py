@@ -3,40 +3,41 @@
 import functools
 import operator
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
-from msgspec import Struct
-from packaging.version import InvalidVersion, Version
+from msgspec import Struct, field
 
 from tunewatch.analysis.counts import least_change
+from tunewatch.analysis.spans import version_order
 from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.core.metric import SINGLE_READINGS
+from tunewatch.core.metric import NOT_TIMED, SINGLE_READINGS
 from tunewatch.core.status import Status
 from tunewatch.report.site.table import CaseTable, Column, PointConditions
+from tunewatch.tracking.current.refutations import PlacedStep, Refutation, refuted_steps
 
 
 class ReleaseCell(Struct, omit_defaults=True):
     """A case at one release. `differs` names what else is unlike the other releases' runs.
 
     steps: by metric, the last release that ran before it and that one's value, if it has moved.
+    record: the name of its point.
+    untimed: why it has no time.
     """
 
     version: str
     point: int
+    record: str
     values: dict[str, float]
     steps: dict[str, tuple[str, float]]
     differs: list[str]
     fault: tuple[Status, str | None] | None = None
+    noisy: list[str] = field(default_factory=list)
+    untimed: str | None = None
 
 
-@functools.cache
-def version_order(text: str) -> tuple[Version, str]:
-    try:
-        return Version(text), text
-    except InvalidVersion:
-        return Version("0"), text
-
-
-def releases_of(table: CaseTable, thresholds: Thresholds) -> dict[str, list[ReleaseCell]]:
+def releases_of(
+    table: CaseTable, thresholds: Thresholds, refutations: Sequence[Refutation]
+) -> dict[str, list[ReleaseCell]]:
     """Return the releases, oldest first, of each package that the case has run with several of."""
     stacks = [_stack(each) for each in table.known_conditions]
     versions = Counter(name for name, _ in {item for each in stacks for item in each.items()})
@@ -51,7 +52,24 @@ def releases_of(table: CaseTable, thresholds: Thresholds) -> dict[str, list[Rele
                 by_release[version].append(point)
         if len(by_release) > 1:
             found[package] = _releases(table, package, by_release, stacks, thresholds)
+            _drop_refuted(found[package], package, refutations)
     return found
+
+
+def _drop_refuted(row: list[ReleaseCell], package: str, refutations: Sequence[Refutation]) -> None:
+    for metric in {name for cell in row for name in cell.steps}:
+        moved = [cell for cell in row if metric in cell.steps]
+        placed = [
+            PlacedStep(
+                cell.steps[metric][1],
+                cell.values[metric],
+                {package: cell.steps[metric][0]},
+                {package: cell.version},
+            )
+            for cell in moved
+        ]
+        for number in refuted_steps(placed, metric, refutations):
+            del moved[number].steps[metric]
 
 
 def _stack(conditions: PointConditions) -> dict[str, str]:
@@ -63,14 +81,19 @@ def _stack(conditions: PointConditions) -> dict[str, str]:
 
 def _candidates(table: CaseTable) -> list[int]:
     """List each stack's last point, and its last at each commit that stacks share, newest first."""
-    by_age = sorted(range(len(table.files)), key=table.started.__getitem__)
+
+    def age(point: int) -> tuple[bool, float]:
+        """Put a point that was only counted before those that have a time."""
+        return table.untimed.get(point) != NOT_TIMED, table.started[point]
+
+    by_age = sorted(range(len(table.files)), key=age)
     commits = list(map(table.commits.__getitem__, by_age))
     conditions = list(map(table.conditions.__getitem__, by_age))
     newest = dict(zip(zip(commits, conditions, strict=True), by_age, strict=True))
     stacks_at = Counter(map(operator.itemgetter(0), newest))
     last = dict(zip(conditions, by_age, strict=True))
     shared = [point for (commit, _), point in newest.items() if stacks_at[commit] > 1]
-    return sorted({*shared, *last.values()}, key=table.started.__getitem__, reverse=True)
+    return sorted({*shared, *last.values()}, key=age, reverse=True)
 
 
 def _releases(
@@ -119,7 +142,10 @@ def _releases(
                 for name in values.keys() & before.values.keys() - {*SINGLE_READINGS}
                 if _apart(name, table.columns[name], before.point, point, thresholds.of(name))
             }
-        releases.append(ReleaseCell(version, point, values, steps, differences(point), fault))
+        cell = ReleaseCell(version, point, table.name_of(point), values, steps, differences(point))
+        cell.fault, cell.untimed = fault, table.untimed.get(point)
+        cell.noisy = [name for name in values if point in table.columns[name].noisy]
+        releases.append(cell)
     return releases
 
 

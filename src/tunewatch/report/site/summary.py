@@ -2,20 +2,20 @@
 
 import hashlib
 import string
-from collections.abc import Iterator
 
 from msgspec import Struct
 
-from tunewatch.analysis.change_points import ChangePoint
-from tunewatch.analysis.series import lasting_rises
+from tunewatch.analysis.latest import TIMED_UNITS, has_equal_counts
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Value
 from tunewatch.core.machine import Machine
+from tunewatch.core.metric import NOT_TIMED
 from tunewatch.core.status import Status
 from tunewatch.report.site.lines import SeriesLine
 from tunewatch.report.site.releases import ReleaseCell
+from tunewatch.report.site.stacks_in_use import Use, Uses, use_of
+from tunewatch.report.site.suspicions import UnconfirmedStep, along_lines, along_releases
 from tunewatch.report.site.table import CaseTable, Column
-from tunewatch.tracking.nightly.night import PROJECT
 
 _SPARK_POINTS = 30
 _DAY = 24 * 3600
@@ -27,27 +27,19 @@ class Latest(Struct, array_like=True):
 
     value: float
     spark: str
-
-
-class UnconfirmedStep(Struct):
-    """A step for the worse that lasts. `package` is set if it lies between two of its releases."""
-
-    metric: str
-    old: float
-    new: float
-    point: int
-    at: str
-    moves: dict[str, tuple[str, str]]
-    package: str | None = None
+    noisy: bool
 
 
 class Summary(Struct, omit_defaults=True):
     """A case in brief. Two cases have equal `conditions` if their commit and stack are equal.
 
-    along: the package whose releases the sparklines follow, where there is no line of commits.
+    along: the package whose releases its chart opens on, where there is no line of commits.
+    stack: the label of the latest point, unless that is plainly of the installed stack.
+    untimed: why it has no time.
     """
 
     id: str
+    key: str
     benchmark: str
     params: dict[str, Value]
     machine: Machine
@@ -63,32 +55,41 @@ class Summary(Struct, omit_defaults=True):
     tokens: int | None
     fault: tuple[Status, str | None] | None
     along: str | None
+    stack: str | None
+    untimed: str | None
 
 
 def summarize_case(
     table: CaseTable,
     lines: list[SeriesLine],
     releases: dict[str, list[ReleaseCell]],
+    uses: Uses,
     thresholds: Thresholds,
 ) -> Summary:
-    in_use = [line for line in reversed(lines) if line.in_use]
-    tracks = [line.points for line in in_use or lines[::-1]]
+    in_use = [line.points for line in lines if line.in_use]
     along = max(releases, key=lambda name: len(releases[name]), default=None)
-    if along and _most_occasions(table, tracks) < (2 if in_use else len(releases[along])):
-        swept = [each.point for each in releases[along]]
-        tracks = [swept, *tracks]
-    else:
+    tracks = in_use or [line.points for line in lines]
+    if along and _most_occasions(table, tracks) >= (2 if in_use else len(releases[along])):
         along = None
-    track, last = tracks[0], tracks[0][-1]
-    latest = {
-        name: Latest(value, _spark(column, track[-_SPARK_POINTS:]))
-        for name, column in table.columns.items()
-        if (value := _latest(table, column, track)) is not None
-    }
+    own = _own_points(table, uses)
+    last = own[-1] if own else releases[along][-1].point if along else lines[-1].points[-1]
+    line = next(line for line in lines if last in line.points)
+    track = [cell.point for cell in releases[along]] if along and not own else line.points
+    track = track[: track.index(last) + 1]
+    timed = _last_timed(table, own or track)
+    latest = {}
+    for name, column in table.columns.items():
+        point = timed if column.unit in TIMED_UNITS and column.values[timed] is not None else last
+        if (value := column.values[point]) is not None:
+            spark = _spark(column, track[-_SPARK_POINTS:])
+            latest[name] = Latest(value, spark, point in column.noisy)
     conditions = table.conditions_of(last)
     identity = repr((table.commits[last], conditions.dirty, sorted(conditions.versions.items())))
+    is_plain = line.in_use and not (conditions.dirty or conditions.variables)
+    is_installed = use_of(conditions.pins, uses) is Use.INSTALLED
     return Summary(
         table.id,
+        table.key,
         table.benchmark,
         table.params,
         table.machine,
@@ -99,25 +100,34 @@ def summarize_case(
         hashlib.sha256(identity.encode()).hexdigest()[:8],
         _installed(table),
         table.peak_flops,
-        [*_along_lines(table, lines, thresholds), *_along_releases(table, releases, thresholds)],
+        [*along_lines(table, lines, thresholds), *along_releases(table, releases, thresholds)],
         releases,
         table.tokens,
         table.faults.get(last),
         along,
+        None if is_plain and is_installed else line.label,
+        None if "time" in latest else table.untimed.get(last),
     )
 
 
-def commit_place(seconds: int, depth: int) -> str:
-    """Write a commit's place as a version number, so that commits and releases compare alike."""
-    return f"{max(seconds, 0)}.{depth}"
+def _own_points(table: CaseTable, uses: Uses) -> list[int]:
+    """List the points of the user's stack with the latest last. A swept release is none of them."""
+    nearness = [use_of(each.pins, uses) for each in table.known_conditions]
+    by_point = [nearness[conditions] for conditions in table.conditions]
+    least = Use.ACCEPTED if max(nearness) >= Use.ACCEPTED else Use.ONCE_ACCEPTED
+    own = [point for point, use in enumerate(by_point) if use >= least]
+
+    return sorted(
+        own, key=lambda point: (table.order[point], by_point[point], table.started[point])
+    )
 
 
-def _latest(table: CaseTable, column: Column, track: list[int]) -> float | None:
-    """Return the last value. A comparison leaves a case untimed only if its last time stands."""
-    clock = table.columns.get("time")
-    if clock and column.unit in ("s", "J"):
-        track = [point for point in track if clock.values[point] is not None] or track
-    return column.values[track[-1]]
+def _last_timed(table: CaseTable, points: list[int]) -> int:
+    """Return the point whose times stand for the last one's, which may only have been counted."""
+    last = points[-1]
+    timed = next((p for p in reversed(points) if table.untimed.get(p) != NOT_TIMED), last)
+    values = [{k: v.values[point] for k, v in table.columns.items()} for point in (timed, last)]
+    return timed if has_equal_counts(*values) else last
 
 
 def _most_occasions(table: CaseTable, tracks: list[list[int]]) -> int:
@@ -144,6 +154,8 @@ def _spark(column: Column, points: list[int]) -> str:
     """Draw a sparkline. It spans at least a fifth of the largest value, so noise looks small."""
     values = [column.values[point] for point in points]
     present = [value for value in values if value is not None]
+    if not present:
+        return ""
     low, high = min(present), max(present)
     if low == high and len(present) == len(values):
         return _HEIGHTS[len(_HEIGHTS) // 2] * len(values)
@@ -155,60 +167,3 @@ def _spark(column: Column, points: list[int]) -> str:
         " " if value is None else _HEIGHTS[min(top, max(0, round((value - base) / span * top)))]
         for value in values
     )
-
-
-def _worsening(column: Column, steps: list[ChangePoint], threshold: float) -> list[int]:
-    """Return the numbers of the steps that are for the worse and that last."""
-    if column.higher_is_better:
-        steps = [ChangePoint(each.index, each.ratio, -each.old, -each.new) for each in steps]
-    return [steps.index(each) for each in lasting_rises(steps, threshold)]
-
-
-def _along_lines(
-    table: CaseTable, lines: list[SeriesLine], thresholds: Thresholds
-) -> Iterator[UnconfirmedStep]:
-    for line in (each for each in lines if not table.conditions_of(each.points[0]).dirty):
-        for metric, steps in line.steps.items():
-            column = table.columns[metric]
-            for step in map(steps.__getitem__, _worsening(column, steps, thresholds.of(metric))):
-                earlier = reversed(line.points[: step.index])
-                old = next(point for point in earlier if column.values[point] is not None)
-                new = line.points[step.index]
-                before, after = (table.conditions_of(point).versions for point in (old, new))
-                moves = {k: (before[k], v) for k, v in after.items() if before.get(k, v) != v}
-                words = [f"{name} {ends[0]} → {ends[1]}" for name, ends in moves.items()]
-                if table.commits[old] != table.commits[new]:
-                    moves[PROJECT] = (
-                        commit_place(*table.order[old]),
-                        commit_place(*table.order[new]),
-                    )
-                    words.append(f"commit {table.commits[new]!s:.8}")
-                at = ", ".join(words) or "no change of code"
-                yield UnconfirmedStep(metric, step.old, step.new, new, at, moves)
-
-
-def _along_releases(
-    table: CaseTable, releases: dict[str, list[ReleaseCell]], thresholds: Thresholds
-) -> Iterator[UnconfirmedStep]:
-    for package, row in releases.items():
-        for metric, column in table.columns.items():
-            # One wall time on each side differs by tens of percent on a shared host.
-            if column.unit == "s" and metric != "device_time":
-                continue
-            moved = [each for each in row if metric in each.steps and not each.fault]
-            steps = [
-                ChangePoint(n, 0, each.steps[metric][1], each.values[metric])
-                for n, each in enumerate(moved)
-            ]
-            for release in map(moved.__getitem__, _worsening(column, steps, thresholds.of(metric))):
-                previous, old = release.steps[metric]
-                if not (release.differs or next(r for r in row if r.version == previous).differs):
-                    yield UnconfirmedStep(
-                        metric,
-                        old,
-                        release.values[metric],
-                        release.point,
-                        f"{package} {previous} → {release.version}",
-                        {package: (previous, release.version)},
-                        package,
-                    )

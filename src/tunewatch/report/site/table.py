@@ -1,16 +1,18 @@
 """All the records of one case on one machine, as columns."""
 
-import hashlib
 import json
-from typing import Any
 
 import msgspec
 from msgspec import Struct, field
 
-from tunewatch.core.case import Value
+from tunewatch.analysis.latest import commit_order
+from tunewatch.analysis.spans import commit_place
+from tunewatch.core.case import Case, Value
 from tunewatch.core.machine import Machine
 from tunewatch.core.status import Status
 from tunewatch.history.reader import RecordRow
+from tunewatch.tracking.current.comparisons import case_id, case_key
+from tunewatch.tracking.nightly.night import PROJECT
 
 
 class PointConditions(Struct):
@@ -26,13 +28,17 @@ class PointConditions(Struct):
 
 
 class Column(Struct, omit_defaults=True):
-    """One metric's values. `low` and `high` are the ends of their intervals, if they have any."""
+    """One metric's values. `low` and `high` are the ends of their intervals, if they have any.
+
+    `noisy` lists the points that were measured on a busy machine.
+    """
 
     unit: str
     higher_is_better: bool
     values: list[float | None]
     low: list[float | None] = field(default_factory=list)
     high: list[float | None] = field(default_factory=list)
+    noisy: list[int] = field(default_factory=list)
 
 
 class CaseTable(Struct, dict=True):
@@ -40,12 +46,15 @@ class CaseTable(Struct, dict=True):
 
     order: the commit's time and its depth, which breaks ties.
     faults: the status and reason of each point that is not `ok`.
+    untimed: the reason of each point that is `ok` and has no time.
+    key: the `case_key`, by which comparisons know it.
     """
 
     id: str
     benchmark: str
     params: dict[str, Value]
     machine: Machine
+    key: str
     files: list[str] = field(default_factory=list)
     started: list[float] = field(default_factory=list)
     commits: list[str | None] = field(default_factory=list)
@@ -54,6 +63,7 @@ class CaseTable(Struct, dict=True):
     known_conditions: list[PointConditions] = field(default_factory=list)
     columns: dict[str, Column] = field(default_factory=dict)
     faults: dict[int, tuple[Status, str | None]] = field(default_factory=dict)
+    untimed: dict[int, str] = field(default_factory=dict)
     tokens: int | None = None
     peak_flops: dict[str, float] = field(default_factory=dict)
     chunks: list[str] = field(default_factory=list)
@@ -68,8 +78,7 @@ class CaseTable(Struct, dict=True):
         self.files.append(file)
         self.started.append(round(started, 3))
         self.commits.append(row.commit)
-        moment = row.commit_date.timestamp() if row.commit_date else started
-        self.order.append((int(moment), row.commit_depth or 0))
+        self.order.append(commit_order(row.commit_date, row.commit_depth, row.started))
         self.conditions.append(conditions)
         self.tokens = row.tokens or self.tokens
         for dtype, peak in (row.peak_flops or {}).items():
@@ -79,11 +88,15 @@ class CaseTable(Struct, dict=True):
             self.faults[point] = row.status, row.reason
             # A wrong kernel's speed is no result, but its error is.
             readings = {name: each for name, each in readings.items() if name == "error"}
+        elif row.absent and "time" in row.absent:
+            self.untimed[point] = row.absent["time"]
         for name, reading in readings.items():
             if (column := self.columns.get(name)) is None:
                 column = self.columns[name] = Column(reading.unit, False, [])
             column.higher_is_better = reading.higher_is_better
             _put(column.values, point, reading.value)
+            if reading.noisy:
+                column.noisy.append(point)
             if reading.interval:
                 _put(column.low, point, reading.interval[0])
                 _put(column.high, point, reading.interval[1])
@@ -96,6 +109,15 @@ class CaseTable(Struct, dict=True):
 
     def conditions_of(self, point: int) -> PointConditions:
         return self.known_conditions[self.conditions[point]]
+
+    def name_of(self, point: int) -> str:
+        """Return a point's name in links. It is its file's, and so outlasts any merge."""
+        return self.files[point].removesuffix(".json")
+
+    def position_of(self, point: int) -> dict[str, str]:
+        """Return a point's versions, and the place of its commit."""
+        place = {PROJECT: commit_place(*self.order[point])} if self.commits[point] else {}
+        return self.conditions_of(point).versions | place
 
     def _place_of(self, row: RecordRow) -> int:
         labels = bytes(row.pins), bytes(row.variables), bytes(row.options), bytes(row.versions)
@@ -115,12 +137,8 @@ def empty_table(row: RecordRow) -> CaseTable:
     machine = msgspec.json.decode(row.machine, type=Machine)
     # Hand-written methods are measured apart, so each is a case of its own.
     name = f"{row.benchmark}.{row.method}" if row.method else row.benchmark
-    return CaseTable(case_id(machine, name, params), name, params, machine)
-
-
-def case_id(machine: Machine, benchmark: str, params: dict[str, Any]) -> str:
-    identity = json.dumps([machine.id, benchmark, params], sort_keys=True)
-    return hashlib.sha256(identity.encode()).hexdigest()[:12]
+    key = case_key(Case(row.benchmark, params))
+    return CaseTable(case_id(machine, name, params), name, params, machine, key)
 
 
 def _put(values: list[float | None], point: int, value: float) -> None:

@@ -1,16 +1,15 @@
 """Say what a comparison means for a candidate release or commit."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from tunewatch.analysis.conclusions import (
     counts,
     describe_doubt,
     doubts,
-    is_alarm,
     is_bounded,
-    only_explains,
     rows_by_case,
+    rows_that_hold,
 )
 from tunewatch.analysis.counts import is_timed
 from tunewatch.core.change import NOT_REPEATED, Change, Verdict
@@ -26,6 +25,8 @@ RUN_AGAIN = "run `tunewatch nightly` again, which goes on from here"
 _ON_QUIET_MACHINE = 'run `tunewatch nightly` again on a quiet machine, or with a larger "max_pairs"'
 USE_PINS = 'name that file in the "requirements" setting'
 TO_ACCEPT = "run `tunewatch accept commit=HEAD`"
+# This is the fault of a candidate that cannot be installed.
+NOT_INSTALLED = "installation"
 _ON_GPU = "run `tunewatch nightly` on a GPU"
 
 
@@ -34,11 +35,11 @@ def candidate_result(findings: Findings, limits: Limits) -> CandidateResult:
     holding = holding_rows(findings, limits)
     faults = sorted({_fault_key(row) for row in holding})
     if findings.new.problem:
-        return CandidateResult([*faults, "installation"], findings.new.problem)
+        return CandidateResult([*faults, NOT_INSTALLED], findings.new.problem)
     if holding:
         # With the rest of its verdicts, a case that is worse may prove to be a trade-off.
         to_run = RUN_AGAIN if findings.stopped else None
-        return CandidateResult(faults, _why_held(holding, findings), to_run=to_run)
+        return CandidateResult(faults, why_held(holding, findings.cases), to_run=to_run)
     if findings.stopped:
         judged = sum(case.conclusion is not Conclusion.UNKNOWN for case in findings.cases)
         summary = (
@@ -56,17 +57,7 @@ def candidate_result(findings: Findings, limits: Limits) -> CandidateResult:
 
 
 def holding_rows(findings: Findings, limits: Limits) -> list[Change]:
-    """List the rows that hold a candidate. One that only explains does so if `fail_on` names it."""
-    accepted = {case.case for case in findings.cases if case.small_price}
-    return [
-        row
-        for row in findings.changes
-        if is_alarm(row, limits.fail_on)
-        and (
-            row.verdict is Verdict.BROKEN
-            or (limits.fail_on is not None if only_explains(row) else row.case not in accepted)
-        )
-    ]
+    return rows_that_hold(findings.changes, findings.cases, limits.fail_on)
 
 
 def cases_executing(findings: Findings, packages: Collection[str]) -> list[CaseConclusion]:
@@ -91,12 +82,12 @@ def _fault_key(row: Change) -> str:
     return fault_key(row.case, "status" if is_status else row.metric)
 
 
-def _why_held(holding: list[Change], findings: Findings) -> str:
+def why_held(holding: list[Change], cases: Iterable[CaseConclusion]) -> str:
     worst = max(
         holding,
         key=lambda each: (each.verdict is Verdict.BROKEN, each.ratio is None, each.ratio or 0),
     )
-    found = next(each for each in findings.cases if each.case == worst.case)
+    found = next(each for each in cases if each.case == worst.case)
     if found.small_price is False:
         return (
             f"{worst.case} gains {found.reason}, a price for you to decide on{_and_more(holding)}"

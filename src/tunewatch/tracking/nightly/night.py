@@ -89,6 +89,8 @@ class Night:
     pinned: the `baseline` setting that the baseline began from.
     settled: what needs no more checks.
     grounds: for each target, the version that last passed, and what that rests on.
+    releases: for each package, those that are newer than the installed or the accepted one.
+    compared: the dates of the comparisons in which tonight's candidates were tried.
     """
 
     accepted: dict[str, str] = field(default_factory=dict)
@@ -99,6 +101,8 @@ class Night:
     settled: list[Span] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     grounds: dict[str, list[str]] = field(default_factory=dict)
+    releases: dict[str, list[str]] = field(default_factory=dict)
+    compared: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -106,5 +110,5 @@ class Night:
     @classmethod
     def after(cls, data: dict[str, Any]) -> Self:
         """Start the night that follows a stored one."""
-        night = msgspec.convert(data | {"advice": [], "checks": []}, cls)
+        night = msgspec.convert(data | {"advice": [], "checks": [], "compared": []}, cls)
         return replace(night, settled=night.settled[-_MOST_SPANS:])

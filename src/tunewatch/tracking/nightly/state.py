@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -13,9 +13,13 @@ from tunewatch.core.errors import Unreachable, UsageError
 from tunewatch.core.machine import Machine
 from tunewatch.history import Journal
 from tunewatch.history.journal import LaterFormat
+from tunewatch.runners.project import Project
 from tunewatch.runners.run import Run
 from tunewatch.stacks.folders import content_key
 from tunewatch.suite.selection import Selection
+from tunewatch.tracking.current.evidence import Evidence, read_evidence, without_driver
+from tunewatch.tracking.current.holds import is_refuted
+from tunewatch.tracking.current.verdicts import merge_by_sides
 from tunewatch.tracking.executor import Executor
 from tunewatch.tracking.findings import Limits
 from tunewatch.tracking.nightly.acceptances import accepted_so_far
@@ -28,12 +32,13 @@ logger = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def one_night(
-    executor: Executor, selection: Selection, limits: Limits, choice: object
+    executor: Executor, selection: Selection, limits: Limits, choice: object, known: Evidence
 ) -> Iterator[Watch]:
     """Set the night up, and store it when the block ends.
 
     Each machine, tier and `choice` of cases has its own nights: what passed on one says nothing
-    of another. A new driver does not make it another machine here.
+    of another. A new driver does not make it another machine here. What is `known` of the journal
+    is not read again.
     """
     run = executor.project.run
     run.history.require_writable()
@@ -41,19 +46,21 @@ def one_night(
     _require_usual_device(executor)
     key = content_key(run.tier, choice, str(run.options.side))[:8]
     with _alone(run):
-        night, machine = _last_night(run, key)
-        watch = Watch(executor, selection, limits, night, accepted_so_far(run.history), machine)
+        night, machine, written = _last_night(run, key)
+        _forget_refuted(night, written, executor.project, known)
+        job, waived = f"{run.machine.id}-{key}", accepted_so_far(run.history)
+        watch = Watch(executor, selection, limits, night, waived, machine, job)
         yield watch
         stored = {"machine": asdict(run.machine), "tier": run.tier, **watch.night.to_json()}
-        Journal(run.history, _NIGHTS, f"{run.machine.id}-{key}").add(stored)
+        Journal(run.history, _NIGHTS, job).add(stored)
 
 
-def _last_night(run: Run, key: str) -> tuple[Night, Machine]:
-    """Start from the last night that can be read, under any driver. Return its machine too."""
+def _last_night(run: Run, key: str) -> tuple[Night, Machine, str]:
+    """Start from the last night that can be read, under any driver. Add its machine and date."""
     jobs = (
         job
         for job, machine in _jobs(run)
-        if job.folder.name.endswith(key) and _is_like(machine, run.machine)
+        if job.folder.name.endswith(key) and without_driver(machine) == without_driver(run.machine)
     )
     own = Journal(run.history, _NIGHTS, f"{run.machine.id}-{key}")
     files = sorted(
@@ -63,7 +70,7 @@ def _last_night(run: Run, key: str) -> tuple[Night, Machine]:
         try:
             entry = own.read(file)
             machine = msgspec.convert(entry["machine"], Machine)
-            return Night.after({"accepted": entry["accepted"], **entry}), machine
+            return Night.after({"accepted": entry["accepted"], **entry}), machine, entry["written"]
         except LaterFormat as error:
             raise UsageError(f"the last night, {file}, cannot be read, as {error}") from error
         except (ValueError, KeyError) as error:
@@ -74,7 +81,23 @@ def _last_night(run: Run, key: str) -> tuple[Night, Machine]:
             f"no earlier night in {files[-1].parent} can be read: restore one, or delete that "
             "folder to start again from today's commit and packages"
         )
-    return Night(), run.machine
+    return Night(), run.machine, ""
+
+
+def _forget_refuted(night: Night, written: str, project: Project, known: Evidence) -> None:
+    """Forget the trials whose faults a later comparison did not find, so they are tried again."""
+    if not any(night.trials.values()):
+        return
+    own = without_driver(project.run.machine)
+    evidence = read_evidence(project.run.history, project.settings, known)
+    every = merge_by_sides(evidence.comparisons.values(), project.settings)
+    verdicts = [each for each in every if each.machine == own]
+    for target, trials in night.trials.items():
+        night.trials[target] = {
+            version: result
+            for version, result in trials.items()
+            if not is_refuted(target, version, result, written, verdicts)
+        }
 
 
 def _require_usual_device(executor: Executor) -> None:
@@ -101,10 +124,6 @@ def _jobs(run: Run) -> Iterator[tuple[Journal, Machine]]:
             with contextlib.suppress(ValueError, KeyError):
                 yield job, msgspec.convert(job.read(file)["machine"], Machine)
                 break
-
-
-def _is_like(one: Machine, other: Machine) -> bool:
-    return replace(one, driver=None) == replace(other, driver=None)
 
 
 @contextlib.contextmanager

@@ -77,6 +77,7 @@ class Trials:
             return known, False
         old, new = (start or Side()).over(stack), side.over(stack)
         self.findings.append(findings := self.compare(old, new, self._selection))
+        night.compared.append(findings.started)
         is_empty = not (findings.compared_anything or findings.new.problem or findings.stopped)
         if findings.old.problem or is_empty:
             raise NothingCompared(findings.old.problem or f"no case could be compared on {name}")
@@ -108,6 +109,7 @@ class Trials:
             return None
         try:
             findings = self.compare(side_of(night.baseline), candidate, self._selection)
+            night.compared.append(findings.started)
             if findings.old.problem:
                 raise UsageError(findings.old.problem)
         except Unreachable:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from urllib.parse import urlsplit
 
@@ -14,7 +14,7 @@ from tunewatch.core.stack import canonical_name, installed_version
 from tunewatch.core.stopping import why_stopped
 from tunewatch.runners.project import Project
 from tunewatch.stacks.pins import is_valid
-from tunewatch.stacks.releases import installable, list_releases
+from tunewatch.stacks.releases import Release, installable, list_releases
 from tunewatch.stacks.sides import (
     Side,
     package_name,
@@ -33,6 +33,7 @@ from tunewatch.tracking.nightly.history_checks import check_history
 from tunewatch.tracking.nightly.night import (
     PROJECT,
     Advice,
+    CandidateResult,
     Decision,
     Night,
 )
@@ -48,7 +49,8 @@ Checks = dict[str, Callable[[], Advice]]
 class Watch:
     """The work of one night. `waived` has the versions and commits that the user has accepted.
 
-    The night before ran on `last_machine`, which may have had another driver.
+    The night before ran on `last_machine`, which may have had another driver. `job` names the
+    folder of its nights.
     """
 
     def __init__(
@@ -59,7 +61,9 @@ class Watch:
         night: Night,
         waived: set[tuple[str, str]],
         last_machine: Machine,
+        job: str,
     ) -> None:
+        self.job = job
         self.executor, self.selection, self.limits = executor, selection, limits
         self.night, self.waived, self._last_machine = night, waived, last_machine
         self._in_use: dict[str, str] = {}
@@ -253,8 +257,22 @@ class Watch:
         offered = [each.version for each in itertools.islice(later, _MOST_CANDIDATES)]
         candidates = {str(each): pinning(name, each) for each in offered}
         newest = next(iter(candidates), accepted[name])
+        earlier = dict(self.night.trials.get(name, {}))
         advice = self._decide(name, candidates, installed, note)
+        self._remember_releases(name, releases.values(), earlier)
         return replace(advice, installed=installed, newest=newest)
+
+    def _remember_releases(
+        self, name: str, releases: Iterable[Release], earlier: dict[str, CandidateResult]
+    ) -> None:
+        """Note the newer releases. One that was held stays so, though newer ones crowd it out."""
+        night, accepted = self.night, Version(self.night.accepted[name])
+        lowest = min(accepted, Version(self._in_use.get(name) or str(accepted)))
+        newer = [each.version for each in releases if each.offered and each.version > lowest]
+        night.releases[name] = [*map(str, newer)]
+        for version, result in earlier.items():
+            if result.faults and Version(version) in newer and Version(version) > accepted:
+                night.trials[name].setdefault(version, result)
 
     def _check_branch(self, target: str, entry: str) -> Advice:
         """Try a branch, as a warning of what is coming. It never joins the accepted stack."""

@@ -1,0 +1,41 @@
+// A change in numerics: both loss curves, each step's distances, and the parameters that moved.
+"use strict";
+
+const CURVE_LABELS = { distance: "old against new", floor: "noise floor", allowed: "allowed" };
+
+function numericsSection(row) {
+  const { loss, ...distances } = row.evidence;
+  const figures = [
+    loss && stepChart("Loss", Object.entries(loss), row, { unit: "" }),
+    ...Object.entries(distances).map(([name, curves]) => stepChart(`Distance of the ${name}`, Object.entries(curves), row, { unit: "ratio", logarithmic: true })),
+  ];
+  const hasDistances = Object.keys(distances).length > 0;
+  return h("section.numerics",
+    h("h2", "The numerics of ", caseName(row)),
+    h("p", badge("changed"), " ", row.reason),
+    h("div.figures", figures),
+    hasDistances && note("The noise floor is how far one rounding error moves each side. A distance of zero has no point on these scales."),
+    (loss || hasDistances) && h("details", h("summary", "The figures of each step"), stepTable(loss, distances)),
+    row.parameters.length > 0 && [h("h3", "Parameters that moved"), table(["Parameter"], row.parameters.map((name) => [h("td.wide", h("code", name))]), 10)]);
+}
+
+const stepCount = (curves) => Math.max(0, ...curves.map(([, values]) => values.length));
+
+function stepChart(title, curves, row, scale) {
+  const x = Array.from({ length: stepCount(curves) }, (_, n) => n);
+  const shown = (value) => (typeof value === "number" && (value > 0 || !scale.logarithmic) ? value : null);
+  const series = curves.map(([name, values]) => ({ label: CURVE_LABELS[name] ?? name, values: x.map((n) => shown(values[n])) }));
+  const marks = row.step <= x.length ? [{ x: row.step - 1, text: `step ${row.step}`, tone: "bad" }] : [];
+  const hasPoints = series.some((each) => each.values.some((value) => value != null));
+  return h("figure", h("figcaption", title), hasPoints ? chart({ x, xLabel: (n) => String(n + 1), xTitle: "step", series, marks, title, height: 240, ...scale }) : note("Zero in every step."));
+}
+
+function stepTable(loss, distances) {
+  const columns = [
+    ...Object.entries(loss ?? {}).map(([side, values]) => [`${side} loss`, values, (value) => String(+value.toPrecision(6))]),
+    ...Object.entries(distances).flatMap(([name, curves]) => [[name, curves.distance], [`floor of the ${name}`, curves.floor]].map((each) => [...each, (value) => human(value, "ratio")])),
+  ];
+  const cell = (value, format) => (typeof value === "number" ? format(value) : String(value ?? "–"));
+  const rows = Array.from({ length: stepCount(columns) }, (_, n) => [String(n + 1), ...columns.map(([, values, format]) => cell(values[n], format))]);
+  return h("div.cards", table(["Step#", ...columns.map(([name]) => `${name}#`)], rows, 20));
+}

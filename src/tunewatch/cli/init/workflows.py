@@ -1,0 +1,78 @@
+"""The GitHub workflows that check a pull request."""
+
+import importlib.metadata
+import importlib.resources
+import json
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from tunewatch.core.errors import UsageError
+from tunewatch.core.secrets import secrets_in, without_credentials
+from tunewatch.core.settings import Settings
+
+_NAMES = ("tunewatch.yml", "tunewatch-comment.yml")
+_UV_PIP = 'uv pip install --python "$VIRTUAL_ENV" --torch-backend cpu'
+
+
+def own_source() -> str:
+    """Return the public address from which this tunewatch was installed, if there is one."""
+    text = importlib.metadata.distribution("tunewatch").read_text("direct_url.json")
+    origin = json.loads(text or "{}")
+    url = origin.get("url", "")
+    if not url.startswith("https://") or without_credentials(url) != url:
+        return ""
+    return f"git+{url}@{origin['vcs_info']['commit_id']}" if "vcs_info" in origin else str(url)
+
+
+def require_plain(words: Sequence[str]) -> None:
+    """Refuse what would not be the same text in a workflow, or must not be committed."""
+    if any("${{" in word or not word.isprintable() for word in words):
+        raise UsageError("a workflow cannot take '${{' or control characters: leave them out")
+    if secrets_in(words):
+        raise UsageError("the command has a secret, which would be committed: use a variable")
+
+
+def workflows(
+    root: Path,
+    config: Path,
+    conf: dict[str, object],
+    fail_on: Sequence[str],
+    command: Sequence[str],
+) -> dict[Path, str]:
+    """Return each workflow's path and text. `config` is the project's asv.conf.json."""
+    folder = PurePosixPath(config.parent.relative_to(root))
+    pins = Settings.parse(conf.get("tunewatch")).requirements
+    overlays = folder / str(conf.get("env_dir", "env")) / "overlays"
+    require_plain([str(overlays), pins or "", *fail_on])
+    values = {
+        "SOURCE": json.dumps(own_source()),
+        "PYTHON": json.dumps(f"{sys.version_info.major}.{sys.version_info.minor}"),
+        "FAIL_ON": json.dumps(",".join(fail_on)),
+        "FOLDER": json.dumps(str(folder), ensure_ascii=False),
+        "OVERLAYS": json.dumps(str(overlays), ensure_ascii=False),
+        "INSTALL": _installing(root, pins),
+        "SCRIPT": f" -- {shlex.join(command)}" if command else "",
+    }
+    found = {}
+    for name in _NAMES:
+        text = importlib.resources.files("tunewatch.cli.init").joinpath(name).read_text("utf-8")
+        found[root / ".github/workflows" / name] = re.sub(
+            r"__([A-Z_]+)__", lambda key: values[key[1]], text
+        )
+    return found
+
+
+def _installing(root: Path, pins: str | None) -> str:
+    """Return the command that installs the project's packages, and then tunewatch."""
+    ours = f'{_UV_PIP} "tunewatch @ $TUNEWATCH_SOURCE"'
+    if pins and PurePosixPath(pins).name == "uv.lock":
+        folder = shlex.quote(str(PurePosixPath(pins).parent))
+        own = f"uv sync --active --frozen --no-install-project --project {folder}"
+    elif pins or (root / "pyproject.toml").is_file():
+        own = f"{_UV_PIP} --requirements {shlex.quote(pins or 'pyproject.toml')}"
+    else:
+        return ours.replace("tunewatch @", "tunewatch[stack] @")
+    return f"{own}\n          {ours}"

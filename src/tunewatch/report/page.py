@@ -1,0 +1,133 @@
+"""Write a result as one HTML file that needs nothing else. It has no script."""
+
+import base64
+import io
+from collections.abc import Iterable, Iterator, Mapping
+from html import escape
+from typing import Any
+
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.change import Change
+from tunewatch.core.errors import printable
+from tunewatch.core.settings import Settings
+from tunewatch.core.version import VERSION
+from tunewatch.report.blocks import Block, Code, Heading, Line, Table
+from tunewatch.report.sentences import short
+from tunewatch.tracking.current.comparisons import reduced
+from tunewatch.tracking.current.verdicts import Verdicts
+from tunewatch.tracking.findings import Findings
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_STYLE = """
+body { max-width: 960px; margin: 24px auto; padding: 0 16px; font: 14px/1.45 system-ui, sans-serif;
+  overflow-wrap: anywhere; }
+h2 { margin-top: 28px; font-size: 18px; }
+.alarming { color: #b3261e; }
+.scroll { overflow-x: auto; }
+table { border-collapse: collapse; overflow-wrap: normal; }
+th, td { padding: 4px 16px 4px 0; border-bottom: 1px solid #e1e4e8; text-align: left; }
+.number { text-align: right; white-space: nowrap; }
+pre { padding: 8px 12px; background: #f5f6f8; white-space: pre-wrap; }
+img { max-width: 100%; }
+"""
+_MOST_CHARTS = 10
+_LABELS = {"floor": "noise floor"}
+
+
+def html_page(blocks: Iterable[Block], findings: Findings | None = None) -> str:
+    """Write the blocks. A comparison's `findings` add its numerics and both sides' versions."""
+    blocks = [*blocks]
+    title = next((block.text for block in blocks if isinstance(block, Heading)), "tunewatch")
+    body = [*map(_element, blocks), *(_appendix(findings) if findings else ())]
+    head = [
+        '<meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        f"<title>{_text(title)}</title>",
+        f"<style>{_STYLE}</style>",
+    ]
+    return "\n".join(["<!doctype html>", '<html lang="en">', *head, *body, "</html>", ""])
+
+
+def _appendix(findings: Findings) -> Iterator[str]:
+    changed = [row for row in findings.changes if row.numerics and row.verdict.alarming]
+    for row in changed[:_MOST_CHARTS]:
+        yield from _numerics(row)
+    old, new = findings.old, findings.new
+    rows = [["side", short(old.side), short(new.side)]]
+    if old.source.commit or new.source.commit:
+        ends = [each.source for each in (old, new)]
+        rows.append(["commit", *(f"{e.commit}{' with edits' if e.dirty else ''}" for e in ends)])
+    for name in old.versions | new.versions:
+        rows.append([name, old.versions.get(name, "-"), new.versions.get(name, "-")])
+    yield _element(Heading("What was compared"))
+    yield _element(Table(["", "old", "new"], rows))
+    when = findings.started[:16].replace("T", " ")
+    yield _element(Line(f"Measured by tunewatch {VERSION} on {findings.machine}, at {when} UTC."))
+    if command := _command(findings):
+        yield _element(Line("To reproduce it:"))
+        yield _element(Code(command))
+
+
+def _command(findings: Findings) -> str | None:
+    verdicts = Verdicts(Settings())
+    verdicts.add(reduced(findings.to_json(), Thresholds()))
+    return verdicts.latest.command() if verdicts.rows else None
+
+
+def _numerics(row: Change) -> Iterator[str]:
+    assert row.numerics is not None
+    yield _element(Heading(f"The numerics of {row.case}"))
+    yield _element(Line(str(row.reason), alarming=True))
+    if row.numerics.evidence:
+        picture = base64.b64encode(_charts(row.numerics.evidence)).decode()
+        about = "The losses, and each step's distances beside the noise floor"
+        yield f'<img src="data:image/svg+xml;base64,{picture}" alt="{about}">'
+    if row.numerics.parameters:
+        yield _element(Table(["parameters that moved"], [[n] for n in row.numerics.parameters]))
+
+
+def _charts(evidence: Mapping[str, Any]) -> bytes:
+    """Draw the losses, and a chart of distances for each thing that was compared."""
+    # matplotlib is slow to import.
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    figure = Figure(figsize=(3.4 * len(evidence), 3), layout="constrained")
+    charts = figure.subplots(1, len(evidence), squeeze=False)[0]
+    for chart, (name, curves) in zip(charts, evidence.items(), strict=True):
+        for (label, values), style in zip(curves.items(), ("o-", "s--", ":"), strict=False):
+            chart.plot(range(1, len(values) + 1), values, style, label=_LABELS.get(label, label))
+        if name != "loss":
+            # A distance may be zero, which a plain logarithmic axis cannot show.
+            sizes = [value for values in curves.values() for value in values if value]
+            chart.set_yscale("symlog", linthresh=min(sizes, default=1))
+        chart.set(title=name if name == "loss" else f"distance of the {name}", xlabel="step")
+        chart.xaxis.set_major_locator(MaxNLocator(integer=True))
+        chart.legend(frameon=False)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="svg", metadata={"Date": None})
+    return picture.getvalue()
+
+
+def _element(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"<h2>{_text(block.text)}</h2>"
+    if isinstance(block, Line):
+        return f"<p{' class=alarming' if block.alarming else ''}>{_text(block.text)}</p>"
+    if isinstance(block, Code):
+        return f"<pre>{_text(block.text)}</pre>"
+
+    def row(tag: str, cells: Iterable[str]) -> str:
+        kinds = (" class=number" if block.is_number(n) else "" for n in range(len(block.headings)))
+        parts = (
+            f"<{tag}{kind}>{_text(cell)}</{tag}>" for kind, cell in zip(kinds, cells, strict=True)
+        )
+        return f"<tr>{''.join(parts)}</tr>"
+
+    rows = [row("th", block.headings), *(row("td", cells) for cells in block.rows)]
+    return f"<div class=scroll><table>{''.join(rows)}</table></div>"
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))

@@ -1,0 +1,1 @@
+"""Post results to other services."""

@@ -1,0 +1,54 @@
+"""What the requests to other services share: patience, and text that alerts nobody."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import requests
+
+from tunewatch.core.errors import Unreachable
+
+Answer = TypeVar("Answer")
+TIMEOUT = 30
+_ATTEMPTS, _LONGEST_WAIT = 3, 90
+# A word joiner is invisible, and keeps "@all", "#12" and "https://" from becoming links.
+_WORD_JOINER = "\u2060"
+
+
+class TryAgain(Exception):
+    """A service is busy or down. It may have asked for a `wait`, in seconds."""
+
+    def __init__(self, why: str, wait: float | None = None) -> None:
+        super().__init__(why)
+        self.wait = wait
+
+
+def patiently(service: str, attempt: Callable[[], Answer]) -> Answer:
+    """Make up to three attempts. No message has the address, which may be a secret."""
+    for number in range(1, _ATTEMPTS + 1):
+        try:
+            return attempt()
+        except TryAgain as error:
+            why, wait = str(error), error.wait
+        except requests.RequestException as error:
+            why, wait = type(error).__name__, None
+        if number == _ATTEMPTS or (wait or 0) > _LONGEST_WAIT:
+            break
+        time.sleep(2**number if wait is None else wait)
+    raise Unreachable(f"{service} does not answer ({why})")
+
+
+def raise_if_busy(response: requests.Response) -> None:
+    asked = response.headers.get("Retry-After", "")
+    wait = float(asked) if asked.isdecimal() else None
+    if (
+        response.status_code == 429
+        or response.status_code >= 500
+        or (wait is not None and not response.ok)
+    ):
+        raise TryAgain(f"HTTP {response.status_code}", wait)
+
+
+def unlinked(text: str) -> str:
+    return re.sub(r"[@#]|:(?=\S)|(?<=www)\.", rf"\g<0>{_WORD_JOINER}", text)

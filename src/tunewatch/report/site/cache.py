@@ -1,0 +1,68 @@
+"""Bring the state up to date, from what the last publish has left and the files that are new."""
+
+import contextlib
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.atomic import write_atomically
+from tunewatch.core.settings import Settings
+from tunewatch.core.version import VERSION
+from tunewatch.history import History
+from tunewatch.report.site.cases import Cases, CaseWriter, Outdated
+from tunewatch.report.site.files import Parts
+from tunewatch.report.site.stacks_in_use import stacks_in_use
+from tunewatch.report.state import State
+from tunewatch.tracking.current.evidence import Evidence, read_evidence
+from tunewatch.tracking.current.refutations import refutations_by_case
+from tunewatch.tracking.current.verdicts import merge_by_sides
+
+# Raise this number with any change to the data files.
+_LAYOUT = 4
+
+
+class Cache(Struct):
+    """The results of the last publish. Without them everything is read again."""
+
+    version: str = f"{VERSION}/{_LAYOUT}"
+    cases: Cases = field(default_factory=Cases)
+    evidence: Evidence = field(default_factory=Evidence)
+    parts: list[str] = field(default_factory=list)
+
+    def update(self, history: History, settings: Settings, parts: Parts) -> State:
+        """Read what is new in the history, and return the state."""
+        self.evidence = read_evidence(history, settings, self.evidence)
+        verdicts = merge_by_sides(self.evidence.comparisons.values(), settings)
+        writer = CaseWriter(
+            parts,
+            stacks_in_use(self.evidence),
+            refutations_by_case(verdicts),
+            Thresholds.checked(settings.thresholds),
+            self.cases,
+        )
+        try:
+            writer.update(history)
+        except Outdated:
+            self.cases = writer.cases = Cases()
+            writer.update(history)
+        summaries = [each.summary for each in self.cases.published.values()]
+        return State(summaries, self.evidence, settings)
+
+    def write(self, site: Path) -> None:
+        write_atomically(site / "data" / "cache.json", msgspec.json.encode(self))
+
+
+def read_cache(site: Path) -> Cache:
+    with contextlib.suppress(OSError, ValueError):
+        cache = msgspec.json.decode((site / "data" / "cache.json").read_bytes(), type=Cache)
+        if cache.version == Cache().version:
+            return cache
+    return Cache()
+
+
+def current_state(history: History, settings: Settings, site: Path) -> State:
+    """Return the state without writing anything. A site of this history makes it quicker."""
+    parts = Parts(site / "data" / "parts", read_only=True)
+    return read_cache(site).update(history, settings, parts)

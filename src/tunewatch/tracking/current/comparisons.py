@@ -1,0 +1,278 @@
+"""A stored comparison, reduced to what moved and what was shown not to."""
+
+import functools
+import hashlib
+import json
+from collections import defaultdict
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from tunewatch.analysis.counts import least_change
+from tunewatch.analysis.spans import commit_place
+from tunewatch.analysis.thresholds import Thresholds
+from tunewatch.core.case import Case, Value
+from tunewatch.core.change import Change, Numerics, Verdict
+from tunewatch.core.conclusion import Conclusion
+from tunewatch.core.machine import Machine
+from tunewatch.core.metric import NUMERICS
+from tunewatch.tracking.nightly.night import PROJECT
+from tunewatch.tracking.reproduction import reproducing_command
+
+STATUS = "status"
+_DECIDED = (Verdict.BROKEN, Verdict.CHANGED, Verdict.REGRESSED, Verdict.IMPROVED)
+# A row is known by the `case_key` of its case, and by its metric.
+RowKey = tuple[str, str]
+
+
+def case_id(machine: Machine, benchmark: str, params: dict[str, Any]) -> str:
+    """Name a case on one machine. A hand-written method is part of `benchmark`."""
+    identity = json.dumps([machine.id, benchmark, params], sort_keys=True)
+    return hashlib.sha256(identity.encode()).hexdigest()[:12]
+
+
+def case_key(case: Case | str) -> str:
+    """Name a case on any machine, in few characters."""
+    return hashlib.sha256(str(case).encode()).hexdigest()[:10]
+
+
+class Commit(Struct):
+    commit: str | None = None
+    commit_date: datetime | None = None
+    commit_depth: int | None = None
+    commit_subject: str | None = None
+    dirty: bool = False
+    edits: str | None = None
+
+
+class End(Struct):
+    side: str
+    source: Commit
+    versions: dict[str, str]
+    problem: str | None = None
+
+
+class ChangeRow(Struct):
+    """A change as the journal has it. The fields from `case` on are added when it is read.
+
+    found: when its comparison started.
+    total: the case's old `total_memory`, against which the price of more memory is set.
+    """
+
+    benchmark: str
+    params: dict[str, Value]
+    metric: str
+    verdict: Verdict
+    unit: str | None = ""
+    old: float | None = None
+    new: float | None = None
+    ratio: float | None = None
+    interval: list[float] | None = None
+    pairs: int | None = 0
+    reason: str | None = None
+    hand_written: bool = False
+    level: str | None = None
+    step: int | None = None
+    what: str | None = None
+    parameters: list[str] = field(default_factory=list)
+    evidence: dict[str, Any] = field(default_factory=dict)
+    case: str = ""
+    found: str = ""
+    total: float | None = None
+
+    @property
+    def key(self) -> RowKey:
+        return case_key(Case(self.benchmark, self.params)), self.metric
+
+    @property
+    def size(self) -> tuple[int, float]:
+        """A key for sorting, which puts the worst change last."""
+        ratio = self.ratio or 1e300
+        return -_DECIDED.index(self.verdict), max(ratio, 1 / ratio)
+
+    def as_change(self) -> Change:
+        return Change(
+            Case(self.benchmark, self.params),
+            self.metric,
+            self.verdict,
+            self.unit or "",
+            self.old,
+            self.new,
+            self.ratio,
+            self.interval,
+            self.pairs or 0,
+            self.reason,
+            hand_written=self.hand_written,
+            numerics=Numerics() if self.metric == NUMERICS else None,
+        )
+
+
+class StoredConclusion(Struct):
+    benchmark: str
+    params: dict[str, Value]
+    conclusion: Conclusion
+    reason: str
+    packages: list[str] = field(default_factory=list)
+
+
+class StoredComparison(Struct, dict=True):
+    """A comparison with only the `changes` that moved and the `cases` that are unknown.
+
+    A comparison that has no conclusions has None for `cases`.
+    compared: the number of its cases. `packages` are those that they execute.
+    unmoved: lists of metrics, each with the keys of the cases in which they were shown not to move.
+    scripts: the conclusions on the user's scripts.
+    """
+
+    started: str
+    machine: Machine
+    old: End
+    new: End
+    changes: list[ChangeRow]
+    tier: str | None = None
+    script: dict[str, Any] | None = None
+    cases: list[StoredConclusion] | None = None
+    stopped: str | None = None
+    compared: int = 0
+    packages: list[str] = field(default_factory=list)
+    causes: list[dict[str, Any]] = field(default_factory=list)
+    unmoved: list[tuple[list[str], list[str]]] = field(default_factory=list)
+    scripts: list[StoredConclusion] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        """The name of its page. Links and feed readers keep it, so its form must never change."""
+        ends = [
+            (e.side, e.source.commit, e.source.edits, sorted(e.versions.items())) for e in self.ends
+        ]
+        return hashlib.sha256(repr((self.machine.id, ends)).encode()).hexdigest()[:12]
+
+    @property
+    def ends(self) -> tuple[End, End]:
+        return self.old, self.new
+
+    @functools.cached_property
+    def moves(self) -> dict[str, tuple[str, str]]:
+        """The old and new version of all that moved. A commit goes by `commit_place`."""
+        old, new = (_versions(end) for end in self.ends)
+        moves = {
+            name: (old[name], each) for name, each in new.items() if old.get(name, each) != each
+        }
+        before, after = self.old.source, self.new.source
+        if (before.commit, before.edits) != (after.commit, after.edits):
+            moves[PROJECT] = _place(before), _place(after)
+        return moves
+
+    @functools.cached_property
+    def asked_moves(self) -> dict[str, tuple[str, str]]:
+        """The moves that the sides name, without those that only came along."""
+        parts = (part for end in self.ends for part in end.side.split(","))
+        named = {PROJECT, *(part.partition("==")[0].partition("@")[0] for part in parts)}
+        return {name: ends for name, ends in self.moves.items() if name in named} or self.moves
+
+    def command(self) -> str:
+        """Return the command that repeats it, with installed versions spelt out if they moved."""
+        sides = []
+        for number, end in enumerate(self.ends):
+            parts = [part for part in end.side.split(",") if part != "installed"]
+            for name, versions in self.moves.items():
+                is_named = any(part.startswith((f"{name}==", f"{name}@")) for part in parts)
+                if name != PROJECT and not is_named:
+                    parts.append(f"{name}=={versions[number]}")
+            commit = not end.source.dirty and "commit=" not in end.side and end.source.commit
+            if PROJECT in self.moves and commit:
+                parts.append(f"commit={commit}")
+            sides.append(",".join(parts) or "installed")
+        row = self.changes[0]
+        return reproducing_command(
+            sides[0],
+            sides[1],
+            Case(row.benchmark, row.params),
+            "cuda" if self.machine.gpu else "cpu",
+            self.tier,
+            Thresholds(),
+            self.script,
+            row.metric if row.hand_written else None,
+        )
+
+
+def reduced(entry: dict[str, Any], thresholds: Thresholds) -> StoredComparison:
+    """Reduce a journal's entry, or raise a `ValueError` if it is no comparison."""
+    whole = msgspec.convert(entry, StoredComparison)
+    by_case = defaultdict(list)
+    for row in whole.changes:
+        by_case[Case(row.benchmark, row.params)].append(row)
+    compared = {case for case, rows in by_case.items() if any(map(_is_evidence, rows))}
+    moved: dict[RowKey, ChangeRow] = {}
+    unmoved = defaultdict(list)
+    for case, rows in by_case.items():
+        moved |= {row.key: row for row in _moved(rows, whole)}
+        metrics = [row.metric for row in rows if _is_unmoved(row, thresholds)]
+        if case in compared and all(row.verdict is not Verdict.BROKEN for row in rows):
+            metrics.append(STATUS)
+        unmoved[*metrics].append(case_key(case))
+    cases = {Case(each.benchmark, each.params): each for each in whole.cases or ()}
+    judged = [each for case, each in cases.items() if case in compared]
+    scripts = [
+        each
+        for case, each in cases.items()
+        if whole.script or any(row.metric == "startup_time" for row in by_case[case])
+    ]
+    return msgspec.structs.replace(
+        whole,
+        changes=[*moved.values()],
+        cases=whole.cases and [each for each in judged if each.conclusion is Conclusion.UNKNOWN],
+        compared=len(compared),
+        packages=sorted({name for each in judged for name in each.packages}),
+        unmoved=[([*metrics], keys) for metrics, keys in unmoved.items() if metrics],
+        scripts=scripts,
+    )
+
+
+def _is_evidence(row: ChangeRow) -> bool:
+    return bool(row.interval) or row.verdict is not Verdict.INCONCLUSIVE
+
+
+def _moved(rows: list[ChangeRow], comparison: StoredComparison) -> list[ChangeRow]:
+    """Return one case's decided rows. All the rows of a broken case become one."""
+    total, found = next((row.old for row in rows if row.metric == "total_memory"), None), []
+    for row in (row for row in rows if row.verdict in _DECIDED):
+        if row.verdict is Verdict.BROKEN and not row.hand_written:
+            row = ChangeRow(row.benchmark, row.params, STATUS, row.verdict, reason=row.reason)
+        name = f"{row.benchmark}.{row.metric}" if row.hand_written else row.benchmark
+        row.case = case_id(comparison.machine, name, row.params)
+        row.found, row.total = comparison.started, total
+        found.append(row)
+    return found
+
+
+def _is_unmoved(row: ChangeRow, thresholds: Thresholds) -> bool:
+    """Say whether a row is the same by the project's thresholds, and not just by a lenient one."""
+    if row.verdict is not Verdict.SAME:
+        return False
+    if row.old is None or row.new is None:
+        return True
+    share = thresholds.of(row.metric)
+    if row.pairs and row.interval:
+        return row.interval[0] <= 1 + share and row.interval[1] >= 1 - share
+    least = least_change(row.metric, row.unit or "")
+    return abs(row.new - row.old) <= max(share * abs(row.old), least)
+
+
+def _versions(end: End) -> dict[str, str]:
+    """Return a side's versions: a pin for what did not import, and a commit for a git build."""
+    parts = end.side.split(",")
+    pinned = {name: each for name, _, each in (part.partition("==") for part in parts) if each}
+    built = {
+        part.partition("@")[0]: part.partition("#")[0].rpartition("@")[2]
+        for part in parts
+        if "@git+" in part
+    }
+    return pinned | end.versions | built
+
+
+def _place(source: Commit) -> str:
+    seconds = int(source.commit_date.timestamp()) if source.commit_date else 0
+    return commit_place(seconds, source.commit_depth or 0)
