@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import numpy
 from playwright.sync_api import sync_playwright
 
 from tunewatch.core.case import Case
@@ -46,7 +47,7 @@ class Year:
         self.folder, self.metrics = folder, list(METRICS)[:metrics]
         self.classes = [f"made.Up{n}" for n in range(series // metrics // CASES_IN_A_CLASS)]
         self.random = random.Random(0)
-        self.samples = [round(self.random.gauss(1e-3, 2e-5), 9) for _ in range(SAMPLES)]
+        self.noise = numpy.random.default_rng(0)
         self.sizes = [str(size) for size in range(CASES_IN_A_CLASS)]
         self.git("init", "--quiet", "--initial-branch=main")
         conf = {"version": 1, "project": "made-up", "repo": ".", "branches": ["main"]}
@@ -93,7 +94,8 @@ class Year:
                 interval = (
                     [round(value * factor, 9) for factor in (0.99, 1.01)] if sampled else None
                 )
-                found[metric] = Measurement(value, unit, self.samples * sampled, interval)
+                samples = self.noise.normal(value, 2e-5, SAMPLES if sampled else 0).round(9)
+                found[metric] = Measurement(value, unit, samples.tolist(), interval)
             else:
                 found[metric] = Measurement(int(2**20 * step), unit)
         return found
@@ -153,6 +155,8 @@ def main() -> None:
     costs["asv"] = cost(folder, "asv", "publish", "--html-dir=peer")
     for name, (seconds, memory) in costs.items():
         print(f"{name:26} {seconds:6.1f} s  1/{costs['asv'][0] / seconds:<5.1f} {memory:5.0f} MiB")
+    size = sum(file.stat().st_size for file in folder.glob("site/**/*") if file.is_file())
+    print(f"The site takes {size / 1e6:.0f} MB")
     print(f"The overview opens in {seconds_to_open(folder / 'site/index.html'):.2f} s")
 
 

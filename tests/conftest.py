@@ -10,6 +10,7 @@ from index import Index
 from made_up import World
 from packaging.version import Version
 from projects import ROOT, Project
+from sites import chromium
 
 from tunewatch.core.device import find_gpus
 from tunewatch.core.settings import DEFAULT_PRELOAD
@@ -111,6 +112,20 @@ def listed_directly(index, monkeypatch):
 @pytest.fixture
 def world(project, index, listed_directly, monkeypatch):
     return World(project, index, monkeypatch)
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The waits between the attempts to reach a service, which are noted and not spent."""
+    noted = []
+    monkeypatch.setattr("tunewatch.report.services.web.sleep", noted.append)
+    return noted
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module")

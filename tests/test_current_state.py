@@ -219,6 +219,14 @@ def test_a_real_rise_and_fall_between_two_equal_sides_stay(ask, world, project):
     assert [step["new"] for step in line["steps"]["peak_memory"]] == [60_000, 10_000]
 
 
+def test_compare_and_blame_write_a_page_of_their_own(ask, world, project):
+    world.release("fastlib", "1.1", **BAD)
+    for command in ("compare", "blame"):
+        ask(f"{command} installed fastlib==1.1 -b Uses --html {command}.html", code=1)
+        page = (project.folder / f"{command}.html").read_text()
+        assert "<td>peak_memory</td>" in page and "<pre>tunewatch compare fastlib==1.0 " in page
+
+
 def test_status_writes_nothing_and_needs_no_site(project):
     noisy = record(0)
     noisy.outcome.metrics["time"] = Measurement(1.0, "s", noisy=True)

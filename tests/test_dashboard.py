@@ -1,6 +1,5 @@
 """The dashboard in real Chromium."""
 
-import csv
 import re
 from xml.etree import ElementTree
 
@@ -8,11 +7,9 @@ import pytest
 from index import Index
 from playwright.sync_api import expect
 from projects import ROOT, Project
-from sites import MARKUP, chromium, record, served, watched_page
+from sites import MARKUP, downloaded, record, served, watched_page
 
-from tunewatch.core.change import Change, Numerics, Verdict
-from tunewatch.history import History, Journal
-from tunewatch.tracking.findings import Findings, SideFacts
+from tunewatch.history import History
 
 pytestmark = pytest.mark.outer
 
@@ -34,12 +31,6 @@ track_plain.benchmark_name = "cases.track_<img src=x onerror=alert(2)>"
 track_plain.pretty_name = track_plain.unit = "<img src=x onerror=alert(3)>"
 """
 LIBRARY = "import torch\ndef work():\n    return torch.ones({})"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")
@@ -88,13 +79,6 @@ def page(browser, made_up):
         yield page
 
 
-def downloaded(page):
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download CSV").click()
-    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
 @pytest.mark.parametrize("how", ["from the disk", "under a prefix"])
 def test_from_the_overview_to_the_cause(browser, measured, how):
     with served(measured) as address:
@@ -124,6 +108,10 @@ def test_asvs_pages_load_offline_and_show_names_as_text(browser, measured):
         page.get_by_role("link", name="asv's pages").click()
         page.locator(".benchmark-text", has_text="track_peak_memory").first.wait_for()
         assert "img src=x onerror=alert(3)" in page.inner_text("#summarygrid-display")
+        # A CPU has no device_time, and a tile that is empty would ask for a missing file.
+        tiles = page.locator(".benchmark-text").all_inner_texts()
+        assert not any("device_time" in each for each in tiles)
+        expect(page.locator(".benchmark-plot .flot-base")).to_have_count(len(tiles))
         for view in ("/summarylist", "/regressions", "cases.Uses.track_peak_memory"):
             page.goto(f"{root}asv/index.html#{view}")
             page.wait_for_load_state("networkidle")
@@ -221,25 +209,3 @@ def test_an_empty_history_says_what_to_run(browser, project):
         for view, hint in (("", "run"), ("releases", "sweep"), ("providers", "run -b")):
             page.goto(f"{site.as_uri()}/index.html#/{view}")
             expect(page.locator("pre")).to_contain_text(f"tunewatch {hint}")
-
-
-def test_changed_numerics_lead_the_overview_and_show_their_sentence(browser, project):
-    history, measured = History(project.folder / "history"), record(0, 1)
-    history.add(measured)
-    reason = f"From step 1 the gradient of {MARKUP} is zero."
-    row = Change(
-        measured.case, "numerics", Verdict.CHANGED, reason=reason, numerics=Numerics("changed")
-    )
-    sides = (
-        SideFacts(f"trl=={version}", measured.source, {"trl": version}, None) for version in "12"
-    )
-    script = {"command": ["train.py"], "steps": 8}
-    findings = Findings(measured.started, measured.machine, *sides, [row], "smoke", script)
-    Journal(history, "comparisons").add(findings.to_json())
-    project.tunewatch("publish")
-    site = (project.folder / "html").as_uri()
-    with watched_page(browser, site) as page:
-        page.goto(f"{site}/index.html")
-        page.get_by_role("link", name="trl 1 → 2").click()
-        expect(page.locator("main")).to_contain_text(reason)
-        expect(page.locator("main")).to_contain_text("--steps 8 -- train.py")

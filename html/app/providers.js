@@ -82,7 +82,7 @@ function providerRow(subject, base, clock) {
     speedUp: base !== subject ? over(value(base, clock), value(subject, clock)) : null,
     memorySaved: memory == null ? null : 1 - memory,
     isBaseline: base === subject,
-    apart: Boolean(base) && base.conditions !== subject.conditions,
+    apart: Boolean(base) && !subject.fault && base.conditions !== subject.conditions,
   };
 }
 

@@ -1,15 +1,16 @@
 """Keep one comment up to date on a GitHub pull request."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import requests
 
 from tunewatch.core.errors import UsageError
-from tunewatch.report.blocks import Block, Code, Line, Table, markdown
-from tunewatch.report.services.web import TIMEOUT, TryAgain, patiently, raise_if_busy, unlinked
+from tunewatch.report.blocks import Block, Code, Line, markdown
+from tunewatch.report.services.web import TIMEOUT, WORD_JOINER, TryAgain, patiently, raise_if_busy
 
 _MARK = "<!-- tunewatch -->"
 _LONGEST_COMMENT = 65_536
@@ -21,7 +22,7 @@ def comment_text(blocks: Iterable[Block], run_url: str) -> str:
     ending = f"\n[The run that measured this]({run_url})\n"
     room = _LONGEST_COMMENT - len(_MARK + _CUT + ending) - 10
     parts = [_MARK + "\n"]
-    for part in (markdown([_unlinked(block)]) for block in blocks):
+    for part in map(_unlinked, blocks):
         # GitHub may count a character by its bytes.
         if (room := room - len(part.encode()) - 1) < 0:
             parts.append(markdown([Line(_CUT)]))
@@ -30,14 +31,10 @@ def comment_text(blocks: Iterable[Block], run_url: str) -> str:
     return "\n".join(part for part in parts if part.strip()) + ending
 
 
-def _unlinked(block: Block) -> Block:
-    """Keep GitHub from turning text into mentions and links, which it does after the Markdown."""
-    if isinstance(block, Code):
-        return block
-    if isinstance(block, Table):
-        rows = [[*map(unlinked, row)] for row in block.rows]
-        return replace(block, headings=[*map(unlinked, block.headings)], rows=rows)
-    return replace(block, text=unlinked(block.text))
+def _unlinked(block: Block) -> str:
+    """Write a block as Markdown. GitHub makes mentions and links even of escaped characters."""
+    text = markdown([block])
+    return text if isinstance(block, Code) else re.sub(r"\\[@#:.]", rf"\g<0>{WORD_JOINER}", text)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
-"""What the requests to other services share: patience, and text that alerts nobody."""
+"""Make a request to another service, and repeat it while that service is busy."""
 
-import re
-import time
 from collections.abc import Callable
+from time import sleep
 from typing import TypeVar
 
 import requests
@@ -13,7 +12,7 @@ Answer = TypeVar("Answer")
 TIMEOUT = 30
 _ATTEMPTS, _LONGEST_WAIT = 3, 90
 # A word joiner is invisible, and keeps "@all", "#12" and "https://" from becoming links.
-_WORD_JOINER = "\u2060"
+WORD_JOINER = "\u2060"
 
 
 class TryAgain(Exception):
@@ -35,7 +34,7 @@ def patiently(service: str, attempt: Callable[[], Answer]) -> Answer:
             why, wait = type(error).__name__, None
         if number == _ATTEMPTS or (wait or 0) > _LONGEST_WAIT:
             break
-        time.sleep(2**number if wait is None else wait)
+        sleep(2**number if wait is None else wait)
     raise Unreachable(f"{service} does not answer ({why})")
 
 
@@ -48,7 +47,3 @@ def raise_if_busy(response: requests.Response) -> None:
         or (wait is not None and not response.ok)
     ):
         raise TryAgain(f"HTTP {response.status_code}", wait)
-
-
-def unlinked(text: str) -> str:
-    return re.sub(r"[@#]|:(?=\S)|(?<=www)\.", rf"\g<0>{_WORD_JOINER}", text)

@@ -11,7 +11,7 @@ import requests
 from tunewatch.core.errors import Unreachable, UsageError, printable
 from tunewatch.history import History, Journal
 from tunewatch.report.sentences import short
-from tunewatch.report.services.web import TIMEOUT, patiently, raise_if_busy, unlinked
+from tunewatch.report.services.web import TIMEOUT, WORD_JOINER, patiently, raise_if_busy
 from tunewatch.tracking.current.holds import Hold, is_package
 
 VARIABLE = "TUNEWATCH_WEBHOOK"
@@ -53,8 +53,9 @@ def _new(hold: Hold) -> str:
 
 
 def _plain(text: str) -> str:
-    """Escape the three characters that Slack reads as markup even in plain text."""
-    escaped = html.escape(unlinked(printable(text)), quote=False)
+    """Keep a line from becoming mentions or links. Slack reads &, < and > even in plain text."""
+    unlinked = re.sub(r"[@#]|:(?=\S)|(?<=www)\.", rf"\g<0>{WORD_JOINER}", printable(text))
+    escaped = html.escape(unlinked, quote=False)
     if len(escaped) <= _LONGEST_LINE:
         return escaped
     whole, _, rest = escaped[:_LONGEST_LINE].rpartition("&")
