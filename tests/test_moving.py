@@ -89,3 +89,28 @@ def test_a_build_with_the_installed_version_must_come_from_its_overlay(project, 
     project.write("benchmarks/cases.py", USES_LIBRARY_LIGHTLY.replace("from fastlib", shadowed))
     (result,) = project.results(code=3)
     assert result["reason"].endswith("it imported 1.0 from outside its overlay")
+
+
+def test_a_moved_torch_finds_the_cuda_libraries_that_stay(project, index):
+    for name in ("nccl", "cublas"):
+        index.install(f"nvidia_{name}", "1", {f"nvidia/cu/lib/lib{name}.so.1": "installed"})
+    index.release("nvidia_cublas", "2", {"nvidia/cu/lib/libcublas.so.2": "moved"})
+    index.files["nvidia-cublas", "2"] = index.files["nvidia_cublas", "2"]
+    index.release("torch", "2.99", requires=["nvidia-nccl==1", "nvidia-cublas==2"])
+    assert moved(project, "torch==2.99") == ["nvidia_cublas-2", "torch-2.99"]
+    beside = project.folder.glob(".asv/env/overlays/*/lib/*/site-packages/nvidia/cu/lib/*")
+    assert {each.name: each.read_text() for each in beside} == {
+        "libnccl.so.1": "installed",
+        "libcublas.so.2": "moved",
+    }
+
+
+def test_a_torch_that_does_not_link_is_itself_at_fault(project, index):
+    index.install("fastlib", "1.0", {"fastlib/__init__.py": library()}, requires=["torch"])
+    index.release("torch", "2.99", "raise ImportError('libnccl.so: cannot open shared object')")
+    project.write(
+        "benchmarks/cases.py",
+        USES_LIBRARY_LIGHTLY.replace("from fastlib", "import torch; from fastlib"),
+    )
+    (result,) = project.results("--with", "torch==2.99", code=3)
+    assert result["reason"].startswith("torch does not import")

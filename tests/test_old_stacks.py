@@ -1,14 +1,17 @@
 """What differs beside old releases. `scripts/stack_check.py` runs the real ones."""
 
 import importlib.metadata
+from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers
 from packaging.requirements import Requirement
+from torch._C._autograd import DeviceType
 
 from tunewatch.core import support
 from tunewatch.core.stack import SUPPORTING, TRACKED
+from tunewatch.meters.step_counts import Events
 from tunewatch.workloads.models import random_model
 
 
@@ -39,3 +42,21 @@ def test_the_dtype_is_named_as_that_transformers_names_it(monkeypatch, version, 
 def test_a_torch_from_before_the_oldest_is_named(monkeypatch, version, is_old):
     monkeypatch.setattr(support, "installed_version", lambda _: version)
     assert (f"torch {version}" in (support.torch_too_old() or "")) == is_old
+
+
+def test_a_trace_is_read_with_only_the_methods_that_torch_2_4_has():
+    def event(name, device, start, number=0):
+        facts = {"name": name, "device_type": device, "start_ns": start, "duration_ns": 5}
+        facts |= {"correlation_id": number, "start_thread_id": 1}
+        return SimpleNamespace(**{key: lambda value=value: value for key, value in facts.items()})
+
+    host, gpu = DeviceType.CPU, DeviceType.CUDA
+    events = Events(
+        [
+            event("Optimizer.step", host, 0),
+            event("cudaLaunchKernel", host, 1, 7),
+            event("Optimizer.step", gpu, 10),
+            event("adam_kernel", gpu, 10, 7),
+        ]
+    )
+    assert events.on_gpu == [(7, (10, 15, "adam_kernel"))]

@@ -1,9 +1,10 @@
 """Trace what the GPU does during one call, with torch's profiler."""
 
 import math
+import operator
 import warnings
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from torch._C._autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
@@ -28,6 +29,20 @@ class Activity(NamedTuple):
         return not self.name.startswith(("Memcpy", "Memset"))
 
 
+def end_ns(event: Any) -> int:
+    """Return when an event ends. torch 2.4 has no method for that."""
+    return int(event.start_ns() + event.duration_ns())
+
+
+def annotation_test(events: Sequence[Any]) -> Callable[[Any], bool]:
+    """Return a test of whether an event on the GPU only labels a span of kernels."""
+    if not events or hasattr(events[0], "is_user_annotation"):
+        return operator.methodcaller("is_user_annotation")
+    # torch 2.4 does not say so. A label has the same name on the host, where no kernel has.
+    on_host = {event.name() for event in events if event.device_type() != DeviceType.CUDA}
+    return lambda event: event.name() in on_host
+
+
 def trace_gpu(call: Call, opener: str | None = None) -> list[Activity]:
     """Return the kernels, copies and fills of one call, in the order of their start.
 
@@ -41,10 +56,11 @@ def trace_gpu(call: Call, opener: str | None = None) -> list[Activity]:
     assert recording.profiler is not None
     # The raw events are used, as torch's own event tree takes seconds for a whole model.
     events = recording.profiler.kineto_results.events()
+    is_annotation = annotation_test(events)
     activities = sorted(
-        Activity(event.start_ns(), event.end_ns(), event.name())
+        Activity(event.start_ns(), end_ns(event), event.name())
         for event in events
-        if event.device_type() == DeviceType.CUDA and not event.is_user_annotation()
+        if event.device_type() == DeviceType.CUDA and not is_annotation(event)
     )
     if not activities:
         raise NothingTraced("the profiler saw no work on the GPU")

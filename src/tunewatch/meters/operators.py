@@ -1,7 +1,7 @@
 """The operators and GPU kernels of one call, from torch's profiler."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,15 +31,18 @@ def profile_operators(call: Call, trace: Path) -> tuple[list[Operator], list[Ope
 
 
 def tabulate_operators(
-    events: Iterable[Any], on_gpu: bool
+    events: Sequence[Any], on_gpu: bool
 ) -> tuple[list[Operator], list[Operator]]:
     """Sum the profiler's events up into operators and GPU kernels, slowest first."""
     operators: dict[str, Operator] = {}
     kernels: dict[str, Operator] = {}
+    of_host = {event.name for event in events if event.device_type == DeviceType.CPU}
     for event in events:
         on_host = event.device_type == DeviceType.CPU
-        # On the GPU's side, an annotation spans kernels that are listed themselves.
-        if event.name.startswith("[") or (not on_host and event.is_user_annotation):
+        # On the GPU's side, an annotation spans kernels that are listed themselves. In torch 2.4
+        # only its name tells it, which it shares with the host's side.
+        is_annotation = getattr(event, "is_user_annotation", event.name in of_host)
+        if event.name.startswith("[") or (not on_host and is_annotation):
             continue
         name = short_name(event.name.removeprefix(_NODE_PREFIX))
         row = (operators if on_host else kernels).setdefault(name, Operator(name))

@@ -17,7 +17,14 @@ from torch._C._autograd import DeviceType
 
 from tunewatch.core.metric import Measurement
 from tunewatch.meters.flops import SHAPE_FORMULAS
-from tunewatch.meters.gpu_trace import LOST_EVENTS, Activity, busy_seconds, count_lost_events
+from tunewatch.meters.gpu_trace import (
+    LOST_EVENTS,
+    Activity,
+    annotation_test,
+    busy_seconds,
+    count_lost_events,
+    end_ns,
+)
 from tunewatch.meters.launches import count_launches
 from tunewatch.meters.sketch import rounding_error
 from tunewatch.meters.triton_launches import LAUNCH_PREFIX
@@ -54,18 +61,19 @@ class Events:
         # This has the moment at which the host launched each piece of work on the GPU.
         self.launched: dict[int, int] = {}
         marks, on_host, gpu = [], [], DeviceType.CUDA
+        is_annotation = annotation_test(raw)
         for place, event in enumerate(raw):
             name, start = event.name(), event.start_ns()
             if name == "[memory]":
                 self.allocations.append((start, event.nbytes()))
             elif not name.startswith("aten::") and event.device_type() == gpu:
-                if not event.is_user_annotation():
+                if not is_annotation(event):
                     self.on_gpu.append(
-                        (event.correlation_id(), Activity(start, event.end_ns(), name))
+                        (event.correlation_id(), Activity(start, end_ns(event), name))
                     )
             elif _is_operator(name):
                 self.calls.append(
-                    _Call(event.start_thread_id(), start, -event.end_ns(), name, place)
+                    _Call(event.start_thread_id(), start, -end_ns(event), name, place)
                 )
             elif name.startswith("cu"):
                 self.launched[event.correlation_id()] = start

@@ -19,11 +19,13 @@ def find_left_behind(site_packages: Path, failure: str) -> str | None:
         _OF_LINKING.search(failure) and "torch" in (moved := packages_in([str(site_packages)]))
     ):
         return None
-    places = {}
+    # If the traceback ends in torch's own import, nothing else is to blame.
+    places = {"torch": failure.rfind("/torch/__init__.py")}
     for name, package in packages_in(base_paths()).items():
-        if name not in moved and package.requirements_on("torch"):
+        # tunewatch's own frames lead to every failure, and it has no binary.
+        if name not in (*moved, "tunewatch") and package.requirements_on("torch"):
             paths = (f"/{module}{end}" for module in top_level_modules(name) for end in "/.")
             places[name] = max((failure.rfind(path) for path in paths), default=-1)
     # The package that the traceback reaches last is the one that failed.
-    last = max(places, key=places.__getitem__, default=None)
-    return last if last and places[last] >= 0 else None
+    last = max(places, key=places.__getitem__)
+    return last if last != "torch" and places[last] >= 0 else None

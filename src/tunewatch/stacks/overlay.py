@@ -19,6 +19,7 @@ from tunewatch.stacks.base_paths import base_paths
 from tunewatch.stacks.folders import build_once, content_key
 from tunewatch.stacks.installer import Installer, InstallError, TookTooLong
 from tunewatch.stacks.namespaces import seal_namespaces
+from tunewatch.stacks.native_libraries import link_cuda_libraries
 from tunewatch.stacks.pin_files import PinFile
 from tunewatch.stacks.pins import is_installed
 from tunewatch.stacks.resolver import Resolver
@@ -91,6 +92,7 @@ class Overlay:
             self._refuse_pins(error)
         if self.installed and not (mark := self.folder / "sealed").exists():
             seal_namespaces(self.site_packages)
+            link_cuda_libraries(self.site_packages)
             mark.touch()
         self.folder.touch()
 
