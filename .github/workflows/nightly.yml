@@ -64,6 +64,8 @@ jobs:
           eval "$UNPACK_RESULTS"
 
       - name: Measure what is new
+        env:
+          TUNEWATCH_WEBHOOK: ${{ secrets.TUNEWATCH_WEBHOOK }}
         run: .venv/bin/tunewatch nightly --output "$GITHUB_STEP_SUMMARY"
 
       - name: Keep the history
