@@ -1,6 +1,7 @@
 """What differs beside old releases. `scripts/stack_check.py` runs the real ones."""
 
 import importlib.metadata
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -11,8 +12,12 @@ from torch._C._autograd import DeviceType
 
 from tunewatch.core import support
 from tunewatch.core.stack import SUPPORTING, TRACKED
+from tunewatch.core.status import Skip
+from tunewatch.core.subject import Subject
+from tunewatch.harness.failures import explain
 from tunewatch.meters.step_counts import Events
 from tunewatch.workloads.models import random_model
+from tunewatch.workloads.support import require_bitsandbytes
 
 
 def test_installing_asks_for_no_version_of_the_measured_stack():
@@ -60,3 +65,16 @@ def test_a_trace_is_read_with_only_the_methods_that_torch_2_4_has():
         ]
     )
     assert events.on_gpu == [(7, (10, 15, "adam_kernel"))]
+
+
+def test_a_bitsandbytes_without_kernels_for_a_cpu_skips_its_cases(monkeypatch):
+    monkeypatch.setitem(sys.modules, "bitsandbytes", SimpleNamespace(__version__="0.45.5"))
+    with pytest.raises(Skip, match=r"no_such_kernel of bitsandbytes 0\.45\.5 needs a GPU"):
+        require_bitsandbytes("no_such_kernel", "cpu")
+
+
+@pytest.mark.parametrize(("package", "status"), [("liger_kernel", "skipped"), ("mine", "failed")])
+def test_an_old_liger_that_asks_cuda_about_a_cpu_is_skipped(package, status):
+    with pytest.raises((AssertionError, RuntimeError, ValueError)) as raised:
+        exec("torch.cuda.get_device_properties('cpu')", {"__name__": package, "torch": torch})
+    assert explain(raised.value, Subject(), "benchmarks").status == status

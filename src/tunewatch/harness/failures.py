@@ -11,6 +11,7 @@ from tunewatch.core.status import Skip, Status
 from tunewatch.core.subject import Subject
 
 _OUT_OF_MEMORY_TEXTS = ("out of memory", "can't allocate memory", "not enough memory")
+_NO_GPU = re.compile("Found no NVIDIA driver|not compiled with CUDA|Expected a cuda device")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -52,6 +53,9 @@ def _classify(error: BaseException, subject: Subject, suite: str) -> tuple[Statu
         return Status.INCOMPATIBLE, unavailable
     if any(map(subject.owns, packages)):
         return Status.FAILED, _describe(error)
+    # Its older releases ask CUDA about the device even under Triton's interpreter.
+    if packages[-1:] == ["torch"] and "liger_kernel" in packages and _NO_GPU.search(str(error)):
+        return Status.SKIPPED, "this release of liger-kernel needs a GPU for it"
     missing = _missing_from(error)
     if subject.owns(missing):
         if subject.build_error:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tunewatch.core.status import Skip
 from tunewatch.harness.step import Step
-from tunewatch.workloads.support import pick, require_torch_compile
+from tunewatch.workloads.support import pick, require_bitsandbytes, require_torch_compile
 
 THRESHOLD = 3.0
 OUTLIER_COLUMNS = 10
@@ -79,17 +79,8 @@ def _from_bitsandbytes(name: str, device: str) -> Any:
 
     if not hasattr(bitsandbytes.functional, name):
         raise Skip(f"bitsandbytes {bitsandbytes.__version__} has no {name}")
-    if device == "cpu" and not _has_cpu_kernel(name):
-        raise Skip(f"{name} of bitsandbytes {bitsandbytes.__version__} needs a GPU")
+    require_bitsandbytes(name, device)
     return getattr(bitsandbytes.functional, name)
-
-
-def _has_cpu_kernel(name: str) -> bool:
-    if not hasattr(torch.ops.bitsandbytes, name):
-        return False
-    return bool(
-        torch._C._dispatch_has_computed_kernel_for_dispatch_key(f"bitsandbytes::{name}", "CPU")
-    )
 
 
 def _quantization(size: int, device: str, both_ways: bool) -> _Operation:

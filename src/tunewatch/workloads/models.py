@@ -11,6 +11,7 @@ from torch import nn
 from tunewatch.core.errors import summarize
 from tunewatch.core.status import Skip
 from tunewatch.workloads.model_shapes import SHAPES, TINY
+from tunewatch.workloads.support import require_bitsandbytes
 
 
 def model_config(model: str) -> Any:
@@ -60,6 +61,7 @@ def quantize_to_nf4(model: Any, device: str) -> None:
 def nf4_layer(layer: nn.Linear, device: str, double_quant: bool) -> nn.Module:
     from bitsandbytes.nn import Linear4bit, Params4bit
 
+    require_bitsandbytes("quantize_4bit", device)
     packed: nn.Module = Linear4bit(
         layer.in_features,
         layer.out_features,

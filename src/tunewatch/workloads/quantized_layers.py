@@ -12,7 +12,7 @@ from tunewatch.harness.step import Step
 from tunewatch.workloads.int8 import LEVELS, exact_quantization
 from tunewatch.workloads.models import nf4_layer
 from tunewatch.workloads.passes import passes_step, typical_operands
-from tunewatch.workloads.support import DTYPES, pick
+from tunewatch.workloads.support import DTYPES, pick, require_bitsandbytes
 
 _NF4_BLOCK = 64
 # This share of the normal distribution lies below NF4's highest level.
@@ -37,6 +37,7 @@ def four_bit_step(
 ) -> Step:
     from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 
+    require_bitsandbytes("quantize_4bit", device)
     if hidden % _NF4_BLOCK:
         raise Skip(f"hidden must be a multiple of NF4's block of {_NF4_BLOCK}")
     scheme = _Scheme(
@@ -53,6 +54,8 @@ def four_bit_step(
 def eight_bit_step(operation: str, hidden: int, tokens: int, device: str) -> Step:
     from bitsandbytes.functional import int8_vectorwise_dequant, int8_vectorwise_quant
     from bitsandbytes.nn import Int8Params, Linear8bitLt
+
+    require_bitsandbytes("int8_vectorwise_quant", device)
 
     def layer(dense: nn.Linear) -> nn.Module:
         options = {"has_fp16_weights": False, "threshold": _INT8_THRESHOLD, "device": "meta"}

@@ -37,6 +37,18 @@ def liger(name: str) -> Any:
     return getattr(package, name)
 
 
+def require_bitsandbytes(operation: str, device: str) -> None:
+    """Skip a case on a CPU if the installed release has this operation only for GPUs."""
+    import bitsandbytes
+
+    has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
+    if device == "cpu" and not (
+        hasattr(torch.ops.bitsandbytes, operation)
+        and has_kernel(f"bitsandbytes::{operation}", "CPU")
+    ):
+        raise Skip(f"{operation} of bitsandbytes {bitsandbytes.__version__} needs a GPU")
+
+
 def require_triton(device: str) -> None:
     if device == "cpu" and not interpret_triton():
         raise Skip("on a CPU this needs Triton, with TRITON_INTERPRET=1 set before its import")
