@@ -76,5 +76,6 @@ def test_a_bitsandbytes_without_kernels_for_a_cpu_skips_its_cases(monkeypatch):
 @pytest.mark.parametrize(("package", "status"), [("liger_kernel", "skipped"), ("mine", "failed")])
 def test_an_old_liger_that_asks_cuda_about_a_cpu_is_skipped(package, status):
     with pytest.raises((AssertionError, RuntimeError, ValueError)) as raised:
-        exec("torch.cuda.get_device_properties('cpu')", {"__name__": package, "torch": torch})
+        scope = {"__name__": package, "torch": torch}
+        eval("lambda: torch.cuda.get_device_properties('cpu')", scope)()
     assert explain(raised.value, Subject(), "benchmarks").status == status
