@@ -171,6 +171,12 @@ def test_a_regression_in_the_installed_release_is_named(ask, world, project):
     seen = Seen(project)
     assert (seen.answer(), seen.excluded) == ("regressed", [])
     assert seen.packages["fastlib"]["reason"].startswith("since 1.0, peak_memory of cases.Uses")
+    world.release("fastlib", "1.1", size=5000)
+    ask("compare installed fastlib==1.1")
+    seen = Seen(project)
+    assert seen.answer() == "upgrade" and seen.packages["fastlib"]["reason"].endswith(
+        "fixed in 1.1"
+    )
 
 
 def test_a_hold_on_any_machine_leads(ask, world, project, monkeypatch):

@@ -46,7 +46,7 @@ from tunewatch.tracking.nightly.night import Decision
 from tunewatch.tracking.nightly.state import one_night
 from tunewatch.tracking.nightly.watch import Watch
 
-# The site may take this much longer than the budget.
+# The webhook and the site may take this much longer than the budget.
 _SECONDS_TO_PUBLISH = 3
 logger = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ def nightly(
         if pin_file:
             with writing_to(pin_file):
                 write_holds(pin_file, [each[:3] for each in answers.exclusions])
-        if address and not _tell_webhook(address, answers, work.project):
+        if address and not _tell_webhook(address, answers, work.project, limits):
             result.exit_code = result.exit_code or NOTHING_MEASURED
         if stop is None or isinstance(stop, OutOfTime):
             _publish_in_time(work.project, limits)
@@ -160,12 +160,15 @@ def _result_of(
     return Result(code, night_document(watch, shown, blames), "advice", blocks)
 
 
-def _tell_webhook(address: str, answers: Answers, project: Project) -> bool:
+def _tell_webhook(address: str, answers: Answers, project: Project, limits: Limits) -> bool:
     """Post the news. If that fails, say so and return False; the next night posts it."""
     try:
-        webhook.announce_holds(address, project.name, answers.holds, project.run.history)
-    except Unreachable as error:
-        logger.warning("%s, so the next night tries again", error)
+        with limited_to(limits.deadline + _SECONDS_TO_PUBLISH):
+            webhook.announce_holds(address, project.name, answers.holds, project.run.history)
+    except (Unreachable, OutOfTime) as error:
+        why = "the budget ran out before the webhook answered"
+        why = str(error) if isinstance(error, Unreachable) else why
+        logger.warning("%s, so the next night tries again", why)
         return False
     return True
 

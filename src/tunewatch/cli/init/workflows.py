@@ -14,7 +14,7 @@ from tunewatch.core.secrets import secrets_in, without_credentials
 from tunewatch.core.settings import Settings
 
 _NAMES = ("tunewatch.yml", "tunewatch-comment.yml")
-_UV_PIP = 'uv pip install --python "$VIRTUAL_ENV" --torch-backend cpu'
+_UV_PIP = "uv pip install"
 
 
 def own_source() -> str:
@@ -67,12 +67,16 @@ def workflows(
 
 def _installing(root: Path, pins: str | None) -> str:
     """Return the command that installs the project's packages, and then tunewatch."""
-    ours = f'{_UV_PIP} "tunewatch @ $TUNEWATCH_SOURCE"'
+    on_cpu = f"{_UV_PIP} --torch-backend cpu"
+    ours = f'{on_cpu} "tunewatch @ $TUNEWATCH_SOURCE"'
     if pins and PurePosixPath(pins).name == "uv.lock":
         folder = shlex.quote(str(PurePosixPath(pins).parent))
         own = f"uv sync --active --frozen --no-install-project --project {folder}"
-    elif pins or (root / "pyproject.toml").is_file():
-        own = f"{_UV_PIP} --requirements {shlex.quote(pins or 'pyproject.toml')}"
+    elif pins:
+        # The file's own build of torch is taken, as its hashes and both sides' overlays have that.
+        own = f"{_UV_PIP} --requirements {shlex.quote(pins)}"
+    elif (root / "pyproject.toml").is_file():
+        own = f"{on_cpu} --requirements pyproject.toml"
     else:
         return ours.replace("tunewatch @", "tunewatch[stack] @")
     return f"{own}\n          {ours}"

@@ -146,7 +146,7 @@ class CaseWriter:
         try:
             content = self.parts.get(self.cases.published[case].file)
             return msgspec.json.decode(content, type=_CaseFile).table
-        except (KeyError, ValueError) as error:
+        except (KeyError, OSError, ValueError) as error:
             raise Outdated from error
 
     def _write(self, table: CaseTable, added: list[bytes]) -> None:

@@ -224,9 +224,10 @@ class _Target:
     def _with_inherited(self, found: Standing) -> Standing:
         if not (inherited := self.machine.inherited(self.name)):
             return found
-        change, upgrade = inherited
+        change, upgrade, fix = inherited
         loss = why_held([row.as_change() for row in change.holding], change.conclusions)
-        remark = "; ".join(filter(None, [f"since {upgrade.bad}, {loss}", found.remark]))
+        parts = [f"since {upgrade.bad}, {loss}", fix and f"it is fixed in {fix}", found.remark]
+        remark = "; ".join(filter(None, parts))
         if found.answer in (Answer.UPGRADE, Answer.HOLD):
             return replace(found, remark=remark)
         return Standing(Answer.REGRESSED, found.advice, change.latest.started, change, remark)

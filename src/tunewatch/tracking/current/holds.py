@@ -80,13 +80,13 @@ class MachineHolds:
                 found.append(self._of_comparison(change, upgrade))
         return [*map(self._from_accepted, found)]
 
-    def inherited(self, package: str) -> tuple[Verdicts, Upgrade] | None:
-        """Return the latest regression that the installed version has, unless it was accepted."""
+    def inherited(self, package: str) -> tuple[Verdicts, Upgrade, str | None] | None:
+        """Return the last regression that is installed and not accepted, with any later fix."""
         for change, upgrade in reversed(self._regressions):
             if upgrade.target == package and not self._is_ahead(upgrade):
                 fix = self._fix(change, upgrade)
                 if not fix or is_later(fix, self.installed[package]):
-                    return change, upgrade
+                    return change, upgrade, fix
         return None
 
     def accepted(self, package: str) -> str | None:
