@@ -104,6 +104,14 @@ def test_the_users_own_lines_stay_as_they_were_saved(tmp_path, encoding):
         write_holds(link, [])
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_the_block_is_found_whatever_ends_its_lines(tmp_path, newline):
+    lines = ["a<1", "# tunewatch: begin", "old!=1", "# tunewatch: end", "z<2"]
+    (file := tmp_path / "holds.txt").write_bytes(newline.join(lines).encode())
+    write_holds(file, [("new", "2", "why")])
+    assert requirements(file) == ["a<1", "new!=2  # why", "z<2"]
+
+
 def test_a_copy_without_the_holds_still_finds_what_it_includes(tmp_path):
     (file := tmp_path / "holds.txt").write_text("-c base.txt\n")
     (scratch := tmp_path / "scratch").mkdir()

@@ -10,10 +10,10 @@ from tunewatch.core.errors import UsageError, printable
 
 _BEGIN = "# tunewatch: begin of the held releases. `tunewatch nightly` rewrites them."
 _END = "# tunewatch: end of the held releases"
-_BLOCK = re.compile(
-    r"^# tunewatch: begin\b.*?^# tunewatch: end\b[^\n]*\n?", re.MULTILINE | re.DOTALL
-)
-_MARK = re.compile(r"^# tunewatch: (begin|end)\b", re.MULTILINE)
+# This matches at the start of a line, whichever characters end the lines.
+_OUR_LINE = r"(?<![^\r\n])# tunewatch: "
+_BLOCK = re.compile(rf"{_OUR_LINE}begin\b.*?{_OUR_LINE}end\b[^\r\n]*\r?\n?", re.DOTALL)
+_MARK = re.compile(rf"{_OUR_LINE}(begin|end)\b")
 _INCLUDE = re.compile(
     r"^(\s*(?:-r|-c|--requirement|--constraint)[ =]*)(?!\w+://)(?=[^/ =])", re.MULTILINE
 )
