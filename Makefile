@@ -4,8 +4,7 @@ INSTALLED := .venv/.installed
 COMPILED := .venv/.compiled
 SELECTION := -b "SwiGLU.*'(liger|huggingface)', 'full'" -b "LoRA.*'(bf16|nf4)', 'step'"
 # The tests start hundreds of interpreters, which must not each compile their imports.
-PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 \
-	--dist loadfile --no-loadscope-reorder
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
 
 .PHONY: track lint check test
 
@@ -22,10 +21,11 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports --no-logo
 
 check: lint
-	$(PYTEST) -m "not outer and not gpu"
+	$(PYTEST) --dist worksteal -m "not outer and not gpu"
 
+# A file of the outer ring stays on one worker, as its tests share costly fixtures.
 test: lint
-	$(PYTEST)
+	$(PYTEST) --dist loadfile --no-loadscope-reorder
 
 $(INSTALLED): pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv

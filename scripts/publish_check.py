@@ -25,6 +25,7 @@ from tunewatch.core.machine import Machine
 from tunewatch.core.metric import METRICS, Measurement
 from tunewatch.core.record import Outcome, Record, Source
 from tunewatch.core.status import Status
+from tunewatch.history import History
 
 NIGHTS, CASES_IN_A_CLASS, SAMPLES = 365, 10, 100
 MACHINE = Machine("A made-up CPU", 16, "A made-up GPU", "1.0")
@@ -74,7 +75,8 @@ class Year:
                     Case(name, {"size": size}), "1", "standard", source, MACHINE, {}, {},
                     moment.isoformat(), 1.0, "3.12.3", "0.1.0", outcome,
                 )  # fmt: skip
-                self.write(f"history/m/{name}-{size}/{night:04}.json", record.to_json())
+                folder = History(self.folder / "history").case_folder(MACHINE, record.case)
+                self.write(folder / f"{night:04}.json", record.to_json())
             for metric in self.metrics:
                 values = [each[metric].value for each in cases]
                 ends = ([value * factor for value in values] for factor in (0.99, 1.01))
@@ -100,7 +102,7 @@ class Year:
                 found[metric] = Measurement(int(2**20 * step), unit)
         return found
 
-    def write(self, name: str, data: object) -> None:
+    def write(self, name: str | Path, data: object) -> None:
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_text(json.dumps(data, separators=(",", ":")))
 
@@ -152,6 +154,8 @@ def main() -> None:
     costs = {"tunewatch, cold": cost(folder, *ours)}
     year.add_night(NIGHTS - 1)
     costs["tunewatch, one more night"] = cost(folder, *ours)
+    costs["tunewatch status"] = cost(folder, "tunewatch", "status")
+    costs["tunewatch report, one case"] = cost(folder, "tunewatch", "report", "-b", r"Up0\..*\(3\)")
     costs["asv"] = cost(folder, "asv", "publish", "--html-dir=peer")
     for name, (seconds, memory) in costs.items():
         print(f"{name:26} {seconds:6.1f} s  1/{costs['asv'][0] / seconds:<5.1f} {memory:5.0f} MiB")

@@ -1,3 +1,5 @@
+import copy
+import functools
 import gc
 import shutil
 import signal
@@ -5,7 +7,9 @@ import subprocess
 from pathlib import Path
 from unittest import mock
 
+import json5
 import pytest
+import typer.main
 from index import Index
 from made_up import World
 from packaging.version import Version
@@ -74,6 +78,17 @@ def pytest_runtest_setup(item):
 def _default_choices(monkeypatch):
     monkeypatch.delenv("TUNEWATCH_TIER", raising=False)
     monkeypatch.setenv("TUNEWATCH_DEVICE", "cpu")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _quick_commands():
+    """Build the option parser and parse each configuration once, for a thousand commands."""
+    parse = functools.cache(json5.loads)
+    with (
+        mock.patch("typer.main.get_command", functools.cache(typer.main.get_command)),
+        mock.patch("json5.loads", lambda *given, **more: copy.deepcopy(parse(*given, **more))),
+    ):
+        yield
 
 
 @pytest.fixture

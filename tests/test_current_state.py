@@ -6,11 +6,13 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from sites import record
+from sites import payload, record
 from states import Seen
 
+from tunewatch.core.change import Change, Numerics, Verdict
 from tunewatch.core.metric import NOT_TIMED, Measurement
-from tunewatch.history import History
+from tunewatch.history import History, Journal
+from tunewatch.tracking.findings import Findings, SideFacts
 
 GOOD, BAD = {"size": 10_000}, {"size": 30_000}
 
@@ -31,7 +33,7 @@ def latest_memory(project):
     """Return the latest figure, which `report` must show for the installed stack too."""
     (case,) = Seen(project).status["cases"]
     reports = json.loads(project.tunewatch("report", "--json").stdout)["reports"]
-    assert reports[0]["rows"][0].get("peak_memory") == case["metrics"].get("peak_memory")
+    assert reports[-1]["rows"][0].get("peak_memory") == case["metrics"].get("peak_memory")
     return case["metrics"].get("peak_memory", case["status"])
 
 
@@ -223,6 +225,23 @@ def test_a_real_rise_and_fall_between_two_equal_sides_stay(ask, world, project):
     (table,) = Seen(project).tables.values()
     (line,) = table["lines"]
     assert [step["new"] for step in line["steps"]["peak_memory"]] == [60_000, 10_000]
+
+
+def test_a_case_that_computes_something_else_shows_no_gain(project):
+    history = History(project.folder / "history")
+    old, new = (record(0, memory=2**20 // n, pins={"fastlib": f"==1.{n}"}) for n in (1, 2))
+    sides = [SideFacts(f"fastlib==1.{n}", old.source) for n in (1, 2)]
+    quicker = Change(old.case, "time", Verdict.IMPROVED, "s", 2, 1, 0.5, [0.4, 0.6], 5)
+    changed = Change(
+        old.case, "numerics", Verdict.CHANGED, reason="So.", numerics=Numerics("changed")
+    )
+    for measured, row in ((old, quicker), (new, changed)):
+        history.add(measured)
+        findings = Findings(old.started, old.machine, *sides, [row])
+        Journal(history, "comparisons").add(findings.to_json())
+    seen = Seen(project)
+    page = payload(seen.site / f"data/parts/{seen.index['changes'][0]['file']}.js")
+    assert [row["verdict"] for row in page["changes"] + page["counted"]] == ["changed"]
 
 
 def test_compare_and_blame_write_a_page_of_their_own(ask, world, project):

@@ -51,7 +51,7 @@ function chartOptions(plan) {
     tzDate: (seconds) => uPlot.tzDate(dateOf(seconds), "Etc/UTC"),
     axes: [
       { ...axis, grid: { show: false }, size: 30, space: 76, ...(xLabel ? ordinalAxis(plan) : { values: dateTicks }) },
-      { ...axis, size: 78, ...(!plan.logarithmic && { incrs: tickSteps(factor, unit) }), values: (_, values) => values.map((value) => (value == null ? "" : tick(value))) },
+      { ...axis, size: 78, ...(plan.logarithmic ? { grid: { ...axis.grid, filter: (_, values) => values.map(ifPowerOfTen) } } : { incrs: tickSteps(factor, unit) }), values: (_, values) => values.map((value) => (value == null ? "" : tick(value))) },
     ],
     series: [
       { label: plan.xTitle, value: (_, value, __, slot) => (value == null ? "" : xLabel ? xLabel(slot) : stamp(value)) },
@@ -72,6 +72,7 @@ function reportZoom(plot, { x, onZoom }) {
   if (plot.select.width > CLICK_WIDTH && slots.length) onZoom([slots[0], slots.at(-1)]);
 }
 
+const ifPowerOfTen = (value) => (value.toExponential(0).startsWith("1") ? value : null);
 const padded = (low, high, least) => [low - Math.max(least, (high - low) / 50), high + Math.max(least, (high - low) / 50)];
 const colourOf = (series, n) => themed(`series-${(series.colour ?? n) % SERIES_COLOURS}`);
 

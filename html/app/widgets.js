@@ -134,5 +134,6 @@ const note = (...content) => h("p.note", content);
 /** Name a case by its benchmark, and by the parameters that tell it from the other cases. */
 function caseName(each) {
   site.varied ??= new Map([...groupBy(site.index.cases, (one) => one.benchmark)].map(([name, all]) => [name, splitParams(all).varied]));
-  return [each.benchmark, " ", h("span.params", assignments(each.params, site.varied.get(each.benchmark)))];
+  const params = assignments(each.params, site.varied.get(each.benchmark));
+  return [each.benchmark, params && [" ", h("span.params", params)]];
 }

@@ -52,8 +52,6 @@ def latest_snapshots(records: Iterable[Record]) -> list[Snapshot]:
         key = (
             record.case.benchmark,
             record.machine.id,
-            # The installed stack comes first.
-            any(labels),
             *(repr(sorted(each.items())) for each in labels),
         )
         groups[key].append(record)

@@ -34,7 +34,7 @@ class History:
             raise self._unwritable(error) from error
 
     def add(self, record: Record) -> Path:
-        folder = self._case_folder(record.machine, record.case)
+        folder = self.case_folder(record.machine, record.case)
         return self.write(folder, record.started, record.to_json())
 
     def add_once(self, record: Record) -> bool:
@@ -42,7 +42,7 @@ class History:
         data = record.to_json()
         identity = [data[name] for name in ("commit", "method", "pins", "variables", "python")]
         mark = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]
-        folder = self._case_folder(record.machine, record.case)
+        folder = self.case_folder(record.machine, record.case)
         if is_new := not (folder / _file_name(record.started, mark)).exists():
             self.write(folder, record.started, data, mark)
         return is_new
@@ -69,7 +69,7 @@ class History:
         for folder, names in self.record_files():
             for _, record in read_records(folder, reversed(names)):
                 yield record
-                is_own_folder = folder.name == self._case_folder(record.machine, record.case).name
+                is_own_folder = folder.name == self.case_folder(record.machine, record.case).name
                 if is_own_folder and record.outcome.metrics and not is_wanted(record):
                     break
 
@@ -78,7 +78,7 @@ class History:
         return json_files(self.folder, {JOURNALS, ".git", *self._removed()})
 
     def newest_first(self, machine: Machine, case: Case) -> Iterator[Record]:
-        for folder, names in json_files(self._case_folder(machine, case), self._removed()):
+        for folder, names in json_files(self.case_folder(machine, case), self._removed()):
             yield from (record for _, record in read_records(folder, reversed(names)))
 
     def _removed(self) -> set[str]:
@@ -91,7 +91,7 @@ class History:
                 logger.warning("skipping %s: %s", file, error)
         return names
 
-    def _case_folder(self, machine: Machine, case: Case) -> Path:
+    def case_folder(self, machine: Machine, case: Case) -> Path:
         identity = json.dumps([case.benchmark, case.params], sort_keys=True)
         digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
         readable = re.sub(r"[^A-Za-z0-9_.]", "_", case.benchmark)[:100].lstrip(".")

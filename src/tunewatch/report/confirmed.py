@@ -112,7 +112,10 @@ def _counted(
     verdicts: Verdicts, upgrade: Upgrade, cases: Mapping[str, Summary]
 ) -> Iterator[ChangeRow]:
     """Yield the counts that step between the upgrade's two releases, in the cases that changed."""
-    for changed in {row.case: row for row in verdicts.rows if row.case in cases}.values():
+    # The cost of a case that is broken, or that computes something else, says nothing.
+    unfit = {row.case for row in verdicts.rows if row.verdict in (Verdict.BROKEN, Verdict.CHANGED)}
+    fit = {row.case: row for row in verdicts.rows if row.case in cases and row.case not in unfit}
+    for changed in fit.values():
         summary = cases[changed.case]
         cells = {cell.version: cell for cell in summary.releases.get(upgrade.target, ())}
         good, bad = cells.get(upgrade.good), cells.get(upgrade.bad)

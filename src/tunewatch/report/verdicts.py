@@ -61,7 +61,9 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
         yield Line(f"The cores were busy, so {count_of(crowded, 'case')} ran on one thread.")
     shown = (*_SHOWN, Verdict.SAME) if is_short else _SHOWN
     numerics = [each for each in changes if each.numerics and (is_short or each.verdict.alarming)]
-    yield from map(numerics_line, numerics[:_MOST_ROWS])
+    # The conclusion of a case that is changed has said so already.
+    said = {each.case for each in findings.cases if each.conclusion is Conclusion.CHANGED}
+    yield from map(numerics_line, [each for each in numerics if each.case not in said][:_MOST_ROWS])
     changes = [each for each in changes if each not in numerics and not _is_same_numerics(each)]
     numbered = [
         each for each in changes if each.verdict in shown and (each.interval or not each.reason)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from tunewatch.core.caching import per_command
 from tunewatch.core.errors import Unreachable, UsageError, count_of
 from tunewatch.core.processes import run_program
 from tunewatch.core.record import Source
@@ -62,11 +63,19 @@ def reach_with_git(address: str, timeout: float, *arguments: str) -> str:
     return done.stdout
 
 
+@per_command
+def _described_commits(folder: Path) -> dict[str, Source]:
+    """Return the commits of a repository that git need not be asked about again, by their hash."""
+    return {}
+
+
 @dataclass(frozen=True)
 class Repository:
     folder: Path
 
     def commit_of(self, revision: str) -> str | None:
+        if revision in _described_commits(self.folder):
+            return revision
         return self._ask("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
 
     def require_commit(self, revision: str) -> str:
@@ -82,12 +91,15 @@ class Repository:
         return int(self._show(commit, "%at") or 0)
 
     def describe_commit(self, revision: str) -> Source:
-        commit = self.commit_of(revision)
+        commit, described = self.commit_of(revision), _described_commits(self.folder)
+        if commit in described:
+            return described[commit]
         if not (commit and (shown := self._show(commit, "%cI %s"))):
             return Source()
         date, _, subject = shown.partition(" ")
         subject, depth = subject[:_LONGEST_SUBJECT], self._depth_of(commit)
-        return Source(commit, date, commit_subject=subject, commit_depth=depth)
+        described[commit] = Source(commit, date, commit_subject=subject, commit_depth=depth)
+        return described[commit]
 
     def describe_working_tree(self, subject: Subject) -> Source:
         """Describe HEAD, as dirty if a tracked file is edited or the subject has untracked code."""

@@ -23,6 +23,8 @@ _REPOSITORIES = {
     "triton": "https://github.com/triton-lang/triton",
     "transformers": "https://github.com/huggingface/transformers",
     "peft": "https://github.com/huggingface/peft",
+    "trl": "https://github.com/huggingface/trl",
+    "accelerate": "https://github.com/huggingface/accelerate",
     "bitsandbytes": "https://github.com/bitsandbytes-foundation/bitsandbytes",
     "liger-kernel": "https://github.com/linkedin/Liger-Kernel",
 }

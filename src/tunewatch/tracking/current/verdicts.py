@@ -65,9 +65,17 @@ class Verdicts:
 
     @functools.cached_property
     def rows(self) -> list[ChangeRow]:
-        """The changes, worst first. Those that only explain others come last."""
+        """The changes, worst first. Those that only explain others come last.
+
+        A case whose numerics changed has no gains, whichever comparison found them.
+        """
+        changed = {key[0] for key, row in self.moved.items() if row.verdict is Verdict.CHANGED}
         return sorted(
-            self.moved.values(),
+            (
+                row
+                for (case, _), row in self.moved.items()
+                if not (row.verdict is Verdict.IMPROVED and case in changed)
+            ),
             key=lambda row: (not only_explains(row.as_change()), row.size),
             reverse=True,
         )
