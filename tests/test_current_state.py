@@ -147,6 +147,21 @@ def test_a_script_that_executes_the_package_settles_a_nights_doubt(ask, world, p
     assert Seen(project).answer() == "upgrade" and "upgrade to 1.1" in ask("nightly")
 
 
+def test_a_clean_comparison_excuses_neither_an_outage_nor_a_yanked_release(
+    ask, world, index, project
+):
+    ask("nightly")
+    world.release("fastlib", "1.1", **GOOD)
+    project.blame("installed", "fastlib==1.1", code=0)
+    assert "only peak_memory was compared" in Seen(project).packages["fastlib"]["reason"]
+    ask("compare installed fastlib==1.1")
+    index.down = True
+    assert "upgrade to 1.1" in (said := ask("nightly", code=3)) and "HTTP 503" in said
+    index.down, index.files["fastlib", "1.1"]["yanked"] = False, True
+    ask("accept fastlib==1.1")
+    assert "fastlib: 1.0 is up to date" in ask("nightly")
+
+
 def test_the_same_sides_have_one_entry_however_they_were_written(ask, world, project):
     world.release("fastlib", "1.1", **GOOD)
     ask("compare installed fastlib==1.1")

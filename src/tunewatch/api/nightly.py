@@ -143,7 +143,9 @@ def _result_of(
     standings = [known[each.target] if each.version or each.newest else None for each in advice]
     title = f"{date.today()} on {machine}"
     blocks = [*night_blocks(advice, watch.trials.findings, title, checks, standings)]
-    settled = {each.advice.target for each in standings if each and each.answer is Answer.UPGRADE}
+    # A comparison may have settled a night's doubt about a release. It cannot excuse an outage.
+    passed = {target for target, each in known.items() if each.answer is Answer.UPGRADE}
+    settled = {each.target for each in advice if each.candidate and each.target in passed}
     blocks += [block for blame in blames for block in causes_blocks(blame)]
     if stop and not isinstance(stop, OutOfTime):
         code = signal_code(stop)

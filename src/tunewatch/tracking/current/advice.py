@@ -118,7 +118,7 @@ class _Target:
         advice = Advice(self.name, Decision.HOLD, hold.at, hold.version, hold.reason)
         remark = None
         if own and own.decision is Decision.UNKNOWN:
-            remark = f"the last night decided nothing, as {own.reason}"
+            remark = _undecided(own)
         elif is_package(self.name) and is_later(newest := str(self._newest), hold.version):
             remark = f"nothing shows that {newest} mends it"
         return Standing(Answer.HOLD, advice, hold.when, hold.change, remark)
@@ -142,7 +142,19 @@ class _Target:
         for other in filter(None, (self._compared(), self._accepted())):
             if not found or self._outdoes(other, found):
                 found = other
+        own = self.advice
+        is_outage = own and own.decision is Decision.UNKNOWN and not own.candidate
+        if found and own and is_outage and found.advice is not own:
+            return replace(found, remark=_undecided(own))
         return found
+
+    def _is_offered(self, version: str, when: str) -> bool:
+        """Say whether a release may be advised. A night since `when` may have found it yanked."""
+        night, has_listed = self.night, self.advice and self.advice.newest
+        if not (night and has_listed) or night.written < when or self.name not in night.releases:
+            return True
+        offered = {each.partition("+")[0] for each in night.releases[self.name]}
+        return version.partition("+")[0] in offered
 
     def _is_overtaken(self, advice: Advice) -> bool:
         """Say whether the user has installed another version since, and the advice is moot."""
@@ -166,6 +178,10 @@ class _Target:
         version = self.machine.accepted(self.name)
         if not (version and self._installed and is_later(version, self._installed)):
             return None
+        entries = self.machine.evidence.acceptances.values()
+        when = max(each.written for each in entries if each.accepted.get(self.name) == version)
+        if not self._is_offered(version, when):
+            return None
         advice = Advice(self.name, Decision.UPGRADE, version, reason=f"you accepted {version}")
         return Standing(Answer.UPGRADE, advice)
 
@@ -181,11 +197,13 @@ class _Target:
             for comparison in verdicts.comparisons
             if comparison.started not in self.machine.by_nights
             and (comparison.compared or comparison.new.problem)
+            and self._is_offered(ends[1], comparison.started)
         ]
         if not direct:
             return None
         version, comparison, verdicts = max(
-            reversed(direct), key=lambda each: (version_order(each[0]), each[1].compared)
+            reversed(direct),
+            key=lambda each: (version_order(each[0]), not each[1].only_metric, each[1].compared),
         )
         if verdicts.holding:
             # Its loss has been accepted, or a later release has fixed it.
@@ -233,8 +251,14 @@ class _Target:
         return Standing(Answer.REGRESSED, found.advice, change.latest.started, change, remark)
 
 
+def _undecided(advice: Advice) -> str:
+    return f"the last night decided nothing, as {advice.reason}"
+
+
 def _doubt(comparison: StoredComparison, package: str) -> str | None:
     """Say why a comparison that holds nothing is still no ground for an upgrade."""
+    if comparison.only_metric:
+        return f"only {comparison.only_metric} was compared"
     if comparison.cases is None or comparison.stopped:
         return comparison.stopped
     if import_names(package).isdisjoint(comparison.packages):

@@ -124,6 +124,7 @@ class StoredComparison(Struct, dict=True):
     compared: the number of its cases. `packages` are those that they execute.
     unmoved: lists of metrics, each with the keys of the cases in which they were shown not to move.
     scripts: the conclusions on the user's scripts.
+    only_metric: the one metric that it was kept to, as by `blame --metric`.
     """
 
     started: str
@@ -140,6 +141,7 @@ class StoredComparison(Struct, dict=True):
     causes: list[dict[str, Any]] = field(default_factory=list)
     unmoved: list[tuple[list[str], list[str]]] = field(default_factory=list)
     scripts: list[StoredConclusion] = field(default_factory=list)
+    only_metric: str | None = None
 
     @property
     def id(self) -> str:
@@ -220,8 +222,11 @@ def reduced(entry: dict[str, Any], thresholds: Thresholds) -> StoredComparison:
         for case, each in cases.items()
         if whole.script or any(row.metric == "startup_time" for row in by_case[case])
     ]
+    names = {row.metric for row in whole.changes} - {"energy"}
+    is_narrow = len(names) == 1 and not any(row.hand_written for row in whole.changes)
     return msgspec.structs.replace(
         whole,
+        only_metric=min(names) if is_narrow else None,
         changes=[*moved.values()],
         cases=whole.cases and [each for each in judged if each.conclusion is Conclusion.UNKNOWN],
         compared=len(compared),
