@@ -10,6 +10,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+# This is PF_EXITING, among the flags in a process's `stat` file.
+_EXITING = 0x4
+
 
 def run_program(
     command: Sequence[str | Path], given: str = "", timeout: float | None = None, **options: Any
@@ -40,6 +43,15 @@ def descendants(ancestor: int) -> list[int]:
     for process in found:
         found += children[process]
     return found
+
+
+def is_ending(process: int) -> bool:
+    """Say whether the kernel has begun to end a process. One that is gone is not ending."""
+    try:
+        flags = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()[6]
+    except (OSError, IndexError):
+        return False
+    return bool(int(flags) & _EXITING)
 
 
 def signal_all(processes: list[int], number: int) -> None:

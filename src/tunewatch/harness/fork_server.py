@@ -17,7 +17,7 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tunewatch.core.processes import descendants, end_descendants
+from tunewatch.core.processes import descendants, end_descendants, is_ending
 from tunewatch.core.scratch import remove_abandoned_folders
 from tunewatch.harness import jobs, working_folder
 from tunewatch.harness.guards.kernel import adopt_orphans
@@ -141,7 +141,9 @@ if __name__ == "__main__":
     except Exception:
         traceback.print_exc()
     finally:
-        if os.getppid() != runner:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        # A killed runner's socket closes a moment before its children get another parent.
+        if is_ending(runner) or os.getppid() != runner:
             remove_abandoned_folders(ended=runner)
         # Unloading the stack in good order takes a second, and nothing needs it.
         os._exit(0)
