@@ -39,6 +39,7 @@ class World:
         # These are the versions and the effort of each measurement so far.
         self.jobs = []
         self.chance, self.spread_of_processes = random.Random(0), 0
+        self.speeds = {}
         # This is called for each process of a pair.
         self.on_pair = lambda params: None
         # With these, there is one case for each.
@@ -181,7 +182,10 @@ class _Server:
     def converse(self, function, arguments, timeout):
         world = self._world
         metrics = world.outcome(**self._stack).metrics
-        speed = world.chance.lognormvariate(0, world.spread_of_processes)
+        # Each stack draws its own speeds, so they do not depend on which side starts first.
+        stack = repr(self._stack)
+        speeds = world.speeds.setdefault(stack, random.Random(stack))
+        speed = speeds.lognormvariate(0, world.spread_of_processes)
         world.on_pair(arguments["params"])
 
         def ask(question):
