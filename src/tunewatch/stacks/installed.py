@@ -38,7 +38,7 @@ def packages_in(paths: Sequence[str]) -> dict[str, Package]:
         fields = each.metadata
         if (name := fields["Name"]) and each.read_text(_MARK) is None:
             requires = fields.get_all("Requires-Dist") or each.requires or []
-            package = Package(fields["Version"] or "", requires, _origin(each))
+            package = Package(fields["Version"] or "", requires, origin_of(each))
             found.setdefault(canonical_name(name), package)
     return found
 
@@ -63,7 +63,8 @@ def remove_stand_ins(folder: Path) -> None:
         shutil.rmtree(mark.parent)
 
 
-def _origin(distribution: importlib.metadata.Distribution) -> str | None:
+def origin_of(distribution: importlib.metadata.Distribution) -> str | None:
+    """Return the address that a package was installed from, unless it is from an index."""
     try:
         origin = json.loads(distribution.read_text("direct_url.json") or "")
         commit = origin.get("vcs_info", {}).get("commit_id")

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from tunewatch.core.errors import UsageError
 from tunewatch.core.secrets import secrets_in, without_credentials
 from tunewatch.core.settings import Settings
+from tunewatch.stacks.installed import origin_of
 
 _NAMES = ("tunewatch.yml", "tunewatch-comment.yml")
 _UV_PIP = "uv pip install"
@@ -19,12 +20,9 @@ _UV_PIP = "uv pip install"
 
 def own_source() -> str:
     """Return the public address from which this tunewatch was installed, if there is one."""
-    text = importlib.metadata.distribution("tunewatch").read_text("direct_url.json")
-    origin = json.loads(text or "{}")
-    url = origin.get("url", "")
-    if not url.startswith("https://") or without_credentials(url) != url:
-        return ""
-    return f"git+{url}@{origin['vcs_info']['commit_id']}" if "vcs_info" in origin else str(url)
+    origin = origin_of(importlib.metadata.distribution("tunewatch")) or ""
+    is_public = origin.removeprefix("git+").startswith("https://")
+    return origin if is_public and without_credentials(origin) == origin else ""
 
 
 def require_plain(words: Sequence[str]) -> None:
@@ -78,5 +76,5 @@ def _installing(root: Path, pins: str | None) -> str:
     elif (root / "pyproject.toml").is_file():
         own = f"{on_cpu} --requirements pyproject.toml"
     else:
-        return ours.replace("tunewatch @", "tunewatch[stack] @")
+        return f'{on_cpu} "tunewatch[stack] @ $TUNEWATCH_SOURCE"'
     return f"{own}\n          {ours}"
