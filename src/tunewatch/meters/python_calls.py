@@ -5,6 +5,7 @@ import contextlib
 import cProfile
 import importlib._bootstrap
 import sys
+import threading
 import traceback
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -28,32 +29,42 @@ class PythonCalls:
     @contextlib.contextmanager
     def counting(self) -> Iterator[None]:
         """Add this thread's calls in a block. Imports and Triton's interpreter are left out."""
-        profiler, depth = cProfile.Profile(builtins=False, subcalls=False), 0
+        profiler, is_paused = cProfile.Profile(builtins=False, subcalls=False), True
+
+        # Since Python 3.12, switching the profiler makes an import, which must find it paused.
+        def pause() -> None:
+            nonlocal is_paused
+            is_paused = True
+            profiler.disable()
+
+        def resume() -> None:
+            nonlocal is_paused
+            profiler.enable()
+            is_paused = False
 
         def unseen(function: Any) -> Any:
             def call_unseen(first: object, *arguments: object, **options: object) -> object:
-                nonlocal depth
-                profiler.disable()
-                if not depth and isinstance(first, str):
-                    self.imports.add((_importing_module(), first))
-                depth += 1
+                if is_paused or threading.get_ident() != thread:
+                    return function(first, *arguments, **options)
+                pause()
                 try:
+                    if isinstance(first, str):
+                        self.imports.add((_importing_module(), first))
                     return function(first, *arguments, **options)
                 finally:
-                    depth -= 1
-                    if not depth:
-                        profiler.enable()
+                    resume()
 
             return call_unseen
 
+        thread = threading.get_ident()
         with contextlib.ExitStack() as patches:
             for owner, name in _unseen_functions():
                 patches.enter_context(mock.patch.object(owner, name, unseen(getattr(owner, name))))
-            profiler.enable()
+            resume()
             try:
                 yield
             finally:
-                profiler.disable()
+                pause()
                 for entry in profiler.getstats():
                     if isinstance(entry.code, CodeType):
                         self.counts[entry.code] += entry.callcount
