@@ -15,14 +15,18 @@ from scratch import Scratch
 from tunewatch.analysis.thresholds import FALSE_DISCOVERY_RATE, Thresholds
 from tunewatch.analysis.timings import Timings, judge_timings
 from tunewatch.core.change import Change, Verdict
+from tunewatch.runners.lanes import lanes_of
 from tunewatch.runners.project import open_project
 from tunewatch.runners.run import Options
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.config import find_config
 from tunewatch.tracking.findings import Limits
+from tunewatch.tracking.paired import ToTime
 from tunewatch.tracking.pairing import Pairing
 
 BASE = "HEAD~2"
+# The largest trial needs this much of a GPU, on both sides together.
+_PAIR_BYTES = 8 << 30
 KINDS = {"slower": "HEAD", "equal": "HEAD~1"}
 # asv puts the commit's work.py where the benchmark finds it, so that it need not install torch.
 COPYING_WORK = {
@@ -46,8 +50,9 @@ def paired_trials(
         with open_project(find_config(scratch.folder), Options(device)) as project:
             targets = project.prepare_pair(Side(commit=BASE), Side(commit=KINDS[kind]))
             entries = project.select([benchmark]).entries[: trials - len(changes)]
-            clocks = {entry: [clock] for entry in entries}
-            results = Pairing(targets, Limits(), judge=_each_alone).add(clocks).finish().values()
+            clocks = {entry: ToTime([clock], memory=_PAIR_BYTES) for entry in entries}
+            pairing = Pairing(lanes_of(targets, len(entries)), Limits(), judge=_each_alone)
+            results = pairing.add(clocks).finish().values()
         found = [change for result in results for change in result.changes]
         failures = [result.failure.reason for result in results if result.failure]
         if failures or len(found) < len(clocks):

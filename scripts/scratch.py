@@ -32,10 +32,18 @@ class Scratch:
         for arguments in (["add", *(paths or ".")], ["commit", "--quiet", "--message", "Change"]):
             subprocess.run(["git", *_IDENTITY, *arguments], cwd=self.folder, check=True)
 
-    def execute(self, module: str, *arguments: str, check: bool = True, shown: bool = False) -> str:
+    def execute(
+        self,
+        module: str,
+        *arguments: str,
+        check: bool = True,
+        shown: bool = False,
+        progress: bool = False,
+    ) -> str:
         """Run a module with its own home, where asv keeps its machine file, and Triton cache.
 
-        If `shown`, its output is printed as it comes instead of returned.
+        If `shown`, its output is printed as it comes instead of returned. With `progress`, only
+        its standard error is.
         """
         home = {"HOME": str(self.folder), "TRITON_CACHE_DIR": str(self.folder / "triton")}
         variables = os.environ | home
@@ -43,8 +51,11 @@ class Scratch:
         if "existing" in arguments and "PYTHONPATH" in variables:
             variables["ASV_PYTHONPATH"] = variables["PYTHONPATH"]
         command = [sys.executable, "-m", module, *arguments]
+        stdout, stderr = (
+            None if is_shown else subprocess.PIPE for is_shown in (shown, shown or progress)
+        )
         done = subprocess.run(
-            command, cwd=self.folder, env=variables, capture_output=not shown, text=True
+            command, cwd=self.folder, env=variables, stdout=stdout, stderr=stderr, text=True
         )
         output, errors = done.stdout or "", done.stderr or ""
         if check and done.returncode:

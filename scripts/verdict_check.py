@@ -25,6 +25,7 @@ import planted_package
 from planted_package import FAULTS, HARMLESS, HIDDEN
 from scratch import WITH_PLUGIN, Scratch, files_of, scratch_project
 
+from tunewatch.core.case import Case
 from tunewatch.core.device import choose_device
 from tunewatch.core.machine import this_machine
 from tunewatch.stacks.installer import Installer
@@ -61,9 +62,11 @@ class Equal(tunewatch.Benchmark):
 WITH_TORCH = WITH_PLUGIN | {"tunewatch": {"preload": ["torch", "torch._dynamo"]}}
 
 
-def timed_json(project: Scratch, *command: str) -> tuple[dict[str, Any], float]:
+def timed_json(
+    project: Scratch, *command: str, progress: bool = False
+) -> tuple[dict[str, Any], float]:
     began = time.monotonic()
-    printed = project.execute("tunewatch", *command, "--json", check=False)
+    printed = project.execute("tunewatch", *command, "--json", check=False, progress=progress)
     return json.loads(printed), time.monotonic() - began
 
 
@@ -139,12 +142,17 @@ def check_night(chosen: argparse.Namespace) -> bool:
         Installer().install([pin], folder := project.folder / ".asv/installed", "--no-deps")
         paths = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
-        night, seconds = timed_json(project, "nightly")
+        night, seconds = timed_json(project, "nightly", progress=True)
     (advice,) = (each for each in night["advice"] if each["target"] == package)
     times = [row for row in night["changes"] if row["metric"] in ("time", "device_time")]
     undecided = sum(row["verdict"] == "inconclusive" for row in times)
+    for row in (row for row in night["changes"] if row["verdict"] != "same"):
+        case = Case(row["benchmark"], row["params"])
+        print(f"{row['metric']} {row['verdict']}, {row['interval'] or row['reason']}: {case}")
     print(f"{package}: {advice['decision']}, {advice['candidate'] or advice['version']}")
-    print(f"{advice['reason']}\n{seconds:.0f} s, {undecided} of {len(times)} times inconclusive")
+    print(
+        f"{advice['reason']}\n{seconds:.0f} s for {len(night['cases'])} cases, {undecided} of {len(times)} times inconclusive"
+    )
     is_decided = device == "cpu" or undecided <= MOST_INCONCLUSIVE_ON_GPU * len(times)
     return bool(times) and is_decided and seconds <= MOST_NIGHT_SECONDS[device]
 

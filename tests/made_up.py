@@ -12,6 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from types import SimpleNamespace
 
+from tunewatch.core.device import Device, Gpu
 from tunewatch.core.footprint import Footprint, Survey
 from tunewatch.core.metric import METRICS, NOT_SELECTED, NOT_TIMED, Measurement
 from tunewatch.core.record import Outcome
@@ -42,6 +43,11 @@ class World:
         self.speeds = {}
         # This is called for each process of a pair.
         self.on_pair = lambda params: None
+        # These are the processes of pairs: those alive now, and the most that ever were at once.
+        self.live, self.most_live = [], 0
+        # A call takes this much longer while another process calls too. Those calls are counted.
+        self.hindrance, self.shared_calls = 1.05, 0
+        self.tunes, self.most_that_fit = False, 100
         # With these, there is one case for each.
         self.kinds = []
         self.configure()
@@ -58,6 +64,17 @@ class World:
     def configure(self, **settings):
         usual = {"budget": 0.0001, "track": ["fastlib"], "blame_budget": 0}
         self.project.configure(usual | settings)
+
+    def plug_in_gpu(self, monkeypatch, free_bytes=80 << 30):
+        stand_ins = {
+            "runners.run.choose_device": lambda _: Device(Gpu("Card", "GPU-made-up", "1", [9, 0])),
+            "runners.run.spare_devices": lambda *_: [],
+            "runners.lanes.usable_cores": lambda: range(16),
+            "runners.target.programs_on": lambda _: 0,
+            "tracking.pairing.free_memory_on": lambda _: free_bytes,
+        }
+        for name, stand_in in stand_ins.items():
+            monkeypatch.setattr(f"tunewatch.{name}", stand_in)
 
     def release(self, name, version, **traits):
         self.index.release(name, version)
@@ -96,7 +113,7 @@ class World:
             name: each for name, each in self.parts(versions, own).items() if "unused" not in each
         }
         values = {name: repr(traits) for name, traits in used.items()}
-        return Survey(Footprint(values=values), packages=[*used.keys() & versions.keys()])
+        return Survey(Footprint(values=values), [*used.keys() & versions.keys()], tunes=self.tunes)
 
 
 def _methods(kinds):
@@ -188,16 +205,61 @@ class _Server:
         speed = speeds.lognormvariate(0, world.spread_of_processes)
         world.on_pair(arguments["params"])
 
-        def ask(question):
-            if question["clock"] == "waiting":
-                return {"waiting": 0}
-            metric = "time" if question["clock"] == "time" else "device_time"
-            noise = world.chance.lognormvariate(0, 0.01 if metric == "time" else 0.001)
-            return {metric: metrics[metric].value * speed * noise}
+        job = _LiveJob(world, metrics, speed)
+        world.live.append(job)
+        world.most_live = max(world.most_live, len(world.live))
+        try:
+            yield job
+        finally:
+            world.live.remove(job)
 
-        yield SimpleNamespace(ready=lambda: 1, freeze=lambda: None, ask=ask)
+    def on(self, device, lane):
+        return self
 
     def begin_importing(self):
         pass
 
     import_stack = close = begin_importing
+
+
+class _LiveJob:
+    def __init__(self, world, metrics, speed):
+        self._world, self._metrics, self._speed = world, metrics, speed
+        self._fits, self._question, self._is_shared = (
+            len(world.live) < world.most_that_fit,
+            None,
+            False,
+        )
+
+    def ready(self):
+        return self._fits or None
+
+    def ending(self):
+        return Ending(None, "", Outcome(Status.OUT_OF_MEMORY, "it is made up"))
+
+    def freeze(self):
+        pass
+
+    def ask(self, question):
+        self.send(question)
+        return self.answer()
+
+    def send(self, question):
+        self._question = question
+        busy = [job for job in self._world.live if job._question]
+        for job in busy:
+            job._is_shared = len(busy) > 1
+
+    def answer(self):
+        world, clock, self._question = self._world, self._question["clock"], None
+        if clock == "waiting":
+            return {"waiting": 0}
+        if names := {"alone": {"time"}, "device_so_far": {"device_time"}}.get(clock):
+            own = {name: self._metrics[name] for name in names & self._metrics.keys()}
+            return asdict(Outcome(Status.OK, metrics=own))
+        metric = "time" if clock == "time" else "device_time"
+        noise = world.chance.lognormvariate(0, 0.01 if metric == "time" else 0.001)
+        world.shared_calls += self._is_shared
+        assert metric == "time" or not self._is_shared, "a device's clock needs it to itself"
+        hindrance = world.hindrance if self._is_shared else 1
+        return {metric: self._metrics[metric].value * self._speed * noise * hindrance}

@@ -117,8 +117,8 @@ def test_the_sides_take_turns_in_random_order_in_fresh_processes(compared):
     runs = [len(list(group)) for _, group in itertools.groupby(made, key=lambda call: call[0])]
     # A side goes twice in a row when the order flips between two turns.
     assert min(runs.count(1), runs.count(2)) > 10
-    # Each side has one process for its counts, and one for its record.
-    assert len({call[1] for call in made}) == 4 + 2 * rows["slower", "time"]["pairs"]
+    # Each side has one process for its counts.
+    assert len({call[1] for call in made}) == 2 + 2 * rows["slower", "time"]["pairs"]
     assert len({call[2] for call in made}) >= 4
 
 

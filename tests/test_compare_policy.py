@@ -42,11 +42,11 @@ def test_a_count_that_differs_only_once_is_inconclusive(compare, world):
     assert (row["verdict"], row["reason"]) == ("inconclusive", "it did not repeat")
 
 
-def test_a_night_confirms_with_a_new_measurement_though_it_resumes(compare, world):
+def test_a_night_trusts_its_own_counts_over_an_earlier_record(compare, world):
     world.project.tunewatch("run", "HEAD", "--with", "fastlib==1.1")
     world.traits["fastlib", "1.1"] = world.traits["fastlib", "1.0"] | {"edited": True}
-    _, changes, _ = world.project.night(code=3)
-    assert changes["peak_memory"]["reason"] == "it did not repeat"
+    _, changes, _ = world.project.night(code=0)
+    assert changes["peak_memory"]["verdict"] == "same"
 
 
 @pytest.mark.parametrize(("threshold", "verdict"), [(0.1, "regressed"), (0.5, "same")])
@@ -67,7 +67,9 @@ def test_a_case_that_runs_nothing_that_differs_is_timed_only_on_request(compare,
     row = compare(time_all=time_all)["time"]
     assert (row["verdict"], row["pairs"]) == ("same", 3 if time_all else 0)
     assert ("runs nothing that differs" in (row["reason"] or "")) != time_all
-    assert len(world.jobs) == (4 if time_all else 2)
+    assert len(world.jobs) == 2
+    stored = world.project.records()
+    assert ["time" in record.outcome.metrics for record in stored] == [time_all, time_all]
 
 
 def test_a_record_without_times_is_not_resumed_and_hides_no_earlier_time(compare, world, project):

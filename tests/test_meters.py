@@ -1,5 +1,6 @@
 """Each meter against an answer worked out by hand, on a CPU and on a GPU."""
 
+import cProfile
 import itertools
 import time
 
@@ -11,6 +12,7 @@ from tunewatch.core.metric import METRICS, OF_COMPILER
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.harness.built_case import BuiltCase
+from tunewatch.meters.python_calls import PythonCalls
 
 M, K, N = 64, 96, 160
 FLOAT = 4
@@ -167,3 +169,32 @@ def test_a_step_that_defeats_one_meter_keeps_the_others():
     assert outcome.status is Status.OK
     assert "saved tensor hooks" in outcome.absent["saved_memory"]
     assert {"time", "peak_memory", "launches"} <= set(outcome.metrics)
+
+
+def test_calls_are_counted_with_a_profiler_that_imports_as_it_is_switched(monkeypatch):
+    """The profiler of Python 3.12 and later does that, and refuses to be started twice."""
+
+    class Importing(cProfile.Profile):
+        is_on = False
+
+        def enable(self):
+            __import__("sys")
+            assert not self.is_on
+            self.is_on = True
+            super().enable()
+
+        def disable(self):
+            __import__("sys")
+            self.is_on = False
+            super().disable()
+
+    def work():
+        __import__("json")
+
+    monkeypatch.setattr(cProfile, "Profile", Importing)
+    calls = PythonCalls()
+    with calls.counting():
+        work()
+        work()
+    assert calls.counts[work.__code__] == 2
+    assert {name for _, name in calls.imports} == {"json"}

@@ -60,7 +60,7 @@ def differences(project, patterns):
     with project.entered(), open_project(find_config(project.folder), Options()) as opened:
         entries = opened.select(patterns).entries
         targets = opened.prepare_pair(Side(commit="HEAD~1"), Side(commit="HEAD"))
-        counted = dict(count_on_both(targets, entries))
+        counted = dict(count_on_both([targets], entries))
     found = {}
     for entry, counts in counted.items():
         assert [count.outcome.status for count in counts] == ["ok", "ok"], counts

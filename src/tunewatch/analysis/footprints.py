@@ -9,8 +9,9 @@ from tunewatch.core.footprint import Footprint
 CompareFiles = Callable[[str, str], str | None]
 
 # The calls were made beside other work, so only a gap this wide means anything.
-_FAR_APART, _LEAST_SECONDS = 3.0, 2e-4
+_WIDE_GAP, _LEAST_SECONDS = 3.0, 2e-4
 NOTABLE_SHARE = 0.02
+FAR_APART = "its calls took very different times"
 
 
 def first_difference(old: Footprint, new: Footprint, compare_files: CompareFiles) -> str | None:
@@ -74,8 +75,8 @@ def _differences(old: Footprint, new: Footprint, compare_files: CompareFiles) ->
             ):
                 yield f"the file {file} differs"
     quicker, slower = sorted([old.seconds, new.seconds])
-    if slower > max(_FAR_APART * quicker, quicker + _LEAST_SECONDS):
-        yield "its calls took very different times"
+    if slower > max(_WIDE_GAP * quicker, quicker + _LEAST_SECONDS):
+        yield FAR_APART
 
 
 def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:

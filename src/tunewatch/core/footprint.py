@@ -37,6 +37,7 @@ class Survey:
     packages: the import names of the packages that the case executes or takes a value from.
     results: a digest of its outputs and figures, if it has any.
     not_numbers: the outputs that hold a NaN once the case has made its `calls`.
+    tunes: whether it may choose its kernels by timing them, for which it needs the GPU to itself.
     """
 
     footprint: Footprint = field(default_factory=lambda: Footprint(blind="it was not looked at"))
@@ -44,6 +45,7 @@ class Survey:
     results: str | None = None
     not_numbers: list[str] = field(default_factory=list)
     calls: int = 0
+    tunes: bool = True
 
     @classmethod
     def from_json(cls, data: dict[str, Any] | None) -> Self:

@@ -1,6 +1,6 @@
 """A record: one case, measured once on a commit, a stack and a machine."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
 from tunewatch.core.case import Case, Value
@@ -48,6 +48,12 @@ class Outcome:
     def is_only_counted(self) -> bool:
         """Whether a comparison left the case untimed, as nothing that it runs had changed."""
         return NOT_TIMED in self.absent.values()
+
+    def with_metrics_of(self, other: "Outcome") -> Self:
+        """Add the metrics that were measured in another process, and those that were absent."""
+        metrics, absent = self.metrics | other.metrics, self.absent | other.absent
+        absent = {name: why for name, why in absent.items() if name not in metrics}
+        return replace(self, metrics=metrics, absent=absent)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:

@@ -139,6 +139,12 @@ class BuiltCase:
             has_result=self._has_result,
         )
 
+    def measure_clocks(self, effort: Effort) -> Outcome:
+        """Measure only the time, and on a GPU the energy."""
+        self._left_out = effort.leave_out
+        (self._measure_time_and_energy if self.call.on_gpu else self._measure_time)(effort)
+        return Outcome(Status.OK, metrics=self._metrics, absent=self._absent)
+
     def profile(self, trace: Path, with_allocations: bool = False) -> Profile:
         if self.step.external:
             raise Skip(f"it cannot be profiled, as {_EXTERNAL}")

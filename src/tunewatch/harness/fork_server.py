@@ -17,9 +17,10 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
+from tunewatch.core import working_folder
 from tunewatch.core.processes import descendants, end_descendants, is_ending
 from tunewatch.core.scratch import remove_abandoned_folders
-from tunewatch.harness import jobs, working_folder
+from tunewatch.harness import jobs
 from tunewatch.harness.guards.kernel import adopt_orphans
 from tunewatch.harness.preload import is_missing, preload, prime_cpu_compiler
 

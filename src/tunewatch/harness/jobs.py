@@ -19,12 +19,12 @@ from tunewatch.core.settings import Effort
 from tunewatch.core.stack import imported_versions
 from tunewatch.core.status import Skip, Status
 from tunewatch.core.subject import Subject
+from tunewatch.core.working_folder import job_folder
 from tunewatch.harness.benchmark import Benchmark
 from tunewatch.harness.failures import explain
 from tunewatch.harness.parameters import declared_values, describe_parameters
 from tunewatch.harness.script import Script
 from tunewatch.harness.stages import Stages
-from tunewatch.harness.working_folder import job_folder
 from tunewatch.meters.python_calls import PythonCalls
 
 Json = dict[str, Any]
@@ -50,6 +50,8 @@ def measure_case(effort: Json, print_model: bool, **case: Any) -> Json:
 def count_case(effort: Json, moved: list[str], **case: Any) -> Json:
     """Give an outcome with one case's counts and its `survey`. Nothing is timed."""
     chosen = replace(Effort(**effort), timed=False)
+    # What is autotuned beside other jobs must not reach a cache that a timed job reads.
+    _empty_compile_caches(chosen.cold_compile or case["device"] == "cuda")
 
     def count(instance: Benchmark, values: Values) -> Json:
         from tunewatch.harness.survey import Surveyor

@@ -9,9 +9,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from tunewatch.core import working_folder
 from tunewatch.core.atomic import write_atomically
 from tunewatch.core.status import Skip
-from tunewatch.harness import working_folder
 
 # The forked process finds the method here, as a benchmark's class cannot be pickled by its name.
 _pending: list[Callable[[], object]] = []

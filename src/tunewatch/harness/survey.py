@@ -85,7 +85,14 @@ class Surveyor:
         checks_late = outcome.has_result and not self._built.interpreted
         calls, late = self._runs, self._step.outputs or self._step.run
         nan = names_with_nan(replace(self._built.call, run=late)) if checks_late else []
-        return outcome, Survey(footprint, survey.packages, results, nan, calls)
+        return outcome, Survey(footprint, survey.packages, results, nan, calls, self._tunes())
+
+    def _tunes(self) -> bool:
+        import torch
+
+        is_autotuned = any("triton.runtime.autotuner" in name for name in self._footprint.calls)
+        is_compiled = bool(self._built and self._built.compiled)
+        return is_autotuned or is_compiled or bool(torch.backends.cudnn.benchmark)
 
     def _build(self, build: Callable[..., Any], *params: object) -> Any:
         with self._calls.counting():
@@ -119,9 +126,12 @@ class Surveyor:
     def _quickest(self, built: "BuiltCase") -> float:
         from tunewatch.meters.wall_time import time_once
 
+        # Only the host's part counts, as a GPU is serving other cases too.
+        on_host = replace(built.call, on_gpu=False)
         quickest, deadline = math.inf, time.monotonic() + _TIMED_SECONDS
         for _ in range(_MOST_TIMED_CALLS):
-            quickest = min(quickest, time_once(built.call))
+            built.call.synchronize()
+            quickest = min(quickest, time_once(on_host))
             if time.monotonic() > deadline:
                 break
         return quickest

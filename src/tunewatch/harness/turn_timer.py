@@ -3,36 +3,43 @@
 import functools
 import gc
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
 
+from tunewatch.core.record import Outcome
 from tunewatch.core.settings import Effort
+from tunewatch.core.status import Status
 from tunewatch.harness.built_case import BuiltCase
 from tunewatch.meters.call import Unavailable
 from tunewatch.meters.contention import helpers_waiting
-from tunewatch.meters.device_clocks import HeldStream, KernelSum
+from tunewatch.meters.device_time import DeviceTurns
 from tunewatch.meters.wall_time import time_once
-
-_DEVICE_CLOCKS = {"held_stream": HeldStream, "kernel_sum": KernelSum}
 
 
 class TurnTimer:
     def __init__(self, built: BuiltCase, effort: Effort) -> None:
-        self._built = built
+        self._built, self._effort = built, effort
         # A full collection of the imports' objects would pass for a slow call on one side.
         gc.collect()
         gc.freeze()
-        self._device_clock: Callable[[str], Callable[[], float]] = functools.cache(
-            lambda method: _DEVICE_CLOCKS[method](built.call, effort.flush_l2).time_once
-        )
+        self._device: DeviceTurns | None = None
+        self._wall_seconds: float | None = None
 
-    def take(self, clock: str, calls: int) -> dict[str, float]:
+    def take(self, clock: str, calls: int) -> Mapping[str, object]:
         """Return the mean seconds of some calls by metric, or nothing if the clock fails.
 
-        The clock is "time" or a method of `device_time`. "waiting" makes no call, and reads how
-        long other work has kept torch's threads from their cores.
+        The clock is "time" or a method of `device_time`. Three other names take no turn. "waiting"
+        reads how long other work has kept torch's threads from their cores. "alone" gives an
+        outcome with the time and energy, and "device_so_far" one with the turns' `device_time`.
         """
-        if clock == "waiting":
-            return {"waiting": helpers_waiting()}
+        others: dict[str, Callable[[], Mapping[str, object]]] = {
+            "waiting": lambda: {"waiting": helpers_waiting()},
+            "alone": lambda: asdict(self._built.measure_clocks(self._effort)),
+            "device_so_far": self._device_so_far,
+        }
+        return others.get(clock, functools.partial(self._turn, clock, calls))()
+
+    def _turn(self, clock: str, calls: int) -> dict[str, float]:
         try:
             # The first call after a switch of process finds the caches cold.
             if calls > 1:
@@ -43,6 +50,13 @@ class TurnTimer:
         return {name: statistics.fmean(each[name] for each in readings) for name in readings[0]}
 
     def _read(self, clock: str) -> dict[str, float]:
-        if clock != "time":
-            return {"device_time": self._device_clock(clock)()}
-        return {"time": time_once(self._built.call), **(self._built.step.timings or dict)()}
+        call = self._built.call
+        if clock == "time":
+            self._wall_seconds = time_once(call)
+            return {"time": self._wall_seconds, **(self._built.step.timings or dict)()}
+        self._device = self._device or DeviceTurns(call, self._effort, clock, self._wall_seconds)
+        return {"device_time": self._device.time_once()}
+
+    def _device_so_far(self) -> dict[str, object]:
+        measured = self._device and self._device.measurement()
+        return asdict(Outcome(Status.OK, metrics={"device_time": measured} if measured else {}))

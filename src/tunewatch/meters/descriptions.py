@@ -14,6 +14,7 @@ import numpy
 import torch
 
 from tunewatch.core.subject import Subject
+from tunewatch.core.working_folder import without_job_folder
 
 # A small tensor's values may steer a call, as a count does. Large ones are only computed on.
 _SMALL = 64
@@ -26,7 +27,7 @@ def digest(parts: Iterable[str]) -> str:
 
 
 def without_addresses(text: str) -> str:
-    return _ADDRESS.sub("", text)
+    return _ADDRESS.sub("", without_job_folder(text))
 
 
 def portable(path: str) -> str:

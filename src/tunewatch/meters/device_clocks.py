@@ -5,6 +5,7 @@ the stream while the host enqueues the call. The hold also rests the card: back-
 products reach its power cap and slow down.
 """
 
+import abc
 import contextlib
 import time
 from collections.abc import Callable
@@ -31,12 +32,17 @@ def l2_bytes() -> int:
     return int(getattr(properties, "L2_cache_size", _LARGEST_L2))
 
 
-class _Clock:
-    def __init__(self, call: Call, flush_l2: bool) -> None:
+class _Clock(abc.ABC):
+    """A clock for a call that takes `wall_seconds`. If that is not given, it is measured."""
+
+    def __init__(self, call: Call, flush_l2: bool, wall_seconds: float | None = None) -> None:
         self._call = call
         self._filler = torch.zeros(flush_l2 * _FLUSH_TIMES_L2 * l2_bytes() // 4, device="cuda")
-        self._wall_seconds = time_once(call)
+        self._wall_seconds = wall_seconds or time_once(call)
         self._cycles_per_second = _spin_rate()
+
+    @abc.abstractmethod
+    def time_once(self) -> float: ...
 
     def _flush(self) -> None:
         # The cache is flushed by reading. A write leaves dirty lines for the call to evict.
@@ -53,9 +59,13 @@ class KernelSum(_Clock):
     """
 
     def __init__(
-        self, call: Call, flush_l2: bool, on_trace: Callable[[list[Activity]], None] | None = None
+        self,
+        call: Call,
+        flush_l2: bool,
+        on_trace: Callable[[list[Activity]], None] | None = None,
+        wall_seconds: float | None = None,
     ) -> None:
-        super().__init__(call, flush_l2)
+        super().__init__(call, flush_l2, wall_seconds)
         self._on_trace, self._busy_seconds = on_trace, self._wall_seconds
 
     def time_once(self) -> float:

@@ -9,7 +9,7 @@ from tunewatch.meters.call import Call
 from tunewatch.meters.device_clocks import HeldStream, KernelSum
 from tunewatch.meters.gpu_trace import Activity, NothingTraced
 from tunewatch.meters.nvml import Conditions, wait_below_power_cap
-from tunewatch.meters.sampling import sample
+from tunewatch.meters.sampling import estimate, sample
 
 # The device's clock is far steadier than the host's, so it is held to a tighter target.
 _PRECISION_SHARE = 0.1
@@ -32,6 +32,27 @@ def time_by_kernel_sum(call: Call, effort: Effort, on_trace: OnTrace | None = No
 def time_behind_hold(call: Call, effort: Effort) -> Measurement:
     """Time the call with CUDA events, or raise `Unavailable` if it cannot be held back."""
     return _sample(HeldStream(call, effort.flush_l2).time_once, effort, "held_stream")
+
+
+class DeviceTurns:
+    """Readings by one `method`, which are taken one at a time between another process's."""
+
+    def __init__(self, call: Call, effort: Effort, method: str, wall_seconds: float | None) -> None:
+        clock = {"held_stream": HeldStream, "kernel_sum": KernelSum}[method]
+        self._effort, self._method, self._conditions = effort, method, Conditions()
+        self._take = self._conditions.observing(
+            clock(call, effort.flush_l2, wall_seconds=wall_seconds).time_once
+        )
+        self._samples: list[float] = []
+
+    def time_once(self) -> float:
+        self._samples.append(float(f"{self._take():.6g}"))
+        return self._samples[-1]
+
+    def measurement(self) -> Measurement | None:
+        if not self._samples:
+            return None
+        return self._conditions.attach(estimate(self._samples, self._effort), method=self._method)
 
 
 def _sample(take: Callable[[], float], effort: Effort, method: str) -> Measurement:

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import hashlib
 import operator
 import os
 import signal
@@ -12,6 +11,9 @@ import tracemalloc
 from collections.abc import Callable, Iterator
 
 import torch
+
+from tunewatch.core.working_folder import without_job_folder
+from tunewatch.meters.descriptions import digest
 
 # These differ between any two sides, or between any two jobs.
 _OWN_VARIABLES = ("ASV_", "TUNEWATCH_", "PATH", "_TORCHINDUCTOR_")
@@ -43,9 +45,9 @@ _ATTENTION = ("flash", "mem_efficient", "math", "cudnn")
 def process_state() -> dict[str, str]:
     """Return each setting by its name. A variable's value may be a secret, so it is a digest."""
     state = {
-        f"the variable {name}": hashlib.sha256(value).hexdigest()[:12]
-        for raw, value in os.environb.items()
-        if not (name := os.fsdecode(raw)).startswith(_OWN_VARIABLES)
+        f"the variable {name}": digest([without_job_folder(value)])
+        for name, value in os.environ.items()
+        if not name.startswith(_OWN_VARIABLES)
     }
     for name, read in _readers():
         # Each release of torch has other settings, and refuses some combinations of them.

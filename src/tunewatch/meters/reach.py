@@ -23,6 +23,7 @@ from typing import Any
 import numpy
 import torch
 
+from tunewatch.core.working_folder import without_job_folder
 from tunewatch.meters.descriptions import (
     code_digest,
     digest,
@@ -189,7 +190,7 @@ class Reach:
     def _describe_text(self, text: str) -> str:
         if text.startswith("/"):
             self.paths.add(text)
-            return portable(text)
+            return without_job_folder(portable(text))
         return without_addresses(text)
 
     def _describe_data(self, value: Any, kind: Any, depth: int) -> str:

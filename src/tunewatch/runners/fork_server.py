@@ -133,7 +133,7 @@ class ForkServer:
                 self.close()
                 raise
             finally:
-                job.ask(None)
+                job.send(None)
                 ending()
 
     def _begin(

@@ -43,25 +43,31 @@ class LiveJob:
         self._pid: int | None = None
 
     def ready(self) -> int | None:
-        self._pid = self._pid or self._answer()
+        self._pid = self._pid or self.answer()
         return self._pid
 
     def ask(self, question: object) -> Any:
+        self.send(question)
+        return self.answer()
+
+    def send(self, question: object) -> None:
+        """Send a question and return at once. None ends the job."""
         self._pipes.ask(question)
         self._signal(signal.SIGCONT)
-        return None if question is None else self._answer()
+        if question is None:
+            self._pid = None
 
-    def freeze(self) -> None:
-        """Stop the process until the next question."""
-        self._signal(signal.SIGSTOP)
-
-    def _answer(self) -> Any:
+    def answer(self) -> Any:
         if self._process is None or self._process.closed:
             return None
         answer = self._pipes.answer(unless_readable=self._process.fileno())
         if answer is None:
             self._pid = None
         return answer
+
+    def freeze(self) -> None:
+        """Stop the process until the next question."""
+        self._signal(signal.SIGSTOP)
 
     def _signal(self, number: int) -> None:
         if self._pid:

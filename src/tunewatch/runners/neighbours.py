@@ -1,4 +1,7 @@
-"""Count the other programs that are using a GPU."""
+"""Ask the driver what else is using a GPU."""
+
+from collections.abc import Callable
+from typing import Any
 
 import pynvml
 
@@ -7,11 +10,19 @@ from tunewatch.core.device import Gpu
 
 def programs_on(gpu: Gpu) -> int:
     """Ask while no case is running. In a container, the driver may not show those outside it."""
+    return _ask(gpu, lambda card: len(pynvml.nvmlDeviceGetComputeRunningProcesses(card)))
+
+
+def free_memory_on(gpu: Gpu) -> int:
+    return _ask(gpu, lambda card: pynvml.nvmlDeviceGetMemoryInfo(card).free)
+
+
+def _ask(gpu: Gpu, question: Callable[[Any], int]) -> int:
+    """Return the answer about a card, or 0 if the driver does not give it."""
     try:
         pynvml.nvmlInit()
         try:
-            card = pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
-            return len(pynvml.nvmlDeviceGetComputeRunningProcesses(card))
+            return question(pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
         finally:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError:

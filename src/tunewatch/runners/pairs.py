@@ -1,214 +1,167 @@
-"""Time one case on two sides, in a fresh pair of processes that take turns."""
+"""Start fresh pairs of processes, one for each side of a case, and time them."""
 
 import contextlib
-import math
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple
 
-from tunewatch.core.case import Case
-from tunewatch.core.metric import TURNS_FOR_MEAN
+from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
-from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.job import LiveJob
+from tunewatch.runners.lanes import Lane, import_lanes
 from tunewatch.runners.order import either_order
-from tunewatch.runners.target import Target
+from tunewatch.runners.turns import (
+    Conversation,
+    Enough,
+    PairFailed,
+    Reading,
+    Turns,
+    Waiting,
+    by_metric,
+    frozen,
+)
+from tunewatch.suite.selection import Entry
 
-# The first call after a switch of process finds the caches cold, so short calls go in a row.
-_SHORTEST_TURN = 0.001
-_MOST_CALLS_A_TURN = 100
-_WARMUP_TURNS = 8
-_LEAST_TURNS, _MOST_TURNS = 5, 2000
-_TURNS_BETWEEN_CHECKS = 10
-_LONGEST_IN_BUDGETS = 4
 _MOST_WAITING = 0.15
-_GLANCE_SECONDS, _SECONDS_FOR_SLOW_CALLS = 0.15, 1.0
-
-T = TypeVar("T")
-Reading = dict[str, float]
-Turns = list[tuple[float, float]]
-Enough = Callable[[str, Turns], bool]
 
 
-class PairFailed(Exception):
-    """A pair has ended early, because `job` did."""
+class Order(NamedTuple):
+    """One pair to take, in a lane. `TurnTimer` knows the `clocks`.
 
-    def __init__(self, job: LiveJob) -> None:
-        self.job, self.outcome, self.is_new_side = job, job.ending().outcome(), False
-        super().__init__(self.outcome.reason)
+    A `long` pair looks for slow calls. One that `is_for_record` also times each side by itself.
+    """
+
+    entry: Entry
+    lane: int
+    clocks: Sequence[str]
+    long: bool = False
+    is_for_record: bool = False
 
 
 @dataclass
 class Pairs:
-    """Two targets to time in turns. `enough` says whether a pair's turns are precise enough."""
+    """The lanes to take pairs in. `enough` says whether a pair's turns are precise enough."""
 
-    old: Target
-    new: Target
+    lanes: Sequence[Lane]
     enough: Enough
-    _too_large: set[Case] = field(default_factory=set)
     # Threads that share their cores with other work wait for each other at every barrier, and the
     # time is then the scheduler's. These cases are timed on one thread from then on.
-    crowded: set[Case] = field(default_factory=set)
+    crowded: set[Entry] = field(default_factory=set)
+    # These are each side's times as `run` measures them, for the cases that are to be recorded.
+    clocked: dict[Entry, dict[int, Outcome]] = field(default_factory=dict)
+    _too_large: set[Entry] = field(default_factory=set)
 
-    _looks_for_slow_calls: bool = False
-
-    def time(
-        self, case: Case, clocks: Sequence[str], timeout: float, long: bool
-    ) -> dict[str, Turns]:
-        """Return both sides' seconds in each turn, by metric. `TurnTimer` knows the `clocks`.
-
-        A `long` pair has enough turns to show one slow call in twenty, however slow the step is.
-        """
-        self._looks_for_slow_calls = long
-        if case in self._too_large:
-            return self._in_blocks(case, clocks, timeout)
+    def take(self, order: Order) -> dict[str, Turns]:
+        """Return both sides' seconds in each turn, by metric."""
+        import_lanes(self.lanes)
+        if order.entry in self._too_large:
+            return self._in_blocks(order)
         try:
-            if (turns := self._in_turns(case, clocks, 2 * timeout)) is not None:
+            if (turns := self._in_turns(order)) is not None:
                 return turns
-            self.crowded.add(case)
+            self.crowded.add(order.entry)
         except PairFailed as failure:
             if failure.outcome.status is not Status.OUT_OF_MEMORY:
                 raise
-            self._too_large.add(case)
-        return self.time(case, clocks, timeout, long)
+            self._too_large.add(order.entry)
+        return self.take(order)
+
+    def take_wave(self, orders: Sequence[Order]) -> list[dict[str, Turns] | None]:
+        """Build the pairs at once on a GPU, and time one after the other.
+
+        A pair that fails gives None, as the others may have been in its way.
+        """
+        import_lanes(self.lanes)
+        found: list[dict[str, Turns] | None] = [None for _ in orders]
+        with contextlib.ExitStack() as live:
+            pairs = [
+                [live.enter_context(self._go_live(order, side, 2 * len(orders))) for side in (0, 1)]
+                for order in orders
+            ]
+            are_ready = [[*map(_is_ready, jobs)] for jobs in pairs]
+            for place, (order, jobs) in enumerate(zip(orders, pairs, strict=True)):
+                with contextlib.suppress(PairFailed):
+                    if all(are_ready[place]):
+                        found[place] = by_metric(*self._readings(order, dict(enumerate(jobs))))
+            for job in (job for jobs in pairs for job in jobs):
+                job.send(None)
+        return found
 
     def renew(self) -> None:
-        """Restart both servers. Forks share a memory layout, which may favour one side."""
-        servers = (self.old.server, self.new.server)
-        for server in servers:
-            server.close()
-        import_together(servers)
+        """Restart the servers. Forks share a memory layout, which may favour one side."""
+        for target in (target for lane in self.lanes for target in lane):
+            target.server.close()
 
-    def _in_turns(
-        self, case: Case, clocks: Sequence[str], timeout: float
-    ) -> dict[str, Turns] | None:
+    def _in_turns(self, order: Order) -> dict[str, Turns] | None:
         """Return the turns, or None if the threads spent too much of them waiting for a core."""
-        started = {}
+        on_gpu, started = self.lanes[0][0].run.device.gpu, {}
         with contextlib.ExitStack() as live:
             for side in either_order():
-                started[side] = job = live.enter_context(self._go_live(side, case, timeout))
+                started[side] = job = live.enter_context(self._go_live(order, side, 2))
                 # Autotuning needs the card to itself.
-                if self.old.run.device.gpu:
-                    _from(job, job.ready())
-            jobs = [started[0], started[1]]
-            for job in jobs:
-                _from(job, job.ready())
-            may_give_way = not (self.old.run.device.gpu or case in self.crowded)
-            waiting = _Waiting(jobs)
-            if (
-                may_give_way
-                and self._looks_for_slow_calls
-                and waiting.after_glance() > 2 * _MOST_WAITING
-            ):
+                if on_gpu:
+                    frozen(job, job.ready())
+            jobs = {side: started[side] for side in (0, 1)}
+            for job in jobs.values():
+                frozen(job, job.ready())
+            if on_gpu or order.entry in self.crowded:
+                return by_metric(*self._readings(order, jobs))
+            self._time_alone(order, jobs)
+            waiting = Waiting(self._conversation(order, jobs))
+            if order.long and waiting.after_glance() > 2 * _MOST_WAITING:
                 return None
-            turns = _by_metric(*self._readings(jobs, clocks))
-            return None if may_give_way and waiting.share() > _MOST_WAITING else turns
+            turns = by_metric(*self._readings(order, jobs))
+            return None if waiting.share() > _MOST_WAITING else turns
 
-    @contextlib.contextmanager
-    def _go_live(self, side: int, case: Case, timeout: float) -> Iterator[LiveJob]:
-        target = (self.old, self.new)[side]
-        with target.go_live(case, timeout, one_thread=case in self.crowded) as job:
-            try:
-                yield job
-            except PairFailed as failure:
-                failure.is_new_side |= failure.job is job and target is self.new
-                raise
-
-    def _in_blocks(self, case: Case, clocks: Sequence[str], timeout: float) -> dict[str, Turns]:
+    def _in_blocks(self, order: Order) -> dict[str, Turns]:
         """Time one side after the other, for a case whose sides do not fit in memory together."""
         readings = {}
         for side in either_order():
-            with self._go_live(side, case, timeout) as job:
-                _from(job, job.ready())
-                (readings[side],) = self._readings([job], clocks)
-        return _by_metric(readings[0], readings[1])
+            with self._go_live(order, side, 1) as job:
+                frozen(job, job.ready())
+                (readings[side],) = self._readings(order, {side: job})
+        return by_metric(readings[0], readings[1])
 
-    def _readings(self, jobs: list[LiveJob], clocks: Sequence[str]) -> list[list[Reading]]:
-        """Return the readings of each job's turns, taken with one clock after another."""
-        budget = self.old.run.effort.budget
-        every: list[list[Reading]] = [[] for _ in jobs]
-        for clock in clocks:
-            calls = _warm_up(jobs, clock, budget / 4)
-            own: list[list[Reading]] = [[] for _ in jobs]
-            began = time.monotonic()
-            for count in range(1, _MOST_TURNS + 1):
-                for readings, reading in zip(own, _turn(jobs, clock, calls), strict=True):
-                    readings.append(reading)
-                seconds = time.monotonic() - began
-                has_turns = count >= self._least_turns(clock, seconds / count)
-                if has_turns and self._finished(own, seconds / budget):
-                    break
-            for readings, more in zip(every, own, strict=True):
-                readings += more
-        return every
+    @contextlib.contextmanager
+    def _go_live(self, order: Order, side: int, sharing_time: int) -> Iterator[LiveJob]:
+        target, entry = self.lanes[order.lane][side], order.entry
+        timeout = sharing_time * target.run.timeout(entry)
+        with target.go_live(entry, timeout, one_thread=entry in self.crowded) as job:
+            try:
+                yield job
+            except PairFailed as failure:
+                failure.is_new_side |= failure.job is job and side == 1
+                raise
 
-    def _least_turns(self, clock: str, seconds_a_turn: float) -> int:
-        if clock != "time":
-            return _LEAST_TURNS
-        affordable = int(_SECONDS_FOR_SLOW_CALLS / max(seconds_a_turn, _SHORTEST_TURN))
-        if self._looks_for_slow_calls:
-            return max(TURNS_FOR_MEAN, min(affordable, 3 * TURNS_FOR_MEAN))
-        return TURNS_FOR_MEAN if affordable >= TURNS_FOR_MEAN else _LEAST_TURNS
+    def _readings(self, order: Order, jobs: dict[int, LiveJob]) -> list[list[Reading]]:
+        self._time_alone(order, jobs)
+        conversation, clocked = self._conversation(order, jobs), self.clocked.get(order.entry, {})
+        times = [clocked[side].metrics.get("time") for side in jobs if side in clocked]
+        alone = [time.value for time in times if time]
+        may_share = self.lanes[0][0].run.device.gpu and len(alone) == 2
+        readings = conversation.readings(order.clocks, alone if may_share else ())
+        if order.is_for_record and set(order.clocks) != {"time"}:
+            self._note(order, jobs, conversation.ask_each("device_so_far"))
+        return readings
 
-    def _finished(self, readings: list[list[Reading]], budgets: float) -> bool:
-        if len(readings) == 1 or budgets >= _LONGEST_IN_BUDGETS:
-            return budgets >= 1
-        if budgets < 0.5 or len(readings[0]) % _TURNS_BETWEEN_CHECKS:
-            return False
-        return all(self.enough(*each) for each in _by_metric(*readings).items())
+    def _time_alone(self, order: Order, jobs: dict[int, LiveJob]) -> None:
+        is_new = jobs.keys() - self.clocked.get(order.entry, {}).keys()
+        if order.is_for_record and "time" in order.clocks and is_new:
+            self._note(order, jobs, self._conversation(order, jobs).ask_each("alone"))
 
+    def _note(
+        self, order: Order, jobs: dict[int, LiveJob], answers: list[dict[str, object]]
+    ) -> None:
+        outcomes = zip(jobs, map(Outcome.from_json, answers), strict=True)
+        own = self.clocked.setdefault(order.entry, {})
+        own |= {side: own.get(side, outcome).with_metrics_of(outcome) for side, outcome in outcomes}
 
-class _Waiting:
-    """The time for which both sides' helper threads have waited for a core since now."""
-
-    def __init__(self, jobs: list[LiveJob]) -> None:
-        self._jobs, self._before, self._began = jobs, _turn(jobs, "waiting", 1), time.monotonic()
-
-    def share(self) -> float:
-        seconds, after = time.monotonic() - self._began, _turn(self._jobs, "waiting", 1)
-        waits = (b["waiting"] - a["waiting"] for a, b in zip(self._before, after, strict=True))
-        return len(self._jobs) * min(waits) / seconds
-
-    def after_glance(self) -> float:
-        """Return the share after a few turns, so that a long pair is not taken in vain."""
-        for _ in range(_WARMUP_TURNS):
-            if time.monotonic() < self._began + _GLANCE_SECONDS:
-                _turn(self._jobs, "time", 1)
-        return self.share()
+    def _conversation(self, order: Order, jobs: dict[int, LiveJob]) -> Conversation:
+        budget = self.lanes[0][0].run.effort.budget
+        return Conversation(list(jobs.values()), budget, self.enough, order.long)
 
 
-def _from(job: LiveJob, answer: T | None) -> T:
-    if answer is None:
-        raise PairFailed(job)
-    # After a call, torch's threads spin for some milliseconds, on the cores that the other needs.
+def _is_ready(job: LiveJob) -> bool:
+    is_ready = job.ready() is not None
     job.freeze()
-    return answer
-
-
-def _turn(jobs: list[LiveJob], clock: str, calls: int) -> list[Reading]:
-    question = {"clock": clock, "calls": calls}
-    readings = {n: _from(jobs[n], jobs[n].ask(question)) for n in either_order(len(jobs))}
-    return [readings[n] for n in range(len(jobs))]
-
-
-def _warm_up(jobs: list[LiveJob], clock: str, seconds: float) -> int:
-    """Warm the jobs up, and return how many calls a turn should have."""
-    deadline, quickest = time.monotonic() + seconds, math.inf
-    for _ in range(_WARMUP_TURNS):
-        quickest = min(quickest, *(each.get("time", math.inf) for each in _turn(jobs, clock, 1)))
-        if time.monotonic() > deadline:
-            break
-    return max(1, math.ceil(_SHORTEST_TURN / max(quickest, _SHORTEST_TURN / _MOST_CALLS_A_TURN)))
-
-
-def _by_metric(old: list[Reading], new: list[Reading]) -> dict[str, Turns]:
-    sides: list[dict[str, list[float]]] = [defaultdict(list), defaultdict(list)]
-    for values, readings in zip(sides, (old, new), strict=True):
-        for metric, seconds in (item for reading in readings for item in reading.items()):
-            values[metric].append(float(f"{seconds:.6g}"))
-    turns = {
-        metric: list(zip(each, sides[1][metric], strict=False)) for metric, each in sides[0].items()
-    }
-    return {metric: each for metric, each in turns.items() if len(each) >= _LEAST_TURNS}
+    return is_ready

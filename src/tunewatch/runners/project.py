@@ -11,8 +11,8 @@ from tunewatch.core.errors import Unreachable, UsageError, system_errors
 from tunewatch.core.secrets import masked_variables, scrubbed, without_credentials
 from tunewatch.core.tier import TIER_VARIABLE
 from tunewatch.runners.batch import Batch, measure_selection
-from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.installation import Installation
+from tunewatch.runners.lanes import import_lanes, lanes_of
 from tunewatch.runners.run import Options, Run
 from tunewatch.runners.target import Target
 from tunewatch.stacks.repository import Repository, UntrustedRepository
@@ -129,7 +129,7 @@ class Project:
                 targets[-1].server.begin_importing()
         self.run.progress.say(f"Comparing {self.settled(old)} with {self.settled(new)}")
         if imports:
-            import_together([target.server for target in targets])
+            import_lanes(lanes_of(targets, len(selection.steps) if selection else 0))
         return targets
 
     def target_of(self, side: Side, role: str = "") -> Target:

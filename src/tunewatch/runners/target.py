@@ -150,11 +150,10 @@ class Target:
         arguments = self.job_arguments(entry.case) | {"effort": effort, "moved": sorted(moved)}
         return self.server.start("count_case", arguments, self.run.timeout(entry))
 
-    def observe(self, entry: Entry, nudge: float = 0.0, after: int = 0) -> Outcome:
-        """Find out what a case computes in the call that comes `after` so many."""
+    def start_observing(self, entry: Entry, nudge: float, after: int) -> StartedJob:
+        """Start to find out what a case computes in the call that comes `after` so many."""
         arguments = self.job_arguments(entry.case) | {"nudge": nudge, "after": after}
-        with self.run.holding():
-            return self.server.run("observe_case", arguments, self.run.timeout(entry)).outcome()
+        return self.server.start("observe_case", arguments, self.run.timeout(entry))
 
     def profile(
         self, entry: Entry, trace: Path, with_allocations: bool = False
@@ -170,11 +169,11 @@ class Target:
         return ending.outcome(), Profile.from_json(found) if found else None
 
     def go_live(
-        self, case: Case, timeout: float, one_thread: bool
+        self, entry: Entry, timeout: float, one_thread: bool
     ) -> AbstractContextManager[LiveJob]:
         """Start a fresh process that builds the case, and then times calls when it is asked."""
-        arguments = self.job_arguments(case) | {
-            "effort": asdict(self.run.effort),
+        arguments = self.job_arguments(entry.case) | {
+            "effort": asdict(replace(self.run.effort, leave_out=entry.leave_out)),
             "one_thread": one_thread,
         }
         return self.server.converse("take_turns", arguments, timeout)

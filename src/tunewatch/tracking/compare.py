@@ -14,6 +14,7 @@ from tunewatch.core.stopping import check_deadline, why_stopped
 from tunewatch.history import Journal
 from tunewatch.runners.batch import Batch
 from tunewatch.runners.counting import count_on_both
+from tunewatch.runners.lanes import Lane, lanes_of
 from tunewatch.runners.project import Project
 from tunewatch.runners.run import Run
 from tunewatch.runners.script.measuring import measure_script
@@ -23,6 +24,7 @@ from tunewatch.suite.selection import Entry, Selection
 from tunewatch.tracking.findings import Findings, Limits, Metrics, SideFacts, Unfinished
 from tunewatch.tracking.hand_written import MethodRounds
 from tunewatch.tracking.ledger import Judged, Ledger
+from tunewatch.tracking.numerics import numerics_of_steps
 from tunewatch.tracking.pairing import Pairing
 from tunewatch.tracking.priority import likeliest_first
 from tunewatch.tracking.script_rounds import ScriptRounds
@@ -120,37 +122,68 @@ class _Comparison:
 
     def _judge_steps(self, groups: Sequence[Sequence[Entry]]) -> None:
         """Count each group, confirm what differs, and then time the cases that run what differs."""
-        pairing = Pairing(self._targets, self._limits, self._metrics)
+        lanes = lanes_of(self._targets, len(self._selection.steps) if groups else 0)
+        pairing = Pairing(lanes, self._limits, self._metrics)
         cases: dict[Entry, StepRounds] = {}
         for group in groups:
-            unsettled = sorted(self._count(group), key=lambda case: case.urgency)
+            unsettled = self._confirm(lanes, self._count(lanes, group))
+            if to_time := {case.entry: case.to_time for case in unsettled if case.to_time}:
+                self._run.progress.say(f"Timing {len(to_time)} in pairs")
+            pairing.add(to_time, 1 / len(groups))
             for case in unsettled:
-                self._run.progress.announce(f"{case.entry.case}, as {case.why_measured}")
-                case.measure()
-                self._keep(case.records())
-                self._ledger.note(case.entry, case.judged(), is_final=not case.clocks())
-            if clocks := {case.entry: case.clocks() for case in unsettled if case.clocks()}:
-                self._run.progress.say(f"Timing {len(clocks)} in pairs")
-            cases |= {case.entry: case for case in unsettled}
-            equal_work = (case.entry for case in unsettled if case.has_equal_work)
-            pairing.add(clocks, 1 / len(groups), equal_work)
+                cases[case.entry], case.paired = case, pairing.results[case.entry]
             for entry, is_final in pairing.one_by_one(only_urgent=group is not groups[-1]):
-                self._ledger.note(entry, cases[entry].judged(pairing.results[entry]), is_final)
+                if is_final:
+                    self._keep(cases[entry].records())
+                    cases[entry].confirm_energy()
+                self._ledger.note(entry, cases[entry].judged(), is_final)
 
-    def _count(self, entries: Sequence[Entry]) -> list[StepRounds]:
-        """Count the cases, and return those that need more than that."""
+    def _count(self, lanes: Sequence[Lane], entries: Sequence[Entry]) -> list[StepRounds]:
+        """Count the cases, and return those that need more than that, the most urgent first."""
         self._run.progress.say(f"Counting {len(entries)} on both sides")
         unsettled = []
-        for entry, counts in count_on_both(self._targets, entries):
+        for entry, counts in count_on_both(lanes, entries):
             case = StepRounds(self._targets, entry, counts, self._limits, self._metrics)
             case.add_round(self._first_records(entry))
-            if is_settled := case.is_settled:
-                self._keep(case.records())
-            else:
+            if not self._settle(case):
                 unsettled.append(case)
-            self._ledger.note(entry, case.judged(), is_settled)
-            check_deadline(self._limits.deadline)
-        return unsettled
+        return sorted(unsettled, key=lambda case: case.urgency)
+
+    def _confirm(self, lanes: Sequence[Lane], unsettled: Sequence[StepRounds]) -> list[StepRounds]:
+        """Confirm the counts and judge the numerics. Return the cases whose times are left."""
+        cases = {case.entry: case for case in unsettled}
+
+        def settle(entry: Entry) -> None:
+            if self._settle(cases[entry]):
+                del cases[entry]
+
+        def measure_rounds() -> None:
+            for case in [case for case in cases.values() if case.needs_round]:
+                self._run.progress.say(f"Measuring {case.entry.case} alone")
+                case.measure_rounds()
+                settle(case.entry)
+
+        for case in unsettled:
+            self._run.progress.say(f"As {case.why_measured}, looking closer at {case.entry.case}")
+        doubtful = [case.entry for case in unsettled if case.needs_recount]
+        for entry, counts in count_on_both(lanes, doubtful):
+            cases[entry].add_recount(counts)
+            settle(entry)
+        measure_rounds()
+        surveys = {entry: case.surveys for entry, case in cases.items() if case.needs_numerics}
+        for entry, numerics in numerics_of_steps(lanes, surveys):
+            cases[entry].add_numerics(numerics)
+            settle(entry)
+        measure_rounds()
+        return list(cases.values())
+
+    def _settle(self, case: StepRounds) -> bool:
+        """Note what is known of a case, and say whether that is final."""
+        if is_settled := case.is_settled:
+            self._keep(case.records())
+        self._ledger.note(case.entry, case.judged(), is_settled)
+        check_deadline(self._limits.deadline)
+        return is_settled
 
     def _judge_methods(self, entries: list[Entry]) -> None:
         rounds = MethodRounds(self._targets, self._selection.narrowed(entries), self._limits)

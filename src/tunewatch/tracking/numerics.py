@@ -1,6 +1,6 @@
 """Find out whether a `Step` computes the same on two sides."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tunewatch.analysis.numerics.verdict import judge_numerics
@@ -9,23 +9,40 @@ from tunewatch.core.errors import count_of
 from tunewatch.core.footprint import Survey
 from tunewatch.core.metric import NUMERICS
 from tunewatch.core.record import Outcome
-from tunewatch.runners.target import Target
+from tunewatch.runners.lanes import Lane, run_in_lanes
 from tunewatch.suite.selection import Entry
 
+# This gives both sides' outcomes for a nudge, in the call that comes after so many.
+Observe = Callable[[float, int], list[Outcome]]
 
-def numerics_of_step(
-    targets: Sequence[Target], entry: Entry, surveys: Sequence[Survey] | None = None
-) -> Change | None:
-    """Judge a case's outputs and figures, or return None if it has neither."""
-    if surveys and (identical := identical_numerics(entry, surveys)):
-        return identical
-    found = _judge_call(targets, entry, after=0)
-    if surveys and _has_new_nan(surveys) and not (found and found.verdict is Verdict.CHANGED):
-        calls = max(survey.calls for survey in surveys)
-        late = _judge_call(targets, entry, calls)
-        if late and late.verdict is Verdict.CHANGED:
-            return replace(late, reason=f"{late.reason} That is after {count_of(calls, 'call')}.")
-    return found
+
+class _NotYetObserved(Exception):
+    """A verdict needs one more observation. The arguments are those of `Observe`."""
+
+
+def numerics_of_steps(
+    lanes: Sequence[Lane], surveys: Mapping[Entry, Sequence[Survey]]
+) -> Iterator[tuple[Entry, Change | None]]:
+    """Judge each case's outputs and figures. A case that has neither gives None.
+
+    Each verdict is tried on the observations so far, and all that are missing are made at once.
+    """
+    observed: dict[Entry, list[list[Outcome]]] = {entry: [] for entry in surveys}
+    missing: dict[Entry, tuple[float, int]] = {}
+    while observed:
+        missing.clear()
+        for entry in list(observed):
+            try:
+                found = _judge_step(entry, surveys[entry], _replaying(observed[entry]))
+            except _NotYetObserved as wanted:
+                missing[entry] = wanted.args
+            else:
+                del observed[entry]
+                yield entry, found
+        for entry, sides in run_in_lanes(
+            lanes, [*missing], lambda target, entry: target.start_observing(entry, *missing[entry])
+        ):
+            observed[entry].append([done.outcome for done in sides])
 
 
 def identical_numerics(entry: Entry, surveys: Sequence[Survey]) -> Change | None:
@@ -40,8 +57,24 @@ def _has_new_nan(surveys: Sequence[Survey]) -> bool:
     return bool({*surveys[1].not_numbers} - {*surveys[0].not_numbers})
 
 
-def _judge_call(targets: Sequence[Target], entry: Entry, after: int) -> Change | None:
-    def observe(nudge: float) -> list[Outcome]:
-        return [target.observe(entry, nudge, after) for target in targets]
+def _replaying(observations: Sequence[list[Outcome]]) -> Observe:
+    left = list(observations)
 
-    return judge_numerics(entry.case, observe(0), observe)
+    def observe(nudge: float, after: int) -> list[Outcome]:
+        if not left:
+            raise _NotYetObserved(nudge, after)
+        return left.pop(0)
+
+    return observe
+
+
+def _judge_step(entry: Entry, surveys: Sequence[Survey], observe: Observe) -> Change | None:
+    def judge_call(after: int) -> Change | None:
+        return judge_numerics(entry.case, observe(0, after), lambda nudge: observe(nudge, after))
+
+    found = judge_call(after=0)
+    if surveys and _has_new_nan(surveys) and not (found and found.verdict is Verdict.CHANGED):
+        late = judge_call(calls := max(survey.calls for survey in surveys))
+        if late and late.verdict is Verdict.CHANGED:
+            return replace(late, reason=f"{late.reason} That is after {count_of(calls, 'call')}.")
+    return found

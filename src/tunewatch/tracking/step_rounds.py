@@ -1,14 +1,15 @@
 """Give a case with a `Step` its verdicts. It is counted first, and timed only if it can differ."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tunewatch.analysis import footprints
 from tunewatch.analysis.counts import is_timed
-from tunewatch.analysis.energy import judge_energy, needs_second_reading
+from tunewatch.analysis.energy import judge_energy
 from tunewatch.analysis.rounds import Round, judge_rounds, needs_another_round
-from tunewatch.core.change import UNCONFIRMED, Change, Verdict
-from tunewatch.core.metric import METRICS, NOT_TIMED, NUMERICS, VARYING
+from tunewatch.core.change import NOT_REPEATED, UNCONFIRMED, Change, Verdict
+from tunewatch.core.metric import BUILT_IN_PAIR, METRICS, NOT_TIMED, NUMERICS, VARYING
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import TRANSIENT, Status
 from tunewatch.core.stopping import check_deadline
@@ -19,14 +20,16 @@ from tunewatch.stacks.contents import first_differing_file
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits, Metrics
 from tunewatch.tracking.ledger import Judged, versions_of
-from tunewatch.tracking.numerics import identical_numerics, numerics_of_step
-from tunewatch.tracking.pairing import Paired, clocks_for
+from tunewatch.tracking.numerics import identical_numerics
+from tunewatch.tracking.paired import Paired, ToTime, clocks_for, clocks_of
 
 _MOST_ROUNDS = 4
+# Each process has a CUDA context, which its allocator does not count.
+_CONTEXT_BYTES = 1 << 30
 
 
 class StepRounds:
-    """One case on two targets: its `counts`, and then as many full measurements as it needs."""
+    """One case on two targets: its `counts`, and then as many more measurements as it needs."""
 
     def __init__(
         self,
@@ -36,38 +39,75 @@ class StepRounds:
         limits: Limits,
         metrics: Metrics,
     ) -> None:
-        self.entry, self.rounds = entry, list[Round]()
+        self.entry, self.rounds, self.paired = entry, list[Round](), Paired()
         self._records: Sequence[Record] = ()
         self._targets, self._counts, self._limits, self._metrics = targets, counts, limits, metrics
-        self._surveys = [count.survey for count in counts]
-        old, new = (survey.footprint for survey in self._surveys)
+        self._recounted: list[Round] = []
+        self.surveys = [count.survey for count in counts]
+        old, new = (survey.footprint for survey in self.surveys)
         self._difference = footprints.first_difference(old, new, first_differing_file)
         self._work_ratio = footprints.work_ratio(old, new)
-        self._numerics = identical_numerics(entry, self._surveys) if self._wants(NUMERICS) else None
+        self._numerics = identical_numerics(entry, self.surveys) if self._wants(NUMERICS) else None
         self._has_judged_numerics = self._numerics is not None
 
     @property
     def is_settled(self) -> bool:
-        """Whether the counts are all that this case needs."""
-        return not (self._needs_round() or self._needs_numerics() or self.clocks())
+        """Whether the measurements so far are all that this case needs."""
+        return not (self.needs_recount or self.needs_round or self.needs_numerics or self.to_time)
 
     @property
     def urgency(self) -> tuple[bool, float]:
         """A key for sorting, which puts first the cases whose counts and work differ the most."""
-        return not (
-            needs_another_round(self._counted()) or self._needs_numerics()
-        ), -self._work_ratio
+        return not (needs_another_round(self._counted()) or self.needs_numerics), -self._work_ratio
 
     @property
-    def has_equal_work(self) -> bool:
-        return self._work_ratio <= 1 + footprints.NOTABLE_SHARE and not self._limits.time_all
+    def needs_recount(self) -> bool:
+        """Whether a second count may confirm a difference, or put it down to other jobs."""
+        has_run = all(count.outcome.status is Status.OK for count in self._counts)
+        if self.rounds or self._recounted or not has_run:
+            return False
+        return needs_another_round(self._counted()) or self._difference == footprints.FAR_APART
+
+    @property
+    def needs_round(self) -> bool:
+        """Whether each side must be measured with the machine to itself."""
+        if len(self.rounds) >= _MOST_ROUNDS:
+            return False
+        if self.rounds:
+            return needs_another_round(self._counted())
+        is_in_doubt = any(
+            row.reason == UNCONFIRMED or (row.metric in VARYING and row.reason == NOT_REPEATED)
+            for row in self._counted()
+        )
+        lacks_clocks = self._can_differ() and not self._counts_show_clocks()
+        return self._has_failed() or is_in_doubt or lacks_clocks
+
+    @property
+    def needs_numerics(self) -> bool:
+        last = self._outcomes()[-1]
+        ran = all(outcome.status is Status.OK for outcome in last)
+        has_result = ran and any(outcome.has_result for outcome in last)
+        return has_result and self._wants(NUMERICS) and not self._has_judged_numerics
+
+    @property
+    def to_time(self) -> ToTime | None:
+        """What the case's pairs must time, if anything."""
+        last = self._outcomes()[-1]
+        if not (self._can_differ() and all(outcome.status is Status.OK for outcome in last)):
+            return None
+        if self.rounds:
+            clocks = clocks_for(last[0], last[1], self._metrics)
+        else:
+            clocks = clocks_of(self._untimed())
+        is_equal = self._work_ratio <= 1 + footprints.NOTABLE_SHARE and not self._limits.time_all
+        return ToTime(clocks, is_equal, self._memory(), not self.rounds) if clocks else None
 
     @property
     def why_measured(self) -> str:
         differing = (row.metric for row in self._counted() if row.reason == UNCONFIRMED)
         if any(count.outcome.status is not Status.OK for count in self._counts):
             return "it did not run when it was counted"
-        if metric := next(differing, NUMERICS if self._needs_numerics() else None):
+        if metric := next(differing, NUMERICS if self.needs_numerics else None):
             return f"its {metric} may differ"
         return self._difference or "every case is to be timed"
 
@@ -77,41 +117,47 @@ class StepRounds:
             self.rounds.append([record.outcome for record in records])
             self._records = self._records or records
 
-    def measure(self) -> None:
-        """Confirm what the counts show, and judge the numerics. Only the times are then left."""
-        self._measure_rounds()
-        if self._needs_numerics():
-            check_deadline(self._limits.deadline)
-            self._numerics = numerics_of_step(self._targets, self.entry, self._surveys)
-            self._has_judged_numerics = True
-            self._measure_rounds()
+    def add_recount(self, counts: Sequence[Count]) -> None:
+        self._recounted.append([count.outcome for count in counts])
+        if self._difference == footprints.FAR_APART:
+            old, new = (count.survey.footprint for count in counts)
+            self._difference = footprints.first_difference(old, new, first_differing_file)
 
-    def clocks(self) -> list[str]:
-        """List the clocks that must time the case in pairs."""
-        if not (self.rounds and self._can_differ()) or self._is_broken():
-            return []
-        return clocks_for(self.rounds[-1][0], self.rounds[-1][1], self._metrics)
+    def add_numerics(self, numerics: Change | None) -> None:
+        self._numerics, self._has_judged_numerics = numerics, True
+
+    def measure_rounds(self) -> None:
+        while self.needs_round:
+            self._measure_round()
+
+    def confirm_energy(self) -> None:
+        """Read the power a second time, if a change of energy rests on one reading."""
+        if ("energy", UNCONFIRMED) in {(row.metric, row.reason) for row in self.judged().changes}:
+            self._measure_round()
+            self.measure_rounds()
 
     def records(self) -> Sequence[Record]:
         """Return each side's first record. If no round has made one, the counts are stored."""
+        clocked: Sequence[Outcome | None] = self.paired.clocked or (None, None)
         self._records = self._records or [
-            target.keep(self.entry, count.started, _without_first_call(count.outcome))
-            for target, count in zip(self._targets, self._counts, strict=True)
+            target.keep(self.entry, count.started, _for_record(count.outcome, own))
+            for target, count, own in zip(self._targets, self._counts, clocked, strict=True)
         ]
         return self._records
 
-    def judged(self, paired: Paired | None = None) -> Judged:
+    def judged(self) -> Judged:
         """Return all that is known so far."""
-        paired, rows = paired or Paired(), {row.metric: row for row in self._counted()}
+        paired, rows = self.paired, {row.metric: row for row in self._counted()}
         if all(outcome.status is Status.OK for outcome in self._outcomes()[-1]):
-            rows |= {row.metric: row for row in self._times(rows, paired)}
+            rows |= {row.metric: row for row in self._times(rows)}
             if "energy" in rows and "time" in rows:
                 threshold = self._limits.thresholds.of("energy")
-                rows["energy"] = judge_energy(rows["energy"], rows["time"], self.rounds, threshold)
+                readings = [*filter(None, [paired.clocked]), *self.rounds]
+                rows["energy"] = judge_energy(rows["energy"], rows["time"], readings, threshold)
         changes = [*rows.values(), *filter(None, [self._numerics])]
-        if self._needs_numerics():
+        if self.needs_numerics:
             changes.append(Change(self.entry.case, NUMERICS, Verdict.INCONCLUSIVE))
-        packages = [name for survey in self._surveys for name in survey.packages]
+        packages = [name for survey in self.surveys for name in survey.packages]
         return Judged(changes, packages, versions_of(self._outcomes()), paired.turns, paired.rate)
 
     def _wants(self, metric: str) -> bool:
@@ -121,7 +167,7 @@ class StepRounds:
         """List the rounds to judge. Counting shared the machine, so a real round wins over it."""
         counted = [count.outcome for count in self._counts]
         if not self.rounds:
-            return [counted]
+            return [counted, *self._recounted]
         if any(outcome.status.broken for outcome in counted) and all(
             outcome.status is Status.OK for outcome in self.rounds[0]
         ):
@@ -139,8 +185,26 @@ class StepRounds:
         )
         return [row for row in rows if is_status or self._wants(row.metric)]
 
-    def _is_broken(self) -> bool:
-        return any(row.verdict is Verdict.BROKEN for row in self._counted())
+    def _has_failed(self) -> bool:
+        counted = [*(count.outcome for count in self._counts), *itertools.chain(*self._recounted)]
+        return any(outcome.status in TRANSIENT for outcome in counted)
+
+    def _counts_show_clocks(self) -> bool:
+        """Say whether both sides have the same times, and a trace of the GPU if one needs it."""
+        absent = [count.outcome.absent for count in self._counts]
+        is_traced = not any("launches" in own for own in absent)
+        return all(
+            own.get(name) == absent[0].get(name) and (is_traced or name != "device_time")
+            for name in self._untimed()
+            for own in absent
+        )
+
+    def _memory(self) -> float | None:
+        """Return the GPU memory of a pair, or None if the case must be built alone."""
+        reserved = [count.outcome.metrics.get("reserved_memory") for count in self._counts]
+        if not all(reserved) or any(survey.tunes for survey in self.surveys):
+            return None
+        return sum(each.value + _CONTEXT_BYTES for each in reserved if each)
 
     def _untimed(self) -> list[str]:
         """List the wanted metrics that counting leaves out."""
@@ -156,42 +220,27 @@ class StepRounds:
         has_moved = any(row.verdict.is_change or row.reason == UNCONFIRMED for row in rows)
         return bool(self._limits.time_all or self._difference or has_moved)
 
-    def _needs_round(self) -> bool:
-        if len(self.rounds) >= _MOST_ROUNDS:
-            return False
-        if self.rounds:
-            wants_power = self._wants("energy") and needs_second_reading(self.rounds)
-            return wants_power or needs_another_round(self._counted())
-        # The two sides, or other cases, may have been in each other's way.
-        has_failed = any(count.outcome.status in TRANSIENT for count in self._counts)
-        is_to_be_timed = bool(self._untimed()) and self._can_differ()
-        return has_failed or is_to_be_timed or needs_another_round(self._counted())
-
-    def _needs_numerics(self) -> bool:
-        last = self._outcomes()[-1]
-        ran = all(outcome.status is Status.OK for outcome in last)
-        has_result = ran and any(outcome.has_result for outcome in last)
-        return has_result and self._wants(NUMERICS) and not self._has_judged_numerics
-
-    def _measure_rounds(self) -> None:
-        while self._needs_round():
-            check_deadline(self._limits.deadline)
-            records = {side: self._measure(self._targets[side]) for side in either_order()}
-            self.add_round([records[0], records[1]])
+    def _measure_round(self) -> None:
+        check_deadline(self._limits.deadline)
+        records = {side: self._measure(self._targets[side]) for side in either_order()}
+        self.add_round([records[0], records[1]])
 
     def _measure(self, target: Target) -> Record:
         if not self.rounds and (earlier := target.earlier_record(self.entry)):
             return earlier
         return target.measure(self.entry, target.run.effort, target.run.timeout(self.entry))[0]
 
-    def _times(self, counted: dict[str, Change], paired: Paired) -> list[Change]:
+    def _times(self, counted: dict[str, Change]) -> list[Change]:
         """Return the rows of the times: from the pairs, or else from the footprints."""
-        case, (old, new) = self.entry.case, (survey.footprint for survey in self._surveys)
+        case, (old, new) = self.entry.case, (survey.footprint for survey in self.surveys)
+        if (paired := self.paired).clocked:
+            clocked = judge_rounds(case, [paired.clocked], self._limits.thresholds)
+            counted = {row.metric: row for row in clocked if row.metric != "status"} | counted
         rows = {
             name: counted.get(name)
             or Change(case, name, Verdict.INCONCLUSIVE, METRICS.get(name, METRICS["time"]).unit)
             for name in self._untimed()
-            if name in counted or not self.rounds
+            if name in counted or not (self.rounds or paired.clocked)
         }
         if not self._can_differ():
             basis = footprints.basis_of(new)
@@ -217,9 +266,11 @@ class StepRounds:
         return list(rows.values())
 
 
-def _without_first_call(outcome: Outcome) -> Outcome:
-    """Drop the first call's time, which had the compilers' caches and not the machine to itself."""
+def _for_record(counted: Outcome, clocked: Outcome | None) -> Outcome:
+    """Add the times of a pair. Drop the first call's, which did not have the machine to itself."""
+    outcome = counted.with_metrics_of(clocked) if clocked else counted
     if "first_call_time" not in outcome.metrics:
         return outcome
     metrics = {name: each for name, each in outcome.metrics.items() if name != "first_call_time"}
-    return replace(outcome, metrics=metrics, absent=outcome.absent | {"first_call_time": NOT_TIMED})
+    why = BUILT_IN_PAIR if clocked else NOT_TIMED
+    return replace(outcome, metrics=metrics, absent=outcome.absent | {"first_call_time": why})

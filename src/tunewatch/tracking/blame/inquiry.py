@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -58,12 +59,14 @@ class Inquiry:
     upstreams: Upstreams
     deadline: float = math.inf
     stop: KeyboardInterrupt | None = None
-    _confirmations: dict[object, Findings] = field(default_factory=dict)
+    _confirmations: dict[object, list[Findings]] = field(default_factory=lambda: defaultdict(list))
 
     def blame(self, old: Side, new: Side, findings: Findings) -> Blame:
         """Explain the `findings` of these two sides, and store the causes in the history."""
         result, open_changes = Blame(findings), _worth_explaining(findings.changes)
         try:
+            if open_changes:
+                self._confirmations[self._stacks(old, new)].append(findings)
             while open_changes and not self.stop and time.time() <= self.deadline:
                 self._explain_first(old, new, open_changes, result)
         except KeyboardInterrupt as stop:
@@ -98,7 +101,7 @@ class Inquiry:
                 yield Blame(findings, unexplained=[(each, str(error)) for each in changes])
 
     def _confirmed(self, suspect: Suspect, changes: list[Change]) -> list[Cause]:
-        """Return the finest suspects for which a new comparison shows the first of `changes`."""
+        """Return the finest suspects for which a comparison shows the first of `changes`."""
         if causes := [cause for each in suspect.finer for cause in self._confirmed(each, changes)]:
             return causes
         if any((each.good, each.bad) != (suspect.good, suspect.bad) for each in suspect.finer):
@@ -125,15 +128,29 @@ class Inquiry:
         return [Cause(suspect.origin, lead, shown, sides, versions, command, *culprits)]
 
     def _compared(self, suspect: Suspect, changes: list[Change]) -> Findings:
-        key = repr((suspect.good, suspect.bad, changes))
-        if key not in self._confirmations:
-            self.project.run.progress.say(f"Confirming {suspect.good} against {suspect.bad}")
-            selection = self.selection.behind(changes)
-            metrics = {each.metric for each in changes if each.verdict is not Verdict.BROKEN}
-            self._confirmations[key] = compare(
-                self.project, suspect.good, suspect.bad, selection, self.limits, metrics
-            )
-        return self._confirmations[key]
+        """Compare a suspect's sides, unless these very stacks have been compared on the changes."""
+        earlier = self._confirmations[self._stacks(suspect.good, suspect.bad)]
+        for findings in earlier:
+            judged = {(row.case, row.metric) for row in findings.changes}
+            if all((each.case, each.metric) in judged for each in changes):
+                return findings
+        self.project.run.progress.say(f"Confirming {suspect.good} against {suspect.bad}")
+        selection = self.selection.behind(changes)
+        metrics = {each.metric for each in changes if each.verdict is not Verdict.BROKEN}
+        earlier.append(
+            compare(self.project, suspect.good, suspect.bad, selection, self.limits, metrics)
+        )
+        return earlier[-1]
+
+    def _stacks(self, *sides: Side) -> object:
+        """Identify the code that some sides run, however they are spelt."""
+        targets = [self.project.target_of(side) for side in sides]
+        return repr(
+            [
+                (target.source, target.stack.digest or side)
+                for target, side in zip(targets, sides, strict=True)
+            ]
+        )
 
 
 def _worth_explaining(changes: Collection[Change]) -> list[Change]:

@@ -14,6 +14,7 @@ from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import Unreachable
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
+from tunewatch.runners.lanes import lanes_of
 from tunewatch.runners.project import Project
 from tunewatch.runners.script.measuring import measure_script, rerun_script
 from tunewatch.stacks.sides import Side
@@ -21,8 +22,9 @@ from tunewatch.suite.selection import Selection
 from tunewatch.tracking.compare import compare
 from tunewatch.tracking.findings import Limits
 from tunewatch.tracking.hand_written import MethodRounds
-from tunewatch.tracking.numerics import numerics_of_step
-from tunewatch.tracking.pairing import Judge, Pairing, clocks_for
+from tunewatch.tracking.numerics import numerics_of_steps
+from tunewatch.tracking.paired import ToTime, clocks_for
+from tunewatch.tracking.pairing import Judge, Pairing
 from tunewatch.tracking.script_rounds import ScriptRounds
 
 OUT_OF_TIME = "the time budget ran out"
@@ -140,7 +142,7 @@ class Probes:
                 entry.case, first, functools.partial(rerun_script, targets, entry)
             )
         else:
-            found = numerics_of_step(targets, entry)
+            ((_, found),) = numerics_of_steps([targets], {entry: ()})
         if found is None or found.verdict is Verdict.INCONCLUSIVE:
             raise _Unmeasurable(found.reason if found else "it gives nothing to compare")
         return Level(int(found.verdict is Verdict.CHANGED))
@@ -158,9 +160,9 @@ class Probes:
         elif metric == "energy":
             changes = compare(self.project, self._old, side, self._selection, limits).changes
         else:
-            clocks = {entry: clocks_for(self._outcome(self._old, "old"), outcome, {metric})}
-            judge = functools.partial(self._judge, judge_timings)
-            paired = Pairing(targets, limits, {metric}, judge).add(clocks).finish()[entry]
+            wanted = {entry: ToTime(clocks_for(self._outcome(self._old, "old"), outcome, {metric}))}
+            judge, lanes = functools.partial(self._judge, judge_timings), lanes_of(targets, 1)
+            paired = Pairing(lanes, limits, {metric}, judge).add(wanted).finish()[entry]
             if paired.failure:
                 raise _Unmeasurable(f"{paired.failure.status}: {paired.failure.reason}")
             changes = paired.changes

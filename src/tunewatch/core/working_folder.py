@@ -26,6 +26,11 @@ def job_folder() -> Path:
     return Path(os.environ[_JOB_FOLDER])
 
 
+def without_job_folder(text: str) -> str:
+    """Return a text without the job's own folder, which no two jobs share."""
+    return text.replace(os.environ.get(_JOB_FOLDER, ""), "")
+
+
 def link_entries(source: Path) -> None:
     """Link a folder's entries into the current one, in place of any earlier links."""
     with contextlib.suppress(OSError):

@@ -1,0 +1,108 @@
+"""Run untimed jobs on two sides in several lanes at once. A lane has a server for each side."""
+
+import select
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from tunewatch.core.machine import usable_cores
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
+from tunewatch.runners.fork_server import import_together
+from tunewatch.runners.job import Ending, StartedJob
+from tunewatch.runners.target import Target
+from tunewatch.suite.selection import Entry
+
+_MOST_LANES, _LANES_FOR_A_CASE = 8, 5
+# On a CPU a job uses every core. A second lane only fills the waits for a compiler.
+_CASES_FOR_TWO_LANES = 40
+# Another job may have had the memory or a port, so such a job runs again, alone.
+_MAY_NEED_ROOM = (Status.OUT_OF_MEMORY, Status.FAILED)
+
+Lane = Sequence[Target]
+Start = Callable[[Target, Entry], StartedJob]
+
+
+class Done(NamedTuple):
+    """One case's job on one side."""
+
+    outcome: Outcome
+    ending: Ending
+    started: datetime
+
+
+def lanes_of(targets: Sequence[Target], cases: int) -> list[Lane]:
+    """Return the targets, and as many copies with servers of their own as these cases pay for."""
+    device = targets[0].run.device
+    if device.gpu:
+        count = min(_MOST_LANES, len(usable_cores()) // len(targets), _LANES_FOR_A_CASE * cases)
+    else:
+        count = 2 if cases >= _CASES_FOR_TWO_LANES else 1
+    copies = (
+        [replace(target, server=target.server.on(device, lane)) for target in targets]
+        for lane in range(1, count)
+    )
+    return [targets, *copies]
+
+
+def import_lanes(lanes: Sequence[Lane]) -> None:
+    import_together([target.server for lane in lanes for target in lane])
+
+
+def run_in_lanes(
+    lanes: Sequence[Lane], entries: Sequence[Entry], start: Start
+) -> Iterator[tuple[Entry, list[Done]]]:
+    """Yield each case once both sides have done its job. The caller must time nothing between."""
+    if not entries:
+        return
+    crowded_out = {}
+    with lanes[0][0].run.holding():
+        import_lanes(lanes)
+        for entry, sides in _at_once(lanes, entries, start):
+            if any(done.outcome.status in _MAY_NEED_ROOM for done in sides):
+                crowded_out[entry] = sides
+            else:
+                yield entry, sides
+        for entry, sides in crowded_out.items():
+            for side, target in enumerate(lanes[0]):
+                if sides[side].outcome.status in _MAY_NEED_ROOM:
+                    (sides[side],) = _Work([target], entry, start).finish()
+            yield entry, sides
+
+
+class _Work:
+    """One case's jobs in a lane. They start together, so both sides meet the same conditions."""
+
+    def __init__(self, lane: Lane, entry: Entry, start: Start) -> None:
+        self.lane, self.entry, self._started = lane, entry, datetime.now(UTC)
+        self.jobs = [start(target, entry) for target in lane]
+        self.running = [job.process for job in self.jobs if job.process]
+
+    def finish(self) -> list[Done]:
+        endings = [job.ending() for job in self.jobs]
+        return [
+            Done(target.stack.checked(ending.outcome()), ending, self._started)
+            for target, ending in zip(self.lane, endings, strict=True)
+        ]
+
+
+def _at_once(
+    lanes: Sequence[Lane], entries: Sequence[Entry], start: Start
+) -> Iterator[tuple[Entry, list[Done]]]:
+    works = [_Work(lane, entry, start) for lane, entry in zip(lanes, entries, strict=False)]
+    waiting = list(entries[len(works) :])
+    while works:
+        works.remove(work := _first_to_end(works))
+        sides = work.finish()
+        if waiting:
+            works.append(_Work(work.lane, waiting.pop(0), start))
+        yield work.entry, sides
+
+
+def _first_to_end(works: Sequence[_Work]) -> _Work:
+    while all(work.running for work in works):
+        ended = select.select([process for work in works for process in work.running], [], [])[0]
+        for work in works:
+            work.running = [process for process in work.running if process not in ended]
+    return next(work for work in works if not work.running)

@@ -1,0 +1,165 @@
+"""Have the live processes of one case take turns, until their times are precise enough."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tunewatch.core.metric import TURNS_FOR_MEAN
+from tunewatch.runners.job import LiveJob
+from tunewatch.runners.order import either_order
+
+# The first call after a switch of process finds the caches cold, so short calls go in a row.
+_SHORTEST_TURN = 0.001
+_MOST_CALLS_A_TURN = 100
+_WARMUP_TURNS = 8
+_LEAST_TURNS, _MOST_TURNS = 5, 2000
+# A slow turn on the device adds up thousands of kernels, and repeats to a part in a thousand.
+_SLOW_DEVICE_TURN, _LEAST_SLOW_DEVICE_TURNS = 0.25, 2
+_TURNS_BETWEEN_CHECKS = 10
+_LONGEST_IN_BUDGETS = 4
+_GLANCE_SECONDS, _SECONDS_FOR_SLOW_CALLS = 0.15, 1.0
+# Two sides may share a GPU if their calls are slow, and take little longer for it.
+_SLOW_CALL, _MOST_HINDRANCE, _TRIES_TO_SHARE = 0.02, 1.2, 2
+
+T = TypeVar("T")
+Reading = dict[str, float]
+Turns = list[tuple[float, float]]
+Enough = Callable[[str, Turns], bool]
+
+
+class PairFailed(Exception):
+    """A pair has ended early, because `job` did."""
+
+    def __init__(self, job: LiveJob) -> None:
+        self.job, self.outcome, self.is_new_side = job, job.ending().outcome(), False
+        super().__init__(self.outcome.reason)
+
+
+@dataclass
+class Conversation:
+    """The live `jobs` of one case. `enough` says whether a pair's turns are precise enough.
+
+    A `long` one has enough turns to show one slow call in twenty, however slow the step is.
+    """
+
+    jobs: Sequence[LiveJob]
+    budget: float
+    enough: Enough
+    long: bool
+
+    def readings(self, clocks: Sequence[str], alone: Sequence[float] = ()) -> list[list[Reading]]:
+        """Return the readings of each job's turns, taken with one clock after another.
+
+        `alone` has each side's seconds with the GPU to itself. Sides that mostly wait for the host
+        then make their calls at the same time.
+        """
+        every: list[list[Reading]] = [[] for _ in self.jobs]
+        for clock in clocks:
+            at_once = clock == "time" and self._can_share_gpu(alone)
+            for readings, more in zip(every, self._with_clock(clock, at_once), strict=True):
+                readings += more
+        return every
+
+    def ask_each(self, clock: str, calls: int = 1) -> list[Any]:
+        """Ask one job after the other, in random order."""
+        question, jobs = {"clock": clock, "calls": calls}, self.jobs
+        answers = {n: frozen(jobs[n], jobs[n].ask(question)) for n in either_order(len(jobs))}
+        return [answers[n] for n in range(len(jobs))]
+
+    def _ask_at_once(self) -> list[Reading]:
+        for n in either_order(len(self.jobs)):
+            self.jobs[n].send({"clock": "time", "calls": 1})
+        return [frozen(job, job.answer()) for job in self.jobs]
+
+    def _can_share_gpu(self, alone: Sequence[float]) -> bool:
+        def is_unhindered() -> bool:
+            shared = zip(self._ask_at_once(), alone, strict=True)
+            return all(reading["time"] <= _MOST_HINDRANCE * own for reading, own in shared)
+
+        is_slow = min(alone, default=0) >= _SLOW_CALL
+        return is_slow and any(is_unhindered() for _ in range(_TRIES_TO_SHARE))
+
+    def _with_clock(self, clock: str, at_once: bool) -> list[list[Reading]]:
+        own: list[list[Reading]] = [[] for _ in self.jobs]
+        calls = 1 if at_once or clock != "time" else self._warm_up()
+        began = time.monotonic()
+        for count in range(1, _MOST_TURNS + 1):
+            turn = self._ask_at_once() if at_once else self.ask_each(clock, calls)
+            for readings, reading in zip(own, turn, strict=True):
+                readings.append(reading)
+            seconds = time.monotonic() - began
+            if count >= self._least_turns(clock, seconds / count) and self._finished(own, seconds):
+                break
+        return own
+
+    def _warm_up(self) -> int:
+        """Warm the jobs up, and return how many calls a turn should have."""
+        deadline, quickest = time.monotonic() + self.budget / 4, math.inf
+        for _ in range(_WARMUP_TURNS):
+            quickest = min(quickest, *(each["time"] for each in self.ask_each("time")))
+            if time.monotonic() > deadline:
+                break
+        return math.ceil(_SHORTEST_TURN / max(quickest, _SHORTEST_TURN / _MOST_CALLS_A_TURN))
+
+    def _least_turns(self, clock: str, seconds_a_turn: float) -> int:
+        if clock != "time":
+            return _LEAST_SLOW_DEVICE_TURNS if seconds_a_turn > _SLOW_DEVICE_TURN else _LEAST_TURNS
+        affordable = int(_SECONDS_FOR_SLOW_CALLS / max(seconds_a_turn, _SHORTEST_TURN))
+        if self.long:
+            return max(TURNS_FOR_MEAN, min(affordable, 3 * TURNS_FOR_MEAN))
+        return TURNS_FOR_MEAN if affordable >= TURNS_FOR_MEAN else _LEAST_TURNS
+
+    def _finished(self, readings: list[list[Reading]], seconds: float) -> bool:
+        budgets, count = seconds / self.budget, len(readings[0])
+        if len(readings) == 1 or budgets >= _LONGEST_IN_BUDGETS:
+            return budgets >= 1
+        if budgets < 0.5 or (count > _TURNS_BETWEEN_CHECKS and count % _TURNS_BETWEEN_CHECKS):
+            return False
+        return all(self.enough(*each) for each in by_metric(*readings).items())
+
+
+class Waiting:
+    """The time for which both sides' helper threads have waited for a core since now."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self._ask = conversation.ask_each
+        self._before, self._began = self._ask("waiting"), time.monotonic()
+
+    def share(self) -> float:
+        seconds, after = time.monotonic() - self._began, self._ask("waiting")
+        waits = [b["waiting"] - a["waiting"] for a, b in zip(self._before, after, strict=True)]
+        return len(waits) * float(min(waits)) / seconds
+
+    def after_glance(self) -> float:
+        """Return the share after a few turns, so that a long pair is not taken in vain."""
+        for _ in range(_WARMUP_TURNS):
+            if time.monotonic() < self._began + _GLANCE_SECONDS:
+                self._ask("time")
+        return self.share()
+
+
+def frozen(job: LiveJob, answer: T | None) -> T:
+    """Return a job's answer, and stop the job until its next question."""
+    if answer is None:
+        raise PairFailed(job)
+    # After a call, torch's threads spin for some milliseconds, on the cores that the other needs.
+    job.freeze()
+    return answer
+
+
+def by_metric(old: list[Reading], new: list[Reading]) -> dict[str, Turns]:
+    sides: list[dict[str, list[float]]] = [defaultdict(list), defaultdict(list)]
+    for values, readings in zip(sides, (old, new), strict=True):
+        for metric, seconds in (item for reading in readings for item in reading.items()):
+            values[metric].append(float(f"{seconds:.6g}"))
+    turns = {
+        metric: list(zip(each, sides[1][metric], strict=False)) for metric, each in sides[0].items()
+    }
+    return {
+        metric: each
+        for metric, each in turns.items()
+        if len(each) >= (_LEAST_SLOW_DEVICE_TURNS if metric == "device_time" else _LEAST_TURNS)
+    }

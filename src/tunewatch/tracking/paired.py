@@ -1,0 +1,75 @@
+"""What a case's pairs of processes are to time, and what they have found."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from tunewatch.analysis.counts import is_timed
+from tunewatch.analysis.timings import PAIRS_FOR_CHANGE, Pair
+from tunewatch.core.change import Change, Verdict
+from tunewatch.core.record import Outcome
+from tunewatch.tracking.findings import Metrics
+
+
+@dataclass(frozen=True)
+class ToTime:
+    """The `clocks` that must time a case, and what counting has shown of it.
+
+    has_equal_work: both sides make as many calls of Python and of operators.
+    memory: the GPU memory of both sides, if the case may be built beside others.
+    is_unrecorded: no record has its times, so the first pair measures them.
+    """
+
+    clocks: Sequence[str]
+    has_equal_work: bool = False
+    memory: float | None = None
+    is_unrecorded: bool = False
+
+
+@dataclass
+class Paired:
+    """One case's verdicts on time, and the turns that they rest on, by metric.
+
+    `rate` is the case's share of the chance of a false alarm, and `failure` what ended its pairs.
+    `failures_of_new` counts the pairs in which the new side failed. `clocked` has each side's own
+    times, if the case was unrecorded.
+    """
+
+    changes: list[Change] = field(default_factory=list)
+    turns: dict[str, list[Pair]] = field(default_factory=dict)
+    rate: float = 0.0
+    failure: Outcome | None = None
+    pairs: int = 0
+    failures_of_new: int = 0
+    clocked: Sequence[Outcome] = ()
+
+    @property
+    def open_rows(self) -> list[Change]:
+        return [row for row in self.changes if row.verdict is Verdict.INCONCLUSIVE]
+
+    @property
+    def new_side_breaks(self) -> bool:
+        """Whether the new side has failed so often, and the old never, that it is no chance."""
+        return self.failures_of_new >= PAIRS_FOR_CHANGE
+
+
+def clocks_for(old: Outcome, new: Outcome, metrics: Metrics) -> list[str]:
+    """List the clocks that time these metrics, or all that both outcomes have."""
+    if old.status.broken or new.status.broken:
+        return []
+    timed = {
+        name
+        for name, measurement in new.metrics.items()
+        if name in old.metrics
+        and is_timed(name, measurement.unit)
+        and (metrics is None or name in metrics)
+    }
+    on_device = [side.metrics["device_time"] for side in (old, new) if "device_time" in timed]
+    return clocks_of(timed, all(each.details["method"] == "held_stream" for each in on_device))
+
+
+def clocks_of(timed: Collection[str], is_held: bool = False) -> list[str]:
+    """List the clocks of these metrics. `time` goes first, as the profiler slows later launches."""
+    clocks = ["time"] if {*timed} - {"device_time", "energy"} else []
+    if "device_time" in timed:
+        clocks.append("held_stream" if is_held else "kernel_sum")
+    return clocks
