@@ -150,9 +150,8 @@ def check_night(chosen: argparse.Namespace) -> bool:
         case = Case(row["benchmark"], row["params"])
         print(f"{row['metric']} {row['verdict']}, {row['interval'] or row['reason']}: {case}")
     print(f"{package}: {advice['decision']}, {advice['candidate'] or advice['version']}")
-    print(
-        f"{advice['reason']}\n{seconds:.0f} s for {len(night['cases'])} cases, {undecided} of {len(times)} times inconclusive"
-    )
+    print(f"{advice['reason']}\n{seconds:.0f} s for {len(night['cases'])} cases")
+    print(f"{undecided} of {len(times)} times are inconclusive")
     is_decided = device == "cpu" or undecided <= MOST_INCONCLUSIVE_ON_GPU * len(times)
     return bool(times) and is_decided and seconds <= MOST_NIGHT_SECONDS[device]
 

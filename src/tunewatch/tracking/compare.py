@@ -104,7 +104,8 @@ class _Comparison:
         methods = self._ledger.unjudged([entry for entry in selection.entries if entry.method])
         for done, entry in enumerate(selection.scripts):
             self._judge_script(entry, len(selection.scripts) - done + bool(steps or methods))
-        self._judge_steps(likeliest_first(self._targets, steps))
+        if steps:
+            self._judge_steps(steps)
         if methods:
             self._judge_methods(methods)
 
@@ -120,10 +121,13 @@ class _Comparison:
         finally:
             self._ledger.note(entry, rounds.judged(), is_final=rounds.is_final)
 
-    def _judge_steps(self, groups: Sequence[Sequence[Entry]]) -> None:
+    def _judge_steps(self, entries: Sequence[Entry]) -> None:
         """Count each group, confirm what differs, and then time the cases that run what differs."""
-        lanes = lanes_of(self._targets, len(self._selection.steps) if groups else 0)
-        pairing = Pairing(lanes, self._limits, self._metrics)
+        lanes = lanes_of(self._targets, len(self._selection.steps))
+        groups, pairing = (
+            likeliest_first(lanes, entries),
+            Pairing(lanes, self._limits, self._metrics),
+        )
         cases: dict[Entry, StepRounds] = {}
         for group in groups:
             unsettled = self._confirm(lanes, self._count(lanes, group))

@@ -6,15 +6,19 @@ from collections.abc import Sequence
 
 from tunewatch.core.case import Case
 from tunewatch.history import Journal
+from tunewatch.runners.lanes import Lane
 from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
 
 _COMPARISONS_READ = 5
 
 
-def likeliest_first(targets: Sequence[Target], entries: Sequence[Entry]) -> list[list[Entry]]:
-    """Split the entries into the likely ones and the others. An empty group is left out."""
-    old, new = targets
+def likeliest_first(lanes: Sequence[Lane], entries: Sequence[Entry]) -> list[list[Entry]]:
+    """Split the entries into the likely ones and the others. An empty group is left out.
+
+    The likely ones are joined by as many of the others as would leave a lane idle.
+    """
+    old, new = lanes[0]
     lines = {*old.stack.installed} ^ {*new.stack.installed}
     moved = {re.split(r"[=@ ]", line)[0].replace("-", "_").lower() for line in lines}
     if old.source != new.source:
@@ -27,10 +31,14 @@ def likeliest_first(targets: Sequence[Target], entries: Sequence[Entry]) -> list
         # A provider is often called after its package, as "liger" is.
         return any(name.partition("_")[0] in str(entry.case).lower() for name in moved)
 
-    groups = [
-        [entry for entry in entries if is_likely(entry) is wanted] for wanted in (True, False)
-    ]
-    return list(filter(None, groups))
+    likely = list(filter(is_likely, entries))
+    classes = {entry.case.benchmark for entry in likely}
+    others = sorted(
+        (entry for entry in entries if entry not in likely),
+        key=lambda entry: entry.case.benchmark not in classes,
+    )
+    idle = -len(likely) % len(lanes)
+    return list(filter(None, [likely + others[:idle], others[idle:]]))
 
 
 def _packages_last_used(target: Target) -> dict[Case, list[str]]:
