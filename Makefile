@@ -30,7 +30,7 @@ test: lint
 $(INSTALLED): pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv, which takes a few minutes."
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[stack,dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[stack,trl,dev]"
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --no-deps axolotl addict
 	@touch $@
 

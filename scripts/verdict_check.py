@@ -4,7 +4,7 @@
     python scripts/verdict_check.py equal [--trials 100]
     python scripts/verdict_check.py budget
     python scripts/verdict_check.py untouched peft==0.21.3 '^(kernels|encoder|generation)'
-    python scripts/verdict_check.py night peft==0.21.3
+    python scripts/verdict_check.py night peft==0.21.3 [--narrow]
 
 `untouched` compares that release with the installed one, on cases that do not use it. `night` takes
 the release as installed, so that the newest one is new. These two and `budget` use the built-in
@@ -34,6 +34,7 @@ ROOT = Path(__file__).parents[1]
 MOST_PLAIN_RUNS = 2.5
 MOST_NIGHT_SECONDS = {"cpu": 360, "cuda": 300}
 MOST_INCONCLUSIVE_ON_GPU = 0.05
+NOT_WIDE = r"^(encoder|generation|kernels|lora|quantization)\."
 BUDGETS = (1, 5, 20, 60)
 EQUAL_CASES = """
 import tunewatch
@@ -138,11 +139,12 @@ def check_untouched(chosen: argparse.Namespace) -> bool:
 def check_night(chosen: argparse.Namespace) -> bool:
     (pin,) = chosen.words
     package, device = pin.partition("==")[0], choose_device(None).kind
+    patterns = ["-b", NOT_WIDE] if chosen.narrow else []
     with built_in(track=[package]) as project:
         Installer().install([pin], folder := project.folder / ".asv/installed", "--no-deps")
         paths = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
-        night, seconds = timed_json(project, "nightly", progress=True)
+        night, seconds = timed_json(project, "nightly", *patterns, progress=True)
     (advice,) = (each for each in night["advice"] if each["target"] == package)
     times = [row for row in night["changes"] if row["metric"] in ("time", "device_time")]
     undecided = sum(row["verdict"] == "inconclusive" for row in times)
@@ -172,6 +174,7 @@ def main() -> None:
     parser.add_argument("check", choices=CHECKS)
     parser.add_argument("words", nargs="*", help="the release, and for untouched a pattern")
     parser.add_argument("--trials", type=int, default=100, help="of equal sides")
+    parser.add_argument("--narrow", action="store_true", help="a night without the wide classes")
     chosen = parser.parse_args()
     if len(chosen.words) != (wanted := {"untouched": 2, "night": 1}.get(chosen.check, 0)):
         parser.error(f"{chosen.check} takes {wanted} more words")

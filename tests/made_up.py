@@ -213,8 +213,10 @@ class _Server:
         finally:
             world.live.remove(job)
 
-    def on(self, device, lane):
+    def on(self, *_):
         return self
+
+    importing = on
 
     def begin_importing(self):
         pass

@@ -2,7 +2,7 @@
 
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
-from tunewatch.core.change import Change, Verdict
+from tunewatch.core.change import BOTH_SIDES, Change, Verdict
 from tunewatch.core.metric import METRICS, VARYING, Measurement
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import LEFT_BEHIND, Status
@@ -38,7 +38,7 @@ def judge_outcomes(case: Case, old: Outcome, new: Outcome, thresholds: Threshold
         verdict, reason = Verdict.BROKEN, f"skipped, though it ran before: {new.reason}"
     else:
         sides = (
-            {"both sides": new}
+            {BOTH_SIDES: new}
             if old.status is new.status
             else {"the old side": old, "the new side": new}
         )

@@ -74,7 +74,7 @@ def compare(
     with open_executor(config, options, executor, any(side.commit for side in sides)) as work:
         try:
             with limited_to(limits.deadline):
-                selection = work.project.select(patterns, overrides)
+                selection = work.project.select(patterns, overrides).widened(*sides)
                 require_known_metrics(limits, selection)
                 findings = work.compare(sides[0], sides[1], selection, limits)
         except KeyboardInterrupt as error:

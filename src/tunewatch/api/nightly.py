@@ -142,7 +142,8 @@ def _result_of(
     known = {each.advice.target: each for each in answers.by_machine[without_driver(machine)]}
     standings = [known[each.target] if each.version or each.newest else None for each in advice]
     title = f"{date.today()} on {machine}"
-    blocks = [*night_blocks(advice, watch.trials.findings, title, checks, standings)]
+    findings, breaches = watch.trials.findings, watch.night.new_breaches
+    blocks = [*night_blocks(advice, findings, title, checks, standings, breaches)]
     # A comparison may have settled a night's doubt about a release. It cannot excuse an outage.
     passed = {target for target, each in known.items() if each.answer is Answer.UPGRADE}
     settled = {each.target for each in advice if each.candidate and each.target in passed}

@@ -22,8 +22,8 @@ from tunewatch.core.metric import NUMERICS, SINGLE_READINGS, VARYING
 from tunewatch.core.status import Status
 from tunewatch.report.verdicts import numerics_line
 from tunewatch.runners.batch import Batch
-from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.installation import Installation
+from tunewatch.runners.lanes import import_lanes
 from tunewatch.runners.run import Run
 from tunewatch.runners.target import Target
 from tunewatch.stacks.pins import labels
@@ -108,8 +108,7 @@ def _confirmed(
     most_pairs = max(settings.max_pairs, settings.confirm_rounds)
     limits = Limits(Thresholds(dict.fromkeys(metrics, threshold)), most_pairs)
     again = selection.only({row.case for row in suspects} | scripts)
-    if again.needs_fork_server:
-        import_together([batch.target.server for batch in batches])
+    import_lanes([[batch.target for batch in batches]], again.entries)
     findings = confirm(batches, again, limits, {*metrics, NUMERICS})
     changed += [row for row in findings.changes if row.verdict is Verdict.CHANGED]
     verdicts = {(row.case, row.metric): row for row in findings.changes}

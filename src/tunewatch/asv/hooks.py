@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -124,8 +125,8 @@ def _measuring_hooks(run: Run, every_commit: bool) -> Iterator[None]:
             methods = Project(run).discover([env.installation for env in envs], commits, warm=True)
         else:
             methods = dict(asv_discover(conf, repo, envs, commits, check=check))
-        if patterns != ["just-discover"]:
-            select(methods, patterns)
+        if patterns != ["just-discover"] and (selection := select(methods, patterns)).reserve:
+            regex = [rf"^{re.escape(name)}(\(|$)" for name in selection.chosen] or ["(?!)"]
         if run.options.save:
             run.history.require_writable()
         if every_commit:

@@ -1,6 +1,7 @@
 """The commands that look at cases and keep no record: `list`, `doctor` and `profile`."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -27,10 +28,11 @@ def list_cases(as_json: bool, **options: Any) -> None:
 
     with _selected(**options) as (project, selection):
         cases, tier = selection.cases, project.run.tier
+        wide = Counter(case.benchmark for case in {entry.case for entry in selection.reserve})
     if as_json:
-        print_json({"tier": tier, "cases": [asdict(case) for case in cases]})
+        print_json({"tier": tier, "cases": [asdict(case) for case in cases], "wide": wide})
     else:
-        print_cases(cases, tier)
+        print_cases(cases, tier, wide)
 
 
 @taking("bench with_ tier device as_json")

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from tunewatch.core.case import Case
 
+BOTH_SIDES = "both sides"
 NOT_REPEATED = "it did not repeat"
 UNCONFIRMED = "it has not been measured again"
 NO_GAIN = "its numerics changed, so a lower cost is no gain"

@@ -19,7 +19,7 @@ DEFAULT_PRELOAD = (
     "liger_kernel.transformers.monkey_patch",
 )
 # Dependencies come first, as each package is tried on top of the upgrades before it.
-DEFAULT_TRACK = ("transformers", "bitsandbytes", "peft", "liger-kernel")
+DEFAULT_TRACK = ("accelerate", "transformers", "bitsandbytes", "peft", "liger-kernel", "trl")
 MAX_BUDGET = 3600
 EXECUTORS = ("local", "slurm")
 

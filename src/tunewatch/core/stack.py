@@ -12,7 +12,7 @@ from tunewatch.core.subject import Subject
 
 TRACKED = ("torch", "triton", "transformers", "peft", "bitsandbytes", "liger-kernel")
 # These shape results too, wherever they are imported.
-SUPPORTING = ("accelerate", "numpy", "axolotl", "vllm")
+SUPPORTING = ("accelerate", "trl", "datasets", "numpy", "axolotl", "vllm")
 FROM_ELSEWHERE = "from outside its overlay"
 
 

@@ -61,12 +61,17 @@ class Benchmark(abc.ABC):
 
     `tiers` maps each tier to its parameters, as `{"smoke": {"hidden": [64]}, ...}`. A tier that is
     left out takes the nearest smaller one. Without a `version`, a hash of the code serves.
+
+    A class with `wide_for` runs only if a pattern names it, or if a comparison moves one of those
+    packages. `preloads` names modules that its cases share, beyond those of the "preload" setting.
     """
 
     tiers: ClassVar[Tiers]
     params: ClassVar[Any]
     param_names: ClassVar[Sequence[str]]
     version: ClassVar[str | int] = ""
+    wide_for: ClassVar[Sequence[str] | None] = None
+    preloads: ClassVar[Sequence[str]] = ()
 
     # These two apply without the plugin, where asv calls `setup` before every sample.
     number = 1
@@ -82,6 +87,8 @@ class Benchmark(abc.ABC):
         if "tiers" in vars(cls):
             cls.param_names = _tier_param_names(cls)
             cls.params = _ParamsOfTier()
+        if vars(cls).keys() & {"wide_for", "preloads"}:
+            _tell_discovery(cls)
 
     @abc.abstractmethod
     def build(self, *params: Any, **named: Any) -> Step:
@@ -125,10 +132,10 @@ class Benchmark(abc.ABC):
 
     @_shows("time")
     def time_step(self, *params: object) -> None:
-        if self.trial(*params).interpreted:
+        if (built := self.trial(*params)).interpreted or built.step.only_checked:
             # Only this exception of asv's skips a case from inside a timed method.
             marks = importlib.import_module("asv_runner.benchmarks.mark")
-            raise marks.SkipNotImplemented("the Triton interpreter's time means nothing")
+            raise marks.SkipNotImplemented("this case's time means nothing")
         self._run_once(params)
 
     @_shows(HOST_MEMORY)
@@ -145,6 +152,26 @@ class Benchmark(abc.ABC):
 # Only a script has a start-up, and `peakmem_host` shows the host's memory.
 for _metric in METRICS.keys() - {"startup_time", HOST_MEMORY}:
     setattr(Benchmark, f"track_{_metric}", metric_method(_metric))
+
+
+def _tell_discovery(benchmark: type[Benchmark]) -> None:
+    """Put `wide_for` and `preloads` on a method, as asv's discovery reads only those attributes."""
+    told = {}
+    for name in ("wide_for", "preloads"):
+        value = getattr(benchmark, name)
+        if isinstance(value, str):
+            raise TypeError(f"{benchmark.__name__}.{name} must be a list: write [{value!r}]")
+        if value is not None:
+            told[f"tunewatch_{name}"] = list(value)
+    inherited = benchmark.time_step
+
+    @functools.wraps(inherited)
+    def time_step(self: Benchmark, *params: object) -> object:
+        return inherited(self, *params)
+
+    vars(time_step).pop("tunewatch_wide_for", None)
+    vars(time_step).update(told)
+    benchmark.time_step = time_step  # type: ignore[method-assign]
 
 
 class _ParamsOfTier:

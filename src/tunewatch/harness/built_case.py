@@ -92,6 +92,12 @@ class BuiltCase:
         self._metrics: dict[str, Measurement] = {}
         self._absent = {"startup_time": "it is measured only for a script"}
         self._left_out: Sequence[str] = ()
+        self.interpreted = self.compiled = False
+        if not step.only_checked:
+            self._make_first_call()
+
+    def _make_first_call(self) -> None:
+        step = self.step
         with self._stages.of("first_call"), contextlib.ExitStack() as watching:
             kernels = [] if self.call.on_gpu else watching.enter_context(watch_triton())
             results: list[object] = []
@@ -103,6 +109,8 @@ class BuiltCase:
         self._has_result = bool(step.outputs or step.figures or comparable_results(results.pop()))
 
     def measure(self, effort: Effort) -> Outcome:
+        if self.step.only_checked:
+            return self._check_only()
         self._left_out = effort.leave_out
         if self.interpreted:
             self._absent["first_call_time"] = INTERPRETED
@@ -161,6 +169,15 @@ class BuiltCase:
         self._try("flops", lambda: measure_flops(self.call))
         flops, why_none = self._metrics.get("flops"), self._absent.get("flops")
         return Profile(operators, kernels, flops, why_none, self.interpreted, allocations)
+
+    def _check_only(self) -> Outcome:
+        fault = self._check_error()
+        if error := self._metrics.get("error"):
+            # The two ways agree or they do not, so no move within the tolerance is a change.
+            error.details["least"] = error.details["tolerance"]
+        absent = dict.fromkeys(METRICS.keys() - self._metrics.keys(), "the step is only checked")
+        status, stages = Status.WRONG if fault else Status.OK, self._stages.seconds
+        return Outcome(status, fault, self._metrics, absent | self._absent, stages=stages)
 
     def _count_compilations(self) -> None:
         """Count before any meter runs, as a meter's hooks may cause a recompilation."""

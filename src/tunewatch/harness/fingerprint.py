@@ -8,7 +8,16 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 
 # These choose which cases run and how they are shown, not what a case does.
-_NOT_BEHAVIOUR = {"params", "param_names", "tiers", "timeout", "pretty_name", "skip_params"}
+_NOT_BEHAVIOUR = {
+    "params",
+    "param_names",
+    "tiers",
+    "timeout",
+    "pretty_name",
+    "skip_params",
+    "wide_for",
+    "preloads",
+}
 
 
 def fingerprint(benchmark: type, inherited: str) -> str:

@@ -20,6 +20,7 @@ class Step:
     figures: returns other numbers to keep, by name, such as a loss. It is called once, at the end.
     model: what `--print-model` prints.
     external: the work happens in another process, where only the clocks and energy can see it.
+    only_checked: `run` and `reference` are called once each, and `error` is the only metric.
     """
 
     run: Callable[[], object]
@@ -32,6 +33,7 @@ class Step:
     figures: Callable[[], Mapping[str, float]] | None = None
     model: object = None
     external: bool = False
+    only_checked: bool = False
 
     def __post_init__(self) -> None:
         for name in ("run", "reset", "reference", "outputs", "timings", "figures"):
@@ -41,6 +43,8 @@ class Step:
                     f"Step's {name} must be a function, not {type(value).__name__}: "
                     f"write {name}=lambda: ..."
                 )
+        if self.only_checked and self.reference is None:
+            raise ValueError("a Step that is only_checked needs a reference")
         if self.tokens is not None and not (self.tokens > 0 and self.tokens % 1 == 0):
             raise ValueError(f"Step's tokens must be a positive whole number, not {self.tokens}")
         if self.tolerance is not None and not 0 <= self.tolerance < float("inf"):

@@ -42,7 +42,9 @@ class Surveyor:
         """Take the footprint and the outputs now, when both sides have made equally many calls."""
         from tunewatch.meters.footprint import take_footprint
 
-        self._built, step = built, self._step
+        if (step := self._step).only_checked:
+            return
+        self._built = built
         roots = {"the step": step.run, "its reset": step.reset, "its timings": step.timings}
         if step.external:
             self._footprint = Footprint(blind="it works in another process")
@@ -111,6 +113,9 @@ class Surveyor:
     def _run(self) -> object:
         """Make a call. The first one's results are noted at once, as a reset may wipe them."""
         self._runs += 1
+        if self._step.only_checked:
+            with self._calls.counting():
+                return self._step.run()
         result = self._step.run()
         if self._runs == 1 and "tunewatch.harness.built_case" in sys.modules:
             began = time.perf_counter()

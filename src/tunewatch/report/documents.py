@@ -38,6 +38,7 @@ def night_document(
         "accepted": night.accepted,
         "baseline": night.baseline,
         "checks": [asdict(each) for each in night.checks],
+        "new_breaches": night.new_breaches,
         "causes": [cause.to_json() for each in blames for cause in each.causes],
         "changes": [row.to_json() | _sides(each) for each in findings for row in each.changes],
         "cases": [case.to_json() | _sides(each) for each in findings for case in each.cases],

@@ -15,7 +15,7 @@ from tunewatch.core.case import Case, Value
 from tunewatch.core.change import Verdict
 from tunewatch.core.conclusion import Conclusion
 from tunewatch.core.machine import Machine
-from tunewatch.core.settings import Settings
+from tunewatch.core.settings import DEFAULT_TRACK, Settings
 from tunewatch.core.stack import SUPPORTING
 from tunewatch.report.confirmed import ConfirmedChange, confirmed_change, title_of
 from tunewatch.report.sentences import answer_in_words
@@ -201,7 +201,7 @@ def _sightings(cases: Sequence[Summary]) -> dict[Machine, Sightings]:
         # Beside another package's pin, it may have been moved along, so anything else outranks it.
         when = datetime.fromtimestamp(started, UTC).isoformat() if is_unpinned else ""
         found[machine].installed[name] = when, version
-        if name not in SUPPORTING:
+        if name not in SUPPORTING or name in DEFAULT_TRACK:
             found[machine].releases.setdefault(name, set())
     for case in cases:
         releases = found[without_driver(case.machine)].releases

@@ -1,7 +1,7 @@
 """The tables of `run`, `list` and `doctor`."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from tunewatch.analysis.rates import rates
@@ -40,7 +40,8 @@ def results_blocks(records: Sequence[Record]) -> Iterator[Block]:
         yield PARTIAL
 
 
-def print_cases(cases: Iterable[Case], tier: str) -> None:
+def print_cases(cases: Iterable[Case], tier: str, wide: Mapping[str, int] | None = None) -> None:
+    """Print the cases, and the number of cases in each `wide` class that was left out."""
     groups = defaultdict(list)
     for case in cases:
         groups[case.benchmark, tuple(case.params)].append(case)
@@ -49,6 +50,11 @@ def print_cases(cases: Iterable[Case], tier: str) -> None:
         blocks.append(Heading(f"{benchmark}: {count_of(len(group), 'case')} in the {tier} tier"))
         if names:
             blocks.append(Table(names, [[*map(str, case.params.values())] for case in group]))
+    if wide:
+        blocks.append(
+            Heading("Wide classes, which run if -b names them or a comparison touches them")
+        )
+        blocks.append(Table(["class", "cases"], [[name, str(wide[name])] for name in sorted(wide)]))
     show(blocks)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -119,6 +119,7 @@ def night_blocks(
     title: str,
     checks: Sequence[Check] = (),
     standings: Sequence[Standing | None] = (),
+    breaches: Mapping[str, str] | None = None,
 ) -> Iterator[Block]:
     """Report a night. Where other evidence bears on its `advice`, the `standings` lead."""
     yield Heading(title)
@@ -130,6 +131,8 @@ def night_blocks(
     for check in checks:
         sides = f"{short(check.old)} → {short(check.new)}"
         yield Line(f"a step in the history, {sides}: {check.summary}", check.confirmed)
+    for case, fault in (breaches or {}).items():
+        yield Line(f"wrong before the upgrade too, so it holds nothing: {case}: {fault}")
     if not findings and all(each.decision is not Decision.UNKNOWN for each in advice):
         yield Line("Nothing is new.")
     shown = [*advice, *(each.advice for each in standings if each)]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tunewatch.core.record import Record
 from tunewatch.core.settings import Effort
+from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.hand_written import measure_methods
 from tunewatch.runners.script.measuring import measure_script
 from tunewatch.runners.target import Target
@@ -60,7 +61,7 @@ def measure_steps(
     if len(forked) > 1 and run.spares:
         measured.update(_on_every_device(target, forked, measure))
     elif forked:
-        target.server.import_stack()
+        import_together(target.servers_of(forked))
     for entry in (entry for entry in left if entry not in measured):
         run.progress.start(entry.case)
         measured[entry] = record, _ = measure(target, entry)
@@ -76,7 +77,8 @@ def _on_every_device(
     run, waiting = target.run, entries[::-1]
     free = [target, *map(target.on, run.spares[: len(entries) - 1])]
     for idle in free:
-        idle.server.begin_importing()
+        for server in idle.servers_of(entries):
+            server.begin_importing()
     running: dict[futures.Future[tuple[Record, str]], tuple[Target, Entry]] = {}
     while waiting or running:
         while waiting and free:

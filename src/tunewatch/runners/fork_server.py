@@ -8,7 +8,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tunewatch.core.caching import per_command
@@ -49,7 +49,9 @@ class ForkServer:
         preload: list[str],
         shared: bool = True,
     ) -> None:
-        self._python = python
+        # These are modules that it is no mistake to lack.
+        self._optional = {*DEFAULT_PRELOAD}
+        self._python, self._device = python, device
         self._variables = _DEFAULT_VARIABLES | dict(variables)
         self._capability = device.gpu and device.gpu.capability
         self._preload = list(preload) if shared else []
@@ -58,7 +60,7 @@ class ForkServer:
         self._subject = Subject()
         self._commit_variables: dict[str, str] = {}
         self._prime_compiler = False
-        self._twins: dict[tuple[int, int], ForkServer] = {}
+        self._twins: dict[Hashable, ForkServer] = {}
         # This is None until the server has finished importing.
         self._packages_sought: set[str] | None = None
 
@@ -73,11 +75,17 @@ class ForkServer:
 
     def on(self, device: Device, lane: int = 0) -> "ForkServer":
         """Return another server for the same commit on `device`. Each `lane` has its own."""
-        if (key := (device.index, lane)) not in self._twins:
-            variables = self._variables | device.environment()
-            self._twins[key] = ForkServer(
-                self._python, variables, device, self._preload, self._shared
-            )
+        return self._twin((device.index, lane), device, ())
+
+    def importing(self, modules: tuple[str, ...]) -> "ForkServer":
+        """Return a server that has these modules too. Other cases do not pay for them."""
+        return self._twin(modules, self._device, modules) if modules else self
+
+    def _twin(self, key: Hashable, device: Device, modules: Sequence[str]) -> "ForkServer":
+        if key not in self._twins:
+            variables, preload = self._variables | device.environment(), [*self._preload, *modules]
+            self._twins[key] = ForkServer(self._python, variables, device, preload, self._shared)
+            self._twins[key]._optional.update(modules)
         self._twins[key].switch_to(self._subject, self._commit_variables)
         return self._twins[key]
 
@@ -173,8 +181,9 @@ class ForkServer:
         return Ending(None, output, explain_exit(reply["exit_code"], timeout, output))
 
     def close(self) -> None:
-        for server in (self, *self._twins.values()):
-            server._stop()
+        self._stop()
+        for twin in self._twins.values():
+            twin.close()
 
     def _stop(self) -> None:
         if self._process:
@@ -193,7 +202,7 @@ class ForkServer:
                 self._preload = []
                 continue
             self._packages_sought = set(reply["packages_sought"])
-            for module in set(reply["missing"]).difference(DEFAULT_PRELOAD):
+            for module in set(reply["missing"]) - self._optional:
                 _warn_of_missing(module)
             if unsafe := reply["started_cuda"]:
                 self._preload = [module for module in self._preload if module not in unsafe]

@@ -46,8 +46,10 @@ def lanes_of(targets: Sequence[Target], cases: int) -> list[Lane]:
     return [targets, *copies]
 
 
-def import_lanes(lanes: Sequence[Lane]) -> None:
-    import_together([target.server for lane in lanes for target in lane])
+def import_lanes(lanes: Sequence[Lane], entries: Sequence[Entry]) -> None:
+    """Have every lane ready for these entries, so that no import disturbs a timing."""
+    targets = [target for lane in lanes for target in lane]
+    import_together([server for target in targets for server in target.servers_of(entries)])
 
 
 def run_in_lanes(
@@ -58,7 +60,7 @@ def run_in_lanes(
         return
     crowded_out = {}
     with lanes[0][0].run.holding():
-        import_lanes(lanes)
+        import_lanes(lanes, entries)
         for entry, sides in _at_once(lanes, entries, start):
             if any(done.outcome.status in _MAY_NEED_ROOM for done in sides):
                 crowded_out[entry] = sides

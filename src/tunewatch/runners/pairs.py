@@ -53,7 +53,7 @@ class Pairs:
 
     def take(self, order: Order) -> dict[str, Turns]:
         """Return both sides' seconds in each turn, by metric."""
-        import_lanes(self.lanes)
+        import_lanes(self.lanes, [order.entry])
         if order.entry in self._too_large:
             return self._in_blocks(order)
         try:
@@ -71,7 +71,7 @@ class Pairs:
 
         A pair that fails gives None, as the others may have been in its way.
         """
-        import_lanes(self.lanes)
+        import_lanes(self.lanes, [order.entry for order in orders])
         found: list[dict[str, Turns] | None] = [None for _ in orders]
         with contextlib.ExitStack() as live:
             pairs = [

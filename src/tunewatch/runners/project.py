@@ -120,16 +120,15 @@ class Project:
     def prepare_pair(
         self, old: Side, new: Side, selection: Selection | None = None
     ) -> list[Target]:
-        """Return both sides' targets. Their stacks are imported, unless only scripts will run."""
-        targets, imports = [], selection is None or selection.needs_fork_server
+        """Return both sides' targets. What the selection's cases need is imported."""
+        targets, entries = [], selection.entries if selection else []
         for role, side in {"old": old, "new": new}.items():
             targets.append(self.target_of(side, role))
             self._say_what_comes_along(targets[-1])
-            if imports:
-                targets[-1].server.begin_importing()
+            for server in targets[-1].servers_of(entries):
+                server.begin_importing()
         self.run.progress.say(f"Comparing {self.settled(old)} with {self.settled(new)}")
-        if imports:
-            import_lanes(lanes_of(targets, len(selection.steps) if selection else 0))
+        import_lanes(lanes_of(targets, len(selection.steps) if selection else 0), entries)
         return targets
 
     def target_of(self, side: Side, role: str = "") -> Target:

@@ -3,7 +3,7 @@
 import os
 import pkgutil
 import platform
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
@@ -102,6 +102,14 @@ class Target:
         """Return the same target on one of the run's spare devices."""
         return replace(self, server=self.server.on(device), spare=device)
 
+    def server_of(self, entry: Entry) -> ForkServer:
+        return self.server.importing(entry.preloads)
+
+    def servers_of(self, entries: Iterable[Entry]) -> list[ForkServer]:
+        """List the servers that these entries run in. A script needs none."""
+        forked = {entry.preloads for entry in entries if not entry.is_script}
+        return [self.server.importing(modules) for modules in sorted(forked)]
+
     def earlier_record(self, entry: Entry) -> Record | None:
         """Return a record that was measured under exactly these conditions, if the run resumes."""
         return next(self.earlier_records(entry), None)
@@ -124,10 +132,9 @@ class Target:
                     return
                 yield record
 
-    def has_work(self, selection: Selection) -> bool:
-        """Say whether the fork server will be needed."""
-        forked = selection.without(selection.scripts).entries
-        return any(not self.earlier_record(entry) for entry in forked)
+    def servers_with_work(self, selection: Selection) -> list[ForkServer]:
+        """List the servers of the entries that have no earlier record."""
+        return self.servers_of(each for each in selection.entries if not self.earlier_record(each))
 
     def measure(self, entry: Entry, effort: Effort, timeout: float) -> tuple[Record, str]:
         """Measure a case in a fresh process. Return its record and what it printed."""
@@ -138,7 +145,7 @@ class Target:
         gpu = (self.spare or self.run.device).gpu
         with self.run.holding(self.spare):
             started, before = datetime.now(UTC), programs_on(gpu) if gpu else 0
-            ending = self.server.run("measure_case", arguments, timeout)
+            ending = self.server_of(entry).run("measure_case", arguments, timeout)
             others = max(before, programs_on(gpu)) if gpu else 0
         self.run.progress.note_model((ending.result or {}).get("model"))
         outcome = replace(ending.outcome(), gpu_shared_with=others)
@@ -148,12 +155,12 @@ class Target:
         """Start to count and survey a case. The caller holds the device."""
         effort = asdict(replace(self.run.effort, leave_out=entry.leave_out))
         arguments = self.job_arguments(entry.case) | {"effort": effort, "moved": sorted(moved)}
-        return self.server.start("count_case", arguments, self.run.timeout(entry))
+        return self.server_of(entry).start("count_case", arguments, self.run.timeout(entry))
 
     def start_observing(self, entry: Entry, nudge: float, after: int) -> StartedJob:
         """Start to find out what a case computes in the call that comes `after` so many."""
         arguments = self.job_arguments(entry.case) | {"nudge": nudge, "after": after}
-        return self.server.start("observe_case", arguments, self.run.timeout(entry))
+        return self.server_of(entry).start("observe_case", arguments, self.run.timeout(entry))
 
     def profile(
         self, entry: Entry, trace: Path, with_allocations: bool = False
@@ -164,7 +171,7 @@ class Target:
             "with_allocations": with_allocations,
         }
         with self.run.holding():
-            ending = self.server.run("profile_case", arguments, self.run.timeout(entry))
+            ending = self.server_of(entry).run("profile_case", arguments, self.run.timeout(entry))
         found = (ending.result or {}).get("profile")
         return ending.outcome(), Profile.from_json(found) if found else None
 
@@ -176,7 +183,7 @@ class Target:
             "effort": asdict(replace(self.run.effort, leave_out=entry.leave_out)),
             "one_thread": one_thread,
         }
-        return self.server.converse("take_turns", arguments, timeout)
+        return self.server_of(entry).converse("take_turns", arguments, timeout)
 
     def signatures(self, cases: Sequence[Case]) -> Signatures:
         """Find out what values these cases' parameters take, without importing the stack."""
@@ -197,7 +204,7 @@ class Target:
         outcome = self.stack.checked(outcome)
         record, flops = self._record(entry, started, outcome), outcome.metrics.get("flops")
         if flops and flops.value and "time" in outcome.metrics and not entry.is_script:
-            record = replace(record, peak_flops=self._peak_flops())
+            record = replace(record, peak_flops=self._peak_flops(self.server_of(entry)))
         self.run.keep(record)
         return record
 
@@ -236,12 +243,12 @@ class Target:
             method=entry.method,
         )
 
-    def _peak_flops(self) -> dict[str, float]:
+    def _peak_flops(self, server: ForkServer) -> dict[str, float]:
         """Measure the device's best rate, once in each command."""
         if self.run.peak_flops is None:
             arguments = {"device": self.run.device.kind}
             with self.run.holding(self.spare):
-                ending = self.server.run("probe_peak", arguments, _PEAK_TIMEOUT)
+                ending = server.run("probe_peak", arguments, _PEAK_TIMEOUT)
             self.run.peak_flops = ending.result or {}
         return self.run.peak_flops
 

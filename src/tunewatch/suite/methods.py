@@ -1,6 +1,7 @@
 """Read the descriptions that asv's discovery gives of each benchmark method."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 from tunewatch.core.case import Case, stored_value
@@ -16,6 +17,12 @@ def quantity_of(method: Method) -> str | None:
 def is_of_script(method: Method) -> bool:
     """Say whether the method is one that a `tunewatch.Script` class inherits."""
     return bool(method.get("tunewatch_script"))
+
+
+def of_classes(methods: Iterable[Method], attribute: str) -> dict[str, tuple[str, ...]]:
+    """Return `wide_for` or `preloads` of each class that has it, by the class's name."""
+    key = f"tunewatch_{attribute}"
+    return {owner_of(method): tuple(method[key]) for method in methods if key in method}
 
 
 def owner_of(method: Method) -> str:

@@ -9,10 +9,13 @@ from tunewatch.core.change import Change
 from tunewatch.core.errors import UsageError, compile_pattern, suggest
 from tunewatch.core.launch import Launch
 from tunewatch.core.metric import ON_REQUEST
+from tunewatch.core.stack import canonical_name
+from tunewatch.stacks.sides import Side
 from tunewatch.suite.methods import (
     Method,
     cases_of,
     is_of_script,
+    of_classes,
     owner_of,
     quantity_of,
     row_names,
@@ -25,7 +28,8 @@ class Entry(NamedTuple):
     """A selected case, or one hand-written `method` of it. `place` is its number in that method.
 
     `leave_out` names the slow metrics that none of the case's selected methods shows. A script
-    has its `launch` here if it came from the command line, and otherwise in its class.
+    has its `launch` here if it came from the command line, and otherwise in its class. A case
+    that `is_screened` comes from a wide class unasked, and is timed only if its counts differ.
     """
 
     case: Case
@@ -36,6 +40,8 @@ class Entry(NamedTuple):
     place: int = 0
     is_script: bool = False
     launch: Launch | None = None
+    preloads: tuple[str, ...] = ()
+    is_screened: bool = False
 
     @classmethod
     def of_command(cls, launch: Launch, timeout: float) -> Self:
@@ -49,6 +55,7 @@ class Selection:
     methods: every method of the suite, by its full name.
     chosen: the numbers of the matching cases of each method. It is empty if the results are to
         stay out of asv's files.
+    reserve: the entries of wide classes, which nothing has asked for so far.
     """
 
     entries: list[Entry]
@@ -56,16 +63,20 @@ class Selection:
     chosen: Mapping[str, Sequence[int]] = field(default_factory=dict)
     patterns: Sequence[str] = ()
     overrides: Overrides | None = None
+    reserve: Sequence[Entry] = ()
 
     @classmethod
     def of(cls, methods: Mapping[str, Method], chosen: Mapping[str, Sequence[int]]) -> Self:
         entries: dict[tuple[Case, str | None], Entry] = {}
+        preloads = of_classes(methods.values(), "preloads")
         for name, places in chosen.items():
             method, cases = methods[name], cases_of(methods[name])
             quantity = quantity_of(method)
             for place in places:
                 entry = Entry(cases[place], method["version"], method.get("timeout"), ON_REQUEST)
-                entry = entry._replace(is_script=is_of_script(method))
+                entry = entry._replace(
+                    is_script=is_of_script(method), preloads=preloads.get(entry.case.benchmark, ())
+                )
                 if quantity is None:
                     entry = entry._replace(leave_out=(), method=short_name(method), place=place)
                 unseen = entries.get((entry.case, entry.method), entry).leave_out
@@ -86,22 +97,26 @@ class Selection:
     def scripts(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.is_script]
 
-    @property
-    def needs_fork_server(self) -> bool:
-        """Whether any entry runs in a fork. A script imports its stack by itself."""
-        return not all(entry.is_script for entry in self.entries)
+    def widened(self, old: Side, new: Side) -> Self:
+        """Add the wide classes that are for a package in which these sides differ."""
+        moved = {name for name in old.pins | new.pins if old.pins.get(name) != new.pins.get(name)}
+        packages = of_classes(self.methods.values(), "wide_for")
+        touched = {name for name, own in packages.items() if moved & {*map(canonical_name, own)}}
+        added = [entry for entry in self.reserve if entry.case.benchmark in touched]
+        reserve = [entry for entry in self.reserve if entry.case.benchmark not in touched]
+        return replace(self, entries=self.entries + added, reserve=reserve)
 
     def without(self, entries: Collection[Entry]) -> Self:
         return replace(self, entries=[entry for entry in self.entries if entry not in entries])
 
     def share(self, cases: Collection[Case]) -> Self:
         """Return the part that one Slurm job measures."""
-        wanted = set(cases)
-        return replace(self, entries=[entry for entry in self.entries if entry.case in wanted])
+        wanted, every = set(cases), [*self.entries, *self.reserve]
+        return replace(self, entries=[entry for entry in every if entry.case in wanted], reserve=())
 
     def narrowed(self, entries: Iterable[Entry]) -> Self:
         """Return a selection of these entries, whose results stay out of asv's files."""
-        return replace(self, entries=list(entries), chosen={})
+        return replace(self, entries=list(entries), chosen={}, reserve=())
 
     def only(self, cases: Collection[Case]) -> Self:
         """Narrow the selection to these cases, without their hand-written methods."""
@@ -110,7 +125,11 @@ class Selection:
     def behind(self, changes: Iterable[Change]) -> Self:
         """Narrow the selection to the entries that these rows come from."""
         wanted = {(row.case, row.metric if row.hand_written else None) for row in changes}
-        return self.narrowed(each for each in self.entries if (each.case, each.method) in wanted)
+        return self.narrowed(
+            entry._replace(is_screened=False)
+            for entry in (*self.entries, *self.reserve)
+            if (entry.case, entry.method) in wanted
+        )
 
     def overridden(self, overrides: Overrides, signatures: Signatures) -> Self:
         """Replace the parameters. Hand-written methods keep those that they declare."""
@@ -127,7 +146,7 @@ class Selection:
 
 
 def select(methods: Mapping[str, Method], patterns: Sequence[str]) -> Selection:
-    """Choose the cases that match any pattern, or all cases if there is none."""
+    """Choose the cases that match any pattern, or else all but those of wide classes."""
     if not methods:
         raise UsageError('there are no benchmarks: add a class to the folder "benchmark_dir" names')
     names = {name: row_names(method) for name, method in methods.items()}
@@ -147,5 +166,17 @@ def select(methods: Mapping[str, Method], patterns: Sequence[str]) -> Selection:
     chosen = {
         name: [n for n, row in enumerate(rows) if matches(row)] for name, rows in names.items()
     }
-    selection = Selection.of(methods, {name: places for name, places in chosen.items() if places})
-    return replace(selection, patterns=patterns)
+    wide = {} if patterns else of_classes(methods.values(), "wide_for")
+    asked, unasked = (
+        Selection.of(
+            methods,
+            {
+                name: places
+                for name, places in chosen.items()
+                if places and (owner_of(methods[name]) in wide) is is_wide
+            },
+        )
+        for is_wide in (False, True)
+    )
+    reserve = [entry._replace(is_screened=True) for entry in unasked.entries]
+    return replace(asked, patterns=patterns, reserve=reserve)

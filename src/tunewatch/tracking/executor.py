@@ -60,7 +60,7 @@ class Executor:
         for first in range(0, len(sides), together):
             group = sides[first : first + together]
             targets = [self.project.target_of(side) for side in group]
-            import_together([target.server for target in targets if target.has_work(selection)])
+            import_together([each for own in targets for each in own.servers_with_work(selection)])
             by_side += [self.project.measure_side(side, selection).records for side in group]
             for target in targets:
                 target.server.close()

@@ -66,7 +66,8 @@ class StepRounds:
         has_run = all(count.outcome.status is Status.OK for count in self._counts)
         if self.rounds or self._recounted or not has_run:
             return False
-        return needs_another_round(self._counted()) or self._difference == footprints.FAR_APART
+        is_far_apart = self._difference == footprints.FAR_APART and self._can_differ()
+        return is_far_apart or needs_another_round(self._counted())
 
     @property
     def needs_round(self) -> bool:
@@ -218,7 +219,13 @@ class StepRounds:
         # These are no part of a warm call.
         rows = [row for row in rows if row.metric not in ("first_call_time", "host_memory")]
         has_moved = any(row.verdict.is_change or row.reason == UNCONFIRMED for row in rows)
-        return bool(self._limits.time_all or self._difference or has_moved)
+        return bool(
+            self._limits.time_all or has_moved or (self._difference and not self._is_spared())
+        )
+
+    def _is_spared(self) -> bool:
+        """Say whether the case was not asked for, and does about as much work on both sides."""
+        return self.entry.is_screened and self._work_ratio <= 1 + self._limits.thresholds.of("time")
 
     def _measure_round(self) -> None:
         check_deadline(self._limits.deadline)
@@ -242,6 +249,8 @@ class StepRounds:
             for name in self._untimed()
             if name in counted or not (self.rounds or paired.clocked)
         }
+        if self._difference and not self._can_differ():
+            return []
         if not self._can_differ():
             basis = footprints.basis_of(new)
             return [

@@ -1,7 +1,7 @@
-"""Build one layer from three providers: Liger, Hugging Face, and the latter compiled."""
+"""Build one layer from any provider: Liger, Hugging Face, the latter compiled, or another."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import torch
 from torch import nn
@@ -10,36 +10,42 @@ from tunewatch.harness.step import Step
 from tunewatch.workloads.passes import Operands, passes_step
 from tunewatch.workloads.support import pick, require_torch_compile, require_triton
 
+Make = Callable[[], nn.Module]
+
 
 @dataclass(frozen=True)
 class Layer:
-    """Two implementations with the same parameters, and what they are given."""
+    """Implementations with the same parameters, and what they are given.
 
-    huggingface: Callable[[], nn.Module]
-    liger: Callable[[], nn.Module]
+    `huggingface` is the plain one, which also serves as the reference. `others` has any number of
+    further providers, by name.
+    """
+
+    huggingface: Make
+    liger: Make | None
     operands: Operands
     tolerance: float | None = None
+    others: Mapping[str, Make] = field(default_factory=dict)
 
 
 def provide(layer: Layer, provider: str) -> nn.Module:
     """Return the provider's module. Its weights are the same for every provider."""
     dtype, device = layer.operands.dtype, layer.operands.device
+    makers = {"liger": layer.liger} if layer.liger else {}
+    plain = dict.fromkeys(("huggingface", "compiled"), layer.huggingface)
+    make = pick("provider", provider, {**makers, **plain, **layer.others})
     with device:
         module = layer.huggingface().to(dtype)
-
-    def liger() -> nn.Module:
+    if provider == "liger":
         require_triton(device.type)
-        return _with_weights_of(module, layer.liger, dtype, device)
-
-    def compiled() -> nn.Module:
+    if make is not layer.huggingface:
+        return _with_weights_of(module, make, dtype, device)
+    if provider == "compiled":
         require_torch_compile(device.type)
         # `module.compile()` silently leaves torch's own layers, such as LayerNorm, uncompiled.
         forward = module.forward
         module.forward = torch.compile(lambda *inputs: forward(*inputs))
-        return module
-
-    providers = {"liger": liger, "huggingface": lambda: module, "compiled": compiled}
-    return pick("provider", provider, providers)()
+    return module
 
 
 def layer_step(layer: Layer, provider: str, mode: str) -> Step:
@@ -52,7 +58,7 @@ def layer_step(layer: Layer, provider: str, mode: str) -> Step:
 
 
 def _with_weights_of(
-    source: nn.Module, make: Callable[[], nn.Module], dtype: torch.dtype, device: torch.device
+    source: nn.Module, make: Make, dtype: torch.dtype, device: torch.device
 ) -> nn.Module:
     with device:
         module = make().to(dtype)

@@ -62,7 +62,7 @@ def lora_step(
     frozen = dict(base.named_parameters())
     unpatched = _snapshot(sys.modules[type(base).__module__])
     if provider == "liger":
-        _patch_liger(base, device)
+        patch_with_liger(base, device)
     adapted = add_adapters(base, task_type="CAUSAL_LM").train()
     adapters = seed_adapters(base)
     if fused:
@@ -79,7 +79,7 @@ def lora_step(
     return Step(run, reset, reference, batch * seq, _TOLERANCES[dtype], outputs, model=adapted)
 
 
-def _patch_liger(base: Any, device: str) -> None:
+def patch_with_liger(base: Any, device: str) -> None:
     require_triton(device)
     from liger_kernel.transformers import monkey_patch
 

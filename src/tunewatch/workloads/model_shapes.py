@@ -41,6 +41,14 @@ _LLAMA_3_2 = {
     },
     "tie_word_embeddings": True,
 }
+_QWEN3 = {"vocab_size": 151936, "head_dim": 128, "rope_theta": 1_000_000.0}
+_EXPERTS = {
+    "model_type": "qwen3_moe",
+    "moe_intermediate_size": 768,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "norm_topk_prob": True,
+}
 
 TINY = {
     "tiny-llama": _shape(64, 128, 1, 2, 1, **_TINY),
@@ -53,7 +61,15 @@ SHAPES = TINY | {
         2048, 8192, 24, 32, 32, **_SMOLLM2 | {"rope_theta": 130_000}
     ),
     "meta-llama/Llama-3.2-3B": _shape(3072, 8192, 28, 24, 8, **_LLAMA_3_2),
+    "Qwen/Qwen3-0.6B": _shape(
+        1024, 3072, 28, 16, 8, **_QWEN3, model_type="qwen3", tie_word_embeddings=True
+    ),
+    "Qwen/Qwen3-30B-A3B": _shape(2048, 6144, 48, 32, 4, **_QWEN3, **_EXPERTS),
+    "mistralai/Mistral-7B-v0.3": _shape(
+        4096, 14336, 32, 32, 8, model_type="mistral", vocab_size=32768, sliding_window=None
+    ),
     "google/gemma-2b": _shape(
         2048, 16384, 18, 8, 1, model_type="gemma", head_dim=256, vocab_size=256000
     ),
 }
+POPULAR = ("Qwen/Qwen3-0.6B", "google/gemma-2b", "mistralai/Mistral-7B-v0.3", "Qwen/Qwen3-30B-A3B")

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,52 @@ from torch import nn
 
 from tunewatch.core.errors import summarize
 from tunewatch.core.status import Skip
+from tunewatch.workloads.architectures import PREFIX, tiny_config
 from tunewatch.workloads.model_shapes import SHAPES, TINY
 from tunewatch.workloads.support import require_bitsandbytes
 
 
-def model_config(model: str) -> Any:
-    """Load the configuration of a built-in shape, a local folder or a model on the hub."""
+def model_config(model: str, layers: int | None = None) -> Any:
+    """Load the configuration of a built-in shape, a tiny architecture, a folder or a hub model.
+
+    Any but a tiny architecture is cut down to `layers`, if it has more.
+    """
     from transformers import AutoConfig
 
     if model in SHAPES:
-        return AutoConfig.for_model(**copy.deepcopy(SHAPES[model]))
-    return _fetch(AutoConfig, model)
+        shape = copy.deepcopy(SHAPES[model])
+        return AutoConfig.for_model(**shape | _cut(shape["num_hidden_layers"], layers))
+    if model.startswith(PREFIX) and not _folder_of(model).is_dir():
+        return tiny_config(model.removeprefix(PREFIX))
+    config = _fetch(AutoConfig, model)
+    if cut := _cut(getattr(config, "num_hidden_layers", 0), layers):
+        kinds = getattr(config, "layer_types", None)
+        config.update(cut | ({"layer_types": kinds[:layers]} if kinds else {}))
+    return config
+
+
+def noise_for(name: str, weight: torch.Tensor) -> torch.Tensor:
+    """Draw normal values that depend only on a weight's name, shape and type."""
+    chance = torch.Generator(weight.device).manual_seed(zlib.crc32(name.encode()))
+    return torch.randn(weight.shape, generator=chance, device=weight.device, dtype=weight.dtype)
+
+
+def _cut(own: int, layers: int | None) -> dict[str, Any]:
+    return {"num_hidden_layers": layers} if layers and layers < own else {}
+
+
+def seeded_model(model: str, layers: int, dtype: torch.dtype, device: str) -> Any:
+    """Make a model of at most so many layers, whose weights no library's way of drawing affects."""
+    config = model_config(model, layers)
+    config.use_cache = getattr(config, "text_config", config).use_cache = False
+    torch.manual_seed(0)
+    made = random_model(config, dtype, device)
+    for name, weight in made.named_parameters():
+        noise = noise_for(name, weight)
+        # Ones and zeros would hide a kernel that ignores a norm's weights, so they get noise too.
+        is_matrix = weight.dim() > 1
+        weight.data.copy_(noise * weight.shape[-1] ** -0.5 if is_matrix else weight + 0.1 * noise)
+    return made
 
 
 def causal_model(model: str, pretrained: bool, dtype: torch.dtype, device: str) -> Any:
@@ -41,10 +77,13 @@ def token_ids_of(text: str, model: str) -> list[int]:
 
 
 def random_model(config: Any, dtype: torch.dtype, device: str) -> Any:
-    from transformers import AutoModelForCausalLM
+    """Make a language model. One that can also see images is made whole."""
+    import transformers
 
+    sees = type(config) in getattr(transformers, "MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING", ())
+    maker = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
     with torch.device(device):
-        return AutoModelForCausalLM.from_config(config, **_dtype_option(dtype))
+        return maker.from_config(config, **_dtype_option(dtype))
 
 
 def quantize_to_nf4(model: Any, device: str) -> None:
@@ -99,9 +138,13 @@ def _dtype_option(dtype: torch.dtype) -> dict[str, torch.dtype]:
     return {"dtype" if release >= (4, 56) else "torch_dtype": dtype}
 
 
+def _folder_of(model: str) -> Path:
+    """Take a name as a path. A relative one is in the project, even if it leads out of it."""
+    return os.environ.get("ASV_CONF_DIR", ".") / Path(model).expanduser()
+
+
 def _fetch(loader: Any, model: str, **options: object) -> Any:
-    # A relative path means one in the project, even if it leads out of it.
-    folder = os.environ.get("ASV_CONF_DIR", ".") / Path(model).expanduser()
+    folder = _folder_of(model)
     try:
         return loader.from_pretrained(str(folder) if folder.is_dir() else model, **options)
     except OSError as error:

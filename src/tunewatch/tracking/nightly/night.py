@@ -1,5 +1,6 @@
 """The findings of a night, and the state that the next night starts from."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Self
@@ -7,9 +8,12 @@ from typing import Any, Self
 import msgspec
 
 from tunewatch.core.case import Case
+from tunewatch.core.change import BOTH_SIDES, Change
+from tunewatch.core.status import Status
 
 PROJECT = "the project"
 _MOST_SPANS = 500
+_WRONG_ON_BOTH = f"{Status.WRONG} on {BOTH_SIDES}: "
 
 
 def fault_key(case: Case, metric: str) -> str:
@@ -91,6 +95,8 @@ class Night:
     grounds: for each target, the version that last passed, and what that rests on.
     releases: for each package, those that are newer than the installed or the accepted one.
     compared: the dates of the comparisons in which tonight's candidates were tried.
+    breaches: the cases that are known to be wrong with or without an upgrade.
+    new_breaches: those that tonight is the first to see, each with what is wrong.
     """
 
     accepted: dict[str, str] = field(default_factory=dict)
@@ -103,6 +109,16 @@ class Night:
     grounds: dict[str, list[str]] = field(default_factory=dict)
     releases: dict[str, list[str]] = field(default_factory=dict)
     compared: list[str] = field(default_factory=list)
+    breaches: list[str] = field(default_factory=list)
+    new_breaches: dict[str, str] = field(default_factory=dict)
+
+    def note_breaches(self, rows: Iterable[Change]) -> None:
+        """Note the cases that are wrong on both sides. They hold nothing, and are told once."""
+        for row in rows:
+            reason = row.reason or ""
+            if reason.startswith(_WRONG_ON_BOTH) and str(row.case) not in self.breaches:
+                self.breaches.append(str(row.case))
+                self.new_breaches[str(row.case)] = reason.removeprefix(_WRONG_ON_BOTH)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -110,5 +126,6 @@ class Night:
     @classmethod
     def after(cls, data: dict[str, Any]) -> Self:
         """Start the night that follows a stored one."""
-        night = msgspec.convert(data | {"advice": [], "checks": [], "compared": []}, cls)
+        tonight: dict[str, Any] = {"advice": [], "checks": [], "compared": [], "new_breaches": {}}
+        night = msgspec.convert(data | tonight, cls)
         return replace(night, settled=night.settled[-_MOST_SPANS:])

@@ -50,11 +50,12 @@ class Trials:
             raise self.stop
         lost = len(self._executor.lost)
         try:
-            findings = self._executor.compare(old, new, selection, self._limits)
+            findings = self._executor.compare(old, new, selection.widened(old, new), self._limits)
         except Unfinished as unfinished:
             self.stop, findings = unfinished.stop, unfinished.findings
         if self._executor.lost[lost:] and not holding_rows(findings, self._limits):
             raise Unreachable(self._executor.lost[-1])
+        self._night.note_breaches(findings.changes)
         return findings
 
     def raise_alarm(self, target: str, old: Side, new: Side, findings: Findings) -> None:
@@ -71,7 +72,7 @@ class Trials:
         """
         night = self._night
         earlier, stack = night.trials.setdefault(target, {}), side_of(night.accepted)
-        cases = content_key(repr(self._selection.entries))
+        cases = content_key(repr([*self._selection.entries, *self._selection.reserve]))
         with_cases = f"{stack} {cases}"
         if (known := earlier.get(name)) and _stands(known, (str(stack), with_cases)):
             return known, False

@@ -1,0 +1,47 @@
+from typing import Annotated, Literal
+
+import tunewatch
+from tunewatch import Size, Step
+from tunewatch.workloads.architectures import patched_by_liger
+from tunewatch.workloads.model_shapes import POPULAR
+
+_TINY = {"model": patched_by_liger(), "layers": [2], "dtype": ["fp32"], "seq": [4]}
+_REAL = {"model": POPULAR, "layers": [2], "dtype": ["bf16"], "seq": [2048]}
+
+
+class Tiny(tunewatch.Benchmark):
+    """Make both passes through a tiny model of every architecture that Liger patches."""
+
+    version = "1"
+    wide_for = ["transformers"]
+    tiers = {"smoke": {"provider": ["huggingface"], **_TINY}}
+
+    def build(
+        self,
+        provider: Literal["huggingface", "liger"],
+        model: str,
+        layers: Size,
+        dtype: Literal["fp32", "bf16"],
+        seq: Annotated[int, tunewatch.Within(least=4)],
+    ) -> Step:
+        from tunewatch.workloads.whole_models import model_step
+
+        return model_step(provider, model, layers, dtype, seq, self.device)
+
+
+class TinyPatched(Tiny):
+    """Make the same passes with Liger, and check them against those without."""
+
+    version = Tiny.version
+    wide_for = ["transformers", "liger-kernel"]
+    tiers = {"smoke": {"provider": ["liger"], **_TINY}}
+
+
+class Popular(TinyPatched):
+    """Make both passes through Qwen3, Gemma, Mistral and a mixture of experts, at real widths."""
+
+    version = Tiny.version
+    tiers = {
+        "smoke": {"provider": ["huggingface", "liger"], **_TINY, "model": ["small-llama"]},
+        "standard": {"provider": ["huggingface", "liger"], **_REAL},
+    }

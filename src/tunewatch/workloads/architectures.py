@@ -1,0 +1,74 @@
+"""A tiny model of any architecture. Discovery reads this file, so it imports nothing heavy."""
+
+import importlib.util
+import re
+from pathlib import Path
+from typing import Any
+
+from tunewatch.core.status import Skip
+
+PREFIX = "tiny-"
+# A configuration takes those of these sizes that it has a default for.
+_SIZES: dict[str, Any] = {
+    "vocab_size": 256,
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 16,
+    "sliding_window": 6,
+    "pad_token_id": 0,
+    "eos_token_id": 1,
+    "bos_token_id": 2,
+    **dict.fromkeys(["num_experts", "num_local_experts", "n_routed_experts"], 4),
+    **dict.fromkeys(["num_experts_per_tok", "moe_topk"], 2),
+    **dict.fromkeys(["moe_intermediate_size", "shared_expert_intermediate_size"], 32),
+    **dict.fromkeys(["n_group", "topk_group", "first_k_dense_replace", "depth"], 1),
+    **dict.fromkeys(["embed_dim", "out_hidden_size", "kv_lora_rank", "q_lora_rank"], 32),
+    **dict.fromkeys(["num_heads", "linear_num_key_heads", "linear_num_value_heads"], 2),
+    **dict.fromkeys(["qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim"], 16),
+    **dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim"], 16),
+}
+# These are what single architectures need besides, by the type of the model or of its part.
+_PARTICULAR: dict[str, dict[str, Any]] = {}
+# These have no head of their own, and are run within the model that they are part of.
+_PARTS = re.compile(r"(vl|vl_moe)_text|mllama_text_model|qwen3_5(_moe)?_text|pixtral")
+_WITHOUT_LIGER = ["gemma", "llama", "mistral", "qwen3", "qwen3_moe"]
+
+
+def patched_by_liger() -> list[str]:
+    """Name a tiny model of each architecture that the installed Liger patches."""
+    package = importlib.util.find_spec("liger_kernel")
+    file = (
+        Path(package.origin).parent / "transformers/monkey_patch.py"
+        if package and package.origin
+        else None
+    )
+    source = file.read_text() if file and file.exists() else ""
+    kinds = re.findall(r'^ +"(\w+)": apply_liger_kernel_to_', source, re.MULTILINE)
+    whole = {kind for kind in kinds if not _PARTS.search(kind)}
+    return [f"{PREFIX}{kind}" for kind in sorted(whole or _WITHOUT_LIGER)]
+
+
+def tiny_config(kind: str) -> Any:
+    from transformers import CONFIG_MAPPING
+
+    if kind not in CONFIG_MAPPING:
+        raise Skip(f"this transformers has no {kind} models")
+    return CONFIG_MAPPING[kind](**_shrunk(CONFIG_MAPPING[kind]()))
+
+
+def _shrunk(default: Any) -> dict[str, Any]:
+    """Return the arguments that make a configuration small, and take all chance out of it."""
+    own = vars(default)
+    sizes = {name: size for name, size in _SIZES.items() if name in own}
+    if own.get("sliding_window") is None:
+        sizes.pop("sliding_window", None)
+    chances = {name: 0.0 for name, value in own.items() if "drop" in name and type(value) is float}
+    parts = {
+        name: _shrunk(part) | {"model_type": part.model_type}
+        for name in getattr(default, "sub_configs", ())
+        if (part := getattr(default, name, None)) is not None
+    }
+    return sizes | chances | parts | _PARTICULAR.get(default.model_type, {})

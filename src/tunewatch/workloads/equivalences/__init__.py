@@ -1,0 +1,1 @@
+"""Two ways of training that must agree within one stack."""

@@ -1,0 +1,1 @@
+"""Liger's further kernels, each beside its formula in plain torch."""

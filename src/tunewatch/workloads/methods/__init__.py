@@ -1,0 +1,1 @@
+"""peft's methods of fine-tuning, on a whole model."""

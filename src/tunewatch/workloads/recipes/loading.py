@@ -1,0 +1,59 @@
+"""Save a seeded model as a checkpoint, and load it as a recipe does."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tunewatch.workloads.lora import add_adapters, seed_adapters
+from tunewatch.workloads.models import seeded_model
+from tunewatch.workloads.support import require_bitsandbytes
+
+_RANK, _ALPHA = 16, 32
+
+
+def new_folder() -> Path:
+    """Make a folder within the current one, which for a case is its own and temporary."""
+    return Path(tempfile.mkdtemp(dir=Path.cwd()))
+
+
+def save_checkpoint(model: str, layers: int, device: str) -> Path:
+    """Save a model in bf16, as nearly all are published."""
+    seeded_model(model, layers, torch.bfloat16, device).save_pretrained(folder := new_folder())
+    return folder
+
+
+def load_checkpoint(folder: Path, is_quantized: bool, device: str) -> Any:
+    """Load a model without naming a dtype, so that the library's default applies."""
+    from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+
+    if not is_quantized:
+        return AutoModelForCausalLM.from_pretrained(folder).to(device)
+    require_bitsandbytes("quantize_4bit", device)
+    nf4 = BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=torch.bfloat16,
+    )
+    return AutoModelForCausalLM.from_pretrained(folder, quantization_config=nf4, device_map=device)
+
+
+def tuned(model: Any, tuning: str) -> Any:
+    """Return the model that is trained: itself, or with seeded adapters on every linear layer."""
+    if tuning == "full":
+        return model
+    if tuning == "qlora":
+        from peft import prepare_model_for_kbit_training
+
+        model = prepare_model_for_kbit_training(model)
+    head = model.get_output_embeddings()
+    linear = [
+        n for n, m in model.named_modules() if isinstance(m, torch.nn.Linear) and m is not head
+    ]
+    adapted = add_adapters(
+        model, r=_RANK, lora_alpha=_ALPHA, target_modules=linear, task_type="CAUSAL_LM"
+    )
+    seed_adapters(model)
+    return adapted
