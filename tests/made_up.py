@@ -113,7 +113,9 @@ class World:
             name: each for name, each in self.parts(versions, own).items() if "unused" not in each
         }
         values = {name: repr(traits) for name, traits in used.items()}
-        return Survey(Footprint(values=values), [*used.keys() & versions.keys()], tunes=self.tunes)
+        seconds = sum(traits.get("seconds", 0) for traits in used.values())
+        footprint = Footprint(values=values, seconds=seconds)
+        return Survey(footprint, [*used.keys() & versions.keys()], tunes=self.tunes)
 
 
 def _methods(kinds):

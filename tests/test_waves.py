@@ -63,3 +63,13 @@ def test_slow_sides_call_at_once_unless_they_hinder_each_other(
 def stored_rows(world):
     (comparison,) = tunewatch.load_history(project=world.project.folder).comparisons
     return comparison["changes"]
+
+
+@pytest.mark.parametrize(("device_time", "verdict"), [(0.027, "same"), (0.0273, "regressed")])
+def test_a_slow_step_with_equal_work_needs_few_pairs_to_be_the_same(
+    compare, world, device_time, verdict
+):
+    found = compare({"seconds": 0.15, "device_time": 0.027}, {"device_time": device_time})
+    assert found == {("time", "same"), ("device_time", verdict)}
+    pairs = {row["metric"]: row["pairs"] for row in stored_rows(world) if row["pairs"]}
+    assert pairs["time"] == 2 and (pairs["device_time"] >= 5) == (verdict == "regressed")

@@ -23,6 +23,7 @@ Timings = Mapping[tuple[Case, str], Sequence[Pair]]
 
 PAIRS_FOR_SAME = 3
 PAIRS_FOR_CHANGE = 5
+SLOW_STEP = 0.02
 BY_THE_MEAN = "a few slow calls make the difference, so these are the means"
 _CLEAR_CHANCE, _MANY = 0.001, 100
 # Testing after every pair gives chance several tries: about this many, as they overlap.
@@ -39,6 +40,7 @@ _LEAST_DEVICE_SECONDS = 2e-7
 # its steps by `_USUAL_STEP_SPREAD`. That belief weighs as much as `_WEIGHT_OF_BELIEF` pairs.
 _USUAL_SPREAD = {"time": 0.01, "device_time": 0.002}
 _USUAL_STEP_SPREAD, _WEIGHT_OF_BELIEF = 0.1, 4
+_SPREAD_OF_SLOW_STEPS = {"time": 0.015, "device_time": 0.002}
 # An alarm must hold even on a host whose processes differ by this much.
 _WIDE_SPREAD = {"time": 0.03, "device_time": 0.003}
 
@@ -86,6 +88,27 @@ def has_slow_calls(pairs: Sequence[Pair], threshold: float) -> bool:
 def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
     """Judge all times together, so that a larger suite raises no more false alarms."""
     return _judged({k: v if len(v) > 1 else [] for k, v in timings.items()}, thresholds, _OF_STEPS)
+
+
+def judge_equal_work(timings: Timings, thresholds: Thresholds) -> list[Change]:
+    """Judge the times of equal work on a GPU. A slow step may be `same` on fewer pairs.
+
+    Its pairs are costly, so the interval starts from what is known of processes in general.
+    """
+    rows = {(row.case, row.metric): row for row in judge_timings(timings, thresholds)}
+    for key, pairs in timings.items():
+        if key in rows and rows[key].verdict is not Verdict.INCONCLUSIVE:
+            continue
+        limit = _limit(key[1], pairs, thresholds)
+        if _old_level(pairs) < SLOW_STEP or _of_means(pairs, limit, _OF_STEPS):
+            continue
+        spread = _SPREAD_OF_SLOW_STEPS.get(key[1], _SPREAD_OF_SLOW_STEPS["time"])
+        evidence = _Evidence(_across_runs(pairs, spread), chance=1, of_means=False)
+        if (
+            row := _change(*key, pairs, evidence, limit, False, _OF_SCRIPTS)
+        ).verdict is Verdict.SAME:
+            rows[key] = row
+    return list(rows.values())
 
 
 def judge_script_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:

@@ -29,6 +29,7 @@ def interpret_triton() -> bool:
     _stand_in_for_libdevice(interpreter)
     _compute_bfloat16(interpreter)
     _skip_beside_new_numpy(interpreter)
+    _take_first_configuration()
     # Overflow is only reported in debug mode, and looking for it takes a third of the time.
     builder = interpreter.interpreter_builder
     if hasattr(builder.options, "sanitize_overflow"):
@@ -45,6 +46,15 @@ def _skip_beside_new_numpy(interpreter: Any) -> None:
 
     if version.startswith(("3.0.", "3.1.")) and not numpy.__version__.startswith("1."):
         interpreter.GridExecutor.__call__ = refuse
+
+
+def _take_first_configuration() -> None:
+    """Have the autotuner take a kernel's first configuration, as it can time none without a GPU."""
+    from triton.runtime.autotuner import Autotuner
+
+    prune = Autotuner.prune_configs
+    Autotuner.prune_configs = lambda self, arguments: prune(self, arguments)[:1]
+    Autotuner._bench = lambda self, *arguments, **options: [0.0, 0.0, 0.0]
 
 
 def _work_in_place(interpreter: Any) -> None:

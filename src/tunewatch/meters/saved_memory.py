@@ -4,7 +4,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from tunewatch.core.metric import Measurement
-from tunewatch.meters.call import Call
+from tunewatch.meters.call import Call, Unavailable
 from tunewatch.meters.storages import storages_of
 
 
@@ -18,6 +18,11 @@ def measure_saved_memory(call: Call) -> Measurement:
         return tensor.detach()
 
     call.prepare()
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        call.run()
+    try:
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            call.run()
+    except RuntimeError as error:
+        if "saved tensor hooks" not in str(error):
+            raise
+        raise Unavailable("torch.func, which the step uses, does not show what it saves") from error
     return Measurement(sum(saved.values()), "bytes")

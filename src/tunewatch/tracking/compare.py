@@ -1,6 +1,8 @@
 """Compare two sides. Every verdict of every command is confirmed here."""
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -128,6 +130,9 @@ class _Comparison:
             likeliest_first(lanes, entries),
             Pairing(lanes, self._limits, self._metrics),
         )
+        # Each group ends with idle lanes, which is worth it only if the time may run out.
+        if len(lanes) > 2 and math.isinf(self._limits.deadline):
+            groups = [[*itertools.chain(*groups)]]
         cases: dict[Entry, StepRounds] = {}
         for group in groups:
             unsettled = self._confirm(lanes, self._count(lanes, group))

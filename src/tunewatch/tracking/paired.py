@@ -16,12 +16,14 @@ class ToTime:
 
     has_equal_work: both sides make as many calls of Python and of operators.
     memory: the GPU memory of both sides, if the case may be built beside others.
+    is_slow: a call seems to keep the host busy for long.
     is_unrecorded: no record has its times, so the first pair measures them.
     """
 
     clocks: Sequence[str]
     has_equal_work: bool = False
     memory: float | None = None
+    is_slow: bool = False
     is_unrecorded: bool = False
 
 

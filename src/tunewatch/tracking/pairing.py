@@ -14,6 +14,7 @@ from tunewatch.analysis.timings import (
     Timings,
     has_slow_calls,
     is_precise,
+    judge_equal_work,
     judge_timings,
 )
 from tunewatch.core.change import Change
@@ -153,7 +154,11 @@ class Pairing:
         first = usual._replace(long=True, is_for_record=case.is_unrecorded)
         # The wall clock seldom decides in as few pairs as the device's does.
         spare = [usual._replace(clocks=["time"])] if "time" in clocks else []
-        return [first, *[usual] * (PAIRS_FOR_SAME - 1), *spare]
+        needs_few = case.is_slow and self._is_equal_on_gpu(entry)
+        return [first, *[usual] * (0 if needs_few else PAIRS_FOR_SAME - 1), *spare]
+
+    def _is_equal_on_gpu(self, entry: Entry) -> bool:
+        return bool(self._run.device.gpu) and self._cases[entry].has_equal_work
 
     def _looks_changed(self, entry: Entry) -> bool:
         return any(
@@ -164,7 +169,8 @@ class Pairing:
 
     def _is_final(self, entry: Entry) -> bool:
         own, open_rows = self.results[entry], self.results[entry].open_rows
-        if own.failure or own.pairs >= self._limits.max_pairs or (own.changes and not open_rows):
+        is_decided = own.changes and not open_rows and self._judged(entry) >= own.turns.keys()
+        if own.failure or own.pairs >= self._limits.max_pairs or is_decided:
             return True
         # In a long comparison, equal work that shows no sign of a change need only be bounded.
         may_rest = self._seconds > _SECONDS_FOR_ALL and self._cases[entry].has_equal_work
@@ -179,6 +185,9 @@ class Pairing:
                 for row in open_rows
             )
         )
+
+    def _judged(self, entry: Entry) -> set[str]:
+        return {row.metric for row in self.results[entry].changes}
 
     def _take(self, orders: Sequence[Order]) -> None:
         if len(orders) == 1:
@@ -219,13 +228,14 @@ class Pairing:
         timings = {(entry.case, metric): pairs for metric, pairs in own.turns.items()}
         thresholds = replace(self._limits.thresholds, false_discovery_rate=own.rate)
         one_thread = entry in self._pairs.crowded
-        own.changes = [
-            replace(row, one_thread=one_thread) for row in self._judge(timings, thresholds)
-        ]
+        judge = judge_equal_work if self._is_equal_on_gpu(entry) else self._judge
+        own.changes = [replace(row, one_thread=one_thread) for row in judge(timings, thresholds)]
 
     def _open_clocks(self, entry: Entry) -> Sequence[str]:
         """List the clocks that have not yet decided all of their metrics."""
-        on_device = {row.metric == "device_time" for row in self.results[entry].open_rows}
+        own = self.results[entry]
+        undecided = {row.metric for row in own.open_rows} | (own.turns.keys() - self._judged(entry))
+        on_device = {metric == "device_time" for metric in undecided}
         clocks = self._cases[entry].clocks
         return [clock for clock in clocks if (clock != "time") in on_device] or clocks
 

@@ -8,6 +8,7 @@ from tunewatch.analysis import footprints
 from tunewatch.analysis.counts import is_timed
 from tunewatch.analysis.energy import judge_energy
 from tunewatch.analysis.rounds import Round, judge_rounds, needs_another_round
+from tunewatch.analysis.timings import SLOW_STEP
 from tunewatch.core.change import NOT_REPEATED, UNCONFIRMED, Change, Verdict
 from tunewatch.core.metric import BUILT_IN_PAIR, METRICS, NOT_TIMED, NUMERICS, VARYING
 from tunewatch.core.record import Outcome, Record
@@ -101,7 +102,10 @@ class StepRounds:
         else:
             clocks = clocks_of(self._untimed())
         is_equal = self._work_ratio <= 1 + footprints.NOTABLE_SHARE and not self._limits.time_all
-        return ToTime(clocks, is_equal, self._memory(), not self.rounds) if clocks else None
+        is_slow = min(survey.footprint.seconds for survey in self.surveys) >= 2 * SLOW_STEP
+        return (
+            ToTime(clocks, is_equal, self._memory(), is_slow, not self.rounds) if clocks else None
+        )
 
     @property
     def why_measured(self) -> str:

@@ -8,6 +8,13 @@ from typing import Any
 from tunewatch.core.status import Skip
 
 PREFIX = "tiny-"
+
+
+def _rotating(*sections: int) -> dict[str, Any]:
+    """Share a head's channels out between time, height and width."""
+    return {"rope_scaling": {"rope_type": "default", "mrope_section": list(sections)}}
+
+
 # A configuration takes those of these sizes that it has a default for.
 _SIZES: dict[str, Any] = {
     "vocab_size": 256,
@@ -31,7 +38,12 @@ _SIZES: dict[str, Any] = {
     **dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim"], 16),
 }
 # These are what single architectures need besides, by the type of the model or of its part.
-_PARTICULAR: dict[str, dict[str, Any]] = {}
+_PARTICULAR: dict[str, dict[str, Any]] = {
+    **{kind: {"num_key_value_heads": 2} for kind in ("deepseek_v2", "deepseek_v3")},
+    **{f"{kind}_text": _rotating(2, 3, 3) for kind in ("qwen2_vl", "qwen2_5_vl", "glm4v")},
+    "glm4v_moe_text": _rotating(2, 1, 1),
+    "mllama_text_model": {"cross_attention_layers": [1]},
+}
 # These have no head of their own, and are run within the model that they are part of.
 _PARTS = re.compile(r"(vl|vl_moe)_text|mllama_text_model|qwen3_5(_moe)?_text|pixtral")
 _WITHOUT_LIGER = ["gemma", "llama", "mistral", "qwen3", "qwen3_moe"]
