@@ -225,6 +225,9 @@ class _Server:
 
     import_stack = close = begin_importing
 
+    def _with_twins(self):
+        return []
+
 
 class _LiveJob:
     def __init__(self, world, metrics, speed):

@@ -1,6 +1,7 @@
 """Changes planted in a small package, with real processes: none may pass for "same"."""
 
 import json
+from collections import deque
 from dataclasses import replace
 
 import planted_package
@@ -9,7 +10,8 @@ from planted_package import FAULTS, HARMLESS, HIDDEN
 from projects import Project
 
 from tunewatch.analysis.footprints import first_difference
-from tunewatch.runners.counting import count_on_both
+from tunewatch.runners.counting import counting_task, counts_of
+from tunewatch.runners.lanes import run_in_lanes
 from tunewatch.runners.project import open_project
 from tunewatch.runners.run import Options
 from tunewatch.stacks.contents import first_differing_file
@@ -60,7 +62,8 @@ def differences(project, patterns):
     with project.entered(), open_project(find_config(project.folder), Options()) as opened:
         entries = opened.select(patterns).entries
         targets = opened.prepare_pair(Side(commit="HEAD~1"), Side(commit="HEAD"))
-        counted = dict(count_on_both([targets], entries))
+        tasks = deque(counting_task(targets, entry) for entry in entries)
+        counted = {task.entry: counts_of(sides) for task, sides in run_in_lanes([targets], tasks)}
     found = {}
     for entry, counts in counted.items():
         assert [count.outcome.status for count in counts] == ["ok", "ok"], counts

@@ -20,6 +20,7 @@ from tunewatch.core.stack import imported_versions
 from tunewatch.core.status import Skip, Status
 from tunewatch.core.subject import Subject
 from tunewatch.core.working_folder import job_folder
+from tunewatch.harness import sharing
 from tunewatch.harness.benchmark import Benchmark
 from tunewatch.harness.failures import explain
 from tunewatch.harness.parameters import declared_values, describe_parameters
@@ -50,8 +51,7 @@ def measure_case(effort: Json, print_model: bool, **case: Any) -> Json:
 def count_case(effort: Json, moved: list[str], **case: Any) -> Json:
     """Give an outcome with one case's counts and its `survey`. Nothing is timed."""
     chosen = replace(Effort(**effort), timed=False)
-    # What is autotuned beside other jobs must not reach a cache that a timed job reads.
-    _empty_compile_caches(chosen.cold_compile or case["device"] == "cuda")
+    _empty_compile_caches(chosen.cold_compile)
 
     def count(instance: Benchmark, values: Values) -> Json:
         from tunewatch.harness.survey import Surveyor
@@ -72,7 +72,7 @@ def count_case(effort: Json, moved: list[str], **case: Any) -> Json:
             "prime_compiler": _should_prime(built.compiled, instance.device, chosen),
         }
 
-    return _attempt(count, **case, set_up=False)
+    return _attempt(_among_others(count), **case, set_up=False)
 
 
 def profile_case(trace: str, with_allocations: bool, **case: Any) -> Json:
@@ -94,7 +94,7 @@ def observe_case(nudge: float, after: int, **case: Any) -> Json:
         observation = observe_step(instance, values, nudge, after)
         return asdict(Outcome(Status.OK, observation=observation))
 
-    return _attempt(observe, **case, set_up=False)
+    return _attempt(_among_others(observe), **case, set_up=False)
 
 
 def describe_script(**case: Any) -> Json:
@@ -119,10 +119,14 @@ def take_turns(effort: Json, one_thread: bool, **case: Any) -> Json:
     def serve(instance: Benchmark, values: Values) -> Json:
         from tunewatch.harness.turn_timer import TurnTimer
 
-        answer_questions(job_folder(), TurnTimer(instance.trial(*values), Effort(**effort)).take)
+        with contextlib.ExitStack() as set_up:
+            with sharing.one_thread(instance.device):
+                set_up.enter_context(_set_up(instance, values))
+            timer = TurnTimer(instance.trial(*values), Effort(**effort))
+            answer_questions(job_folder(), timer.take)
         return asdict(Outcome(Status.OK))
 
-    return _attempt(serve, **case)
+    return _attempt(serve, **case, set_up=False)
 
 
 def list_parameters(suite: str, benchmarks: list[str]) -> Json:
@@ -190,6 +194,20 @@ def _empty_compile_caches(for_torch_compile_too: bool) -> None:
     os.environ["TRITON_CACHE_DIR"] = str(job_folder() / "triton-cache")
     if for_torch_compile_too:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(job_folder() / "inductor-cache")
+
+
+def _among_others(work: Callable[[Benchmark, Values], Json]) -> Callable[[Benchmark, Values], Json]:
+    """Prepare untimed `work` for a GPU that other jobs use too."""
+
+    def work_among_others(instance: Benchmark, values: Values) -> Json:
+        if instance.device == "cuda":
+            sharing.stop_autotuning()
+            # No timed job may find these untuned kernels in a cache.
+            _empty_compile_caches(for_torch_compile_too=True)
+        with sharing.one_thread(instance.device):
+            return work(instance, values)
+
+    return work_among_others
 
 
 def _attempt(

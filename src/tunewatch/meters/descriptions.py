@@ -20,6 +20,8 @@ from tunewatch.core.working_folder import without_job_folder
 _SMALL = 64
 # torch.compile puts a random identifier into the names that it makes.
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}|[0-9a-f]{8}(_[0-9a-f]{4}){3}_[0-9a-f]{12}|(?<=_)\d{14,}")
+# A module that it generates is named after its text, which mentions the folder of the cache.
+_GENERATED = re.compile(r"(?<=\.compile_tasks)\.\w+")
 
 
 def digest(parts: Iterable[str]) -> str:
@@ -27,7 +29,7 @@ def digest(parts: Iterable[str]) -> str:
 
 
 def without_addresses(text: str) -> str:
-    return _ADDRESS.sub("", without_job_folder(text))
+    return _GENERATED.sub("", _ADDRESS.sub("", without_job_folder(text)))
 
 
 def portable(path: str) -> str:
@@ -38,12 +40,12 @@ def portable(path: str) -> str:
 
 def label_of(code: CodeType, space: Mapping[str, Any]) -> str:
     """Name a function after its module, whose globals are `space`."""
-    return f"{space.get('__name__', '')}.{code.co_qualname}"
+    return f"{_GENERATED.sub('', str(space.get('__name__', '')))}.{code.co_qualname}"
 
 
 def name_of(kind: type) -> str:
     module, name = (type.__getattribute__(kind, each) for each in ("__module__", "__name__"))
-    return f"{module if isinstance(module, str) else ''}.{name}"
+    return f"{_GENERATED.sub('', module) if isinstance(module, str) else ''}.{name}"
 
 
 def code_digest(code: CodeType) -> str:
@@ -68,7 +70,7 @@ def identity(value: Any) -> str:
     if issubclass(kind, type):
         return name_of(value)
     if issubclass(kind, ModuleType):
-        return str(object.__getattribute__(value, "__dict__").get("__name__"))
+        return without_addresses(str(object.__getattribute__(value, "__dict__").get("__name__")))
     # An unusual tensor may lack strides or values, and any representation may fail.
     with contextlib.suppress(Exception):
         return f"{name_of(kind)} {without_addresses(_contents(value))}"

@@ -44,7 +44,10 @@ _NEVER = {*vars(ModuleType("")), "__file__", "__path__", "__cached__", "__all__"
 _ALWAYS = {"_value_", "__wrapped__", "fn", "_name"}
 # A name counts for the attributes of any object, of modules, or of one class and its instances.
 _ANYWHERE, _IN_MODULES = "", "modules"
-_COMPILER = ("torch._dynamo", "torch._inductor", "torch._functorch", "torch._guards", "torch.fx")
+_COMPILER = (
+    *("torch._dynamo", "torch._inductor", "torch._functorch", "torch._guards", "torch.fx"),
+    *("triton.backends", "triton.compiler"),
+)
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _CLOCKS = ("perf_counter", "perf_counter_ns", "monotonic", "monotonic_ns")
 # Objects of these classes only declare types and fields, and there are thousands.

@@ -1,12 +1,13 @@
 """Count cases on two sides. Nothing is timed, so several processes work at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from tunewatch.core.footprint import Survey
 from tunewatch.core.record import Outcome
-from tunewatch.runners.lanes import Done, Lane, run_in_lanes
+from tunewatch.runners.lanes import Done, Task
+from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
 
 
@@ -18,17 +19,15 @@ class Count(NamedTuple):
     started: datetime
 
 
-def count_on_both(
-    lanes: Sequence[Lane], entries: Sequence[Entry]
-) -> Iterator[tuple[Entry, list[Count]]]:
-    """Yield each case once both sides have counted it. The caller must time nothing between."""
-    moved = {name for target in lanes[0] for name in target.own_modules}
-    for entry, sides in run_in_lanes(
-        lanes, entries, lambda target, entry: target.start_counting(entry, moved)
-    ):
-        yield entry, [*map(_count, sides)]
+def counting_task(targets: Sequence[Target], entry: Entry) -> Task:
+    moved = {name for target in targets for name in target.own_modules}
+    return Task(entry, lambda target: target.start_counting(entry, moved))
 
 
-def _count(done: Done) -> Count:
-    survey = Survey.from_json((done.ending.result or {}).get("survey"))
-    return Count(done.outcome, survey, done.started)
+def counts_of(sides: Sequence[Done]) -> list[Count]:
+    return [
+        Count(
+            done.outcome, Survey.from_json((done.ending.result or {}).get("survey")), done.started
+        )
+        for done in sides
+    ]

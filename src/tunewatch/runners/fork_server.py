@@ -8,7 +8,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tunewatch.core.caching import per_command
@@ -181,9 +181,10 @@ class ForkServer:
         return Ending(None, output, explain_exit(reply["exit_code"], timeout, output))
 
     def close(self) -> None:
-        self._stop()
-        for twin in self._twins.values():
-            twin.close()
+        close_together([self])
+
+    def _with_twins(self) -> list["ForkServer"]:
+        return [self, *(each for twin in self._twins.values() for each in twin._with_twins())]
 
     def _stop(self) -> None:
         if self._process:
@@ -220,6 +221,15 @@ def _require_room(folder: str, said: str) -> None:
 @per_command
 def _warn_of_missing(module: str) -> None:
     logger.warning('There is no module %r, which "preload" names', module)
+
+
+def close_together(servers: Iterable[ForkServer]) -> None:
+    """End the servers and their twins at once, as each may take a second to leave a GPU."""
+    every = [each for server in servers for each in server._with_twins()]
+    for process in filter(None, (server._process for server in every)):
+        process.begin_stopping()
+    for server in every:
+        server._stop()
 
 
 def import_together(servers: Sequence[ForkServer]) -> None:

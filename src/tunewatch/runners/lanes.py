@@ -1,6 +1,7 @@
 """Run untimed jobs on two sides in several lanes at once. A lane has a server for each side."""
 
 import select
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -21,7 +22,13 @@ _CASES_FOR_TWO_LANES = 40
 _MAY_NEED_ROOM = (Status.OUT_OF_MEMORY, Status.FAILED)
 
 Lane = Sequence[Target]
-Start = Callable[[Target, Entry], StartedJob]
+
+
+class Task(NamedTuple):
+    """A case, and the function that starts its job on one side."""
+
+    entry: Entry
+    start: Callable[[Target], StartedJob]
 
 
 class Done(NamedTuple):
@@ -52,33 +59,33 @@ def import_lanes(lanes: Sequence[Lane], entries: Sequence[Entry]) -> None:
     import_together([server for target in targets for server in target.servers_of(entries)])
 
 
-def run_in_lanes(
-    lanes: Sequence[Lane], entries: Sequence[Entry], start: Start
-) -> Iterator[tuple[Entry, list[Done]]]:
-    """Yield each case once both sides have done its job. The caller must time nothing between."""
-    if not entries:
-        return
-    crowded_out = {}
-    with lanes[0][0].run.holding():
-        import_lanes(lanes, entries)
-        for entry, sides in _at_once(lanes, entries, start):
-            if any(done.outcome.status in _MAY_NEED_ROOM for done in sides):
-                crowded_out[entry] = sides
-            else:
-                yield entry, sides
-        for entry, sides in crowded_out.items():
-            for side, target in enumerate(lanes[0]):
-                if sides[side].outcome.status in _MAY_NEED_ROOM:
-                    (sides[side],) = _Work([target], entry, start).finish()
-            yield entry, sides
+def run_in_lanes(lanes: Sequence[Lane], queue: deque[Task]) -> Iterator[tuple[Task, list[Done]]]:
+    """Yield each task once both sides have done it.
+
+    Between two of them the caller may add to the queue, and must time nothing.
+    """
+    while queue:
+        crowded_out = []
+        with lanes[0][0].run.holding():
+            import_lanes(lanes, [task.entry for task in queue])
+            for task, sides in _at_once(lanes, queue):
+                if any(done.outcome.status in _MAY_NEED_ROOM for done in sides):
+                    crowded_out.append((task, sides))
+                else:
+                    yield task, sides
+            for task, sides in crowded_out:
+                for side, target in enumerate(lanes[0]):
+                    if sides[side].outcome.status in _MAY_NEED_ROOM:
+                        (sides[side],) = _Work([target], task).finish()
+                yield task, sides
 
 
 class _Work:
-    """One case's jobs in a lane. They start together, so both sides meet the same conditions."""
+    """One task's jobs in a lane. They start together, so both sides meet the same conditions."""
 
-    def __init__(self, lane: Lane, entry: Entry, start: Start) -> None:
-        self.lane, self.entry, self._started = lane, entry, datetime.now(UTC)
-        self.jobs = [start(target, entry) for target in lane]
+    def __init__(self, lane: Lane, task: Task) -> None:
+        self.lane, self.task, self._started = lane, task, datetime.now(UTC)
+        self.jobs = [task.start(target) for target in lane]
         self.running = [job.process for job in self.jobs if job.process]
 
     def finish(self) -> list[Done]:
@@ -89,17 +96,14 @@ class _Work:
         ]
 
 
-def _at_once(
-    lanes: Sequence[Lane], entries: Sequence[Entry], start: Start
-) -> Iterator[tuple[Entry, list[Done]]]:
-    works = [_Work(lane, entry, start) for lane, entry in zip(lanes, entries, strict=False)]
-    waiting = list(entries[len(works) :])
-    while works:
+def _at_once(lanes: Sequence[Lane], queue: deque[Task]) -> Iterator[tuple[Task, list[Done]]]:
+    idle, works = list(reversed(lanes)), list[_Work]()
+    while queue or works:
+        while queue and idle:
+            works.append(_Work(idle.pop(), queue.popleft()))
         works.remove(work := _first_to_end(works))
-        sides = work.finish()
-        if waiting:
-            works.append(_Work(work.lane, waiting.pop(0), start))
-        yield work.entry, sides
+        idle.append(work.lane)
+        yield work.task, work.finish()
 
 
 def _first_to_end(works: Sequence[_Work]) -> _Work:

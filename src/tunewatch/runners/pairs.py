@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
+from tunewatch.runners.fork_server import close_together
 from tunewatch.runners.job import LiveJob
 from tunewatch.runners.lanes import Lane, import_lanes
 from tunewatch.runners.order import either_order
@@ -89,8 +90,7 @@ class Pairs:
 
     def renew(self) -> None:
         """Restart the servers. Forks share a memory layout, which may favour one side."""
-        for target in (target for lane in self.lanes for target in lane):
-            target.server.close()
+        close_together(target.server for lane in self.lanes for target in lane)
 
     def _in_turns(self, order: Order) -> dict[str, Turns] | None:
         """Return the turns, or None if the threads spent too much of them waiting for a core."""

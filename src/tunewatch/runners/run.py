@@ -17,7 +17,7 @@ from tunewatch.core.scratch import remove_abandoned_folders, scratch_folder
 from tunewatch.core.status import Status
 from tunewatch.core.tier import TIER_VARIABLE, choose_tier
 from tunewatch.history import History
-from tunewatch.runners.fork_server import ForkServer
+from tunewatch.runners.fork_server import ForkServer, close_together
 from tunewatch.runners.locks import Attempt, holding
 from tunewatch.runners.progress import Progress
 from tunewatch.runners.script.turns import Standby
@@ -134,8 +134,7 @@ class Run:
     def close_servers(self) -> None:
         """End every process. A server starts again when it is next given a job."""
         self.standby.close()
-        for server in self._servers.values():
-            server.close()
+        close_together(self._servers.values())
 
     def keep(self, record: Record) -> None:
         # A thread's case may have been ended with the run.

@@ -58,13 +58,16 @@ class ServerProcess:
             raise ServerLost(tail_of(self._log, LOG_LIMIT)) from error
         return reply
 
-    def stop(self) -> None:
+    def begin_stopping(self) -> None:
         # This wakes any thread that waits for a reply, which would keep the file from closing.
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._replies.close()
         self._socket.close()
         self._process.terminate()
+
+    def stop(self) -> None:
+        self.begin_stopping()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=10)
         self._process.kill()

@@ -1,5 +1,6 @@
 """A target: one commit on one stack, on which cases are measured and become records."""
 
+import functools
 import os
 import pkgutil
 import platform
@@ -75,7 +76,7 @@ class Target:
         """The packages whose imported versions matter, beyond those that are always tracked."""
         return [pin.name for pin in (*self.stack.label, *self.stack.moved)]
 
-    @property
+    @functools.cached_property
     def own_modules(self) -> set[str]:
         """The import names of the project and of all that the overlay replaces."""
         folders = [str(self.stack.site_packages)] if self.stack.site_packages else []

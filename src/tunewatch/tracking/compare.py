@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -15,8 +16,8 @@ from tunewatch.core.secrets import masked_words
 from tunewatch.core.stopping import check_deadline, why_stopped
 from tunewatch.history import Journal
 from tunewatch.runners.batch import Batch
-from tunewatch.runners.counting import count_on_both
-from tunewatch.runners.lanes import Lane, lanes_of
+from tunewatch.runners.counting import counting_task, counts_of
+from tunewatch.runners.lanes import Lane, lanes_of, run_in_lanes
 from tunewatch.runners.project import Project
 from tunewatch.runners.run import Run
 from tunewatch.runners.script.measuring import measure_script
@@ -26,7 +27,6 @@ from tunewatch.suite.selection import Entry, Selection
 from tunewatch.tracking.findings import Findings, Limits, Metrics, SideFacts, Unfinished
 from tunewatch.tracking.hand_written import MethodRounds
 from tunewatch.tracking.ledger import Judged, Ledger
-from tunewatch.tracking.numerics import numerics_of_steps
 from tunewatch.tracking.pairing import Pairing
 from tunewatch.tracking.priority import likeliest_first
 from tunewatch.tracking.script_rounds import ScriptRounds
@@ -135,7 +135,7 @@ class _Comparison:
             groups = [[*itertools.chain(*groups)]]
         cases: dict[Entry, StepRounds] = {}
         for group in groups:
-            unsettled = self._confirm(lanes, self._count(lanes, group))
+            unsettled = self._count_and_confirm(lanes, group)
             if to_time := {case.entry: case.to_time for case in unsettled if case.to_time}:
                 self._run.progress.say(f"Timing {len(to_time)} in pairs")
             pairing.add(to_time, 1 / len(groups))
@@ -147,44 +147,38 @@ class _Comparison:
                     cases[entry].confirm_energy()
                 self._ledger.note(entry, cases[entry].judged(), is_final)
 
-    def _count(self, lanes: Sequence[Lane], entries: Sequence[Entry]) -> list[StepRounds]:
-        """Count the cases, and return those that need more than that, the most urgent first."""
-        self._run.progress.say(f"Counting {len(entries)} on both sides")
-        unsettled = []
-        for entry, counts in count_on_both(lanes, entries):
-            case = StepRounds(self._targets, entry, counts, self._limits, self._metrics)
-            case.add_round(self._first_records(entry))
-            if not self._settle(case):
-                unsettled.append(case)
-        return sorted(unsettled, key=lambda case: case.urgency)
+    def _count_and_confirm(
+        self, lanes: Sequence[Lane], entries: Sequence[Entry]
+    ) -> list[StepRounds]:
+        """Judge all but the times. Return the cases that must be timed, the most urgent first."""
+        say, unsettled = self._run.progress.say, dict[Entry, StepRounds]()
+        queue = deque(counting_task(self._targets, entry) for entry in entries)
 
-    def _confirm(self, lanes: Sequence[Lane], unsettled: Sequence[StepRounds]) -> list[StepRounds]:
-        """Confirm the counts and judge the numerics. Return the cases whose times are left."""
-        cases = {case.entry: case for case in unsettled}
+        def go_on(case: StepRounds) -> None:
+            if self._settle(case):
+                del unsettled[case.entry]
+            elif task := case.next_task():
+                queue.appendleft(task)
 
-        def settle(entry: Entry) -> None:
-            if self._settle(cases[entry]):
-                del cases[entry]
-
-        def measure_rounds() -> None:
-            for case in [case for case in cases.values() if case.needs_round]:
-                self._run.progress.say(f"Measuring {case.entry.case} alone")
+        say(f"Counting {len(entries)} on both sides")
+        while queue:
+            for (entry, _), sides in run_in_lanes(lanes, queue):
+                if case := unsettled.get(entry):
+                    case.add_task(sides)
+                else:
+                    case = StepRounds(
+                        self._targets, entry, counts_of(sides), self._limits, self._metrics
+                    )
+                    case.add_round(self._first_records(entry))
+                    unsettled[entry] = case
+                    if not case.is_settled:
+                        say(f"As {case.why_measured}, looking closer at {entry.case}")
+                go_on(case)
+            for case in [case for case in unsettled.values() if case.needs_round]:
+                say(f"Measuring {case.entry.case} alone")
                 case.measure_rounds()
-                settle(case.entry)
-
-        for case in unsettled:
-            self._run.progress.say(f"As {case.why_measured}, looking closer at {case.entry.case}")
-        doubtful = [case.entry for case in unsettled if case.needs_recount]
-        for entry, counts in count_on_both(lanes, doubtful):
-            cases[entry].add_recount(counts)
-            settle(entry)
-        measure_rounds()
-        surveys = {entry: case.surveys for entry, case in cases.items() if case.needs_numerics}
-        for entry, numerics in numerics_of_steps(lanes, surveys):
-            cases[entry].add_numerics(numerics)
-            settle(entry)
-        measure_rounds()
-        return list(cases.values())
+                go_on(case)
+        return sorted(unsettled.values(), key=lambda case: case.urgency)
 
     def _settle(self, case: StepRounds) -> bool:
         """Note what is known of a case, and say whether that is final."""

@@ -1,6 +1,7 @@
 """Find out whether a `Step` computes the same on two sides."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tunewatch.analysis.numerics.verdict import judge_numerics
@@ -9,7 +10,8 @@ from tunewatch.core.errors import count_of
 from tunewatch.core.footprint import Survey
 from tunewatch.core.metric import NUMERICS
 from tunewatch.core.record import Outcome
-from tunewatch.runners.lanes import Lane, run_in_lanes
+from tunewatch.runners.lanes import Done, Task, run_in_lanes
+from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
 
 # This gives both sides' outcomes for a nudge, in the call that comes after so many.
@@ -20,32 +22,41 @@ class _NotYetObserved(Exception):
     """A verdict needs one more observation. The arguments are those of `Observe`."""
 
 
-def numerics_of_steps(
-    lanes: Sequence[Lane], surveys: Mapping[Entry, Sequence[Survey]]
-) -> Iterator[tuple[Entry, Change | None]]:
-    """Judge each case's outputs and figures. A case that has neither gives None.
+class StepNumerics:
+    """The verdict on a case's outputs and figures, from observations that lanes make on request.
 
-    Each verdict is tried on the observations so far, and all that are missing are made at once.
+    Once it `is_judged`, `found` has the verdict, or None if the case has nothing to compare.
     """
-    observed: dict[Entry, list[list[Outcome]]] = {entry: [] for entry in surveys}
-    missing: dict[Entry, tuple[float, int]] = {}
-    while observed:
-        missing.clear()
-        for entry in list(observed):
-            try:
-                found = _judge_step(entry, surveys[entry], _replaying(observed[entry]))
-            except _NotYetObserved as wanted:
-                missing[entry] = wanted.args
-            else:
-                del observed[entry]
-                yield entry, found
-        for entry, sides in run_in_lanes(
-            lanes, [*missing], lambda target, entry: target.start_observing(entry, *missing[entry])
-        ):
-            observed[entry].append([done.outcome for done in sides])
+
+    def __init__(self, entry: Entry, surveys: Sequence[Survey] = ()) -> None:
+        self._entry, self._surveys = entry, surveys
+        self._observed: list[list[Outcome]] = []
+        self._wanted: tuple[float, int] = 0, 0
+        self.found = _identical_numerics(entry, surveys) if surveys else None
+        self.is_judged = self.found is not None
+
+    def next_task(self) -> Task:
+        wanted = self._wanted
+        return Task(self._entry, lambda target: target.start_observing(self._entry, *wanted))
+
+    def add(self, sides: Sequence[Done]) -> None:
+        """Take the outcomes of the last task, and try the verdict on all so far."""
+        self._observed.append([done.outcome for done in sides])
+        try:
+            self.found = _judge_step(self._entry, self._surveys, _replaying(self._observed))
+            self.is_judged = True
+        except _NotYetObserved as missing:
+            self._wanted = missing.args
+
+    def judge(self, targets: Sequence[Target]) -> Change | None:
+        """Make all the observations that the verdict needs."""
+        while not self.is_judged:
+            ((_, sides),) = run_in_lanes([targets], deque([self.next_task()]))
+            self.add(sides)
+        return self.found
 
 
-def identical_numerics(entry: Entry, surveys: Sequence[Survey]) -> Change | None:
+def _identical_numerics(entry: Entry, surveys: Sequence[Survey]) -> Change | None:
     """Return the verdict if the surveys are enough for one."""
     old, new = surveys
     if old.results and old.results == new.results and not _has_new_nan(surveys):

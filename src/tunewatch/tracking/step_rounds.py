@@ -14,14 +14,15 @@ from tunewatch.core.metric import BUILT_IN_PAIR, METRICS, NOT_TIMED, NUMERICS, V
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import TRANSIENT, Status
 from tunewatch.core.stopping import check_deadline
-from tunewatch.runners.counting import Count
+from tunewatch.runners.counting import Count, counting_task, counts_of
+from tunewatch.runners.lanes import Done, Task
 from tunewatch.runners.order import either_order
 from tunewatch.runners.target import Target
 from tunewatch.stacks.contents import first_differing_file
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits, Metrics
 from tunewatch.tracking.ledger import Judged, versions_of
-from tunewatch.tracking.numerics import identical_numerics
+from tunewatch.tracking.numerics import StepNumerics
 from tunewatch.tracking.paired import Paired, ToTime, clocks_for, clocks_of
 
 _MOST_ROUNDS = 4
@@ -44,25 +45,24 @@ class StepRounds:
         self._records: Sequence[Record] = ()
         self._targets, self._counts, self._limits, self._metrics = targets, counts, limits, metrics
         self._recounted: list[Round] = []
-        self.surveys = [count.survey for count in counts]
-        old, new = (survey.footprint for survey in self.surveys)
+        self._surveys = [count.survey for count in counts]
+        old, new = (survey.footprint for survey in self._surveys)
         self._difference = footprints.first_difference(old, new, first_differing_file)
         self._work_ratio = footprints.work_ratio(old, new)
-        self._numerics = identical_numerics(entry, self.surveys) if self._wants(NUMERICS) else None
-        self._has_judged_numerics = self._numerics is not None
+        self._numerics = StepNumerics(entry, self._surveys if self._wants(NUMERICS) else ())
 
     @property
     def is_settled(self) -> bool:
         """Whether the measurements so far are all that this case needs."""
-        return not (self.needs_recount or self.needs_round or self.needs_numerics or self.to_time)
+        return not (self._needs_recount or self.needs_round or self._needs_numerics or self.to_time)
 
     @property
     def urgency(self) -> tuple[bool, float]:
         """A key for sorting, which puts first the cases whose counts and work differ the most."""
-        return not (needs_another_round(self._counted()) or self.needs_numerics), -self._work_ratio
+        return not (needs_another_round(self._counted()) or self._needs_numerics), -self._work_ratio
 
     @property
-    def needs_recount(self) -> bool:
+    def _needs_recount(self) -> bool:
         """Whether a second count may confirm a difference, or put it down to other jobs."""
         has_run = all(count.outcome.status is Status.OK for count in self._counts)
         if self.rounds or self._recounted or not has_run:
@@ -85,11 +85,11 @@ class StepRounds:
         return self._has_failed() or is_in_doubt or lacks_clocks
 
     @property
-    def needs_numerics(self) -> bool:
+    def _needs_numerics(self) -> bool:
         last = self._outcomes()[-1]
         ran = all(outcome.status is Status.OK for outcome in last)
         has_result = ran and any(outcome.has_result for outcome in last)
-        return has_result and self._wants(NUMERICS) and not self._has_judged_numerics
+        return has_result and self._wants(NUMERICS) and not self._numerics.is_judged
 
     @property
     def to_time(self) -> ToTime | None:
@@ -102,7 +102,7 @@ class StepRounds:
         else:
             clocks = clocks_of(self._untimed())
         is_equal = self._work_ratio <= 1 + footprints.NOTABLE_SHARE and not self._limits.time_all
-        is_slow = min(survey.footprint.seconds for survey in self.surveys) >= 2 * SLOW_STEP
+        is_slow = min(survey.footprint.seconds for survey in self._surveys) >= 2 * SLOW_STEP
         return (
             ToTime(clocks, is_equal, self._memory(), is_slow, not self.rounds) if clocks else None
         )
@@ -112,7 +112,7 @@ class StepRounds:
         differing = (row.metric for row in self._counted() if row.reason == UNCONFIRMED)
         if any(count.outcome.status is not Status.OK for count in self._counts):
             return "it did not run when it was counted"
-        if metric := next(differing, NUMERICS if self.needs_numerics else None):
+        if metric := next(differing, NUMERICS if self._needs_numerics else None):
             return f"its {metric} may differ"
         return self._difference or "every case is to be timed"
 
@@ -122,14 +122,22 @@ class StepRounds:
             self.rounds.append([record.outcome for record in records])
             self._records = self._records or records
 
-    def add_recount(self, counts: Sequence[Count]) -> None:
+    def next_task(self) -> Task | None:
+        """Return the untimed job that the case needs next, if there is one before any round."""
+        if self._needs_recount:
+            return counting_task(self._targets, self.entry)
+        return self._numerics.next_task() if self._needs_numerics and not self.needs_round else None
+
+    def add_task(self, sides: Sequence[Done]) -> None:
+        """Take what both sides made of `next_task`."""
+        if not self._needs_recount:
+            self._numerics.add(sides)
+            return
+        counts = counts_of(sides)
         self._recounted.append([count.outcome for count in counts])
         if self._difference == footprints.FAR_APART:
             old, new = (count.survey.footprint for count in counts)
             self._difference = footprints.first_difference(old, new, first_differing_file)
-
-    def add_numerics(self, numerics: Change | None) -> None:
-        self._numerics, self._has_judged_numerics = numerics, True
 
     def measure_rounds(self) -> None:
         while self.needs_round:
@@ -159,10 +167,10 @@ class StepRounds:
                 threshold = self._limits.thresholds.of("energy")
                 readings = [*filter(None, [paired.clocked]), *self.rounds]
                 rows["energy"] = judge_energy(rows["energy"], rows["time"], readings, threshold)
-        changes = [*rows.values(), *filter(None, [self._numerics])]
-        if self.needs_numerics:
+        changes = [*rows.values(), *filter(None, [self._numerics.found])]
+        if self._needs_numerics:
             changes.append(Change(self.entry.case, NUMERICS, Verdict.INCONCLUSIVE))
-        packages = [name for survey in self.surveys for name in survey.packages]
+        packages = [name for survey in self._surveys for name in survey.packages]
         return Judged(changes, packages, versions_of(self._outcomes()), paired.turns, paired.rate)
 
     def _wants(self, metric: str) -> bool:
@@ -207,7 +215,7 @@ class StepRounds:
     def _memory(self) -> float | None:
         """Return the GPU memory of a pair, or None if the case must be built alone."""
         reserved = [count.outcome.metrics.get("reserved_memory") for count in self._counts]
-        if not all(reserved) or any(survey.tunes for survey in self.surveys):
+        if not all(reserved) or any(survey.tunes for survey in self._surveys):
             return None
         return sum(each.value + _CONTEXT_BYTES for each in reserved if each)
 
@@ -219,7 +227,7 @@ class StepRounds:
         return [name for name in [*left_out, *own] if self._wants(name)]
 
     def _can_differ(self) -> bool:
-        rows = [*self._counted(), *filter(None, [self._numerics])]
+        rows = [*self._counted(), *filter(None, [self._numerics.found])]
         # These are no part of a warm call.
         rows = [row for row in rows if row.metric not in ("first_call_time", "host_memory")]
         has_moved = any(row.verdict.is_change or row.reason == UNCONFIRMED for row in rows)
@@ -243,7 +251,7 @@ class StepRounds:
 
     def _times(self, counted: dict[str, Change]) -> list[Change]:
         """Return the rows of the times: from the pairs, or else from the footprints."""
-        case, (old, new) = self.entry.case, (survey.footprint for survey in self.surveys)
+        case, (old, new) = self.entry.case, (survey.footprint for survey in self._surveys)
         if (paired := self.paired).clocked:
             clocked = judge_rounds(case, [paired.clocked], self._limits.thresholds)
             counted = {row.metric: row for row in clocked if row.metric != "status"} | counted

@@ -22,7 +22,7 @@ from tunewatch.suite.selection import Selection
 from tunewatch.tracking.compare import compare
 from tunewatch.tracking.findings import Limits
 from tunewatch.tracking.hand_written import MethodRounds
-from tunewatch.tracking.numerics import numerics_of_steps
+from tunewatch.tracking.numerics import StepNumerics
 from tunewatch.tracking.paired import ToTime, clocks_for
 from tunewatch.tracking.pairing import Judge, Pairing
 from tunewatch.tracking.script_rounds import ScriptRounds
@@ -142,7 +142,7 @@ class Probes:
                 entry.case, first, functools.partial(rerun_script, targets, entry)
             )
         else:
-            ((_, found),) = numerics_of_steps([targets], {entry: ()})
+            found = StepNumerics(entry).judge(targets)
         if found is None or found.verdict is Verdict.INCONCLUSIVE:
             raise _Unmeasurable(found.reason if found else "it gives nothing to compare")
         return Level(int(found.verdict is Verdict.CHANGED))

@@ -1,0 +1,31 @@
+"""Settings for a job that shares a GPU and its host with other jobs."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def one_thread(device: str) -> Iterator[None]:
+    """Use one thread of the host for now. Many jobs' idle threads would spin on all the cores."""
+    if device == "cpu":
+        yield
+        return
+    torch = importlib.import_module("torch")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def stop_autotuning() -> None:
+    """Have torch.compile take each kernel's first configuration.
+
+    Among other jobs it would choose by chance, and two equal sides would seem to differ.
+    """
+    settings: Any = importlib.import_module("torch._inductor.config")
+    settings.triton.autotune_pointwise = False
+    settings.dynamic_scale_rblock = False
