@@ -17,7 +17,7 @@ _LLAMAS = {"smoke": ["small-llama"], "standard": ["HuggingFaceTB/SmolLM2-135M"]}
 def _tiers(pairs: Sequence[str], models: dict[str, list[str]]) -> dict[str, dict[str, Any]]:
     sizes: dict[str, dict[str, Any]] = {
         "smoke": {"layers": [2], "dtype": ["fp32"], "seq": [12]},
-        "standard": {"layers": [2], "dtype": ["bf16"], "seq": [256]},
+        "standard": {"layers": [2], "dtype": ["bf16"], "seq": [64]},
     }
     return {tier: {"pair": [*pairs], "model": [*models[tier]], **sizes[tier]} for tier in sizes}
 

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import tunewatch
@@ -14,6 +15,7 @@ class Tiny(tunewatch.Benchmark):
 
     version = "1"
     wide_for = ["transformers"]
+    only_checked = False
     tiers = {"smoke": {"provider": ["huggingface"], **_TINY}}
 
     def build(
@@ -26,21 +28,31 @@ class Tiny(tunewatch.Benchmark):
     ) -> Step:
         from tunewatch.workloads.whole_models import model_step
 
-        return model_step(provider, model, layers, dtype, seq, self.device)
+        step = model_step(provider, model, layers, dtype, seq, self.device)
+        return replace(step, only_checked=self.only_checked)
 
 
 class TinyPatched(Tiny):
     """Make the same passes with Liger, and check them against those without."""
 
     version = Tiny.version
-    wide_for = ["transformers", "liger-kernel"]
+    wide_for = []
     tiers = {"smoke": {"provider": ["liger"], **_TINY}}
 
 
-class Popular(TinyPatched):
+class TinyChecked(TinyPatched):
+    """Only check those passes, which is several times quicker than measuring them."""
+
+    version = Tiny.version
+    wide_for = ["transformers", "liger-kernel"]
+    only_checked = True
+
+
+class Popular(Tiny):
     """Make both passes through Qwen3, Gemma, Mistral and a mixture of experts, at real widths."""
 
     version = Tiny.version
+    wide_for = ["transformers", "liger-kernel"]
     tiers = {
         "smoke": {"provider": ["huggingface", "liger"], **_TINY, "model": ["small-llama"]},
         "standard": {"provider": ["huggingface", "liger"], **_REAL},

@@ -51,6 +51,15 @@ def test_kernels_moves_to_what_transformers_asks_for_in_an_extra(project, index)
     assert moved(project, "transformers==9.0") == ["kernels-0.10", "transformers-9.0"]
 
 
+def test_datasets_follows_a_hub_client_that_an_old_transformers_brings(project, index):
+    index.install("hub", "2.0")
+    index.install("datasets", "5.0", requires=["hub>=2"])
+    index.release("hub", "1.0")
+    index.release("datasets", "4.0", requires=["hub>=1"])
+    index.release("transformers", "9.0", requires=["hub<2"])
+    assert moved(project, "transformers==9.0") == ["datasets-4.0", "hub-1.0", "transformers-9.0"]
+
+
 def test_an_installed_version_that_is_not_pep_440_breaks_nothing(project, index):
     index.install("odd", "0.23ubuntu1")
     index.release("fastlib", "2.0")

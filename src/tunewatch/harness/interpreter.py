@@ -11,6 +11,7 @@ import numpy
 from numpy.typing import NDArray
 
 from tunewatch.core.status import Skip
+from tunewatch.harness.sharing import stop_triton_autotuning
 
 
 @functools.cache
@@ -29,7 +30,8 @@ def interpret_triton() -> bool:
     _stand_in_for_libdevice(interpreter)
     _compute_bfloat16(interpreter)
     _skip_beside_new_numpy(interpreter)
-    _take_first_configuration()
+    stop_triton_autotuning()
+    _sort_quickly(interpreter)
     # Overflow is only reported in debug mode, and looking for it takes a third of the time.
     builder = interpreter.interpreter_builder
     if hasattr(builder.options, "sanitize_overflow"):
@@ -48,13 +50,17 @@ def _skip_beside_new_numpy(interpreter: Any) -> None:
         interpreter.GridExecutor.__call__ = refuse
 
 
-def _take_first_configuration() -> None:
-    """Have the autotuner take a kernel's first configuration, as it can time none without a GPU."""
-    from triton.runtime.autotuner import Autotuner
+def _sort_quickly(interpreter: Any) -> None:
+    """Have numpy do the exclusive ors of `tl.sort`, which would take seconds one by one."""
+    reduce = interpreter.ReduceOps.generic_reduce
 
-    prune = Autotuner.prune_configs
-    Autotuner.prune_configs = lambda self, arguments: prune(self, arguments)[:1]
-    Autotuner._bench = lambda self, *arguments, **options: [0.0, 0.0, 0.0]
+    def reduce_xor_at_once(self: Any, inputs: Any) -> Any:
+        if self.combine_fn.fn.__name__ != "_xor_combine":
+            return reduce(self, inputs)
+        data = numpy.bitwise_xor.reduce(inputs[0].handle.data, self.axis, keepdims=self.keep_dims)
+        return [self.to_tensor(data, inputs[0].dtype)]
+
+    interpreter.ReduceOps.generic_reduce = reduce_xor_at_once
 
 
 def _work_in_place(interpreter: Any) -> None:

@@ -22,10 +22,20 @@ def one_thread(device: str) -> Iterator[None]:
 
 
 def stop_autotuning() -> None:
-    """Have torch.compile take each kernel's first configuration.
+    """Have torch.compile and Triton take each kernel's first configuration.
 
     Among other jobs it would choose by chance, and two equal sides would seem to differ.
     """
     settings: Any = importlib.import_module("torch._inductor.config")
     settings.triton.autotune_pointwise = False
     settings.dynamic_scale_rblock = False
+    with contextlib.suppress(ImportError):
+        stop_triton_autotuning()
+
+
+def stop_triton_autotuning() -> None:
+    from triton.runtime.autotuner import Autotuner
+
+    prune = Autotuner.prune_configs
+    Autotuner.prune_configs = lambda self, arguments: prune(self, arguments)[:1]
+    Autotuner._bench = lambda self, *arguments, **options: [0.0, 0.0, 0.0]

@@ -15,7 +15,7 @@ from tunewatch.runners.job import Ending, StartedJob
 from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
 
-_MOST_LANES, _LANES_FOR_A_CASE = 8, 5
+_MOST_JOBS, _LANES_FOR_A_CASE = 16, 5
 # On a CPU a job uses every core. A second lane only fills the waits for a compiler.
 _CASES_FOR_TWO_LANES = 40
 # Another job may have had the memory or a port, so such a job runs again, alone.
@@ -43,7 +43,7 @@ def lanes_of(targets: Sequence[Target], cases: int) -> list[Lane]:
     """Return the targets, and as many copies with servers of their own as these cases pay for."""
     device = targets[0].run.device
     if device.gpu:
-        count = min(_MOST_LANES, len(usable_cores()) // len(targets), _LANES_FOR_A_CASE * cases)
+        count = min(min(_MOST_JOBS, len(usable_cores())) // len(targets), _LANES_FOR_A_CASE * cases)
     else:
         count = 2 if cases >= _CASES_FOR_TWO_LANES else 1
     copies = (

@@ -20,6 +20,8 @@ from tunewatch.stacks.pins import admits, is_valid
 _TOGETHER = {"torch", "triton"}
 # The stack imports these if they are there, so they must suit whatever else moves.
 _COMPANIONS = ("accelerate", "kernels")
+# The Trainer imports this too. It moves only if it no longer suits a package that has moved.
+_BYSTANDERS = ("datasets",)
 # An add-on such as torchvision has a release for each torch. A framework with more requirements
 # than this would drag a whole stack of its own along.
 _MOST_REQUIREMENTS_OF_AN_ADD_ON = 10
@@ -113,6 +115,8 @@ def _needed_beside(name: str, package: Package, moved: dict[str, Package]) -> li
         if not all(admits(each, package.version) for each in asked):
             return [f"{name}{each.specifier}" for each in asked]
         suited = moved.keys() & {*TRACKED, *_COMPANIONS}
+    elif name in _BYSTANDERS:
+        suited = set(moved)
     else:
         is_add_on = (
             sum("extra ==" not in line for line in package.requires)

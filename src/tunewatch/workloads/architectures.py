@@ -42,6 +42,12 @@ _PARTICULAR: dict[str, dict[str, Any]] = {
     **{kind: {"num_key_value_heads": 2} for kind in ("deepseek_v2", "deepseek_v3")},
     **{f"{kind}_text": _rotating(2, 3, 3) for kind in ("qwen2_vl", "qwen2_5_vl", "glm4v")},
     "glm4v_moe_text": _rotating(2, 1, 1),
+    "falcon_h1": {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 8},
+    "gemma4_text": {
+        "vocab_size_per_layer_input": 256,
+        "hidden_size_per_layer_input": 16,
+        "global_head_dim": 16,
+    },
     "mllama_text_model": {"cross_attention_layers": [1]},
 }
 # These have no head of their own, and are run within the model that they are part of.

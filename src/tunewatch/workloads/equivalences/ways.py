@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tunewatch.core.status import Skip
 from tunewatch.workloads.equivalences.ranks import on_ranks
 from tunewatch.workloads.models import seeded_model
 from tunewatch.workloads.recipes.data import Sample, labelled
@@ -57,7 +58,12 @@ class Subject:
 
 def gradients(subject: Subject, recipe: Recipe, batch: int = _BATCH, **settings: Any) -> Results:
     """Return the gradients of an epoch's last update."""
-    learnt = watch_training(subject.trainer(recipe, batch, **_ONLY_LOOKING, **settings))
+    try:
+        learnt = watch_training(subject.trainer(recipe, batch, **_ONLY_LOOKING, **settings))
+    except ValueError as error:
+        if recipe.packing == "none" or "packed sequences" not in str(error):
+            raise
+        raise Skip(f"transformers refuses to pack for this model: {error}") from error
     updates = {"the number of updates": torch.tensor(len(learnt.gradients))}
     return updates | named("gradient", learnt.gradients[-1], subject.dtype)
 
@@ -131,7 +137,13 @@ def named(noun: str, parts: Sketches, dtype: torch.dtype) -> Results:
 
 
 def _of_epochs(subject: Subject, recipe: Recipe, **settings: Any) -> Any:
-    return subject.trainer(recipe, num_train_epochs=_EPOCHS, learning_rate=1e-3, **settings)
+    # Adam would turn a GPU's chance order of sums into different updates.
+    steady: dict[str, Any] = {
+        "num_train_epochs": _EPOCHS,
+        "learning_rate": 1e-3,
+        "full_determinism": True,
+    }
+    return subject.trainer(recipe, **steady, **settings)
 
 
 def _of_first_half(subject: Subject, sample: Sample) -> Results:

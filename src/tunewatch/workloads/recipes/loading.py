@@ -11,6 +11,15 @@ from tunewatch.workloads.models import seeded_model
 from tunewatch.workloads.support import require_bitsandbytes
 
 _RANK, _ALPHA = 16, 32
+_QUANTIZED: dict[str, dict[str, object]] = {
+    "qlora": {
+        "load_in_4bit": True,
+        "bnb_4bit_quant_type": "nf4",
+        "bnb_4bit_use_double_quant": True,
+        "bnb_4bit_compute_dtype": torch.bfloat16,
+    },
+    "int8": {"load_in_8bit": True},
+}
 
 
 def new_folder() -> Path:
@@ -24,27 +33,24 @@ def save_checkpoint(model: str, layers: int, device: str) -> Path:
     return folder
 
 
-def load_checkpoint(folder: Path, is_quantized: bool, device: str) -> Any:
-    """Load a model without naming a dtype, so that the library's default applies."""
+def load_checkpoint(folder: Path, tuning: str, device: str) -> Any:
+    """Load a model for a way of tuning. No dtype is named, so the library's default applies."""
     from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-    if not is_quantized:
+    if tuning not in _QUANTIZED:
         return AutoModelForCausalLM.from_pretrained(folder).to(device)
     require_bitsandbytes("quantize_4bit", device)
-    nf4 = BitsAndBytesConfig(
-        load_in_4bit=True,
-        bnb_4bit_quant_type="nf4",
-        bnb_4bit_use_double_quant=True,
-        bnb_4bit_compute_dtype=torch.bfloat16,
+    settings = BitsAndBytesConfig(**_QUANTIZED[tuning])
+    return AutoModelForCausalLM.from_pretrained(
+        folder, quantization_config=settings, device_map=device
     )
-    return AutoModelForCausalLM.from_pretrained(folder, quantization_config=nf4, device_map=device)
 
 
 def tuned(model: Any, tuning: str) -> Any:
     """Return the model that is trained: itself, or with seeded adapters on every linear layer."""
     if tuning == "full":
         return model
-    if tuning == "qlora":
+    if tuning in _QUANTIZED:
         from peft import prepare_model_for_kbit_training
 
         model = prepare_model_for_kbit_training(model)

@@ -23,9 +23,7 @@ def prepare(
 ) -> tuple[Callable[[], Any], int]:
     """Return a function that makes a recipe's trainer anew, and the tokens that it trains on."""
     recipe, samples = pick("recipe", name, RECIPES), draw_samples(updates * batch, seq)
-    loaded = load_checkpoint(
-        save_checkpoint(model, layers, device), recipe.tuning == "qlora", device
-    )
+    loaded = load_checkpoint(save_checkpoint(model, layers, device), recipe.tuning, device)
     start, folder = tuned(loaded, recipe.tuning), new_folder()
 
     def fresh_trainer() -> Any:
@@ -62,11 +60,11 @@ def training_step(name: str, model: str, layers: int, batch: int, seq: int, devi
 def checkpoint_step(operation: str, model: str, layers: int, device: str) -> Step:
     folder = save_checkpoint(model, layers, device)
     builders: dict[str, Callable[[], Step]] = {
-        "load": lambda: _loading_step(lambda: load_checkpoint(folder, False, device)),
-        "load-nf4": lambda: _loading_step(lambda: load_checkpoint(folder, True, device)),
-        "save": lambda: _saving_step(load_checkpoint(folder, False, device)),
-        "merge": lambda: _merging_step(tuned(load_checkpoint(folder, False, device), "lora")),
-        "resume": lambda: _resuming_step(tuned(load_checkpoint(folder, False, device), "lora")),
+        "load": lambda: _loading_step(lambda: load_checkpoint(folder, "full", device)),
+        "load-nf4": lambda: _loading_step(lambda: load_checkpoint(folder, "qlora", device)),
+        "save": lambda: _saving_step(load_checkpoint(folder, "full", device)),
+        "merge": lambda: _merging_step(tuned(load_checkpoint(folder, "full", device), "lora")),
+        "resume": lambda: _resuming_step(tuned(load_checkpoint(folder, "full", device), "lora")),
     }
     return pick("operation", operation, builders)()
 

@@ -19,6 +19,7 @@ LIGER = {"use_liger_kernel": True}
 class Recipe:
     """One way to train. Whatever it does not name is left to the library's default.
 
+    tuning: all weights, or LoRA on plain, NF4 or int8 ones.
     accumulation: into how many batches each update is split.
     packing: samples are joined into one row. With "masked", a mask of ones comes along.
     text: for SFT, whether the pad token is the end token, or the text has its end token already.
@@ -26,7 +27,7 @@ class Recipe:
     """
 
     trainer: Literal["trainer", "accelerate", "sft", "dpo", "kto", "grpo"] = "trainer"
-    tuning: Literal["full", "lora", "qlora"] = "full"
+    tuning: Literal["full", "lora", "qlora", "int8"] = "full"
     accumulation: int = 1
     packing: Literal["none", "packed", "masked"] = "none"
     text: Literal["plain", "pad_is_end", "has_end"] = "plain"
@@ -50,6 +51,7 @@ RECIPES = {
     "sft-full": Recipe("sft"),
     "sft-lora": Recipe("sft", "lora", accumulation=2, packing="packed"),
     "sft-qlora": Recipe("sft", "qlora", accumulation=2),
+    "sft-int8": Recipe("sft", "int8"),
     "dpo-lora": Recipe("dpo", "lora", accumulation=2),
     "grpo-lora": Recipe("grpo", "lora", accumulation=2),
 }
