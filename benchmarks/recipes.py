@@ -97,5 +97,5 @@ class ExpertCheckpoints(Checkpoints):
     wide_for = ["accelerate", "transformers", "bitsandbytes"]
     tiers = {
         tier: {"operation": ["load", "load-nf4"], "model": [model], "layers": [1]}
-        for tier, model in {"smoke": "tiny-qwen3_moe", "standard": "Qwen/Qwen3-30B-A3B"}.items()
+        for tier, model in {"smoke": "small-experts", "standard": "Qwen/Qwen3-30B-A3B"}.items()
     }

@@ -100,7 +100,7 @@ def check_releases(_: argparse.Namespace) -> bool:
             options = ("-b", rf"^recipes\.(?!Scripts).*{pattern}|^recipes\.{pattern}", "--json")
             printed = project.execute("tunewatch", "compare", *sides, *options, check=False)
             (case,) = json.loads(printed)["cases"]
-            flagged += case["conclusion"] in ("worse", "changed")
+            flagged += case["conclusion"] in ("worse", "changed") or case["small_price"] is False
             print(
                 f"{package} {old} to {new}, {pattern}: {case['conclusion']} ({case['reason']})",
                 flush=True,

@@ -53,6 +53,9 @@ _EXPERTS = {
 TINY = {
     "tiny-llama": _shape(64, 128, 1, 2, 1, **_TINY),
     "small-llama": _shape(128, 256, 2, 4, 2, **_TINY),
+    "small-experts": _shape(
+        64, 64, 1, 2, 1, **_TINY, **_EXPERTS | {"moe_intermediate_size": 128, "num_experts": 32}
+    ),
 }
 SHAPES = TINY | {
     "HuggingFaceTB/SmolLM2-135M": _shape(576, 1536, 30, 9, 3, **_SMOLLM2, initializer_range=1 / 24),
