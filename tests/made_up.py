@@ -264,7 +264,7 @@ class _LiveJob:
         if names := {"alone": {"time"}, "device_so_far": {"device_time"}}.get(clock):
             own = {name: self._metrics[name] for name in names & self._metrics.keys()}
             return asdict(Outcome(Status.OK, metrics=own))
-        metric = "time" if clock == "time" else "device_time"
+        metric = "time" if clock.startswith("time") else "device_time"
         noise = world.chance.lognormvariate(0, 0.01 if metric == "time" else 0.001)
         world.shared_calls += self._is_shared
         assert metric == "time" or not self._is_shared, "a device's clock needs it to itself"

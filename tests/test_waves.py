@@ -66,9 +66,7 @@ def stored_rows(world):
 
 
 @pytest.mark.parametrize(("device_time", "verdict"), [(0.027, "same"), (0.0273, "regressed")])
-def test_a_slow_step_with_equal_work_needs_few_pairs_to_be_the_same(
-    compare, world, device_time, verdict
-):
+def test_a_slow_step_needs_few_pairs_to_be_the_same(compare, world, device_time, verdict):
     found = compare({"seconds": 0.15, "device_time": 0.027}, {"device_time": device_time})
     assert found == {("time", "same"), ("device_time", verdict)}
     pairs = {row["metric"]: row["pairs"] for row in stored_rows(world) if row["pairs"]}

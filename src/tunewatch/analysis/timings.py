@@ -15,7 +15,7 @@ import scipy
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
-from tunewatch.core.metric import TURNS_FOR_MEAN
+from tunewatch.core.metric import SLOW_STEP, TURNS_FOR_MEAN
 
 # A pair lists the old and the new side's seconds, turn by turn.
 Pair = Sequence[tuple[float, float]]
@@ -23,7 +23,6 @@ Timings = Mapping[tuple[Case, str], Sequence[Pair]]
 
 PAIRS_FOR_SAME = 3
 PAIRS_FOR_CHANGE = 5
-SLOW_STEP = 0.02
 BY_THE_MEAN = "a few slow calls make the difference, so these are the means"
 _CLEAR_CHANCE, _MANY = 0.001, 100
 # Testing after every pair gives chance several tries: about this many, as they overlap.
@@ -90,8 +89,8 @@ def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
     return _judged({k: v if len(v) > 1 else [] for k, v in timings.items()}, thresholds, _OF_STEPS)
 
 
-def judge_equal_work(timings: Timings, thresholds: Thresholds) -> list[Change]:
-    """Judge the times of equal work on a GPU. A slow step may be `same` on fewer pairs.
+def judge_gpu_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
+    """Judge times on a GPU, where a slow step may be `same` on fewer pairs.
 
     Its pairs are costly, so the interval starts from what is known of processes in general.
     """

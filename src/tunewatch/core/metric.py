@@ -104,6 +104,8 @@ INTERPRETED = "Triton kernels run in an interpreter on a CPU, so their time mean
 
 # A pair of processes needs this many turns to show one slow call in twenty.
 TURNS_FOR_MEAN = 20
+# On a GPU, a call of this many seconds averages much of its noise out by itself.
+SLOW_STEP = 0.02
 PERCENTILES = (10, 20, 25, 50, 75, 80, 90)
 
 

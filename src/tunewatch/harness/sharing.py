@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from typing import Any
 
 
+def one_thread(device: str) -> contextlib.AbstractContextManager[None]:
+    """Use one thread of a GPU's host for now. Many jobs' idle threads would spin on all cores."""
+    return contextlib.nullcontext() if device == "cpu" else at_most_threads(1)
+
+
 @contextlib.contextmanager
-def one_thread(device: str) -> Iterator[None]:
-    """Use one thread of the host for now. Many jobs' idle threads would spin on all the cores."""
-    if device == "cpu":
-        yield
-        return
+def at_most_threads(most: int) -> Iterator[None]:
     torch = importlib.import_module("torch")
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(max(1, min(most, threads)))
     try:
         yield
     finally:

@@ -6,14 +6,19 @@ import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 
+import torch
+
 from tunewatch.core.record import Outcome
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.harness.built_case import BuiltCase
+from tunewatch.harness.sharing import at_most_threads
 from tunewatch.meters.call import Unavailable
 from tunewatch.meters.contention import helpers_waiting
 from tunewatch.meters.device_time import DeviceTurns
 from tunewatch.meters.wall_time import time_once
+
+_SHARES_OF_CORES = 4
 
 
 class TurnTimer:
@@ -28,12 +33,14 @@ class TurnTimer:
     def take(self, clock: str, calls: int) -> Mapping[str, object]:
         """Return the mean seconds of some calls by metric, or nothing if the clock fails.
 
-        The clock is "time" or a method of `device_time`. Three other names take no turn. "waiting"
+        The clock is "time" or a method of `device_time`. With "time_beside_other", the other side
+        calls at the same time. Three more names take no turn. "waiting"
         reads how long other work has kept torch's threads from their cores. "alone" gives an
         outcome with the time and energy, and "device_so_far" one with the turns' `device_time`.
         """
         others: dict[str, Callable[[], Mapping[str, object]]] = {
             "waiting": lambda: {"waiting": helpers_waiting()},
+            "time_beside_other": self._turn_beside_other,
             "alone": lambda: asdict(self._built.measure_clocks(self._effort)),
             "device_so_far": self._device_so_far,
         }
@@ -48,6 +55,11 @@ class TurnTimer:
         except Unavailable:
             return {}
         return {name: statistics.fmean(each[name] for each in readings) for name in readings[0]}
+
+    def _turn_beside_other(self) -> dict[str, float]:
+        # With all the cores on both sides, each one's idle threads would spin in the other's way.
+        with at_most_threads(torch.get_num_threads() // _SHARES_OF_CORES):
+            return self._turn("time", 1)
 
     def _read(self, clock: str) -> dict[str, float]:
         call = self._built.call

@@ -36,6 +36,7 @@ from tunewatch.meters.descriptions import (
 from tunewatch.meters.python_calls import INSTRUMENT, modules_by_file, names_in, namespace_of
 
 _MOST_VALUES, _MOST_DEPTH = 1_000_000, 40
+_LOWEST_ADDRESS = 1 << 22
 _PLAIN = (type(None), bool, int, float, complex)
 _DATA = (tuple, list, dict, set, frozenset, bytes, bytearray)
 # These say where code lies or how it was loaded, and not what it does.
@@ -200,10 +201,8 @@ class Reach:
         if kind in (bytes, bytearray):
             return hashlib.sha256(value).hexdigest()
         if kind is dict:
-            # A key that is a number is often an address, or a hook's serial number.
             items = [
-                f"{'' if type(key) is int else self._describe(key, depth + 1)}:"
-                f"{self._describe(item, depth + 1)}"
+                f"{self._describe(_without_ids(key), depth + 1)}:{self._describe(item, depth + 1)}"
                 for key, item in list(dict.items(value))
             ]
         else:
@@ -303,6 +302,15 @@ class Reach:
         owner, attributes = offer
         for name in (attributes.keys() & names) - self._readings:
             self._waiting.append((f"{owner}.{name}", attributes.pop(name)))
+
+
+def _without_ids(key: object) -> object:
+    """Drop what tells two processes' keys apart: an address, or a hook's serial number."""
+    if type(key) is tuple:
+        return tuple(
+            None if type(part) is int and part >= _LOWEST_ADDRESS else part for part in key
+        )
+    return None if type(key) is int else key
 
 
 def _members(owner: type) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from tunewatch.runners.order import either_order
 from tunewatch.runners.turns import (
     Conversation,
     Enough,
+    Pace,
     PairFailed,
     Reading,
     Turns,
@@ -50,6 +51,7 @@ class Pairs:
     crowded: set[Entry] = field(default_factory=set)
     # These are each side's times as `run` measures them, for the cases that are to be recorded.
     clocked: dict[Entry, dict[int, Outcome]] = field(default_factory=dict)
+    _paces: dict[Entry, Pace] = field(default_factory=dict)
     _too_large: set[Entry] = field(default_factory=set)
 
     def take(self, order: Order) -> dict[str, Turns]:
@@ -119,6 +121,7 @@ class Pairs:
         for side in either_order():
             with self._go_live(order, side, 1) as job:
                 frozen(job, job.ready())
+                self._paces.pop(order.entry, None)
                 (readings[side],) = self._readings(order, {side: job})
         return by_metric(readings[0], readings[1])
 
@@ -135,11 +138,8 @@ class Pairs:
 
     def _readings(self, order: Order, jobs: dict[int, LiveJob]) -> list[list[Reading]]:
         self._time_alone(order, jobs)
-        conversation, clocked = self._conversation(order, jobs), self.clocked.get(order.entry, {})
-        times = [clocked[side].metrics.get("time") for side in jobs if side in clocked]
-        alone = [time.value for time in times if time]
-        may_share = self.lanes[0][0].run.device.gpu and len(alone) == 2
-        readings = conversation.readings(order.clocks, alone if may_share else ())
+        conversation = self._conversation(order, jobs)
+        readings = conversation.readings(order.clocks, self._paces.get(order.entry, Pace.USUAL))
         if order.is_for_record and set(order.clocks) != {"time"}:
             self._note(order, jobs, conversation.ask_each("device_so_far"))
         return readings
@@ -147,7 +147,11 @@ class Pairs:
     def _time_alone(self, order: Order, jobs: dict[int, LiveJob]) -> None:
         is_new = jobs.keys() - self.clocked.get(order.entry, {}).keys()
         if order.is_for_record and "time" in order.clocks and is_new:
-            self._note(order, jobs, self._conversation(order, jobs).ask_each("alone"))
+            conversation = self._conversation(order, jobs)
+            self._note(order, jobs, conversation.ask_each("alone"))
+            if self.lanes[0][0].run.device.gpu and len(jobs) == 2:
+                alone = [self.clocked[order.entry][side].metrics["time"].value for side in jobs]
+                self._paces[order.entry] = conversation.pace_on_gpu(alone)
 
     def _note(
         self, order: Order, jobs: dict[int, LiveJob], answers: list[dict[str, object]]

@@ -14,7 +14,7 @@ from tunewatch.analysis.timings import (
     Timings,
     has_slow_calls,
     is_precise,
-    judge_equal_work,
+    judge_gpu_timings,
     judge_timings,
 )
 from tunewatch.core.change import Change
@@ -50,9 +50,10 @@ class Pairing:
         lanes: Sequence[Lane],
         limits: Limits,
         metrics: Metrics = None,
-        judge: Judge = judge_timings,
+        judge: Judge | None = None,
     ) -> None:
-        self._limits, self._metrics, self._judge = limits, metrics, judge
+        self._limits, self._metrics = limits, metrics
+        self._judge = judge or (judge_gpu_timings if lanes[0][0].run.device.gpu else judge_timings)
         threshold_of = limits.thresholds.in_pairs
         self._pairs = Pairs(lanes, lambda metric, turns: is_precise(turns, threshold_of(metric)))
         self._run, self._imported = lanes[0][0].run, time.monotonic()
@@ -154,11 +155,8 @@ class Pairing:
         first = usual._replace(long=True, is_for_record=case.is_unrecorded)
         # The wall clock seldom decides in as few pairs as the device's does.
         spare = [usual._replace(clocks=["time"])] if "time" in clocks else []
-        needs_few = case.is_slow and self._is_equal_on_gpu(entry)
+        needs_few = case.is_slow and self._judge is judge_gpu_timings
         return [first, *[usual] * (0 if needs_few else PAIRS_FOR_SAME - 1), *spare]
-
-    def _is_equal_on_gpu(self, entry: Entry) -> bool:
-        return bool(self._run.device.gpu) and self._cases[entry].has_equal_work
 
     def _looks_changed(self, entry: Entry) -> bool:
         return any(
@@ -228,8 +226,8 @@ class Pairing:
         timings = {(entry.case, metric): pairs for metric, pairs in own.turns.items()}
         thresholds = replace(self._limits.thresholds, false_discovery_rate=own.rate)
         one_thread = entry in self._pairs.crowded
-        judge = judge_equal_work if self._is_equal_on_gpu(entry) else self._judge
-        own.changes = [replace(row, one_thread=one_thread) for row in judge(timings, thresholds)]
+        judged = self._judge(timings, thresholds)
+        own.changes = [replace(row, one_thread=one_thread) for row in judged]
 
     def _open_clocks(self, entry: Entry) -> Sequence[str]:
         """List the clocks that have not yet decided all of their metrics."""

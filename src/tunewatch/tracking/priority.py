@@ -16,7 +16,7 @@ _COMPARISONS_READ = 5
 def likeliest_first(lanes: Sequence[Lane], entries: Sequence[Entry]) -> list[list[Entry]]:
     """Split the entries into the likely ones and the others. An empty group is left out.
 
-    The likely ones are joined by as many of the others as would leave a lane idle.
+    The others begin with the likely ones' neighbours, and fill any lane that those leave idle.
     """
     old, new = lanes[0]
     lines = {*old.stack.installed} ^ {*new.stack.installed}
@@ -32,13 +32,17 @@ def likeliest_first(lanes: Sequence[Lane], entries: Sequence[Entry]) -> list[lis
         return any(name.partition("_")[0] in str(entry.case).lower() for name in moved)
 
     likely = list(filter(is_likely, entries))
-    classes = {entry.case.benchmark for entry in likely}
+    modules = {_module_of(entry) for entry in likely}
     others = sorted(
         (entry for entry in entries if entry not in likely),
-        key=lambda entry: entry.case.benchmark not in classes,
+        key=lambda entry: _module_of(entry) not in modules,
     )
     idle = -len(likely) % len(lanes)
     return list(filter(None, [likely + others[:idle], others[idle:]]))
+
+
+def _module_of(entry: Entry) -> str:
+    return entry.case.benchmark.rpartition(".")[0]
 
 
 def _packages_last_used(target: Target) -> dict[Case, list[str]]:

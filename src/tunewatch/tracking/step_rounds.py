@@ -8,9 +8,8 @@ from tunewatch.analysis import footprints
 from tunewatch.analysis.counts import is_timed
 from tunewatch.analysis.energy import judge_energy
 from tunewatch.analysis.rounds import Round, judge_rounds, needs_another_round
-from tunewatch.analysis.timings import SLOW_STEP
 from tunewatch.core.change import NOT_REPEATED, UNCONFIRMED, Change, Verdict
-from tunewatch.core.metric import BUILT_IN_PAIR, METRICS, NOT_TIMED, NUMERICS, VARYING
+from tunewatch.core.metric import BUILT_IN_PAIR, METRICS, NOT_TIMED, NUMERICS, SLOW_STEP, VARYING
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import TRANSIENT, Status
 from tunewatch.core.stopping import check_deadline

@@ -6,7 +6,7 @@ import torch
 
 from tunewatch.harness.step import Step
 from tunewatch.workloads.equivalences import ways
-from tunewatch.workloads.equivalences.steps import TOLERANCES, naming_pair
+from tunewatch.workloads.equivalences.steps import naming_pair, tolerance_for
 from tunewatch.workloads.lora import patch_with_liger
 from tunewatch.workloads.models import seeded_model
 from tunewatch.workloads.recipes.observing import sketches
@@ -39,4 +39,6 @@ def model_step(provider: str, model: str, layers: int, dtype: str, seq: int, dev
     reference = functools.cache(named)
     reference()
     patch_with_liger(made, device)
-    return Step(run, made.zero_grad, reference, seq, TOLERANCES[chosen], named, model=made)
+    return Step(
+        run, made.zero_grad, reference, seq, tolerance_for(model, chosen, device), named, model=made
+    )

@@ -8,10 +8,13 @@ import torch
 from tunewatch.harness.step import Step
 from tunewatch.workloads.equivalences import ways
 from tunewatch.workloads.equivalences.table import PAIRS, Way
+from tunewatch.workloads.models import model_config
 from tunewatch.workloads.recipes.data import draw_samples
 from tunewatch.workloads.support import DTYPES, pick
 
 TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.05}
+# Rounding sends a few tokens to other experts, and on a GPU Liger's experts multiply in TF32.
+_WITH_EXPERTS = {torch.float32: 0.02, torch.bfloat16: 0.15}
 
 Compute = Callable[[], ways.Results]
 
@@ -28,7 +31,16 @@ def pair_step(name: str, model: str, layers: int, dtype: str, seq: int, device: 
         # The meters start the GPU, after which no fork can use it.
         checked()
     names = pair.checked.name, pair.trusted.name
-    return agreement_step(checked, follow(pair.trusted), names, TOLERANCES[chosen])
+    return agreement_step(
+        checked, follow(pair.trusted), names, tolerance_for(model, chosen, device)
+    )
+
+
+def tolerance_for(model: str, dtype: torch.dtype, device: str) -> float:
+    config = model_config(model)
+    has_experts = any("expert" in name for name in vars(getattr(config, "text_config", config)))
+    is_exact = dtype == torch.float32 and device == "cpu"
+    return (_WITH_EXPERTS if has_experts and not is_exact else TOLERANCES)[dtype]
 
 
 def agreement_step(
