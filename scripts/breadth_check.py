@@ -18,7 +18,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from scratch import WITH_PLUGIN, Scratch, scratch_project
+from scratch import WITH_PLUGIN, scratch_project
 from verdict_check import built_in
 
 from tunewatch.core.case import Case
@@ -58,9 +58,9 @@ CHANGES = [
 ]
 
 
-def outcomes_of(project: Scratch, *patterns: str) -> Iterator[tuple[Case, Outcome]]:
+def outcomes_of(folder: Path, *patterns: str) -> Iterator[tuple[Case, Outcome]]:
     """Count the cases, as many at once as a comparison would."""
-    with open_project(find_config(project.folder), Options(save=False)) as opened:
+    with open_project(find_config(folder), Options(save=False)) as opened:
         entries, targets = opened.select(patterns).entries, [opened.first_target()]
         tasks = deque(counting_task(targets, entry) for entry in entries)
         for task, (done,) in run_in_lanes(lanes_of(targets, len(entries)), tasks):
@@ -69,7 +69,9 @@ def outcomes_of(project: Scratch, *patterns: str) -> Iterator[tuple[Case, Outcom
 
 def check_breaches(_: argparse.Namespace) -> bool:
     with scratch_project({"benchmarks/planted.py": BREACHES}, WITH_PLUGIN) as project:
-        found = {tuple(case.params.values()): outcome for case, outcome in outcomes_of(project)}
+        found = {
+            tuple(case.params.values()): outcome for case, outcome in outcomes_of(project.folder)
+        }
     for pair in dict.fromkeys(pair for pair, _ in found):
         healthy, planted = (_describe(found[pair, is_planted]) for is_planted in (False, True))
         print(f"{pair}: healthy {healthy}; planted {planted}")
@@ -82,7 +84,7 @@ def check_breaches(_: argparse.Namespace) -> bool:
 def check_cases(chosen: argparse.Namespace) -> bool:
     began, statuses = time.monotonic(), Counter[str]()
     with built_in() as project:
-        for case, outcome in outcomes_of(project, *chosen.patterns):
+        for case, outcome in outcomes_of(project.folder, *chosen.patterns):
             statuses[outcome.status.value] += 1
             seconds = sum(outcome.stages.values())
             print(

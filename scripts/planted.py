@@ -52,13 +52,15 @@ def paired_trials(
             entries = project.select([benchmark]).entries[: trials - len(changes)]
             clocks = {entry: ToTime([clock], memory=_PAIR_BYTES) for entry in entries}
             pairing = Pairing(lanes_of(targets, len(entries)), Limits(), judge=_each_alone)
-            results = pairing.add(clocks).finish().values()
+            for entry, is_final in pairing.add(clocks).one_by_one():
+                if is_final and (own := pairing.results[entry].changes):
+                    print(f"{entry.case}: {describe(own)}", flush=True)
+            results = pairing.results.values()
         found = [change for result in results for change in result.changes]
         failures = [result.failure.reason for result in results if result.failure]
         if failures or len(found) < len(clocks):
             sys.exit(f"A trial gave no verdict: {failures}")
         changes += found
-        print(f"So far: {describe(changes)}", flush=True)
     print(f"tunewatch, {kind}: {describe(changes)}", end="")
     print(f", {(time.monotonic() - began) / trials:.0f} s a trial", flush=True)
     return changes

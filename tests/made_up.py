@@ -8,7 +8,7 @@ real ones, and so are git and the index.
 import contextlib
 import json
 import random
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -50,11 +50,15 @@ class World:
         self.tunes, self.most_that_fit = False, 100
         # With these, there is one case for each.
         self.kinds = []
+        # These are further classes with their packages, and why some classes are always wrong.
+        self.wide_for, self.wrong = {}, {}
         self.configure()
         self.commit()
         stand_ins = {
             "runners.project.Installation": lambda *given: _Installation(self, *given),
-            "runners.project.Project.discover": lambda *_, **__: _methods(self.kinds),
+            "runners.project.Project.discover": lambda *_, **__: _methods(
+                self.kinds, self.wide_for
+            ),
             "runners.run.ForkServer": lambda *_: _Server(self),
             "api.opening.write_results": None,
         }
@@ -118,15 +122,18 @@ class World:
         return Survey(footprint, [*used.keys() & versions.keys()], tunes=self.tunes)
 
 
-def _methods(kinds):
+def _methods(kinds, wide_for):
     shown = {"time_step": "time", "track_peak_memory": "peak_memory", "track_flops": "flops"}
     common = {"params": [], "param_names": [], "version": "1"}
     if kinds:
         common |= {"params": [[*map(repr, kinds)]], "param_names": ["kind"]}
-    return {
-        f"cases.Uses.{name}": common | {"name": f"cases.Uses.{name}", "tunewatch_quantity": metric}
+    owners = {"Uses": {}} | {name: {"tunewatch_wide_for": own} for name, own in wide_for.items()}
+    methods = (
+        common | told | {"name": f"cases.{owner}.{name}", "tunewatch_quantity": metric}
+        for owner, told in owners.items()
         for name, metric in shown.items()
-    }
+    )
+    return {method["name"]: method for method in methods}
 
 
 class _Installation:
@@ -184,6 +191,8 @@ class _Server:
 
     def start(self, function, arguments, timeout):
         outcome = self._measure(arguments["effort"])
+        if fault := self._world.wrong.get(arguments["benchmark"]):
+            outcome = replace(outcome, status=Status.WRONG, reason=fault)
         for clock in outcome.metrics.keys() & {"time", "device_time"}:
             del outcome.metrics[clock]
             outcome.absent[clock] = NOT_TIMED

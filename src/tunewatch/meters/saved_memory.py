@@ -24,5 +24,5 @@ def measure_saved_memory(call: Call) -> Measurement:
     except RuntimeError as error:
         if "saved tensor hooks" not in str(error):
             raise
-        raise Unavailable("torch.func, which the step uses, does not show what it saves") from error
+        raise Unavailable("the step uses torch.func, which allows no saved tensor hooks") from error
     return Measurement(sum(saved.values()), "bytes")

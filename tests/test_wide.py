@@ -1,0 +1,87 @@
+"""Which commands take the wide classes, on made-up measurements."""
+
+import json
+
+import pytest
+
+import tunewatch
+from tunewatch.suite.methods import of_classes
+
+USUAL = {"size": 10_000, "seconds": 0.004}
+
+
+@pytest.fixture
+def compare(world):
+    world.wide_for = {"ForFast": ["FastLib"], "ForOther": ["otherlib"], "OnRequest": []}
+    world.install("fastlib", "1.0", **USUAL)
+
+    def rows(*sides, **options):
+        with world.project.entered():
+            return tunewatch.compare(*sides, project=world.project.folder, **options).rows
+
+    return rows
+
+
+def classes(rows):
+    return {row["benchmark"].removeprefix("cases.") for row in rows}
+
+
+def test_a_run_leaves_wide_classes_out_unless_a_pattern_matches(compare, project):
+    assert classes(project.results()) == {"Uses"}
+    assert classes(project.results("-b", "OnRequest|ForOther")) == {"OnRequest", "ForOther"}
+    listed = json.loads(project.tunewatch("list", "--json").stdout)
+    assert listed["wide"] == {"cases.ForFast": 1, "cases.ForOther": 1, "cases.OnRequest": 1}
+
+
+def test_a_comparison_takes_the_classes_of_the_packages_that_differ(compare, world):
+    world.release("fastlib", "1.1", **USUAL)
+    assert classes(compare("installed", "fastlib==1.1")) == {"Uses", "ForFast"}
+    assert classes(compare("fastlib==1.1", "fastlib==1.1")) == {"Uses"}
+    assert classes(compare("installed", "fastlib==1.1", bench="Uses")) == {"Uses"}
+
+
+@pytest.mark.parametrize(("size", "timed"), [(10_000, {"Uses"}), (20_000, {"Uses", "ForFast"})])
+def test_a_case_that_nobody_asked_for_is_timed_only_if_a_count_moves(compare, world, size, timed):
+    world.release("fastlib", "1.1", size=size, seconds=0.004, edited=True)
+    rows = compare("installed", "fastlib==1.1")
+    assert classes(row for row in rows if row["metric"] == "time") == timed
+    assert classes(
+        row for row in compare("installed", "fastlib==1.1", bench="ForFast") if row["pairs"]
+    )
+
+
+def test_a_night_blames_a_change_in_a_wide_class(compare, world):
+    world.configure(blame_budget=60)
+    world.release("fastlib", "1.1", size=20_000, seconds=0.004)
+    night = json.loads(world.project.tunewatch("nightly", "--json", code=1).stdout)
+    (cause,) = night["causes"]
+    assert classes(cause["changes"]) == {"Uses", "ForFast"}
+
+
+def test_a_breach_on_both_sides_is_told_once_and_holds_no_release(compare, world):
+    world.wrong = {"cases.ForFast": "packed samples see each other"}
+    told = []
+    for version in ("1.1", "1.2"):
+        world.release("fastlib", version, **USUAL)
+        night = json.loads(world.project.tunewatch("nightly", "--json").stdout)
+        assert night["accepted"]["fastlib"] == version
+        told.append(night["new_breaches"])
+    assert told == [world.wrong, {}]
+
+
+def test_discovery_is_told_of_a_class_and_of_its_heirs():
+    class Wide(tunewatch.Benchmark):
+        wide_for, preloads = ["peft"], ["trl"]
+
+    class Heir(Wide):
+        pass
+
+    class Usual(Wide):
+        wide_for = None
+
+    kinds = (tunewatch.Benchmark, Wide, Heir, Usual)
+    methods = [vars(kind.time_step) | {"name": f"{kind.__name__}.time_step"} for kind in kinds]
+    assert of_classes(methods, "wide_for") == {"Wide": ("peft",), "Heir": ("peft",)}
+    assert of_classes(methods, "preloads").keys() == {"Wide", "Heir", "Usual"}
+    with pytest.raises(TypeError, match=r"wide_for must be a list: write \['peft'\]"):
+        type("Wrong", (tunewatch.Benchmark,), {"wide_for": "peft"})
