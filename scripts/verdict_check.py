@@ -28,13 +28,20 @@ from scratch import WITH_PLUGIN, Scratch, files_of, scratch_project
 from tunewatch.core.case import Case
 from tunewatch.core.device import choose_device
 from tunewatch.core.machine import this_machine
+from tunewatch.runners.project import open_project
+from tunewatch.runners.run import Options
 from tunewatch.stacks.installer import Installer
+from tunewatch.stacks.sides import Side
+from tunewatch.suite.config import find_config
+from tunewatch.tracking.compare import compare
+from tunewatch.tracking.findings import Limits
 
 ROOT = Path(__file__).parents[1]
 MOST_PLAIN_RUNS = 2.5
 MOST_NIGHT_SECONDS = {"cpu": 360, "cuda": 300}
 MOST_INCONCLUSIVE_ON_GPU = 0.05
 NOT_WIDE = r"^(encoder|generation|kernels|lora|quantization)\."
+TRIALS_AN_IMPORT = 20
 BUDGETS = (1, 5, 20, 60)
 EQUAL_CASES = """
 import tunewatch
@@ -96,15 +103,17 @@ def check_planted(_: argparse.Namespace) -> bool:
 
 
 def check_equal(chosen: argparse.Namespace) -> bool:
-    """Compare equal sides with every case timed, so that each metric can raise an alarm."""
+    """Compare equal sides on one timed case at a time. Twenty trials share their imports."""
     verdicts: Counter[tuple[str, str]] = Counter()
-    with scratch_project({"benchmarks/cases.py": EQUAL_CASES}, WITH_TORCH) as project:
-        for trial in range(1, chosen.trials + 1):
-            found, seconds = timed_json(project, "compare", "installed", "installed", "--time-all")
-            verdicts.update((row["metric"], row["verdict"]) for row in found["changes"])
-            unusual = [row for row in found["changes"] if row["verdict"] != "same"]
-            said = "".join(f", {row['metric']} {row['verdict']}" for row in unusual)
-            print(f"{trial}: {seconds:.0f} s{said}", flush=True)
+    with scratch_project({"benchmarks/cases.py": EQUAL_CASES}, WITH_TORCH) as scratch:
+        for first in range(0, chosen.trials, TRIALS_AN_IMPORT):
+            with open_project(find_config(scratch.folder), Options(save=False)) as project:
+                selection = project.select([])
+                for trial in range(first, min(first + TRIALS_AN_IMPORT, chosen.trials)):
+                    one = selection.narrowed([selection.entries[trial % len(selection.entries)]])
+                    rows = compare(project, Side(), Side(), one, Limits(time_all=True)).changes
+                    verdicts.update((row.metric, row.verdict.value) for row in rows)
+                    print(f"{trial + 1}: {Counter(row.verdict.value for row in rows)}", flush=True)
     for (metric, verdict), count in sorted(verdicts.items()):
         print(f"{metric}: {count} {verdict}")
     return {verdict for _, verdict in verdicts} <= {"same", "inconclusive"}

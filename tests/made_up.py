@@ -51,7 +51,7 @@ class World:
         # With these, there is one case for each.
         self.kinds = []
         # These are further classes with their packages, and why some classes are always wrong.
-        self.wide_for, self.wrong = {}, {}
+        self.wide_for, self.wrong, self.status_of_wrong = {}, {}, Status.WRONG
         self.configure()
         self.commit()
         stand_ins = {
@@ -192,7 +192,7 @@ class _Server:
     def start(self, function, arguments, timeout):
         outcome = self._measure(arguments["effort"])
         if fault := self._world.wrong.get(arguments["benchmark"]):
-            outcome = replace(outcome, status=Status.WRONG, reason=fault)
+            outcome = replace(outcome, status=self._world.status_of_wrong, reason=fault)
         for clock in outcome.metrics.keys() & {"time", "device_time"}:
             del outcome.metrics[clock]
             outcome.absent[clock] = NOT_TIMED

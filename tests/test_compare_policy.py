@@ -11,6 +11,7 @@ import tunewatch
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import judge_timings
 from tunewatch.core.case import Case
+from tunewatch.core.status import Status
 from tunewatch.core.stopping import OutOfTime, limited_to
 
 
@@ -138,3 +139,13 @@ def test_a_block_is_stopped_at_its_deadline_and_the_callers_alarm_is_put_back():
     finally:
         left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
     assert left > 0 and signal.getsignal(signal.SIGALRM) is signal.SIG_DFL
+
+
+@pytest.mark.parametrize(
+    ("fault", "jobs"), [("TypeError: no such argument", 2), ("OSError: port", 6)]
+)
+def test_only_a_failure_that_other_jobs_can_cause_is_tried_again_alone(compare, world, fault, jobs):
+    world.traits["fastlib", "1.1"] = world.traits["fastlib", "1.0"]
+    world.wrong, world.status_of_wrong = {"cases.Uses": fault}, Status.FAILED
+    compare()
+    assert len(world.jobs) == jobs

@@ -7,12 +7,13 @@ from tunewatch.core.case import Case, Value
 from tunewatch.core.machine import Machine
 from tunewatch.core.metric import NOT_TIMED, Measurement
 from tunewatch.core.observation import Observation
-from tunewatch.core.status import Status
+from tunewatch.core.status import TRANSIENT, Status
 
 FORMAT = 1
 # An outcome keeps this many characters of the end of a traceback or output.
 LOG_LIMIT = 4000
 _LAST_LINES, _LONGEST_LINE = 12, 300
+_SLIPS_IN_CODE = ("AttributeError", "KeyError", "NameError", "TypeError", "UnboundLocalError")
 
 
 class RecordError(ValueError):
@@ -48,6 +49,12 @@ class Outcome:
     def is_only_counted(self) -> bool:
         """Whether a comparison left the case untimed, as nothing that it runs had changed."""
         return NOT_TIMED in self.absent.values()
+
+    @property
+    def may_be_crowded_out(self) -> bool:
+        """Whether other work may have caused this ending, by taking the memory or a port."""
+        is_slip_in_code = (self.reason or "").startswith(_SLIPS_IN_CODE)
+        return self.status in TRANSIENT and not is_slip_in_code
 
     def with_metrics_of(self, other: "Outcome") -> Self:
         """Add the metrics that were measured in another process, and those that were absent."""

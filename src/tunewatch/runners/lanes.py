@@ -18,8 +18,6 @@ from tunewatch.suite.selection import Entry
 _MOST_JOBS, _LANES_FOR_A_CASE = 16, 5
 # On a CPU a job uses every core. A second lane only fills the waits for a compiler.
 _CASES_FOR_TWO_LANES = 40
-# Another job may have had the memory or a port, so such a job runs again, alone.
-_MAY_NEED_ROOM = (Status.OUT_OF_MEMORY, Status.FAILED)
 
 Lane = Sequence[Target]
 
@@ -37,6 +35,11 @@ class Done(NamedTuple):
     outcome: Outcome
     ending: Ending
     started: datetime
+
+    @property
+    def needs_room(self) -> bool:
+        """Whether the job should run again, alone. One that timed out is too slow for that."""
+        return self.outcome.may_be_crowded_out and self.outcome.status is not Status.TIMEOUT
 
 
 def lanes_of(targets: Sequence[Target], cases: int) -> list[Lane]:
@@ -69,13 +72,13 @@ def run_in_lanes(lanes: Sequence[Lane], queue: deque[Task]) -> Iterator[tuple[Ta
         with lanes[0][0].run.holding():
             import_lanes(lanes, [task.entry for task in queue])
             for task, sides in _at_once(lanes, queue):
-                if any(done.outcome.status in _MAY_NEED_ROOM for done in sides):
+                if any(done.needs_room for done in sides):
                     crowded_out.append((task, sides))
                 else:
                     yield task, sides
             for task, sides in crowded_out:
                 for side, target in enumerate(lanes[0]):
-                    if sides[side].outcome.status in _MAY_NEED_ROOM:
+                    if sides[side].needs_room:
                         (sides[side],) = _Work([target], task).finish()
                 yield task, sides
 

@@ -11,7 +11,7 @@ from tunewatch.analysis.rounds import Round, judge_rounds, needs_another_round
 from tunewatch.core.change import NOT_REPEATED, UNCONFIRMED, Change, Verdict
 from tunewatch.core.metric import BUILT_IN_PAIR, METRICS, NOT_TIMED, NUMERICS, SLOW_STEP, VARYING
 from tunewatch.core.record import Outcome, Record
-from tunewatch.core.status import TRANSIENT, Status
+from tunewatch.core.status import Status
 from tunewatch.core.stopping import check_deadline
 from tunewatch.runners.counting import Count, counting_task, counts_of
 from tunewatch.runners.lanes import Done, Task
@@ -199,7 +199,7 @@ class StepRounds:
 
     def _has_failed(self) -> bool:
         counted = [*(count.outcome for count in self._counts), *itertools.chain(*self._recounted)]
-        return any(outcome.status in TRANSIENT for outcome in counted)
+        return any(outcome.may_be_crowded_out for outcome in counted)
 
     def _counts_show_clocks(self) -> bool:
         """Say whether both sides have the same times, and a trace of the GPU if one needs it."""
