@@ -52,6 +52,8 @@ _PARTICULAR: dict[str, dict[str, Any]] = {
 }
 # These have no head of their own, and are run within the model that they are part of.
 _PARTS = re.compile(r"(vl|vl_moe)_text|mllama_text_model|qwen3_5(_moe)?_text|pixtral")
+# Without token types, what these attend to depends on whether a batch is padded.
+NEED_TOKEN_TYPES = ("paligemma",)
 _WITHOUT_LIGER = ["gemma", "llama", "mistral", "qwen3", "qwen3_moe"]
 
 

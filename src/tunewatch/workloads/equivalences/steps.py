@@ -5,7 +5,9 @@ from collections.abc import Callable
 
 import torch
 
+from tunewatch.core.status import Skip
 from tunewatch.harness.step import Step
+from tunewatch.workloads.architectures import NEED_TOKEN_TYPES
 from tunewatch.workloads.equivalences import ways
 from tunewatch.workloads.equivalences.table import PAIRS, Way
 from tunewatch.workloads.models import model_config
@@ -21,6 +23,8 @@ Compute = Callable[[], ways.Results]
 
 def pair_step(name: str, model: str, layers: int, dtype: str, seq: int, device: str) -> Step:
     pair, chosen = pick("pair", name, PAIRS), pick("dtype", dtype, DTYPES)
+    if model_config(model).model_type in NEED_TOKEN_TYPES:
+        raise Skip(f"{model} needs token types, which these samples lack")
     subject = ways.Subject(model, layers, chosen, device, draw_samples(pair.samples, seq))
 
     def follow(way: Way) -> Compute:
