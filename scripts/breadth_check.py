@@ -2,7 +2,7 @@
 
     python scripts/breadth_check.py breaches
     python scripts/breadth_check.py cases PATTERN
-    python scripts/breadth_check.py releases
+    python scripts/breadth_check.py releases [PATTERN]
 
 `breaches` checks each equivalence on a healthy stack and with its bug planted: in fp32 on a CPU,
 and in bf16 on a GPU. `cases` counts the built-in cases that match, several at once, and lists those
@@ -12,6 +12,7 @@ is 1 if a target is missed.
 
 import argparse
 import json
+import re
 import sys
 import time
 from collections import Counter, deque
@@ -94,10 +95,10 @@ def check_cases(chosen: argparse.Namespace) -> bool:
     return statuses.total() == statuses["ok"] + statuses["skipped"]
 
 
-def check_releases(_: argparse.Namespace) -> bool:
-    flagged = 0
+def check_releases(chosen: argparse.Namespace) -> bool:
+    flagged, wanted = 0, [row for row in CHANGES if re.search("|".join(chosen.patterns), row[-1])]
     with built_in() as project:
-        for package, old, new, others, pattern in CHANGES:
+        for package, old, new, others, pattern in wanted:
             sides = (f"{package}=={version},{others}" for version in (old, new))
             options = ("-b", rf"^recipes\.(?!Scripts).*{pattern}|^recipes\.{pattern}", "--json")
             printed = project.execute("tunewatch", "compare", *sides, *options, check=False)
@@ -107,7 +108,7 @@ def check_releases(_: argparse.Namespace) -> bool:
                 f"{package} {old} to {new}, {pattern}: {case['conclusion']} ({case['reason']})",
                 flush=True,
             )
-    return flagged == len(CHANGES)
+    return 0 < flagged == len(wanted)
 
 
 def _describe(outcome: Outcome) -> str:
@@ -125,7 +126,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("check", choices=CHECKS)
-    parser.add_argument("patterns", nargs="*", help="for cases")
+    parser.add_argument("patterns", nargs="*", help="of the cases")
     chosen = parser.parse_args()
     print(this_machine(choose_device(None)))
     if not CHECKS[chosen.check](chosen):

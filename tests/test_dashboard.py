@@ -194,7 +194,7 @@ def test_two_hosts_with_one_kind_of_card_are_told_apart(browser, project):
     phone = {"width": 360, "height": 700}
     with watched_page(browser, site.as_uri(), viewport=phone) as page:
         page.goto(f"{site.as_uri()}/index.html#/releases?package=peft")
-        expect(page.get_by_label("Machine").locator("option")).to_have_text(
+        expect(page.get_by_label("Machine").locator("option", has_text="H100")).to_have_text(
             [f"NVIDIA H100 80GB HBM3, Intel(R) Xeon(R) Processor (6/{each})" for each in (143, 207)]
         )
         # The first ran last, but the second has the sweep's ten releases.

@@ -172,7 +172,7 @@ def test_the_example_names_its_fix_and_its_open_regressions(example):
     expect(answer(example, "peft")).to_contain_text("hold at 0.21.3, because with 0.22.0 time")
     expect(answer(example, "liger-kernel").locator(".badge")).to_have_text("✓ up to date")
     expect(answer(example, "triton")).to_contain_text(re.compile('not tracked.*torch.*"track"'))
-    example.get_by_label("Machine").select_option(index=2)
+    example.get_by_label("Machine").select_option(index=3)
     expect(answer(example, "peft")).to_contain_text("since 0.21.0, peak_memory")
     example.get_by_role("link", name="liger-kernel 0.6.0").click()
     expect(example.locator("main > p").first).to_contain_text(
