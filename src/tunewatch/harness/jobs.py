@@ -59,7 +59,7 @@ def count_case(effort: Json, moved: list[str], **case: Any) -> Json:
         surveyor, stages = Surveyor(instance, Path(case["suite"]).name, moved), Stages()
         with _set_up(instance, values):
             built = instance.trial(*values)
-            if hasattr(built, "call") and built.step.only_checked:
+            if built.step.only_checked:
                 # No first call is timed, so such cases may share their kernels.
                 os.environ["TRITON_CACHE_DIR"] = str(Path(case["caches"], "triton"))
             # A class may take its measurements in a way of its own.
