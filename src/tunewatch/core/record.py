@@ -13,7 +13,7 @@ FORMAT = 1
 # An outcome keeps this many characters of the end of a traceback or output.
 LOG_LIMIT = 4000
 _LAST_LINES, _LONGEST_LINE = 12, 300
-_SLIPS_IN_CODE = ("KeyError", "NameError", "TypeError", "UnboundLocalError")
+_SLIPS_IN_CODE = ("AttributeError", "KeyError", "NameError", "TypeError", "UnboundLocalError")
 
 
 class RecordError(ValueError):

@@ -59,13 +59,11 @@ def count_case(effort: Json, moved: list[str], **case: Any) -> Json:
         surveyor, stages = Surveyor(instance, Path(case["suite"]).name, moved), Stages()
         with _set_up(instance, values):
             built = instance.trial(*values)
-            if built.step.only_checked:
+            with stages.of("survey"):
+                surveyor.look_at(built)
+            if surveyor.only_checks:
                 # No first call is timed, so such cases may share their kernels.
                 os.environ["TRITON_CACHE_DIR"] = str(Path(case["caches"], "triton"))
-            # A class may take its measurements in a way of its own.
-            if hasattr(built, "call"):
-                with stages.of("survey"):
-                    surveyor.look_at(built)
             measured = instance.measure(*values, effort=chosen)
             with stages.of("survey"):
                 outcome, survey = surveyor.finish(measured)

@@ -33,6 +33,7 @@ class Surveyor:
         self._footprint = Survey().footprint
         self._results: list[str] = []
         self._runs = 0
+        self._awaits_first_call, self.only_checks = True, False
         self._seconds_looking = 0.0
         self._is_on_cpu = benchmark.device == "cpu"
         self._share_cores()
@@ -40,10 +41,15 @@ class Surveyor:
 
     def look_at(self, built: "BuiltCase") -> None:
         """Take the footprint and the outputs now, when both sides have made equally many calls."""
+        self._awaits_first_call = False
+        # A class may take its measurements in a way of its own.
+        if not hasattr(built, "call"):
+            return
+        step, self.only_checks = self._step, self._step.only_checked
+        if self.only_checks:
+            return
         from tunewatch.meters.footprint import take_footprint
 
-        if (step := self._step).only_checked:
-            return
         self._built = built
         roots = {"the step": step.run, "its reset": step.reset, "its timings": step.timings}
         if step.external:
@@ -117,7 +123,7 @@ class Surveyor:
             with self._calls.counting():
                 return self._step.run()
         result = self._step.run()
-        if self._runs == 1 and "tunewatch.harness.built_case" in sys.modules:
+        if self._runs == 1 and self._awaits_first_call:
             began = time.perf_counter()
             self._note_results(result)
             self._seconds_looking = time.perf_counter() - began

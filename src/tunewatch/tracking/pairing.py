@@ -155,8 +155,9 @@ class Pairing:
         first = usual._replace(long=True, is_for_record=case.is_unrecorded)
         # The wall clock seldom decides in as few pairs as the device's does.
         spare = [usual._replace(clocks=["time"])] if "time" in clocks else []
-        needs_few = case.is_slow and self._judge is judge_gpu_timings
-        return [first, *[usual] * (0 if needs_few else PAIRS_FOR_SAME - 1), *spare]
+        if case.is_slow and self._judge is judge_gpu_timings:
+            return [first, *spare]
+        return [first, *[usual] * (PAIRS_FOR_SAME - 1), *spare]
 
     def _looks_changed(self, entry: Entry) -> bool:
         return any(
