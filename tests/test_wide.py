@@ -50,6 +50,20 @@ def test_a_case_that_nobody_asked_for_is_timed_only_if_a_count_moves(compare, wo
     )
 
 
+def test_a_case_that_nobody_asked_for_is_timed_if_its_calls_are_far_slower(compare, world):
+    world.release("fastlib", "1.1", size=10_000, seconds=0.02)
+    rows = compare("installed", "fastlib==1.1")
+    assert classes(row for row in rows if row["verdict"] == "regressed") == {"Uses", "ForFast"}
+
+
+def test_a_case_that_is_measured_alone_and_not_timed_is_not_left_unknown(compare, world):
+    world.install("fastlib", "1.0", **USUAL, first_call_time=9)
+    world.release("fastlib", "1.1", **USUAL, first_call_time=1)
+    rows = compare("installed", "fastlib==1.1")
+    wide = {row["metric"]: row["verdict"] for row in rows if row["benchmark"] == "cases.ForFast"}
+    assert wide == {"peak_memory": "same", "flops": "same", "first_call_time": "improved"}
+
+
 def test_a_night_blames_a_change_in_a_wide_class(compare, world):
     world.configure(blame_budget=60)
     world.release("fastlib", "1.1", size=20_000, seconds=0.004)

@@ -19,6 +19,13 @@ def first_difference(old: Footprint, new: Footprint, compare_files: CompareFiles
     return next(_differences(old, new, compare_files), None)
 
 
+def sign_of_change(old: Footprint, new: Footprint, threshold: float) -> str | None:
+    """Say why a screened case must be timed, or return None if it does about as much work."""
+    if work_ratio(old, new) > 1 + threshold:
+        return "it makes more or fewer calls"
+    return FAR_APART if _are_far_apart(old, new) else None
+
+
 def basis_of(footprint: Footprint) -> str:
     """Say on what basis a case with this footprint on both sides is the same."""
     functions = count_of(len(footprint.code), "function")
@@ -42,7 +49,7 @@ def explain_calls(old: Footprint, new: Footprint, slower: bool) -> str | None:
     """Describe a change in the Python calls, if it goes the same way as the time."""
     before, after = sum(old.calls.values()), sum(new.calls.values())
     sign = 1 if slower else -1
-    if old.blind or new.blind or sign * (after - before) <= NOTABLE_SHARE * before:
+    if not (before and after) or sign * (after - before) <= NOTABLE_SHARE * before:
         return None
     gains = {
         name: new.calls.get(name, 0) - old.calls.get(name, 0) for name in old.calls | new.calls
@@ -74,9 +81,13 @@ def _differences(old: Footprint, new: Footprint, compare_files: CompareFiles) ->
                 and compare_files(before[name], after[name])
             ):
                 yield f"the file {file} differs"
-    quicker, slower = sorted([old.seconds, new.seconds])
-    if slower > max(_WIDE_GAP * quicker, quicker + _LEAST_SECONDS):
+    if _are_far_apart(old, new):
         yield FAR_APART
+
+
+def _are_far_apart(old: Footprint, new: Footprint) -> bool:
+    quicker, slower = sorted([old.seconds, new.seconds])
+    return slower > max(_WIDE_GAP * quicker, quicker + _LEAST_SECONDS)
 
 
 def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:

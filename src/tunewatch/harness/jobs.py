@@ -48,7 +48,7 @@ def measure_case(effort: Json, print_model: bool, **case: Any) -> Json:
     return _attempt(measure, **case)
 
 
-def count_case(effort: Json, moved: list[str], **case: Any) -> Json:
+def count_case(effort: Json, moved: list[str], is_screened: bool = False, **case: Any) -> Json:
     """Give an outcome with one case's counts and its `survey`. Nothing is timed."""
     chosen = replace(Effort(**effort), timed=False)
     _empty_compile_caches(chosen.cold_compile)
@@ -56,7 +56,8 @@ def count_case(effort: Json, moved: list[str], **case: Any) -> Json:
     def count(instance: Benchmark, values: Values) -> Json:
         from tunewatch.harness.survey import Surveyor
 
-        surveyor, stages = Surveyor(instance, Path(case["suite"]).name, moved), Stages()
+        surveyor = Surveyor(instance, Path(case["suite"]).name, moved, is_screened)
+        stages = Stages()
         with _set_up(instance, values):
             built = instance.trial(*values)
             with stages.of("survey"):

@@ -24,15 +24,21 @@ _MOST_TIMED_CALLS, _TIMED_SECONDS = 20, 0.02
 
 
 class Surveyor:
-    """A watcher of one case from its build on. The `moved` packages may differ between sides."""
+    """A watcher of one case from its build on. The `moved` packages may differ between sides.
 
-    def __init__(self, benchmark: Benchmark, suite: str, moved: Collection[str]) -> None:
+    The footprint of a case that `is_screened` has its calls, and no code or values.
+    """
+
+    def __init__(
+        self, benchmark: Benchmark, suite: str, moved: Collection[str], is_screened: bool
+    ) -> None:
         self._suite, self._moved, self._audit = suite, moved, Audit()
+        self._is_screened = is_screened
         self._calls = PythonCalls()
         self._built: BuiltCase | None = None
         self._footprint = Survey().footprint
         self._results: list[str] = []
-        self._runs = 0
+        self._runs, self._least_seconds = 0, math.inf
         self._awaits_first_call, self.only_checks = True, False
         self._seconds_looking = 0.0
         self._is_on_cpu = benchmark.device == "cpu"
@@ -55,7 +61,7 @@ class Surveyor:
         if step.external:
             self._footprint = Footprint(blind="it works in another process")
         else:
-            followed = {self._suite, *self._moved}
+            followed, roots = {self._suite, *self._moved}, {} if self._is_screened else roots
             self._footprint, calls = take_footprint(
                 built.call, roots, followed, self._audit, built.compiled
             )
@@ -122,7 +128,9 @@ class Surveyor:
         if self._step.only_checked:
             with self._calls.counting():
                 return self._step.run()
+        began = time.perf_counter()
         result = self._step.run()
+        self._least_seconds = min(self._least_seconds, time.perf_counter() - began)
         if self._runs == 1 and self._awaits_first_call:
             began = time.perf_counter()
             self._note_results(result)
@@ -135,14 +143,11 @@ class Surveyor:
         self._results.append(digest_of_results(result))
 
     def _quickest(self, built: "BuiltCase") -> float:
-        from tunewatch.meters.wall_time import time_once
-
-        # Only the host's part counts, as a GPU is serving other cases too.
-        on_host = replace(built.call, on_gpu=False)
-        quickest, deadline = math.inf, time.monotonic() + _TIMED_SECONDS
+        """Return the host's time for the quickest call. Short calls get some more tries."""
+        deadline = time.monotonic() + _TIMED_SECONDS
         for _ in range(_MOST_TIMED_CALLS):
-            built.call.synchronize()
-            quickest = min(quickest, time_once(on_host))
-            if time.monotonic() > deadline:
+            if time.monotonic() + self._least_seconds > deadline:
                 break
-        return quickest
+            built.call.prepare()
+            built.call.run()
+        return self._least_seconds

@@ -20,17 +20,21 @@ from tunewatch.core.footprint import Footprint
 from tunewatch.core.processes import descendants
 from tunewatch.meters.audit import Audit
 from tunewatch.meters.call import Call
+from tunewatch.meters.describer import TooMuch
 from tunewatch.meters.descriptions import digest, label_of, portable
 from tunewatch.meters.memory import collector_paused
 from tunewatch.meters.process_state import process_state
 from tunewatch.meters.python_calls import INSTRUMENT, PythonCalls, modules_by_file
-from tunewatch.meters.reach import Reach, TooMuch
+from tunewatch.meters.reach import Reach
 
 
 def take_footprint(
     call: Call, roots: Mapping[str, object], followed: Collection[str], audit: Audit, compiled: bool
 ) -> tuple[Footprint, PythonCalls]:
-    """Make one call, and describe it. `roots` are the step's functions, by their names."""
+    """Make one call, and describe it. `roots` are the step's functions, by their names.
+
+    Without roots it only counts the calls, which is far quicker than reading what they can reach.
+    """
     state, processes = process_state(), audit.processes
     calls = PythonCalls()
     names: set[str] = set()
@@ -46,6 +50,8 @@ def take_footprint(
             call.run()
         call.synchronize()
     found = Footprint(_by_name(calls), _operators(recording), state=state)
+    if not roots:
+        return replace(found, blind="only its calls were counted"), calls
     if audit.processes > processes or descendants(os.getpid()):
         return replace(found, blind="it works with another process"), calls
     reach = Reach({*calls.counts, *_running_in_other_threads()}, followed)

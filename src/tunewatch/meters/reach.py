@@ -8,37 +8,25 @@ In the packages that it is told to follow, it also reads the functions that coul
 import contextlib
 import dis
 import gc
-import hashlib
 import importlib.util
 import logging
-import os
 import sys
-import weakref
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy
 import torch
 
-from tunewatch.core.working_folder import without_job_folder
+from tunewatch.meters.describer import DATA, Describer
 from tunewatch.meters.descriptions import (
     code_digest,
-    digest,
-    identity,
     label_of,
     name_of,
-    portable,
-    without_addresses,
 )
 from tunewatch.meters.python_calls import INSTRUMENT, modules_by_file, names_in, namespace_of
 
-_MOST_VALUES, _MOST_DEPTH = 1_000_000, 40
-_LOWEST_ADDRESS = 1 << 22
-_PLAIN = (type(None), bool, int, float, complex)
-_DATA = (tuple, list, dict, set, frozenset, bytes, bytearray)
 # These say where code lies or how it was loaded, and not what it does.
 _NEVER = {*vars(ModuleType("")), "__file__", "__path__", "__cached__", "__all__", "__builtins__"}
 # These hold an enumeration's value, a wrapper's function, a Triton kernel and a binary's path.
@@ -56,23 +44,19 @@ _DECLARATIONS = ("typing.", "inspect.", "dataclasses.Field", "types.UnionType")
 _IMPORT = dis.opmap["IMPORT_NAME"]
 
 
-class TooMuch(Exception):
-    """The call can reach more values than are worth reading."""
-
-
 class Reach:
     """The walk. It fills `code` and `values` with digests, and `paths` with the files named."""
 
     def __init__(self, ran: Collection[CodeType], followed: Collection[str]) -> None:
         self.code: dict[str, list[str]] = defaultdict(list)
         self.values: dict[str, list[str]] = defaultdict(list)
-        self.paths: set[str] = set()
+        self._describe = Describer(self._visit)
+        self.paths = self._describe.paths
         self._ran, self._followed = ran, followed
         self._names: dict[str, set[str]] = defaultdict(set, {_ANYWHERE: {*_ALWAYS}})
         # By scope, these are each owner's attributes that no code has named so far.
         self._offers: dict[str, list[tuple[str, dict[str, object]]]] = defaultdict(list)
         self._waiting: deque[tuple[str, object]] = deque()
-        self._met: dict[int, object] = {}
         self._read: set[tuple[int, str]] = set()
         self._globals: set[str] = set()
         self._named_classes: list[type] = []
@@ -80,7 +64,6 @@ class Reach:
         self._readings: set[str] = set()
         # This has the names of each class and of its bases, by the class's address.
         self._scopes: dict[int, list[str]] = {}
-        self._described = 0
 
     def walk(
         self, roots: Mapping[str, object], names: Iterable[str], imports: Iterable[str]
@@ -102,7 +85,7 @@ class Reach:
     def _finish(self) -> None:
         while self._waiting:
             place, value = self._waiting.popleft()
-            self.values[without_addresses(place)].append(self._describe(value, 0))
+            self.values[self._describe(place)].append(self._describe(value))
 
     def _add_names(self, names: Iterable[str], within: str = _ANYWHERE) -> None:
         if new := set(names) - _NEVER - self._names[within]:
@@ -162,52 +145,10 @@ class Reach:
             self._once(name, sys.modules[name])
             return
         for folder in namespace_of(sys.modules.get(parent)).get("__path__", ()):
-            self.paths |= {f"{folder}/{last}.py", f"{folder}/{last}/__init__.py"}
+            self.paths.update([f"{folder}/{last}.py", f"{folder}/{last}/__init__.py"])
 
     def _is_followed(self, module: str) -> bool:
         return module.partition(".")[0] in self._followed
-
-    def _describe(self, value: Any, depth: int) -> str:
-        """Describe a value in full if it is data. An object gives its type, and is visited."""
-        self._described += 1
-        if self._described > _MOST_VALUES:
-            raise TooMuch
-        kind = type(value)
-        if kind in _PLAIN:
-            return repr(value)
-        if kind is str:
-            return self._describe_text(value)
-        if depth > _MOST_DEPTH or value is sys.modules or value is sys.path or value is os.environ:
-            return kind.__name__
-        if issubclass(kind, PurePath):
-            return self._describe_text(str(value))
-        if kind is weakref.ref:
-            return self._describe(value(), depth + 1)
-        if kind in _DATA:
-            return self._describe_data(value, kind, depth)
-        if id(value) not in self._met:
-            self._met[id(value)] = value
-            self._visit(value, kind)
-        base = next((each for each in _DATA if issubclass(kind, each)), None)
-        return identity(value) + (self._describe_data(value, base, depth) if base else "")
-
-    def _describe_text(self, text: str) -> str:
-        if text.startswith("/"):
-            self.paths.add(text)
-            return without_job_folder(portable(text))
-        return without_addresses(text)
-
-    def _describe_data(self, value: Any, kind: Any, depth: int) -> str:
-        if kind in (bytes, bytearray):
-            return hashlib.sha256(value).hexdigest()
-        if kind is dict:
-            items = [
-                f"{self._describe(_without_ids(key), depth + 1)}:{self._describe(item, depth + 1)}"
-                for key, item in list(dict.items(value))
-            ]
-        else:
-            items = [self._describe(item, depth + 1) for item in list(kind.__iter__(value))]
-        return digest(items if kind in (tuple, list) else sorted(items))
 
     def _visit(self, value: Any, kind: type) -> None:
         if kind is FunctionType:
@@ -247,7 +188,7 @@ class Reach:
 
     def _visit_class(self, owner: type) -> None:
         """Offer a class's data, and the methods that ran. Python calls some without a name."""
-        self._describe(owner.__bases__, 0)
+        self._describe(owner.__bases__)
         scopes, data = [*map(name_of, owner.__mro__)], {}
         for name, member in _members(owner).items():
             function = getattr(member, "__func__", member) if _is_method(member) else None
@@ -271,7 +212,7 @@ class Reach:
     def _visit_object(self, value: Any, kind: type) -> None:
         if (scopes := self._scopes.get(id(kind))) is None:
             scopes = self._scopes[id(kind)] = [*map(name_of, kind.__mro__)]
-            self._describe(kind, 0)
+            self._describe(kind)
             self._offer_methods(kind, with_constructors=False)
         if (name := scopes[0]).startswith(_DECLARATIONS):
             return
@@ -281,7 +222,7 @@ class Reach:
         if name.startswith(_COMPILER):
             attributes = {key: each for key, each in attributes.items() if callable(each)}
         self._offer(name, attributes, *scopes)
-        if issubclass(kind, (torch.Tensor, numpy.ndarray, *_DATA)) or name.startswith(_COMPILER):
+        if issubclass(kind, (torch.Tensor, numpy.ndarray, *DATA)) or name.startswith(_COMPILER):
             return
         is_cache = "cache_parameters" in attributes
         if is_cache and not self._is_followed(str(attributes.get("__module__"))):
@@ -302,15 +243,6 @@ class Reach:
         owner, attributes = offer
         for name in (attributes.keys() & names) - self._readings:
             self._waiting.append((f"{owner}.{name}", attributes.pop(name)))
-
-
-def _without_ids(key: object) -> object:
-    """Drop what tells two processes' keys apart: an address, or a hook's serial number."""
-    if type(key) is tuple:
-        return tuple(
-            None if type(part) is int and part >= _LOWEST_ADDRESS else part for part in key
-        )
-    return None if type(key) is int else key
 
 
 def _members(owner: type) -> dict[str, Any]:

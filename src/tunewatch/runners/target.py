@@ -155,7 +155,11 @@ class Target:
     def start_counting(self, entry: Entry, moved: Collection[str]) -> StartedJob:
         """Start to count and survey a case. The caller holds the device."""
         effort = asdict(replace(self.run.effort, leave_out=entry.leave_out))
-        arguments = self.job_arguments(entry.case) | {"effort": effort, "moved": sorted(moved)}
+        arguments = self.job_arguments(entry.case) | {
+            "effort": effort,
+            "moved": sorted(moved),
+            "is_screened": entry.is_screened,
+        }
         return self.server_of(entry).start("count_case", arguments, self.run.timeout(entry))
 
     def start_observing(self, entry: Entry, nudge: float, after: int) -> StartedJob:

@@ -45,9 +45,8 @@ class StepRounds:
         self._targets, self._counts, self._limits, self._metrics = targets, counts, limits, metrics
         self._recounted: list[Round] = []
         self._surveys = [count.survey for count in counts]
-        old, new = (survey.footprint for survey in self._surveys)
-        self._difference = footprints.first_difference(old, new, first_differing_file)
-        self._work_ratio = footprints.work_ratio(old, new)
+        self._difference = self._difference_of(counts)
+        self._work_ratio = footprints.work_ratio(*(survey.footprint for survey in self._surveys))
         self._numerics = StepNumerics(entry, self._surveys if self._wants(NUMERICS) else ())
 
     @property
@@ -135,8 +134,7 @@ class StepRounds:
         counts = counts_of(sides)
         self._recounted.append([count.outcome for count in counts])
         if self._difference == footprints.FAR_APART:
-            old, new = (count.survey.footprint for count in counts)
-            self._difference = footprints.first_difference(old, new, first_differing_file)
+            self._difference = self._difference_of(counts)
 
     def measure_rounds(self) -> None:
         while self.needs_round:
@@ -162,6 +160,8 @@ class StepRounds:
         paired, rows = self.paired, {row.metric: row for row in self._counted()}
         if all(outcome.status is Status.OK for outcome in self._outcomes()[-1]):
             rows |= {row.metric: row for row in self._times(rows)}
+            if self.entry.is_screened and not self._can_differ():
+                rows = {name: row for name, row in rows.items() if not _needs_pairs(row)}
             if "energy" in rows and "time" in rows:
                 threshold = self._limits.thresholds.of("energy")
                 readings = [*filter(None, [paired.clocked]), *self.rounds]
@@ -230,13 +230,13 @@ class StepRounds:
         # These are no part of a warm call.
         rows = [row for row in rows if row.metric not in ("first_call_time", "host_memory")]
         has_moved = any(row.verdict.is_change or row.reason == UNCONFIRMED for row in rows)
-        return bool(
-            self._limits.time_all or has_moved or (self._difference and not self._is_spared())
-        )
+        return bool(self._limits.time_all or has_moved or self._difference)
 
-    def _is_spared(self) -> bool:
-        """Say whether the case was not asked for, and does about as much work on both sides."""
-        return self.entry.is_screened and self._work_ratio <= 1 + self._limits.thresholds.of("time")
+    def _difference_of(self, counts: Sequence[Count]) -> str | None:
+        old, new = (count.survey.footprint for count in counts)
+        if self.entry.is_screened:
+            return footprints.sign_of_change(old, new, self._limits.thresholds.of("time"))
+        return footprints.first_difference(old, new, first_differing_file)
 
     def _measure_round(self) -> None:
         check_deadline(self._limits.deadline)
@@ -260,8 +260,6 @@ class StepRounds:
             for name in self._untimed()
             if name in counted or not (self.rounds or paired.clocked)
         }
-        if self._difference and not self._can_differ():
-            return []
         if not self._can_differ():
             basis = footprints.basis_of(new)
             return [
@@ -284,6 +282,10 @@ class StepRounds:
                 if is_timed(row.metric, row.unit)
             ]
         return list(rows.values())
+
+
+def _needs_pairs(row: Change) -> bool:
+    return row.metric == "energy" or is_timed(row.metric, row.unit)
 
 
 def _for_record(counted: Outcome, clocked: Outcome | None) -> Outcome:
