@@ -155,6 +155,9 @@ HARMLESS = {
     "unused_function": _running("return X + 1", "def other():\n    return «1|2»"),
     "comment": _running("return X + 1  # «one|two»", "«|\n\n__version__ = '2'»"),
     "docstring": _running("work()", "def work():\n    '«One.|Two.»'"),
+    "library_handle": _running(
+        "len(str(LIBRARY._handle))", "import ctypes\nLIBRARY = ctypes.CDLL(None)"
+    ),
     "unused_field": _running(
         "time.sleep(Config.delay)", "class Config:\n    delay = 0\n    «pass|extra = 1»"
     ),

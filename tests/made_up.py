@@ -52,6 +52,8 @@ class World:
         self.kinds = []
         # These are further classes with their packages, and why some classes are always wrong.
         self.wide_for, self.wrong, self.status_of_wrong = {}, {}, Status.WRONG
+        # A test may set this to a function of a case's parameters that gives a count's failure.
+        self.failure_in_counting = lambda params: None
         self.configure()
         self.commit()
         stand_ins = {
@@ -190,6 +192,8 @@ class _Server:
         return Ending(asdict(self._measure(arguments["effort"])), "")
 
     def start(self, function, arguments, timeout):
+        if failure := self._world.failure_in_counting(arguments["params"]):
+            return StartedJob(None, lambda: Ending(None, "", Outcome(failure, "it is made up")))
         outcome = self._measure(arguments["effort"])
         if fault := self._world.wrong.get(arguments["benchmark"]):
             outcome = replace(outcome, status=self._world.status_of_wrong, reason=fault)
@@ -226,8 +230,6 @@ class _Server:
 
     def on(self, *_):
         return self
-
-    importing = on
 
     def begin_importing(self):
         pass

@@ -118,8 +118,11 @@ def test_no_preloaded_module_takes_the_cases_down(project, preloaded):
     assert [each["status"] for each in project.results()] == ["ok"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
-def test_a_stopped_run_keeps_what_it_finished_and_leaves_no_process(project, number):
+@pytest.mark.parametrize(
+    ("number", "preloads"),
+    [(signal.SIGKILL, []), (signal.SIGKILL, ["csv"]), (signal.SIGINT, ["csv"])],
+)
+def test_a_stopped_run_keeps_what_it_finished_and_leaves_no_process(project, number, preloads):
     stuck = """
 class Stuck(tunewatch.Benchmark):
     def build(self):
@@ -128,7 +131,7 @@ class Stuck(tunewatch.Benchmark):
         (pathlib.Path.home() / "pids").write_text(f"{os.getppid()} {os.getpid()} {sleeper.pid}")
         sleeper.wait()
 """
-    project.commit({"benchmarks/cases.py": IDLE + stuck})
+    project.commit({"benchmarks/cases.py": f"{IDLE}{stuck}    preloads = {preloads}\n"})
     pids = project.home / "pids"
     with project.start("asv", "run") as process:
         try:

@@ -7,17 +7,24 @@ import pytest
 pytestmark = pytest.mark.outer
 
 CASES = """
-import tunewatch
+import os, tunewatch
 
 class Uses(tunewatch.Benchmark):
     param_names = ["kind"]
-    params = [["scaled", "summed", "figure", "blank", "nothing"]]
+    params = [["scaled", "summed", "figure", "blank", "nothing", "autocast"]]
 
     def build(self, kind):
         import torch
         from fastlib import NEW
         x = torch.randn(64, 512)
+        @torch.autocast("cpu", torch.bfloat16)
+        def under_autocast():
+            # Like a GPU's, these sums come out a little different in each process.
+            torch.manual_seed(os.getpid())
+            jitter = 1 + 2e-4 * torch.randn(512)
+            return ((x * jitter) @ x.T).float()
         runs = {
+            "autocast": under_autocast,
             "scaled": lambda: {"same": x, "logits": x * (1.001 if NEW else 1)},
             "summed": lambda: x.flip(1).cumsum(1)[:, -1] if NEW else x.sum(1),
             "blank": lambda: torch.empty(1000 if NEW else 9000),
@@ -56,6 +63,7 @@ def test_outputs_and_figures_are_compared_and_a_night_holds_the_release(released
         "summed": "rounding",
         "figure": "changed",
         "blank": "identical",
+        "autocast": "rounding",
     }
     assert (rows["scaled"]["what"], rows["scaled"]["parameters"]) == ("output", ["logits"])
     assert rows["figure"]["reason"] == "The figure loss is 73.6 in place of 6.07."

@@ -1,8 +1,12 @@
-"""How pairs share a GPU, on made-up measurements."""
+"""How counting and pairs share a GPU, on made-up measurements."""
 
 import pytest
 
 import tunewatch
+from tunewatch.core.case import Case
+from tunewatch.core.status import Status
+from tunewatch.suite.selection import Entry
+from tunewatch.tracking.priority import mixed
 
 USUAL = {"seconds": 0.004, "device_time": 0.002, "reserved_memory": 1 << 30}
 
@@ -71,3 +75,32 @@ def test_a_slow_step_needs_few_pairs_to_be_the_same(compare, world, device_time,
     assert found == {("time", "same"), ("device_time", verdict)}
     pairs = {row["metric"]: row["pairs"] for row in stored_rows(world) if row["pairs"]}
     assert pairs["time"] == 2 and (pairs["device_time"] >= 5) == (verdict == "regressed")
+
+
+@pytest.mark.parametrize(
+    ("failures", "jobs"),
+    [
+        ([Status.OUT_OF_MEMORY], 4),
+        ([Status.FAILED, Status.FAILED], 4),
+        ([Status.OUT_OF_MEMORY] * 6, 8),
+        ([Status.FAILED], 3),
+    ],
+)
+def test_a_count_that_finds_the_gpu_full_is_tried_among_others_before_it_runs_alone(
+    compare, world, failures, jobs
+):
+    started, left = [], list(failures)
+
+    def fail(params):
+        started.append(params["kind"])
+        return left.pop() if left and params["kind"] == "first" else None
+
+    world.failure_in_counting = fail
+    assert compare() == {("time", "same"), ("device_time", "same")}
+    assert started.count("first") == jobs and started.count("second") == 2
+
+
+def test_classes_take_turns_and_the_small_ones_end_early():
+    sizes = {"a": 8, "b": 2, "c": 3}
+    entries = [Entry(Case(name, {"n": n}), "1", None) for name in sizes for n in range(sizes[name])]
+    assert "".join(entry.case.benchmark for entry in mixed(entries, lanes=2)) == "abcaabcaacaaa"

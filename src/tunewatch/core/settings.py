@@ -20,6 +20,7 @@ DEFAULT_PRELOAD = (
 )
 # Dependencies come first, as each package is tried on top of the upgrades before it.
 DEFAULT_TRACK = ("accelerate", "transformers", "bitsandbytes", "peft", "liger-kernel", "trl")
+PRELOAD_TIMEOUT = 600
 MAX_BUDGET = 3600
 EXECUTORS = ("local", "slurm")
 

@@ -1,11 +1,11 @@
 """A process that imports the stack once, then runs each job in a fresh fork of itself.
 
 It talks JSON lines over a socket: first what to preload, then one job at a time. A job is a
-function of `jobs`, with a folder for its result and its output.
+function of `jobs`, with a folder for its result and its output. If its arguments have `preloads`,
+a branch that has imported those too runs it.
 """
 
 import contextlib
-import ctypes
 import json
 import os
 import select
@@ -15,16 +15,16 @@ import sys
 import time
 import traceback
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from tunewatch.core import working_folder
 from tunewatch.core.processes import descendants, end_descendants, is_ending
 from tunewatch.core.scratch import remove_abandoned_folders
+from tunewatch.core.settings import PRELOAD_TIMEOUT
 from tunewatch.harness import jobs
-from tunewatch.harness.guards.kernel import adopt_orphans
+from tunewatch.harness.branch import Branch, Json
+from tunewatch.harness.guards.kernel import adopt_orphans, signal_when_orphaned
 from tunewatch.harness.preload import is_missing, preload, prime_cpu_compiler
-
-_PR_SET_PDEATHSIG = 1
 
 
 def serve(connection: socket.socket) -> None:
@@ -37,19 +37,56 @@ def serve(connection: socket.socket) -> None:
     started_cuda = preload(**wanted)
     missing = [name for name in wanted["modules"] if is_missing(name)]
     reply(started_cuda=started_cuda, packages_sought=_packages_sought(), missing=missing)
-    of_imports = descendants(os.getpid())
-    if sys.platform == "linux":
-        adopt_orphans()
-    for line in channel:
-        job = json.loads(line)
+    with contextlib.closing(_Jobs(connection, wanted)) as served:
+        for line in channel:
+            reply(**served.run(json.loads(line)))
+
+
+class _Jobs:
+    """The jobs of a server that has imported what was `wanted`."""
+
+    def __init__(self, connection: socket.socket, wanted: Json) -> None:
+        self._connection, self._wanted = connection, wanted
+        self._lasting = descendants(os.getpid())
+        # Modules that cannot be imported before a fork have no branch.
+        self._branches: dict[tuple[str, ...], Branch | None] = {}
+        if sys.platform == "linux":
+            adopt_orphans()
+
+    def run(self, job: Json) -> Json:
+        """Return the job's `exit_code`, and any further `packages_sought` on its behalf."""
+        modules, sought = tuple(job["arguments"].pop("preloads", ())), list[str]()
+        if modules and self._wanted["modules"] and modules not in self._branches:
+            sought = self._branch_for(modules, job["variables"])
+        if branch := self._branches.get(modules):
+            reply = branch.ask(job) or sys.exit("the process with further imports has died")
+        else:
+            reply = {"exit_code": self._run_here(job)}
+        return reply | {"packages_sought": sought}
+
+    def close(self) -> None:
+        for branch in filter(None, self._branches.values()):
+            branch.end()
+
+    def _run_here(self, job: Json) -> int | None:
         if job["prime_compiler"]:
             prime_cpu_compiler()
         try:
-            exit_code = _supervise(job, connection)
+            return _supervise(job, self._connection)
         finally:
             # A process that has left the job's group is still this one's descendant.
-            end_descendants(sparing=of_imports)
-        reply(exit_code=exit_code)
+            end_descendants(sparing=self._lasting)
+
+    def _branch_for(self, modules: tuple[str, ...], variables: Json) -> list[str]:
+        """Start a branch, and list the packages that it has sought."""
+        self._branches[modules] = branch = Branch(serve, self._connection, variables)
+        reply = branch.ask(self._wanted | {"modules": modules}, PRELOAD_TIMEOUT)
+        if not reply or reply["started_cuda"]:
+            branch.end(signal.SIGKILL)
+            self._branches[modules] = None
+            return []
+        self._lasting += [branch.pid, *descendants(branch.pid)]
+        return list(reply["packages_sought"])
 
 
 def _packages_sought() -> list[str]:
@@ -58,7 +95,7 @@ def _packages_sought() -> list[str]:
     return sorted(sought.union(*(getattr(each, "packages_sought", ()) for each in sys.meta_path)))
 
 
-def _supervise(job: dict[str, Any], connection: socket.socket) -> int | None:
+def _supervise(job: Json, connection: socket.socket) -> int | None:
     """Run the job and return its exit code, or None if it ran out of time."""
     ended, running = os.pipe()
     sys.stdout.flush()
@@ -100,12 +137,12 @@ def _kill(child: int) -> None:
             kill(child, signal.SIGKILL)
 
 
-def _work(job: dict[str, Any]) -> NoReturn:
+def _work(job: Json) -> NoReturn:
     code = 1
     try:
         os.setpgid(0, 0)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        _signal_when_orphaned(signal.SIGKILL)
+        signal_when_orphaned(signal.SIGKILL)
         folder = Path(job["folder"])
         output = os.open(folder / "output", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.dup2(output, 1)
@@ -124,16 +161,11 @@ def _work(job: dict[str, Any]) -> NoReturn:
         os._exit(code)
 
 
-def _signal_when_orphaned(number: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(number))
-
-
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     # Slurm sends it to all of a job's processes, and it is for the runner to act on.
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-    _signal_when_orphaned(signal.SIGTERM)
+    signal_when_orphaned(signal.SIGTERM)
     runner = int(sys.argv[2])
     inherited = socket.socket(fileno=int(sys.argv[1]))
     inherited.set_inheritable(False)

@@ -64,7 +64,7 @@ def count_case(effort: Json, moved: list[str], is_screened: bool = False, **case
                 surveyor.look_at(built)
             if surveyor.only_checks:
                 # No first call is timed, so such cases may share their kernels.
-                os.environ["TRITON_CACHE_DIR"] = str(Path(case["caches"], "triton"))
+                _move_compile_caches(Path(case["caches"], "untimed"), for_torch_compile_too=False)
             measured = instance.measure(*values, effort=chosen)
             with stages.of("survey"):
                 outcome, survey = surveyor.finish(measured)
@@ -93,6 +93,9 @@ def observe_case(nudge: float, after: int, **case: Any) -> Json:
     def observe(instance: Benchmark, values: Values) -> Json:
         from tunewatch.harness.observed_step import observe_step
 
+        if instance.device == "cuda":
+            # A case is observed up to three times, and nothing of it is timed.
+            _move_compile_caches(Path(case["caches"], "untimed"), for_torch_compile_too=True)
         observation = observe_step(instance, values, nudge, after)
         return asdict(Outcome(Status.OK, observation=observation))
 
@@ -193,9 +196,13 @@ def run_script(argv: list[str], suite: str, packages: list[str], surveyed: bool 
 
 def _empty_compile_caches(for_torch_compile_too: bool) -> None:
     """Move the compilers' caches into the job's own folder, which is new and empty."""
-    os.environ["TRITON_CACHE_DIR"] = str(job_folder() / "triton-cache")
+    _move_compile_caches(job_folder(), for_torch_compile_too)
+
+
+def _move_compile_caches(folder: Path, for_torch_compile_too: bool) -> None:
+    os.environ["TRITON_CACHE_DIR"] = str(folder / "triton-cache")
     if for_torch_compile_too:
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(job_folder() / "inductor-cache")
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor-cache")
 
 
 def _among_others(work: Callable[[Benchmark, Values], Json]) -> Callable[[Benchmark, Values], Json]:

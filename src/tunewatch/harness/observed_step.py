@@ -2,9 +2,12 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
+
+import torch
+from torch.profiler import ProfilerActivity, profile
 
 from tunewatch.core.observation import Observation
 from tunewatch.harness import built_case
@@ -12,6 +15,7 @@ from tunewatch.harness.benchmark import Benchmark
 from tunewatch.harness.step import Step
 from tunewatch.meters import sketch
 from tunewatch.meters.results import comparable_results, finite_or_nan, zero_new_memory
+from tunewatch.meters.step_counts import rounding_error_of_products
 from tunewatch.meters.storages import live_tensors
 
 
@@ -38,7 +42,10 @@ def observe_step(
         reset()
         step.run()
     reset()
-    outputs = comparable_results((step.outputs or step.run)())
+    # Under autocast the products are less precise than any tensor that lasts.
+    may_be_coarser = not nudge and max(errors, default=0) < sketch.rounding_error(torch.bfloat16)
+    with _noting_products(errors, benchmark.device) if may_be_coarser else contextlib.nullcontext():
+        outputs = comparable_results((step.outputs or step.run)())
     figures = {name: float(value) for name, value in (step.figures or dict)().items()}
     if not (outputs or figures):
         return None
@@ -51,6 +58,15 @@ def observe_step(
         "figures": {name: x if math.isfinite(x) else str(x) for name, x in figures.items()},
     }
     return {"rounding_error": max(errors, default=0.0), "ranks": [[observed]]}
+
+
+@contextlib.contextmanager
+def _noting_products(errors: list[float], device: str) -> Iterator[None]:
+    with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as recording:
+        yield
+    assert recording.profiler is not None
+    events = recording.profiler.kineto_results.events()
+    errors.append(rounding_error_of_products(events, on_gpu=device == "cuda"))
 
 
 def _build_only(benchmark: Benchmark, params: Sequence[object]) -> Step:

@@ -6,6 +6,7 @@ In the packages that it is told to follow, it also reads the functions that coul
 """
 
 import contextlib
+import ctypes
 import dis
 import gc
 import importlib.util
@@ -221,6 +222,10 @@ class Reach:
             attributes = object.__getattribute__(value, "__dict__")
         if name.startswith(_COMPILER):
             attributes = {key: each for key, each in attributes.items() if callable(each)}
+        if issubclass(kind, ctypes.CDLL):
+            # Its handle is an address, which no two processes share.
+            self._offer(name, attributes | {"_handle": None}, *scopes)
+            return
         self._offer(name, attributes, *scopes)
         if issubclass(kind, (torch.Tensor, numpy.ndarray, *DATA)) or name.startswith(_COMPILER):
             return

@@ -92,6 +92,12 @@ class Events:
         return lambda moment: first <= moment <= last and is_running[bisect.bisect(moments, moment)]
 
 
+def rounding_error_of_products(raw: Sequence[Any], on_gpu: bool) -> float:
+    """Return the rounding error of the least precise matrix product among a profiler's events."""
+    names = {name for event in raw if _formula(event.name()) for name in event.dtypes()}
+    return max((rounding_error(_TYPES[name], on_gpu) for name in names & _TYPES.keys()), default=0)
+
+
 def count_step(
     events: Events, number: int, triton_kernels: list[str], live_bytes: int
 ) -> dict[str, Any]:
@@ -115,11 +121,9 @@ def count_step(
         metrics["launches"] = count_launches(call.name for call in _outermost(calls))
     if live_bytes:
         metrics |= _cpu_memory(events, number, live_bytes)
-    types = {_TYPES[name] for call in products for name in call.dtypes() if name in _TYPES}
-    errors = (rounding_error(dtype, bool(events.on_gpu)) for dtype in types)
     return found | {
         "metrics": {name: asdict(measurement) for name, measurement in metrics.items()},
-        "rounding_error": max(errors, default=0),
+        "rounding_error": rounding_error_of_products(products, bool(events.on_gpu)),
     }
 
 

@@ -18,14 +18,13 @@ from tunewatch.core.pipes import Pipes
 from tunewatch.core.record import Outcome
 from tunewatch.core.scratch import scratch_folder
 from tunewatch.core.secrets import scrubbed
-from tunewatch.core.settings import DEFAULT_PRELOAD
+from tunewatch.core.settings import DEFAULT_PRELOAD, PRELOAD_TIMEOUT
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
 from tunewatch.runners.job import Ending, LiveJob, StartedJob, explain_exit, with_last_line
 from tunewatch.runners.server_process import ServerLost, ServerProcess, tail_of
 
 _OUTPUT_LIMIT = 20_000
-_PRELOAD_TIMEOUT = 600
 _DEFAULT_VARIABLES = {
     # This lets torch look for a GPU without starting CUDA, which no fork survives.
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
@@ -49,8 +48,6 @@ class ForkServer:
         preload: list[str],
         shared: bool = True,
     ) -> None:
-        # These are modules that it is no mistake to lack.
-        self._optional = {*DEFAULT_PRELOAD}
         self._python, self._device = python, device
         self._variables = _DEFAULT_VARIABLES | dict(variables)
         self._capability = device.gpu and device.gpu.capability
@@ -75,17 +72,9 @@ class ForkServer:
 
     def on(self, device: Device, lane: int = 0) -> "ForkServer":
         """Return another server for the same commit on `device`. Each `lane` has its own."""
-        return self._twin((device.index, lane), device, ())
-
-    def importing(self, modules: tuple[str, ...]) -> "ForkServer":
-        """Return a server that has these modules too. Other cases do not pay for them."""
-        return self._twin(modules, self._device, modules) if modules else self
-
-    def _twin(self, key: Hashable, device: Device, modules: Sequence[str]) -> "ForkServer":
-        if key not in self._twins:
-            variables, preload = self._variables | device.environment(), [*self._preload, *modules]
+        if (key := (device.index, lane)) not in self._twins:
+            variables, preload = self._variables | device.environment(), self._preload
             self._twins[key] = ForkServer(self._python, variables, device, preload, self._shared)
-            self._twins[key]._optional.update(modules)
         self._twins[key].switch_to(self._subject, self._commit_variables)
         return self._twins[key]
 
@@ -168,6 +157,7 @@ class ForkServer:
             log = scrubbed(str(lost), self._variables)
             reason = with_last_line("the process that holds the imports died", log)
             return Ending(None, log, Outcome(Status.FAILED, reason, log=log))
+        self._packages_sought = {*(self._packages_sought or ()), *reply["packages_sought"]}
         if not self._shared:
             self._stop()
         output = scrubbed(tail_of(Path(folder, "output"), _OUTPUT_LIMIT), self._variables)
@@ -194,7 +184,7 @@ class ForkServer:
     def _started(self) -> ServerProcess:
         while self._packages_sought is None:
             try:
-                reply = self.begin_importing().receive(_PRELOAD_TIMEOUT)
+                reply = self.begin_importing().receive(PRELOAD_TIMEOUT)
             except ServerLost:
                 self._stop()
                 if not self._preload:
@@ -203,7 +193,7 @@ class ForkServer:
                 self._preload = []
                 continue
             self._packages_sought = set(reply["packages_sought"])
-            for module in set(reply["missing"]) - self._optional:
+            for module in set(reply["missing"]) - {*DEFAULT_PRELOAD}:
                 _warn_of_missing(module)
             if unsafe := reply["started_cuda"]:
                 self._preload = [module for module in self._preload if module not in unsafe]

@@ -1,7 +1,7 @@
 """Run untimed jobs on two sides in several lanes at once. A lane has a server for each side."""
 
 import select
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -18,6 +18,8 @@ from tunewatch.suite.selection import Entry
 _MOST_JOBS, _LANES_FOR_A_CASE = 16, 5
 # On a CPU a job uses every core. A second lane only fills the waits for a compiler.
 _CASES_FOR_TWO_LANES = 40
+# A task that finds the GPU full is tried this often among others, each time with new neighbours.
+_TRIES_AMONG_OTHERS = 3
 
 Lane = Sequence[Target]
 
@@ -68,19 +70,29 @@ def run_in_lanes(lanes: Sequence[Lane], queue: deque[Task]) -> Iterator[tuple[Ta
     Between two of them the caller may add to the queue, and must time nothing.
     """
     while queue:
-        crowded_out = []
+        crowded_out, tries = [], Counter[Task]()
         with lanes[0][0].run.holding():
             import_lanes(lanes, [task.entry for task in queue])
             for task, sides in _at_once(lanes, queue):
-                if any(done.needs_room for done in sides):
-                    crowded_out.append((task, sides))
-                else:
+                tries[task] += 1
+                may_try_again = len(lanes) > 2 and tries[task] < _TRIES_AMONG_OTHERS
+                if not any(done.needs_room for done in sides):
                     yield task, sides
+                elif may_try_again and _found_no_room(sides):
+                    queue.insert(len(lanes), task)
+                else:
+                    crowded_out.append((task, sides))
             for task, sides in crowded_out:
                 for side, target in enumerate(lanes[0]):
                     if sides[side].needs_room:
                         (sides[side],) = _Work([target], task).finish()
                 yield task, sides
+
+
+def _found_no_room(sides: Sequence[Done]) -> bool:
+    """Say whether a full GPU is the likely cause. CUDA's libraries then fail in many ways."""
+    is_said = any(done.outcome.status is Status.OUT_OF_MEMORY for done in sides)
+    return is_said or all(done.needs_room for done in sides)
 
 
 class _Work:

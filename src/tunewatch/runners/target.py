@@ -103,13 +103,9 @@ class Target:
         """Return the same target on one of the run's spare devices."""
         return replace(self, server=self.server.on(device), spare=device)
 
-    def server_of(self, entry: Entry) -> ForkServer:
-        return self.server.importing(entry.preloads)
-
     def servers_of(self, entries: Iterable[Entry]) -> list[ForkServer]:
-        """List the servers that these entries run in. A script needs none."""
-        forked = {entry.preloads for entry in entries if not entry.is_script}
-        return [self.server.importing(modules) for modules in sorted(forked)]
+        """List the server, if any of these entries runs in it. A script needs none."""
+        return [] if all(entry.is_script for entry in entries) else [self.server]
 
     def earlier_record(self, entry: Entry) -> Record | None:
         """Return a record that was measured under exactly these conditions, if the run resumes."""
@@ -139,14 +135,14 @@ class Target:
 
     def measure(self, entry: Entry, effort: Effort, timeout: float) -> tuple[Record, str]:
         """Measure a case in a fresh process. Return its record and what it printed."""
-        arguments = self.job_arguments(entry.case) | {
+        arguments = self._arguments(entry) | {
             "effort": asdict(replace(effort, leave_out=entry.leave_out)),
             "print_model": self.run.options.print_model,
         }
         gpu = (self.spare or self.run.device).gpu
         with self.run.holding(self.spare):
             started, before = datetime.now(UTC), programs_on(gpu) if gpu else 0
-            ending = self.server_of(entry).run("measure_case", arguments, timeout)
+            ending = self.server.run("measure_case", arguments, timeout)
             others = max(before, programs_on(gpu)) if gpu else 0
         self.run.progress.note_model((ending.result or {}).get("model"))
         outcome = replace(ending.outcome(), gpu_shared_with=others)
@@ -155,28 +151,28 @@ class Target:
     def start_counting(self, entry: Entry, moved: Collection[str]) -> StartedJob:
         """Start to count and survey a case. The caller holds the device."""
         effort = asdict(replace(self.run.effort, leave_out=entry.leave_out))
-        arguments = self.job_arguments(entry.case) | {
+        arguments = self._arguments(entry) | {
             "effort": effort,
             "moved": sorted(moved),
             "is_screened": entry.is_screened,
         }
-        return self.server_of(entry).start("count_case", arguments, self.run.timeout(entry))
+        return self.server.start("count_case", arguments, self.run.timeout(entry))
 
     def start_observing(self, entry: Entry, nudge: float, after: int) -> StartedJob:
         """Start to find out what a case computes in the call that comes `after` so many."""
-        arguments = self.job_arguments(entry.case) | {"nudge": nudge, "after": after}
-        return self.server_of(entry).start("observe_case", arguments, self.run.timeout(entry))
+        arguments = self._arguments(entry) | {"nudge": nudge, "after": after}
+        return self.server.start("observe_case", arguments, self.run.timeout(entry))
 
     def profile(
         self, entry: Entry, trace: Path, with_allocations: bool = False
     ) -> tuple[Outcome, Profile | None]:
         """Profile a case. No record is kept, as the profiler slows what it watches."""
-        arguments = self.job_arguments(entry.case) | {
+        arguments = self._arguments(entry) | {
             "trace": str(trace),
             "with_allocations": with_allocations,
         }
         with self.run.holding():
-            ending = self.server_of(entry).run("profile_case", arguments, self.run.timeout(entry))
+            ending = self.server.run("profile_case", arguments, self.run.timeout(entry))
         found = (ending.result or {}).get("profile")
         return ending.outcome(), Profile.from_json(found) if found else None
 
@@ -184,11 +180,11 @@ class Target:
         self, entry: Entry, timeout: float, one_thread: bool
     ) -> AbstractContextManager[LiveJob]:
         """Start a fresh process that builds the case, and then times calls when it is asked."""
-        arguments = self.job_arguments(entry.case) | {
+        arguments = self._arguments(entry) | {
             "effort": asdict(replace(self.run.effort, leave_out=entry.leave_out)),
             "one_thread": one_thread,
         }
-        return self.server_of(entry).converse("take_turns", arguments, timeout)
+        return self.server.converse("take_turns", arguments, timeout)
 
     def signatures(self, cases: Sequence[Case]) -> Signatures:
         """Find out what values these cases' parameters take, without importing the stack."""
@@ -209,7 +205,7 @@ class Target:
         outcome = self.stack.checked(outcome)
         record, flops = self._record(entry, started, outcome), outcome.metrics.get("flops")
         if flops and flops.value and "time" in outcome.metrics and not entry.is_script:
-            record = replace(record, peak_flops=self._peak_flops(self.server_of(entry)))
+            record = replace(record, peak_flops=self._peak_flops())
         self.run.keep(record)
         return record
 
@@ -248,12 +244,12 @@ class Target:
             method=entry.method,
         )
 
-    def _peak_flops(self, server: ForkServer) -> dict[str, float]:
+    def _peak_flops(self) -> dict[str, float]:
         """Measure the device's best rate, once in each command."""
         if self.run.peak_flops is None:
             arguments = {"device": self.run.device.kind}
             with self.run.holding(self.spare):
-                ending = server.run("probe_peak", arguments, _PEAK_TIMEOUT)
+                ending = self.server.run("probe_peak", arguments, _PEAK_TIMEOUT)
             self.run.peak_flops = ending.result or {}
         return self.run.peak_flops
 
@@ -266,6 +262,9 @@ class Target:
             "packages": self.packages,
             "caches": self._caches,
         }
+
+    def _arguments(self, entry: Entry) -> dict[str, object]:
+        return self.job_arguments(entry.case) | {"preloads": entry.preloads}
 
     @property
     def _caches(self) -> str:

@@ -28,7 +28,7 @@ from tunewatch.tracking.findings import Findings, Limits, Metrics, SideFacts, Un
 from tunewatch.tracking.hand_written import MethodRounds
 from tunewatch.tracking.ledger import Judged, Ledger
 from tunewatch.tracking.pairing import Pairing
-from tunewatch.tracking.priority import likeliest_first
+from tunewatch.tracking.priority import likeliest_first, mixed
 from tunewatch.tracking.script_rounds import ScriptRounds
 from tunewatch.tracking.step_rounds import StepRounds
 from tunewatch.tracking.unused_pins import PinNote, note_on_pins
@@ -132,7 +132,7 @@ class _Comparison:
         )
         # Each group ends with idle lanes, which is worth it only if the time may run out.
         if len(lanes) > 2 and math.isinf(self._limits.deadline):
-            groups = [[*itertools.chain(*groups)]]
+            groups = [mixed([*itertools.chain(*groups)], len(lanes))]
         cases: dict[Entry, StepRounds] = {}
         for group in groups:
             unsettled = self._count_and_confirm(lanes, group)

@@ -1,7 +1,8 @@
-"""Guess, before anything is measured, which cases a comparison is likeliest to find changed."""
+"""Put a comparison's cases in order, before anything is measured."""
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from tunewatch.core.case import Case
@@ -39,6 +40,23 @@ def likeliest_first(lanes: Sequence[Lane], entries: Sequence[Entry]) -> list[lis
     )
     idle = -len(likely) % len(lanes)
     return list(filter(None, [likely + others[:idle], others[idle:]]))
+
+
+def mixed(entries: Sequence[Entry], lanes: int) -> list[Entry]:
+    """Let the classes take turns. Small ones end early, as their cases tend to be the long ones.
+
+    Like jobs need the same thing at the same time: the GPU's memory, or the driver, which starts
+    one process after the other.
+    """
+    by_class: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        by_class[entry.case.benchmark].append(entry)
+    shares = {
+        entry: place / max(len(own), 2 * lanes)
+        for own in by_class.values()
+        for place, entry in enumerate(own)
+    }
+    return sorted(entries, key=shares.__getitem__)
 
 
 def _module_of(entry: Entry) -> str:

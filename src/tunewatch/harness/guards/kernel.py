@@ -3,6 +3,7 @@
 import ctypes
 import os
 import struct
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,7 +15,7 @@ _ASK_VERSION = _PATH_BENEATH = 1
 _WRITE_RIGHTS = 0b1_1111_1111_0010
 # Version 2 added the right to move a file between folders, and version 3 to truncate one.
 _LATER_RIGHTS = {2: 1 << 13, 3: 1 << 14}
-_PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 36, 38
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -43,13 +44,19 @@ def adopt_orphans() -> None:
     _set_option(_PR_SET_CHILD_SUBREAPER)
 
 
+def signal_when_orphaned(number: int) -> None:
+    """Have the kernel send this process a signal when its parent ends."""
+    if sys.platform == "linux":
+        _set_option(_PR_SET_PDEATHSIG, number)
+
+
 def swap(one: Path, other: Path) -> bool:
     """Exchange two entries in one move, and say whether the file system could."""
     return not _LIBC.renameat2(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE)
 
 
-def _set_option(option: int) -> None:
-    _LIBC.prctl(option, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+def _set_option(option: int, value: int = 1) -> None:
+    _LIBC.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 def _checked(*arguments: object) -> int:

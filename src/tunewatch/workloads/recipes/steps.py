@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tunewatch.harness.step import Step
 from tunewatch.workloads.recipes.data import draw_samples
 from tunewatch.workloads.recipes.loading import load_checkpoint, new_folder, save_checkpoint, tuned
-from tunewatch.workloads.recipes.observing import joined, sketches, watch_training
+from tunewatch.workloads.recipes.observing import Learnt, joined, sketches, watch_training
 from tunewatch.workloads.recipes.table import RECIPES, Recipe
 from tunewatch.workloads.recipes.trainers import make_trainer
 from tunewatch.workloads.support import pick
@@ -45,7 +46,7 @@ def training_step(name: str, model: str, layers: int, batch: int, seq: int, devi
         trainers[0].train()
 
     def outputs() -> dict[str, object]:
-        learnt = watch_training(trainers[0])
+        learnt = _watch_repeatably(trainers[0])
         # The gradients have been clipped by now. The logged norm is from before that.
         norms = [float(row["grad_norm"]) for row in learnt.logged if "grad_norm" in row]
         return {
@@ -123,7 +124,16 @@ def _resuming_step(adapted: Any) -> Step:
     def run() -> None:
         trainers[0].train(**resuming)
 
-    return Step(run, reset, outputs=lambda: joined(watch_training(trainers[0], **resuming).update))
+    def outputs() -> torch.Tensor:
+        return joined(_watch_repeatably(trainers[0], **resuming).update)
+
+    return Step(run, reset, outputs=outputs)
+
+
+def _watch_repeatably(trainer: Any, **options: object) -> Learnt:
+    """Train with plain attention. A GPU's fused kernels add their gradients up in any order."""
+    with sdpa_kernel(SDPBackend.MATH):
+        return watch_training(trainer, **options)
 
 
 def _copy_to_train(model: Any) -> Any:
