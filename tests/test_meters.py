@@ -1,7 +1,9 @@
 """Each meter against an answer worked out by hand, on a CPU and on a GPU."""
 
 import cProfile
+import importlib
 import itertools
+import sys
 import time
 
 import pytest
@@ -12,7 +14,7 @@ from tunewatch.core.metric import METRICS, OF_COMPILER
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.harness.built_case import BuiltCase
-from tunewatch.meters.python_calls import PythonCalls
+from tunewatch.meters.python_calls import PythonCalls, modules_by_file
 
 M, K, N = 64, 96, 160
 FLOAT = 4
@@ -198,3 +200,15 @@ def test_calls_are_counted_with_a_profiler_that_imports_as_it_is_switched(monkey
         work()
     assert calls.counts[work.__code__] == 2
     assert {name for _, name in calls.imports} == {"json"}
+
+
+def test_modules_that_are_imported_later_or_again_are_found_by_their_files(tmp_path, monkeypatch):
+    file = tmp_path / "latecomer.py"
+    file.write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert str(file) not in modules_by_file()
+    for _ in range(2):
+        module = importlib.import_module("latecomer")
+        assert modules_by_file()[str(file)] is vars(module)
+        del sys.modules["latecomer"]
+    assert modules_by_file()[pytest.__file__] is vars(pytest)

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from tunewatch.core.stack import imported_versions
+from tunewatch.meters.python_calls import modules_by_file
 
 _CUDA_NOT_INITIALIZED = 3
 _IMPORTED_BY_COMPILING = ("torch._inductor.compile_fx", "torch.distributed.tensor.experimental")
@@ -40,9 +41,10 @@ def preload(modules: Sequence[str], capability: Sequence[int] | None) -> list[st
     # transformers builds this table on first use, and peft asks for it in every case.
     with contextlib.suppress(Exception):
         sys.modules["transformers.conversion_mapping"].get_checkpoint_conversion_mapping("llama")
-    # The children inherit the versions along with the code.
+    # The children inherit the versions and the modules' files along with the code.
     with contextlib.suppress(Exception):
         imported_versions()
+    modules_by_file()
     # This spares the children from scanning, and thereby copying, every imported object.
     gc.freeze()
     gc.enable()

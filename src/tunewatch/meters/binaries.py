@@ -16,14 +16,20 @@ def find_moved_files(
     moved: Collection[str], used: Collection[str]
 ) -> tuple[dict[str, str], dict[str, str]]:
     """Return what has run: the folders of such `moved` packages, and the project's binaries."""
-    folders, binaries = {}, [*map(Path, _binaries_run())]
-    for package in moved:
-        space = namespace_of(sys.modules.get(package))
-        for place in map(str, space.get("__path__") or [space.get("__file__", ".py")]):
-            has_run = package in used or any(each.is_relative_to(place) for each in binaries)
-            if has_run and not place.endswith(".py"):
-                folders[package] = place
+    spaces = {package: namespace_of(sys.modules.get(package)) for package in moved}
+    places = [
+        (package, place)
+        for package, space in spaces.items()
+        for place in map(str, space.get("__path__") or [space.get("__file__", ".py")])
+        if not place.endswith(".py")
+    ]
     project = Subject.of_this_process().folder
+    binaries = _binaries_run(within=[*(place for _, place in places), *filter(None, [project])])
+    folders = {
+        package: place
+        for package, place in places
+        if package in used or any(each.is_relative_to(place) for each in binaries)
+    }
     # A project's folder may hold its whole environment.
     own = (
         each
@@ -33,12 +39,16 @@ def find_moved_files(
     return folders, {portable(str(each)): str(each) for each in own}
 
 
-def _binaries_run() -> list[str]:
-    """List the binaries whose code may have run in this process since it was forked.
+def _binaries_run(within: Collection[str]) -> list[Path]:
+    """List the binaries whose code may have run since the fork, if any lies `within` these paths.
 
     A fork starts with none of a file's pages, so those that it has now are those that it has used.
     """
+    # The pages are slow to count, and most packages have no binary.
+    mapped = Path("/proc/self/maps").read_text(errors="replace")
+    if not any(f" {path}" in mapped for path in within):
+        return []
     mappings = _MAPPING.findall(Path("/proc/self/smaps").read_text(errors="replace"))
     used = [path for path, resident in mappings if int(resident)]
     # Python itself has run, so a system that shows no page does not count them.
-    return used or [path for path, _ in mappings]
+    return [*map(Path, used or [path for path, _ in mappings])]

@@ -4,11 +4,12 @@ import builtins
 import contextlib
 import cProfile
 import importlib._bootstrap
+import itertools
 import sys
 import threading
 import traceback
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import CodeType, ModuleType
 from typing import Any
@@ -17,6 +18,7 @@ from unittest import mock
 # The instrument's own code is no part of a case.
 INSTRUMENT = ("tunewatch.harness", "tunewatch.meters", "tunewatch.core")
 _STANDARD = sys.stdlib_module_names
+_BY_FILE: dict[str, dict[str, Any]] = {}
 
 
 @dataclass
@@ -91,11 +93,22 @@ class PythonCalls:
         return sorted({name.partition(".")[0] for name in used} - {"", *_STANDARD})
 
 
-def modules_by_file() -> dict[str, dict[str, Any]]:
-    """Map the file of each loaded module to its globals, without waking a lazy module."""
-    spaces = {name: namespace_of(module) for name, module in list(sys.modules.items())}
-    files = {own["__file__"]: own for own in spaces.values() if type(own.get("__file__")) is str}
-    return files | {f"<frozen {name}>": spaces[name] for name in spaces.keys() & _STANDARD}
+def modules_by_file() -> Mapping[str, dict[str, Any]]:
+    """Map the file of each loaded module to its globals, without waking a lazy module.
+
+    A fork would copy the page of every module that it looked at, so only new ones are read.
+    """
+    newest_first = reversed(sys.modules)
+    names = list(itertools.takewhile(__name__.__ne__, newest_first) if _BY_FILE else newest_first)
+    # This module marks the place in the order of imports up to which all have been read.
+    sys.modules[__name__] = sys.modules.pop(__name__)
+    for name in reversed(names):
+        space = namespace_of(sys.modules.get(name))
+        if type(file := space.get("__file__")) is str:
+            _BY_FILE[file] = space
+        if name in _STANDARD:
+            _BY_FILE[f"<frozen {name}>"] = space
+    return _BY_FILE
 
 
 def namespace_of(module: object) -> dict[str, Any]:
