@@ -64,6 +64,24 @@ def test_a_case_that_is_measured_alone_and_not_timed_is_not_left_unknown(compare
     assert wide == {"peak_memory": "same", "flops": "same", "first_call_time": "improved"}
 
 
+@pytest.mark.parametrize(("factor", "rests"), [(1.045, True), (1.08, False)])
+def test_in_a_long_comparison_it_is_only_bounded_unless_it_looks_changed(
+    compare, world, monkeypatch, factor, rests
+):
+    monkeypatch.setattr("tunewatch.tracking.pairing._SECONDS_FOR_ALL", 0)
+    world.spread_of_processes = 0.007
+    world.release("fastlib", "1.1", size=20_000, seconds=0.004 * factor)
+    rows = compare("installed", "fastlib==1.1")
+    asked, unasked = (
+        next(row for row in rows if (row["benchmark"], row["metric"]) == (name, "time"))
+        for name in ("cases.Uses", "cases.ForFast")
+    )
+    if rests:
+        assert unasked["verdict"] == "inconclusive" and unasked["pairs"] < asked["pairs"]
+    else:
+        assert unasked["verdict"] == asked["verdict"] == "regressed"
+
+
 def test_a_night_blames_a_change_in_a_wide_class(compare, world):
     world.configure(blame_budget=60)
     world.release("fastlib", "1.1", size=20_000, seconds=0.004)

@@ -171,18 +171,20 @@ class Pairing:
         is_decided = own.changes and not open_rows and self._judged(entry) >= own.turns.keys()
         if own.failure or own.pairs >= self._limits.max_pairs or is_decided:
             return True
-        # In a long comparison, equal work that shows no sign of a change need only be bounded.
-        may_rest = self._seconds > _SECONDS_FOR_ALL and self._cases[entry].has_equal_work
-        return (
-            may_rest
-            and own.pairs >= PAIRS_FOR_SAME
-            and bool(open_rows)
-            and all(
-                row.metric != "device_time"
-                and (row.ratio or 1) - 1 < self._limits.thresholds.in_pairs(row.metric) / 2
-                and is_bounded(row, self._limits.small_price)
-                for row in open_rows
-            )
+        is_long = self._seconds > _SECONDS_FOR_ALL and own.pairs >= PAIRS_FOR_SAME
+        return is_long and bool(open_rows) and self._may_rest(entry)
+
+    def _may_rest(self, entry: Entry) -> bool:
+        """Say whether it is enough, in a long comparison, that the open times are bounded."""
+        rows, limits = self.results[entry].open_rows, self._limits
+        if any(row.metric == "device_time" for row in rows):
+            return False
+        if not all(is_bounded(row, limits.small_price) for row in rows):
+            return False
+        if entry.is_screened:
+            return not self._looks_changed(entry)
+        return self._cases[entry].has_equal_work and all(
+            (row.ratio or 1) - 1 < limits.thresholds.in_pairs(row.metric) / 2 for row in rows
         )
 
     def _judged(self, entry: Entry) -> set[str]:
