@@ -169,7 +169,7 @@ def test_a_points_link_outlasts_a_merge(show, history, project):
 
 
 def test_the_example_names_its_fix_and_its_open_regressions(example):
-    expect(answer(example, "peft")).to_contain_text("hold at 0.21.3, because with 0.22.0 time")
+    expect(answer(example, "peft")).to_contain_text("hold at 0.21.0, because with 0.22.0 time")
     expect(answer(example, "liger-kernel").locator(".badge")).to_have_text("✓ up to date")
     expect(answer(example, "triton")).to_contain_text(re.compile('not tracked.*torch.*"track"'))
     example.get_by_label("Machine").select_option(index=3)
@@ -222,6 +222,8 @@ def test_upstream_links_follow_each_repositorys_own_names(show, history):
 
 def test_providers_on_the_examples_gpu_records(example):
     example.get_by_role("navigation").get_by_role("link", name="Providers").click()
+    expect(example.locator("h1")).to_contain_text("fused.Kernels")
+    example.get_by_label("Benchmark").select_option("kernels.FusedLinearCrossEntropy")
     expect(example.locator("h1")).to_contain_text("FusedLinearCrossEntropy")
     rows = downloaded(example)
     stored = {

@@ -114,6 +114,7 @@ def test_the_example_history_shows_what_the_findings_say(tmp_path):
     }
     assert steps == {
         *(("kernels.FusedLinearCrossEntropy", "liger-kernel", each) for each in ("0.6.2", "0.8.3")),
+        ("fused.Kernels", "liger-kernel", "0.8.7"),
         *(("lora.Adapters", "peft", each) for each in ("0.19.0", "0.21.0", "0.22.0")),
     }
     assert sum(each.stat().st_size for each in example.folder.rglob("*.json")) < 3e6

@@ -9,11 +9,14 @@ import pytest
 
 from tunewatch.analysis.counts import judge_outcomes
 from tunewatch.analysis.energy import judge_energy
+from tunewatch.analysis.operators import changed_operators
 from tunewatch.analysis.rounds import judge_rounds, needs_another_round
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import BY_THE_MEAN, judge_timings
 from tunewatch.core.case import Case
+from tunewatch.core.change import Change, Verdict
 from tunewatch.core.metric import Measurement
+from tunewatch.core.profile import Operator, Profile
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 
@@ -228,3 +231,17 @@ def test_energy_is_the_paired_time_times_the_power(time, watts, verdict):
     (timed,) = judge_timings({(CASE, "time"): [[(1.0, time)] * 5] * 5}, Thresholds())
     (row,) = judge_outcomes(CASE, *rounds[0], Thresholds())
     assert judge_energy(row, timed, rounds, Thresholds().of("energy")).verdict == verdict
+
+
+def test_more_flops_are_put_down_to_the_operator_that_counts_them():
+    def profile(flops, views):
+        counted = Measurement(flops, "FLOP", details={"by_operator": {"aten.mm": flops}})
+        operators = [Operator("aten::view", calls=views), Operator("aten::mm", calls=2)]
+        return Profile(operators, [], counted, None, False)
+
+    change = Change(Case("cases.Uses", {}), "flops", Verdict.REGRESSED, "FLOP", 300, 400)
+    rows = changed_operators(profile(300, 1), profile(400, 50), change)
+    assert [(row.name, row.change) for row in rows] == [
+        ("aten::mm", "grew"),
+        ("aten::view", "grew"),
+    ]

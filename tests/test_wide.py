@@ -1,6 +1,7 @@
 """Which commands take the wide classes, on made-up measurements."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -64,12 +65,14 @@ def test_a_case_that_is_measured_alone_and_not_timed_is_not_left_unknown(compare
     assert wide == {"peak_memory": "same", "flops": "same", "first_call_time": "improved"}
 
 
-@pytest.mark.parametrize(("factor", "rests"), [(1.045, True), (1.08, False)])
+@pytest.mark.parametrize(("factor", "rests"), [(1.04, True), (1.07, False)])
 def test_in_a_long_comparison_it_is_only_bounded_unless_it_looks_changed(
     compare, world, monkeypatch, factor, rests
 ):
     monkeypatch.setattr("tunewatch.tracking.pairing._SECONDS_FOR_ALL", 0)
-    world.spread_of_processes = 0.007
+    # The number of turns varies from run to run, so only the processes may differ by chance.
+    world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
+    world.spread_of_processes = 0.015
     world.release("fastlib", "1.1", size=20_000, seconds=0.004 * factor)
     rows = compare("installed", "fastlib==1.1")
     asked, unasked = (

@@ -27,21 +27,32 @@ def changed_operators(old: Profile, new: Profile, change: Change) -> list[Operat
         "kernel": (old.kernels, new.kernels),
     }
 
+    flops = _gains_of_flops(old, new) if change.metric == "flops" else Counter()
+
     def weight(row: OperatorChange) -> tuple[float, ...]:
         gains = [_gain(row.old, row.new, name) for name in (leading, "allocated_bytes", "calls")]
-        return (gains[0] if moved >= 0 else -gains[0]), *map(abs, gains[1:])
+        sign = 1 if moved >= 0 else -1
+        return sign * flops[row.name], sign * gains[0], *map(abs, gains[1:])
 
     found = []
     for kind, sides in kinds.items():
         # On a GPU, a step that the host holds up is slow in the host's time.
         clocks = [clock] if change.metric == "device_time" else [clock, "host_seconds"]
         rows = [
-            _row(kind, before, after, leading)
+            _row(kind, before, after, leading, flops[after.name])
             for before, after in _matched(*sides)
-            if _is_news(before, after, clocks, least_seconds)
+            if flops[after.name] or _is_news(before, after, clocks, least_seconds)
         ]
         found += sorted(rows, key=weight, reverse=True)
     return found
+
+
+def _gains_of_flops(old: Profile, new: Profile) -> Counter[str]:
+    gains = Counter[str]()
+    for sign, counted in ((-1, old.flops), (1, new.flops)):
+        for name, flops in counted.details.get("by_operator", {}).items() if counted else ():
+            gains[name.replace(".", "::")] += sign * flops
+    return gains
 
 
 def _is_news(old: Operator, new: Operator, clocks: list[str], least_seconds: float | None) -> bool:
@@ -64,12 +75,12 @@ def _gain(old: Operator, new: Operator, quantity: str) -> float:
     return float(getattr(new, quantity) - getattr(old, quantity))
 
 
-def _row(kind: Kind, old: Operator, new: Operator, leading: str) -> OperatorChange:
+def _row(kind: Kind, old: Operator, new: Operator, leading: str, more_flops: int) -> OperatorChange:
     line = _likeliest_line(new, old) if new.calls < old.calls else _likeliest_line(old, new)
     return OperatorChange(
         new.name,
         kind,
-        _direction(old, new, leading),
+        _direction(old, new, leading, more_flops),
         old,
         new,
         f"{line.file}:{line.number}" if line else None,
@@ -78,7 +89,7 @@ def _row(kind: Kind, old: Operator, new: Operator, leading: str) -> OperatorChan
 
 
 def _direction(
-    old: Operator, new: Operator, leading: str
+    old: Operator, new: Operator, leading: str, more_flops: int
 ) -> Literal["appeared", "vanished", "grew", "shrank"]:
     if not old.calls:
         return "appeared"
@@ -87,7 +98,7 @@ def _direction(
     gains = (
         _gain(old, new, name) for name in (leading, "allocated_bytes", "calls", "host_seconds")
     )
-    return "grew" if next(filter(None, gains), 0) > 0 else "shrank"
+    return "grew" if (more_flops or next(filter(None, gains), 0)) > 0 else "shrank"
 
 
 def _likeliest_line(old: Operator, new: Operator) -> SourceLine | None:

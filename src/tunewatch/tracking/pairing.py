@@ -181,11 +181,11 @@ class Pairing:
             return False
         if not all(is_bounded(row, limits.small_price) for row in rows):
             return False
+        threshold_of = limits.thresholds.in_pairs
+        is_near = all((row.ratio or 1) - 1 < threshold_of(row.metric) / 2 for row in rows)
         if entry.is_screened:
-            return not self._looks_changed(entry)
-        return self._cases[entry].has_equal_work and all(
-            (row.ratio or 1) - 1 < limits.thresholds.in_pairs(row.metric) / 2 for row in rows
-        )
+            return is_near or all(row.interval and row.interval[0] <= 1 for row in rows)
+        return is_near and self._cases[entry].has_equal_work
 
     def _judged(self, entry: Entry) -> set[str]:
         return {row.metric for row in self.results[entry].changes}
