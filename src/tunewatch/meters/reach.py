@@ -21,11 +21,7 @@ import numpy
 import torch
 
 from tunewatch.meters.describer import DATA, Describer
-from tunewatch.meters.descriptions import (
-    code_digest,
-    label_of,
-    name_of,
-)
+from tunewatch.meters.descriptions import code_digest, label_of, name_of
 from tunewatch.meters.python_calls import INSTRUMENT, modules_by_file, names_in, namespace_of
 
 # These say where code lies or how it was loaded, and not what it does.
