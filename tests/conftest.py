@@ -148,5 +148,5 @@ def built_in(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("built-in"))
     shutil.copytree(ROOT / "benchmarks", project.folder / "benchmarks", dirs_exist_ok=True)
     shutil.copytree(ROOT / "src/tunewatch_subjects", project.folder / "src/tunewatch_subjects")
-    project.configure({"preload": list(DEFAULT_PRELOAD)})
+    project.configure({"preload": list(DEFAULT_PRELOAD), "budget": 0.02})
     return project
