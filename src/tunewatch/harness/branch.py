@@ -9,11 +9,9 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from tunewatch.harness.guards.kernel import signal_when_orphaned
-
-Json = dict[str, Any]
+from tunewatch.harness.jobs import Json
 
 
 class Branch:

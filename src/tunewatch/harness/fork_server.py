@@ -22,8 +22,9 @@ from tunewatch.core.processes import descendants, end_descendants, is_ending
 from tunewatch.core.scratch import remove_abandoned_folders
 from tunewatch.core.settings import PRELOAD_TIMEOUT
 from tunewatch.harness import jobs
-from tunewatch.harness.branch import Branch, Json
+from tunewatch.harness.branch import Branch
 from tunewatch.harness.guards.kernel import adopt_orphans, signal_when_orphaned
+from tunewatch.harness.jobs import Json
 from tunewatch.harness.preload import is_missing, preload, prime_cpu_compiler
 
 

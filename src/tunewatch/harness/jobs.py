@@ -48,7 +48,7 @@ def measure_case(effort: Json, print_model: bool, **case: Any) -> Json:
     return _attempt(measure, **case)
 
 
-def count_case(effort: Json, moved: list[str], is_screened: bool = False, **case: Any) -> Json:
+def count_case(effort: Json, moved: list[str], is_screened: bool, **case: Any) -> Json:
     """Give an outcome with one case's counts and its `survey`. Nothing is timed."""
     chosen = replace(Effort(**effort), timed=False)
     _empty_compile_caches(chosen.cold_compile)

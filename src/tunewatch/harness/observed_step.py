@@ -42,9 +42,10 @@ def observe_step(
         reset()
         step.run()
     reset()
-    # Under autocast the products are less precise than any tensor that lasts.
-    may_be_coarser = not nudge and max(errors, default=0) < sketch.rounding_error(torch.bfloat16)
-    with _noting_products(errors, benchmark.device) if may_be_coarser else contextlib.nullcontext():
+    with contextlib.ExitStack() as watching:
+        # Under autocast, the matrix products may use a less precise type than any live tensor has.
+        if not nudge and max(errors, default=0) < sketch.rounding_error(torch.bfloat16):
+            watching.enter_context(_noting_products(errors, benchmark.device))
         outputs = comparable_results((step.outputs or step.run)())
     figures = {name: float(value) for name, value in (step.figures or dict)().items()}
     if not (outputs or figures):
@@ -62,6 +63,7 @@ def observe_step(
 
 @contextlib.contextmanager
 def _noting_products(errors: list[float], device: str) -> Iterator[None]:
+    """Add the rounding error of the block's matrix products to `errors`."""
     with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as recording:
         yield
     assert recording.profiler is not None

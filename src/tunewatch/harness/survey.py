@@ -38,8 +38,10 @@ class Surveyor:
         self._built: BuiltCase | None = None
         self._footprint = Survey().footprint
         self._results: list[str] = []
-        self._runs, self._least_seconds = 0, math.inf
-        self._awaits_first_call, self.only_checks = True, False
+        self._runs = 0
+        self._least_seconds = math.inf
+        self._awaits_first_call = True
+        self.only_checks = False
         self._seconds_looking = 0.0
         self._is_on_cpu = benchmark.device == "cpu"
         self._share_cores()
@@ -58,10 +60,12 @@ class Surveyor:
 
         self._built = built
         roots = {"the step": step.run, "its reset": step.reset, "its timings": step.timings}
+        if self._is_screened:
+            roots = {}
         if step.external:
             self._footprint = Footprint(blind="it works in another process")
         else:
-            followed, roots = {self._suite, *self._moved}, {} if self._is_screened else roots
+            followed = {self._suite, *self._moved}
             self._footprint, calls = take_footprint(
                 built.call, roots, followed, self._audit, built.compiled
             )

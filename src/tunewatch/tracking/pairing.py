@@ -152,12 +152,14 @@ class Pairing:
             goal = PAIRS_FOR_CHANGE if self._looks_changed(entry) else PAIRS_FOR_SAME
             count = max(goal - own.pairs, _LEAST_PAIRS_A_WAVE)
             return [usual] * min(count, self._limits.max_pairs - own.pairs)
-        first = usual._replace(long=True, is_for_record=case.is_unrecorded)
-        # The wall clock seldom decides in as few pairs as the device's does.
-        spare = [usual._replace(clocks=["time"])] if "time" in clocks else []
-        if case.is_slow and self._judge is judge_gpu_timings:
-            return [first, *spare]
-        return [first, *[usual] * (PAIRS_FOR_SAME - 1), *spare]
+        orders = [usual._replace(long=True, is_for_record=case.is_unrecorded)]
+        one_pair_may_decide = case.is_slow and self._judge is judge_gpu_timings
+        if not one_pair_may_decide:
+            orders += [usual] * (PAIRS_FOR_SAME - 1)
+        if "time" in clocks:
+            # The wall clock is noisier than the device's, so it gets one pair more.
+            orders.append(usual._replace(clocks=["time"]))
+        return orders
 
     def _looks_changed(self, entry: Entry) -> bool:
         return any(
@@ -175,7 +177,7 @@ class Pairing:
         return is_long and bool(open_rows) and self._may_rest(entry)
 
     def _may_rest(self, entry: Entry) -> bool:
-        """Say whether it is enough, in a long comparison, that the open times are bounded."""
+        """Say whether the case may stay undecided: its times show no change, and no large loss."""
         rows, limits = self.results[entry].open_rows, self._limits
         if any(row.metric == "device_time" for row in rows):
             return False

@@ -43,10 +43,9 @@ def likeliest_first(lanes: Sequence[Lane], entries: Sequence[Entry]) -> list[lis
 
 
 def mixed(entries: Sequence[Entry], lanes: int) -> list[Entry]:
-    """Let the classes take turns. Small ones end early, as their cases tend to be the long ones.
+    """Let the classes take turns, as cases of one class hinder each other most on a GPU.
 
-    Like jobs need the same thing at the same time: the GPU's memory, or the driver, which starts
-    one process after the other.
+    A class with few cases is done early, since its cases tend to be the long ones.
     """
     by_class: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
