@@ -28,6 +28,7 @@ class Ways(tunewatch.Benchmark):
     version = "1"
     wide_for = ["accelerate", "transformers"]
     preloads = PRELOADS
+    only_checked = True
     tiers = _tiers(
         [name for name in PAIRS if name not in {*_WITH_LIGER, *_WITH_TRL, *_WITH_PEFT}], _LLAMAS
     )

@@ -37,6 +37,7 @@ class Uses(tunewatch.Benchmark):
 
     version = "1"
     wide_for = ["peft"]
+    only_checked = True
     tiers = {"smoke": {"method": [*METHODS], "use": [*USES], **_TINY}}
 
     def build(self, method: str, use: str, model: str, layers: Size, dtype: Dtype) -> Step:

@@ -15,7 +15,6 @@ class Tiny(tunewatch.Benchmark):
 
     version = "1"
     wide_for = ["transformers"]
-    only_checked = False
     tiers = {"smoke": {"provider": ["huggingface"], **_TINY}}
 
     def build(

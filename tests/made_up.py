@@ -8,6 +8,7 @@ real ones, and so are git and the index.
 import contextlib
 import json
 import random
+from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -29,7 +30,8 @@ class World:
     """The packages that exist. The case `cases.Uses` uses all of them, and the project too.
 
     A release or commit may add `size` bytes, `seconds` or any metric by its name, be `unused`,
-    `skip` the case, bring other releases, or have a `fault` `unless` certain others are there.
+    `skip` the case, make a call in `slow_every` five times slower, bring other releases, or have a
+    `fault` `unless` certain others are there.
     """
 
     def __init__(self, project, index, monkeypatch):
@@ -45,13 +47,16 @@ class World:
         self.on_pair = lambda params: None
         # These are the processes of pairs: those alive now, and the most that ever were at once.
         self.live, self.most_live = [], 0
-        # A call takes this much longer while another process calls too. Those calls are counted.
-        self.hindrance, self.shared_calls = 1.05, 0
+        # A call takes this much longer while so many processes call. Such calls are counted.
+        self.hindrance_among = lambda processes: 1.05 if processes > 1 else 1
+        self.calls_among = Counter()
         self.tunes, self.most_that_fit = False, 100
         # With these, there is one case for each.
         self.kinds = []
         # These are further classes with their packages, and why some classes are always wrong.
         self.wide_for, self.wrong, self.status_of_wrong = {}, {}, Status.WRONG
+        # These wide classes say that they are only checked, and `error` is then all they have.
+        self.only_checked = set()
         # A test may set this to a function of a case's parameters that gives a count's failure.
         self.failure_in_counting = lambda params: None
         self.configure()
@@ -59,7 +64,7 @@ class World:
         stand_ins = {
             "runners.project.Installation": lambda *given: _Installation(self, *given),
             "runners.project.Project.discover": lambda *_, **__: _methods(
-                self.kinds, self.wide_for
+                self.kinds, self.wide_for, self.only_checked
             ),
             "runners.run.ForkServer": lambda *_: _Server(self),
             "api.opening.write_results": None,
@@ -111,6 +116,10 @@ class World:
             if total := sum(traits.get(name, 0) for traits in parts.values()):
                 metric = "time" if name == "seconds" else name
                 details = {"method": "kernel_sum"} if name == "device_time" else {}
+                if name == "energy":
+                    details = {
+                        "mean_watts": total / sum(t.get("seconds", 0) for t in parts.values())
+                    }
                 metrics[metric] = Measurement(total, METRICS[metric].unit, details=details)
         return Outcome(Status.OK, metrics=metrics, versions=versions)
 
@@ -124,12 +133,14 @@ class World:
         return Survey(footprint, [*used.keys() & versions.keys()], tunes=self.tunes)
 
 
-def _methods(kinds, wide_for):
+def _methods(kinds, wide_for, only_checked):
     shown = {"time_step": "time", "track_peak_memory": "peak_memory", "track_flops": "flops"}
     common = {"params": [], "param_names": [], "version": "1"}
     if kinds:
         common |= {"params": [[*map(repr, kinds)]], "param_names": ["kind"]}
     owners = {"Uses": {}} | {name: {"tunewatch_wide_for": own} for name, own in wide_for.items()}
+    for name in only_checked:
+        owners[name]["tunewatch_only_checked"] = True
     methods = (
         common | told | {"name": f"cases.{owner}.{name}", "tunewatch_quantity": metric}
         for owner, told in owners.items()
@@ -197,7 +208,9 @@ class _Server:
         outcome = self._measure(arguments["effort"])
         if fault := self._world.wrong.get(arguments["benchmark"]):
             outcome = replace(outcome, status=self._world.status_of_wrong, reason=fault)
-        for clock in outcome.metrics.keys() & {"time", "device_time"}:
+        if arguments["benchmark"].removeprefix("cases.") in self._world.only_checked:
+            outcome = replace(outcome, metrics={"error": Measurement(1e-6, "relative")})
+        for clock in outcome.metrics.keys() & {"time", "device_time", "energy"}:
             del outcome.metrics[clock]
             outcome.absent[clock] = NOT_TIMED
         result = asdict(outcome) | {"survey": asdict(self._world.survey(**self._stack))}
@@ -220,7 +233,8 @@ class _Server:
         speed = speeds.lognormvariate(0, world.spread_of_processes)
         world.on_pair(arguments["params"])
 
-        job = _LiveJob(world, metrics, speed)
+        slow_every = max(own.get("slow_every", 0) for own in world.parts(**self._stack).values())
+        job = _LiveJob(world, metrics, speed, slow_every)
         world.live.append(job)
         world.most_live = max(world.most_live, len(world.live))
         try:
@@ -231,23 +245,20 @@ class _Server:
     def on(self, *_):
         return self
 
-    def begin_importing(self):
+    def begin_importing(self, *_):
         pass
 
-    import_stack = close = begin_importing
+    import_stack = wait_for_branches = close = begin_importing
 
     def _with_twins(self):
         return []
 
 
 class _LiveJob:
-    def __init__(self, world, metrics, speed):
+    def __init__(self, world, metrics, speed, slow_every):
         self._world, self._metrics, self._speed = world, metrics, speed
-        self._fits, self._question, self._is_shared = (
-            len(world.live) < world.most_that_fit,
-            None,
-            False,
-        )
+        self._fits, self._slow_every = len(world.live) < world.most_that_fit, slow_every
+        self._question, self._among, self._calls = None, 1, 0
 
     def ready(self):
         return self._fits or None
@@ -266,18 +277,22 @@ class _LiveJob:
         self._question = question
         busy = [job for job in self._world.live if job._question]
         for job in busy:
-            job._is_shared = len(busy) > 1
+            job._among = len(busy)
 
     def answer(self):
         world, clock, self._question = self._world, self._question["clock"], None
         if clock == "waiting":
             return {"waiting": 0}
-        if names := {"alone": {"time"}, "device_so_far": {"device_time"}}.get(clock):
+        if names := {"alone": {"time", "energy"}, "device_so_far": {"device_time"}}.get(clock):
             own = {name: self._metrics[name] for name in names & self._metrics.keys()}
             return asdict(Outcome(Status.OK, metrics=own))
-        metric = "time" if clock.startswith("time") else "device_time"
-        noise = world.chance.lognormvariate(0, 0.01 if metric == "time" else 0.001)
-        world.shared_calls += self._is_shared
-        assert metric == "time" or not self._is_shared, "a device's clock needs it to itself"
-        hindrance = world.hindrance if self._is_shared else 1
-        return {metric: self._metrics[metric].value * self._speed * noise * hindrance}
+        if clock != "time":
+            assert self._among == 1, "a device's clock needs it to itself"
+            noise = world.chance.lognormvariate(0, 0.001)
+            return {"device_time": self._metrics["device_time"].value * self._speed * noise}
+        world.calls_among[self._among] += 1
+        self._calls += 1
+        seconds = self._metrics["time"].value * self._speed * world.chance.lognormvariate(0, 0.01)
+        if self._slow_every and not self._calls % self._slow_every:
+            seconds *= 5
+        return {"time": seconds * world.hindrance_among(self._among)}

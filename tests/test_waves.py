@@ -1,12 +1,17 @@
 """How counting and pairs share a GPU, on made-up measurements."""
 
+import json
+from collections import Counter
+
 import pytest
 
 import tunewatch
 from tunewatch.core.case import Case
 from tunewatch.core.status import Status
+from tunewatch.runners.pairs import Order
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.priority import mixed
+from tunewatch.tracking.waves import Wave
 
 USUAL = {"seconds": 0.004, "device_time": 0.002, "reserved_memory": 1 << 30}
 
@@ -28,7 +33,7 @@ def compare(world, monkeypatch):
 def test_the_pairs_of_two_cases_are_built_at_once_and_give_the_records(compare, world):
     found = compare(new={"device_time": 0.00203})
     assert found == {("time", "same"), ("device_time", "regressed")}
-    assert world.most_live == 16 and world.shared_calls == 0
+    assert world.most_live == 16 and max(world.calls_among) == 1
     records = world.project.records()
     assert len(records) == len(world.jobs) == 4
     assert all({"time", "device_time"} <= record.outcome.metrics.keys() for record in records)
@@ -57,11 +62,63 @@ def test_a_pair_that_fails_in_a_wave_is_not_held_against_the_release(compare, wo
 def test_slow_sides_call_at_once_unless_they_hinder_each_other(
     compare, world, hindrance, is_shared
 ):
-    world.hindrance = hindrance
+    world.hindrance_among = lambda processes: hindrance if processes > 1 else 1
     found = compare({"seconds": 0.15}, {"seconds": 0.165})
     assert found == {("time", "regressed"), ("device_time", "same")}
     levels = [row["old"] for row in stored_rows(world) if row["metric"] == "time"]
     assert levels == pytest.approx([0.15 * (hindrance if is_shared else 1)] * 2, rel=0.01)
+
+
+@pytest.mark.parametrize(("most_unhindered", "most_at_once"), [(16, 6), (4, 4), (2, 2), (1, 1)])
+def test_slow_pairs_call_together_as_far_as_they_do_not_hinder_each_other(
+    compare, world, most_unhindered, most_at_once
+):
+    world.hindrance_among = lambda processes: 1.0 if processes <= most_unhindered else 1.5
+    found = compare({"seconds": 0.15}, {"seconds": 0.165})
+    assert found == {("time", "regressed"), ("device_time", "same")}
+    assert max(n for n, calls in world.calls_among.items() if calls > 30) == most_at_once
+    turns = [turn for pair in stored_turns(world, "time") for turn in pair]
+    assert all(old < 0.16 and new < 0.175 for old, new in turns), "a hindered turn was kept"
+
+
+def test_one_slow_call_in_twenty_is_caught_among_other_pairs(compare, world):
+    found = compare({"seconds": 0.15}, {"slow_every": 20})
+    assert found == {("time", "regressed"), ("device_time", "same")}
+    assert max(world.calls_among) == 6
+
+
+@pytest.mark.parametrize(("device_time", "is_steady"), [(0.0038, True), (0.002, False)])
+def test_a_step_that_keeps_the_gpu_busy_needs_few_pairs(compare, world, device_time, is_steady):
+    assert compare({"device_time": device_time}) == {("time", "same"), ("device_time", "same")}
+    assert {row["pairs"] < 3 for row in stored_rows(world) if row["pairs"]} == {is_steady}
+
+
+def test_one_percent_is_caught_in_a_step_that_keeps_the_gpu_busy(compare):
+    found = compare({"device_time": 0.0038}, {"device_time": 0.003838})
+    assert found == {("time", "same"), ("device_time", "regressed")}
+
+
+def test_a_change_of_power_is_read_again_in_a_pair_and_needs_no_round(compare, world):
+    compare({"energy": 1.0}, {"seconds": 0.003, "device_time": 0.001, "energy": 0.5})
+    assert {row["verdict"] for row in stored_rows(world) if row["metric"] == "energy"} == {
+        "improved"
+    }
+    assert len(world.jobs) == 4
+
+
+def test_a_change_rests_on_pairs_from_more_than_one_import():
+    wave, order = Wave(lanes=1, room=100), Order(Entry(Case("a", {}), "1", None), 0, ["time"])
+    wave.add([order] * 5, memory=1, pairs=0, since_import=Counter())
+    assert len(wave.orders) == 3
+    wave = Wave(lanes=3, room=100)
+    wave.add([order] * 4, memory=1, pairs=1, since_import=Counter([0]))
+    assert [each.lane for each in wave.orders] == [1, 2, 0, 1]
+
+
+def stored_turns(world, metric):
+    (file,) = world.project.folder.rglob("journal/turns/**/*.json")
+    timings = json.loads(file.read_text())["timings"]
+    return [pair for each in timings if each["metric"] == metric for pair in each["turns"]]
 
 
 def stored_rows(world):
@@ -74,7 +131,7 @@ def test_a_slow_step_needs_few_pairs_to_be_the_same(compare, world, device_time,
     found = compare({"seconds": 0.15, "device_time": 0.027}, {"device_time": device_time})
     assert found == {("time", "same"), ("device_time", verdict)}
     pairs = {row["metric"]: row["pairs"] for row in stored_rows(world) if row["pairs"]}
-    assert pairs["time"] == 2 and (pairs["device_time"] >= 5) == (verdict == "regressed")
+    assert pairs["time"] <= 2 and (pairs["device_time"] >= 5) == (verdict == "regressed")
 
 
 @pytest.mark.parametrize(
@@ -103,4 +160,4 @@ def test_a_count_that_finds_the_gpu_full_is_tried_among_others_before_it_runs_al
 def test_classes_take_turns_and_the_small_ones_end_early():
     sizes = {"a": 8, "b": 2, "c": 3}
     entries = [Entry(Case(name, {"n": n}), "1", None) for name in sizes for n in range(sizes[name])]
-    assert "".join(entry.case.benchmark for entry in mixed(entries, lanes=2)) == "abcaabcaacaaa"
+    assert "".join(entry.case.benchmark for entry in mixed(entries, at_once=2)) == "abcaabcaacaaa"

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import tunewatch
-from tunewatch.suite.methods import of_classes
+from tunewatch.suite.methods import classes_that_only_check, of_classes
 
 USUAL = {"size": 10_000, "seconds": 0.004}
 
@@ -104,19 +104,48 @@ def test_a_breach_on_both_sides_is_told_once_and_holds_no_release(compare, world
     assert told == [world.wrong, {}]
 
 
+@pytest.mark.parametrize(
+    ("new", "options", "verdict", "sides"),
+    [
+        ({}, {}, "same", ["1.1"]),
+        ({}, {"bench": "ForFast"}, "same", ["1.0", "1.1"]),
+        ({"skip": "not today"}, {}, "broken", ["1.0", "1.1"]),
+    ],
+)
+def test_an_unasked_check_runs_on_the_old_side_only_if_the_new_one_does_not_pass(
+    compare, world, new, options, verdict, sides
+):
+    world.only_checked = {"ForFast"}
+    world.release("fastlib", "1.1", **USUAL | new)
+    rows = compare("installed", "fastlib==1.1", **options)
+    assert {row["verdict"] for row in rows if row["benchmark"] == "cases.ForFast"} == {verdict}
+    own = [record for record in world.project.records() if record.case.benchmark == "cases.ForFast"]
+    assert sorted({record.outcome.versions["fastlib"] for record in own}) == sides
+
+
+def test_a_night_with_checks_of_one_side_can_be_reported_and_published(compare, world):
+    world.only_checked = {"ForFast"}
+    world.release("fastlib", "1.1", **USUAL)
+    said = world.project.tunewatch("nightly")
+    assert "so the old side was not run" in said.stderr and "2 cases execute it" in said.stdout
+    assert "1.1" in world.project.tunewatch("status").stdout
+    world.project.tunewatch("publish")
+
+
 def test_discovery_is_told_of_a_class_and_of_its_heirs():
     class Wide(tunewatch.Benchmark):
-        wide_for, preloads = ["peft"], ["trl"]
+        wide_for, preloads, only_checked = ["peft"], ["trl"], True
 
     class Heir(Wide):
         pass
 
     class Usual(Wide):
-        wide_for = None
+        wide_for, only_checked = None, False
 
     kinds = (tunewatch.Benchmark, Wide, Heir, Usual)
     methods = [vars(kind.time_step) | {"name": f"{kind.__name__}.time_step"} for kind in kinds]
     assert of_classes(methods, "wide_for") == {"Wide": ("peft",), "Heir": ("peft",)}
     assert of_classes(methods, "preloads").keys() == {"Wide", "Heir", "Usual"}
+    assert classes_that_only_check(methods) == {"Wide", "Heir"}
     with pytest.raises(TypeError, match=r"wide_for must be a list: write \['peft'\]"):
         type("Wrong", (tunewatch.Benchmark,), {"wide_for": "peft"})

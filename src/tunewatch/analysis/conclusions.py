@@ -121,6 +121,8 @@ def _conclude(rows: Sequence[Change], small_price: float) -> tuple[Conclusion, s
         return Conclusion.BETTER, _listed(gains)
     if not (same := _paid(rows, Verdict.SAME)):
         return Conclusion.UNKNOWN, rows[0].reason or "neither its time nor its memory was judged"
+    if len(rows) == 1 and same[0].metric == "error":
+        return Conclusion.SAME, same[0].reason or "it passes its check on both sides"
     basis = next((row.reason for row in same if is_timed(row.metric, row.unit)), None)
     if basis or any(row.hand_written for row in same):
         return Conclusion.SAME, basis or "no method moved"

@@ -39,7 +39,8 @@ _LEAST_DEVICE_SECONDS = 2e-7
 # its steps by `_USUAL_STEP_SPREAD`. That belief weighs as much as `_WEIGHT_OF_BELIEF` pairs.
 _USUAL_SPREAD = {"time": 0.01, "device_time": 0.002}
 _USUAL_STEP_SPREAD, _WEIGHT_OF_BELIEF = 0.1, 4
-_SPREAD_OF_SLOW_STEPS = {"time": 0.015, "device_time": 0.002}
+_SPREAD_OF_STEADY_STEPS = {"time": 0.015, "device_time": 0.002}
+_LEAST_BUSY_SECONDS, _LEAST_BUSY_SHARE = 0.001, 0.8
 # An alarm must hold even on a host whose processes differ by this much.
 _WIDE_SPREAD = {"time": 0.03, "device_time": 0.003}
 
@@ -90,24 +91,33 @@ def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
 
 
 def judge_gpu_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
-    """Judge times on a GPU, where a slow step may be `same` on fewer pairs.
+    """Judge times on a GPU, where a steady step may be `same` on fewer pairs.
 
-    Its pairs are costly, so the interval starts from what is known of processes in general.
+    Pairs are costly there, so the interval starts from what is known of processes in general.
     """
     rows = {(row.case, row.metric): row for row in judge_timings(timings, thresholds)}
     for key, pairs in timings.items():
         if key in rows and rows[key].verdict is not Verdict.INCONCLUSIVE:
             continue
         limit = _limit(key[1], pairs, thresholds)
-        if _old_level(pairs) < SLOW_STEP or _of_means(pairs, limit, _OF_STEPS):
+        is_steady = _old_level(pairs) >= SLOW_STEP or _keeps_gpu_busy(timings, key[0])
+        if not is_steady or _of_means(pairs, limit, _OF_STEPS):
             continue
-        spread = _SPREAD_OF_SLOW_STEPS.get(key[1], _SPREAD_OF_SLOW_STEPS["time"])
+        spread = _SPREAD_OF_STEADY_STEPS.get(key[1], _SPREAD_OF_STEADY_STEPS["time"])
         evidence = _Evidence(_across_runs(pairs, spread), chance=1, of_means=False)
         if (
             row := _change(*key, pairs, evidence, limit, False, _OF_SCRIPTS)
         ).verdict is Verdict.SAME:
             rows[key] = row
     return list(rows.values())
+
+
+def _keeps_gpu_busy(timings: Timings, case: Case) -> bool:
+    """Say whether a step mostly waits for the GPU, so that the host's noise hardly shows."""
+    wall, device = (timings.get((case, metric)) for metric in ("time", "device_time"))
+    if not (wall and device):
+        return False
+    return _old_level(device) >= max(_LEAST_BUSY_SECONDS, _LEAST_BUSY_SHARE * _old_level(wall))
 
 
 def judge_script_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:

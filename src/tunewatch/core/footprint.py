@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from tunewatch.core.observation import Observation
+
 
 @dataclass(frozen=True)
 class Footprint:
@@ -38,6 +40,7 @@ class Survey:
     results: a digest of its outputs and figures, if it has any.
     not_numbers: the outputs that hold a NaN once the case has made its `calls`.
     tunes: whether it may choose its kernels by timing them, for which it needs the GPU to itself.
+    observations: the same outputs and figures, in a form that tells how far apart two sides are.
     """
 
     footprint: Footprint = field(default_factory=lambda: Footprint(blind="it was not looked at"))
@@ -46,6 +49,7 @@ class Survey:
     not_numbers: list[str] = field(default_factory=list)
     calls: int = 0
     tunes: bool = True
+    observations: list[Observation] = field(default_factory=list, repr=False)
 
     @classmethod
     def from_json(cls, data: dict[str, Any] | None) -> Self:

@@ -33,16 +33,25 @@ def run_program(
 
 def descendants(ancestor: int) -> list[int]:
     """List a process's children, their children, and so on. Parents come first."""
-    children = defaultdict(list)
+    by_parent = _children_by_parent()
+    found = list(by_parent[ancestor])
+    for process in found:
+        found += by_parent[process]
+    return found
+
+
+def children(parent: int) -> list[int]:
+    return _children_by_parent()[parent]
+
+
+def _children_by_parent() -> defaultdict[int, list[int]]:
+    by_parent = defaultdict[int, list[int]](list)
     for file in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError, IndexError):
             # The program's name stands in brackets, and may hold any character.
             parent = file.read_bytes().rpartition(b")")[2].split()[1]
-            children[int(parent)].append(int(file.parent.name))
-    found = list(children[ancestor])
-    for process in found:
-        found += children[process]
-    return found
+            by_parent[int(parent)].append(int(file.parent.name))
+    return by_parent
 
 
 def is_ending(process: int) -> bool:
@@ -60,11 +69,19 @@ def signal_all(processes: list[int], number: int) -> None:
             os.kill(process, number)
 
 
-def end_descendants(sparing: Collection[int] = ()) -> None:
+def end_descendants() -> None:
     """Kill all that this process has started or adopted, and wait until it is gone."""
-    while _reap() and (left := [each for each in descendants(os.getpid()) if each not in sparing]):
+    while _reap() and (left := descendants(os.getpid())):
         signal_all(left, signal.SIGKILL)
         time.sleep(0.005)
+
+
+def end_children(sparing: Collection[int]) -> None:
+    """Kill all children but some. If this process adopts orphans, their descendants end too."""
+    while left := [child for child in children(os.getpid()) if child not in sparing]:
+        signal_all(left, signal.SIGKILL)
+        for child in left:
+            os.waitpid(child, 0)
 
 
 def _reap() -> bool:

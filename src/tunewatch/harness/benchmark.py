@@ -64,6 +64,7 @@ class Benchmark(abc.ABC):
 
     A class with `wide_for` runs only if a pattern names it, or if a comparison moves one of those
     packages. `preloads` names modules that its cases share, beyond those of the "preload" setting.
+    `only_checked` says that all of its steps are, so a comparison may leave out the old side.
     """
 
     tiers: ClassVar[Tiers]
@@ -72,6 +73,7 @@ class Benchmark(abc.ABC):
     version: ClassVar[str | int] = ""
     wide_for: ClassVar[Sequence[str] | None] = None
     preloads: ClassVar[Sequence[str]] = ()
+    only_checked: ClassVar[bool] = False
 
     # These two apply without the plugin, where asv calls `setup` before every sample.
     number = 1
@@ -87,7 +89,7 @@ class Benchmark(abc.ABC):
         if "tiers" in vars(cls):
             cls.param_names = _tier_param_names(cls)
             cls.params = _ParamsOfTier()
-        if vars(cls).keys() & {"wide_for", "preloads"}:
+        if vars(cls).keys() & {"wide_for", "preloads", "only_checked"}:
             _tell_discovery(cls)
 
     @abc.abstractmethod
@@ -155,8 +157,8 @@ for _metric in METRICS.keys() - {"startup_time", HOST_MEMORY}:
 
 
 def _tell_discovery(benchmark: type[Benchmark]) -> None:
-    """Put `wide_for` and `preloads` on a method, as asv's discovery reads only those attributes."""
-    told = {}
+    """Put what selection needs on a method, as asv's discovery reads only a method's attributes."""
+    told: dict[str, object] = {"tunewatch_only_checked": benchmark.only_checked is True}
     for name in ("wide_for", "preloads"):
         value = getattr(benchmark, name)
         if isinstance(value, str):

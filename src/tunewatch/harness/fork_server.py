@@ -1,8 +1,9 @@
 """A process that imports the stack once, then runs each job in a fresh fork of itself.
 
-It talks JSON lines over a socket: first what to preload, then one job at a time. A job is a
-function of `jobs`, with a folder for its result and its output. If its arguments have `preloads`,
-a branch that has imported those too runs it.
+It talks JSON lines over sockets. The first socket says what to preload, and then passes one more
+for each request. A request is a job or a branch. A job is a function of `jobs`, with a folder for
+its result and its output, and several may run at once. A branch is a fork that imports further
+modules, and then serves its own socket in the same way.
 """
 
 import contextlib
@@ -14,152 +15,125 @@ import socket
 import sys
 import time
 import traceback
-from pathlib import Path
 from typing import NoReturn
 
-from tunewatch.core import working_folder
-from tunewatch.core.processes import descendants, end_descendants, is_ending
+from tunewatch.core.processes import children, end_children, end_descendants, is_ending
 from tunewatch.core.scratch import remove_abandoned_folders
-from tunewatch.core.settings import PRELOAD_TIMEOUT
-from tunewatch.harness import jobs
-from tunewatch.harness.branch import Branch
+from tunewatch.harness.forked_job import ForkedJob, fork_to
 from tunewatch.harness.guards.kernel import adopt_orphans, signal_when_orphaned
 from tunewatch.harness.jobs import Json
 from tunewatch.harness.preload import is_missing, preload, prime_cpu_compiler
 
 
-def serve(connection: socket.socket) -> None:
-    channel = connection.makefile("rw", encoding="utf-8")
-
-    def reply(**message: object) -> None:
-        print(json.dumps(message), file=channel, flush=True)
-
-    wanted = json.loads(channel.readline())
-    started_cuda = preload(**wanted)
+def serve(connection: socket.socket, wanted: Json) -> None:
+    started_cuda = preload(wanted["modules"], wanted["capability"])
     missing = [name for name in wanted["modules"] if is_missing(name)]
-    reply(started_cuda=started_cuda, packages_sought=_packages_sought(), missing=missing)
-    with contextlib.closing(_Jobs(connection, wanted)) as served:
-        for line in channel:
-            reply(**served.run(json.loads(line)))
+    _send(connection, started_cuda=started_cuda, packages_sought=_sought(), missing=missing)
+    _Server(connection).run()
 
 
-class _Jobs:
-    """The jobs of a server that has imported what was `wanted`."""
+class _Server:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        # These are the branches, and any helper that an import has started.
+        self._lasting = children(os.getpid())
+        self._running: dict[ForkedJob, socket.socket] = {}
+        adopt_orphans()
 
-    def __init__(self, connection: socket.socket, wanted: Json) -> None:
-        self._connection, self._wanted = connection, wanted
-        self._lasting = descendants(os.getpid())
-        # Modules that cannot be imported before a fork have no branch.
-        self._branches: dict[tuple[str, ...], Branch | None] = {}
-        if sys.platform == "linux":
-            adopt_orphans()
+    def run(self) -> None:
+        """Serve until the runner leaves."""
+        # A dying runner closes the socket and signals at once, and the signal may cut `finally`.
+        signal.signal(signal.SIGTERM, self._leave)
+        try:
+            while self._serve_once():
+                pass
+        finally:
+            self._end_everything()
 
-    def run(self, job: Json) -> Json:
-        """Return the job's `exit_code`, and any further `packages_sought` on its behalf."""
-        modules, sought = tuple(job["arguments"].pop("preloads", ())), list[str]()
-        if modules and self._wanted["modules"] and modules not in self._branches:
-            sought = self._branch_for(modules, job["variables"])
-        if branch := self._branches.get(modules):
-            reply = branch.ask(job) or sys.exit("the process with further imports has died")
+    def _serve_once(self) -> bool:
+        pipes = [job.pipe for job in self._running]
+        watched = [self._connection.fileno(), *pipes]
+        ready, _, _ = select.select(watched, [], [], 0.2 if pipes else None)
+        for job in [job for job in self._running if job.is_over]:
+            self._finish(job)
+        if self._connection.fileno() in ready:
+            return self._take_request()
+        if ready:
+            # A process closes its files a moment before it can be waited for.
+            time.sleep(0.002)
+        return True
+
+    def _take_request(self) -> bool:
+        _, passed, _, _ = socket.recv_fds(self._connection, 1, 1)
+        if not passed:
+            return False
+        channel = socket.socket(fileno=passed[0])
+        channel.set_inheritable(False)
+        request = _receive(channel)
+        if "modules" in request:
+            self._start_branch(channel, request)
         else:
-            reply = {"exit_code": self._run_here(job)}
-        return reply | {"packages_sought": sought}
+            self._start_job(channel, request)
+        return True
 
-    def close(self) -> None:
-        for branch in filter(None, self._branches.values()):
-            branch.end()
+    def _start_job(self, channel: socket.socket, job: Json) -> None:
+        def leave_server() -> None:
+            self._close_sockets()
+            channel.close()
 
-    def _run_here(self, job: Json) -> int | None:
         if job["prime_compiler"]:
             prime_cpu_compiler()
-        try:
-            return _supervise(job, self._connection)
-        finally:
-            # A process that has left the job's group is still this one's descendant.
-            end_descendants(sparing=self._lasting)
+        self._running[ForkedJob(job, leave_server)] = channel
 
-    def _branch_for(self, modules: tuple[str, ...], variables: Json) -> list[str]:
-        """Start a branch, and list the packages that it has sought."""
-        self._branches[modules] = branch = Branch(serve, self._connection, variables)
-        reply = branch.ask(self._wanted | {"modules": modules}, PRELOAD_TIMEOUT)
-        if not reply or reply["started_cuda"]:
-            branch.end(signal.SIGKILL)
-            self._branches[modules] = None
-            return []
-        self._lasting += [branch.pid, *descendants(branch.pid)]
-        return list(reply["packages_sought"])
+    def _start_branch(self, channel: socket.socket, wanted: Json) -> None:
+        def branch() -> None:
+            self._close_sockets()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal_when_orphaned(signal.SIGTERM)
+            os.environ.update(wanted["variables"])
+            serve(channel, wanted)
+
+        self._lasting.append(fork_to(branch))
+        channel.close()
+
+    def _close_sockets(self) -> None:
+        """Close a fork's copies, so that the runner notices when this server has died."""
+        for inherited in (self._connection, *self._running.values()):
+            inherited.close()
+        self._running.clear()
+
+    def _finish(self, job: ForkedJob) -> None:
+        with self._running.pop(job) as channel:
+            exit_code = job.end()
+            # A process that has left the job's group is this one's child by now.
+            end_children(sparing=[*self._lasting, *(each.pid for each in self._running)])
+            with contextlib.suppress(OSError):
+                _send(channel, exit_code=exit_code)
+
+    def _end_everything(self) -> None:
+        for job in self._running:
+            job.kill()
+        end_descendants()
+
+    def _leave(self, *_: object) -> NoReturn:
+        self._end_everything()
+        sys.exit(1)
 
 
-def _packages_sought() -> list[str]:
+def _send(channel: socket.socket, **message: object) -> None:
+    channel.sendall(json.dumps(message).encode() + b"\n")
+
+
+def _receive(channel: socket.socket) -> Json:
+    with channel.makefile("rb") as lines:
+        message: Json = json.loads(lines.readline())
+    return message
+
+
+def _sought() -> list[str]:
     """List the packages that were imported, and in an overlay those that were only looked for."""
     sought = {name.partition(".")[0] for name in sys.modules}
     return sorted(sought.union(*(getattr(each, "packages_sought", ()) for each in sys.meta_path)))
-
-
-def _supervise(job: Json, connection: socket.socket) -> int | None:
-    """Run the job and return its exit code, or None if it ran out of time."""
-    ended, running = os.pipe()
-    sys.stdout.flush()
-    child = os.fork()
-    if child == 0:
-        os.close(connection.detach())
-        _work(job)
-    os.close(running)
-
-    def end_with_job(*_: object) -> NoReturn:
-        _kill(child)
-        sys.exit(1)
-
-    # A dying runner closes the socket and signals at once, and the signal may cut `finally` short.
-    on_termination = signal.signal(signal.SIGTERM, end_with_job)
-    deadline = time.monotonic() + job["timeout"]
-    try:
-        # The pipe closes when the child ends, unless a process that it started still holds it.
-        while not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            if time.monotonic() > deadline:
-                return None
-            ready, _, _ = select.select([ended, connection.fileno()], [], [], 0.2)
-            if connection.fileno() in ready:
-                sys.exit("the runner has gone")
-            if ready:
-                time.sleep(0.002)
-    finally:
-        os.close(ended)
-        _kill(child)
-        signal.signal(signal.SIGTERM, on_termination)
-        _, status = os.waitpid(child, 0)
-    return os.waitstatus_to_exitcode(status)
-
-
-def _kill(child: int) -> None:
-    """Kill a child and every process that it has started."""
-    for kill in (os.killpg, os.kill):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            kill(child, signal.SIGKILL)
-
-
-def _work(job: Json) -> NoReturn:
-    code = 1
-    try:
-        os.setpgid(0, 0)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal_when_orphaned(signal.SIGKILL)
-        folder = Path(job["folder"])
-        output = os.open(folder / "output", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.environ.update(job["variables"])
-        working_folder.enter(folder, job["cwd"])
-        result = getattr(jobs, job["function"])(**job["arguments"])
-        (folder / "result").write_text(json.dumps(result, allow_nan=False))
-        code = 0
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        with contextlib.suppress(Exception):
-            sys.stdout.flush()
-            sys.stderr.flush()
-        os._exit(code)
 
 
 if __name__ == "__main__":
@@ -171,7 +145,7 @@ if __name__ == "__main__":
     inherited = socket.socket(fileno=int(sys.argv[1]))
     inherited.set_inheritable(False)
     try:
-        serve(inherited)
+        serve(inherited, _receive(inherited))
     except Exception:
         traceback.print_exc()
     finally:

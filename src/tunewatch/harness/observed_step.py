@@ -1,9 +1,7 @@
 """Observe what a `Step` computes in its first call, when nothing has moved its weights yet."""
 
 import contextlib
-import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 from unittest import mock
 
 import torch
@@ -14,7 +12,7 @@ from tunewatch.harness import built_case
 from tunewatch.harness.benchmark import Benchmark
 from tunewatch.harness.step import Step
 from tunewatch.meters import sketch
-from tunewatch.meters.results import comparable_results, finite_or_nan, zero_new_memory
+from tunewatch.meters.results import SketchedResult, zero_new_memory
 from tunewatch.meters.step_counts import rounding_error_of_products
 from tunewatch.meters.storages import live_tensors
 
@@ -46,19 +44,10 @@ def observe_step(
         # Under autocast, the matrix products may use a less precise type than any live tensor has.
         if not nudge and max(errors, default=0) < sketch.rounding_error(torch.bfloat16):
             watching.enter_context(_noting_products(errors, benchmark.device))
-        outputs = comparable_results((step.outputs or step.run)())
+        result = (step.outputs or step.run)()
+    outputs = SketchedResult(result)
     figures = {name: float(value) for name, value in (step.figures or dict)().items()}
-    if not (outputs or figures):
-        return None
-    errors += [sketch.rounding_error(tensor.dtype, tensor.is_cuda) for tensor in outputs.values()]
-    observed: dict[str, Any] = {
-        "tensors": [sketch.describe(name, tensor) for name, tensor in outputs.items()],
-        "output": sketch.packed(
-            sketch.sketch_all(dict(enumerate(map(finite_or_nan, outputs.values()))))
-        ),
-        "figures": {name: x if math.isfinite(x) else str(x) for name, x in figures.items()},
-    }
-    return {"rounding_error": max(errors, default=0.0), "ranks": [[observed]]}
+    return outputs.observation(figures, errors) if outputs or figures else None
 
 
 @contextlib.contextmanager

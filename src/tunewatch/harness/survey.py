@@ -19,6 +19,7 @@ from tunewatch.meters.python_calls import PythonCalls
 
 if TYPE_CHECKING:
     from tunewatch.harness.built_case import BuiltCase
+    from tunewatch.meters.results import SketchedResult
 
 _MOST_TIMED_CALLS, _TIMED_SECONDS = 20, 0.02
 
@@ -37,7 +38,8 @@ class Surveyor:
         self._calls = PythonCalls()
         self._built: BuiltCase | None = None
         self._footprint = Survey().footprint
-        self._results: list[str] = []
+        self._results: list[SketchedResult] = []
+        self._rounding_error = 0.0
         self._runs = 0
         self._least_seconds = math.inf
         self._awaits_first_call = True
@@ -66,7 +68,7 @@ class Surveyor:
             self._footprint = Footprint(blind="it works in another process")
         else:
             followed = {self._suite, *self._moved}
-            self._footprint, calls = take_footprint(
+            self._footprint, calls, self._rounding_error = take_footprint(
                 built.call, roots, followed, self._audit, built.compiled
             )
             self._calls.counts += calls.counts
@@ -82,7 +84,6 @@ class Surveyor:
         if self._built is None:
             return outcome, survey
         from tunewatch.meters.binaries import find_moved_files
-        from tunewatch.meters.results import names_with_nan
 
         if first := outcome.metrics.get("first_call_time"):
             seconds = first.value - self._seconds_looking
@@ -98,12 +99,23 @@ class Surveyor:
             folders=folders,
             seconds=quickest,
         )
-        results = " ".join([*self._results, repr(outcome.figures)]) if outcome.has_result else None
+        survey = replace(survey, footprint=footprint, calls=self._runs, tunes=self._tunes())
+        return outcome, self._with_results(survey, outcome) if outcome.has_result else survey
+
+    def _with_results(self, survey: Survey, outcome: Outcome) -> Survey:
+        from tunewatch.meters.results import names_with_nan
+
+        assert self._built is not None
+        digests = [*(result.digest() for result in self._results), repr(outcome.figures)]
+        observations = [
+            result.observation(outcome.figures, [self._rounding_error]) for result in self._results
+        ]
+        late = replace(self._built.call, run=self._step.outputs or self._step.run)
         # An interpreted step is too slow to have run for long.
-        checks_late = outcome.has_result and not self._built.interpreted
-        calls, late = self._runs, self._step.outputs or self._step.run
-        nan = names_with_nan(replace(self._built.call, run=late)) if checks_late else []
-        return outcome, Survey(footprint, survey.packages, results, nan, calls, self._tunes())
+        nan = [] if self._built.interpreted else names_with_nan(late)
+        return replace(
+            survey, results=" ".join(digests), not_numbers=nan, observations=observations
+        )
 
     def _tunes(self) -> bool:
         import torch
@@ -142,9 +154,9 @@ class Surveyor:
         return result
 
     def _note_results(self, result: object) -> None:
-        from tunewatch.meters.results import digest_of_results
+        from tunewatch.meters.results import SketchedResult
 
-        self._results.append(digest_of_results(result))
+        self._results.append(SketchedResult(result))
 
     def _quickest(self, built: "BuiltCase") -> float:
         """Return the host's time for the quickest call. Short calls get some more tries."""

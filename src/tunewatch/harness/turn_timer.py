@@ -1,10 +1,9 @@
 """Time one side of a comparison, one turn at a time."""
 
-import functools
 import gc
 import statistics
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import torch
 
@@ -18,7 +17,7 @@ from tunewatch.meters.contention import helpers_waiting
 from tunewatch.meters.device_time import DeviceTurns
 from tunewatch.meters.wall_time import time_once
 
-_SHARES_OF_CORES = 4
+_LEAST_SHARES_OF_CORES = 4
 
 
 class TurnTimer:
@@ -30,21 +29,31 @@ class TurnTimer:
         self._device: DeviceTurns | None = None
         self._wall_seconds: float | None = None
 
-    def take(self, clock: str, calls: int) -> Mapping[str, object]:
+    def take(self, clock: str, calls: int, processes: int = 1) -> Mapping[str, object]:
         """Return the mean seconds of some calls by metric, or nothing if the clock fails.
 
-        The clock is "time" or a method of `device_time`. With "time_beside_other", the other side
-        calls at the same time. Three more names take no turn. "waiting"
-        reads how long other work has kept torch's threads from their cores. "alone" gives an
-        outcome with the time and energy, and "device_so_far" one with the turns' `device_time`.
+        The clock is "time" or a method of `device_time`, and so many `processes` call at once.
+        Three more names take no turn. "waiting" reads how long other work has kept torch's threads
+        from their cores. "alone" gives an outcome with the time and energy, and "device_so_far"
+        one with the turns' `device_time`.
         """
         others: dict[str, Callable[[], Mapping[str, object]]] = {
             "waiting": lambda: {"waiting": helpers_waiting()},
-            "time_beside_other": self._turn_beside_other,
-            "alone": lambda: asdict(self._built.measure_clocks(self._effort)),
+            "alone": self._alone,
             "device_so_far": self._device_so_far,
         }
-        return others.get(clock, functools.partial(self._turn, clock, calls))()
+        if clock in others:
+            return others[clock]()
+        if processes == 1:
+            return self._turn(clock, calls)
+        # With all the cores for each process, one's idle threads would spin in the others' way.
+        with at_most_threads(torch.get_num_threads() // max(processes, _LEAST_SHARES_OF_CORES)):
+            return self._turn(clock, calls)
+
+    def _alone(self) -> dict[str, object]:
+        """Measure the clocks for a record. The verdict rests on the turns, so few samples do."""
+        least = min(self._effort.min_samples, self._effort.min_if_precise)
+        return asdict(self._built.measure_clocks(replace(self._effort, min_samples=least)))
 
     def _turn(self, clock: str, calls: int) -> dict[str, float]:
         try:
@@ -55,11 +64,6 @@ class TurnTimer:
         except Unavailable:
             return {}
         return {name: statistics.fmean(each[name] for each in readings) for name in readings[0]}
-
-    def _turn_beside_other(self) -> dict[str, float]:
-        # With all the cores on both sides, each one's idle threads would spin in the other's way.
-        with at_most_threads(torch.get_num_threads() // _SHARES_OF_CORES):
-            return self._turn("time", 1)
 
     def _read(self, clock: str) -> dict[str, float]:
         call = self._built.call

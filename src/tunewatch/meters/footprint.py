@@ -2,15 +2,16 @@
 
 import builtins
 import contextlib
+import functools
 import os
 import sys
 import threading
 import traceback
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -26,11 +27,20 @@ from tunewatch.meters.memory import collector_paused
 from tunewatch.meters.process_state import process_state
 from tunewatch.meters.python_calls import INSTRUMENT, PythonCalls, modules_by_file
 from tunewatch.meters.reach import Reach
+from tunewatch.meters.step_counts import rounding_error_of_products
+
+
+class Taken(NamedTuple):
+    """A call's footprint, its Python calls, and the rounding error of its matrix products."""
+
+    footprint: Footprint
+    calls: PythonCalls
+    rounding_error: float
 
 
 def take_footprint(
     call: Call, roots: Mapping[str, object], followed: Collection[str], audit: Audit, compiled: bool
-) -> tuple[Footprint, PythonCalls]:
+) -> Taken:
     """Make one call, and describe it. `roots` are the step's functions, by their names.
 
     Without roots it only counts the calls, which is far quicker than reading what they can reach.
@@ -49,24 +59,35 @@ def take_footprint(
             call.reset()
             call.run()
         call.synchronize()
-    found = Footprint(_by_name(calls), _operators(recording), state=state)
+    assert recording.profiler is not None
+    events = recording.profiler.kineto_results.events()
+    found = Footprint(_by_name(calls), _operators(events), state=state)
     if not roots:
-        return replace(found, blind="only its calls were counted"), calls
-    if audit.processes > processes or descendants(os.getpid()):
-        return replace(found, blind="it works with another process"), calls
-    reach = Reach({*calls.counts, *_running_in_other_threads()}, followed)
+        found = replace(found, blind="only its calls were counted")
+    elif audit.processes > processes or descendants(os.getpid()):
+        found = replace(found, blind="it works with another process")
+    else:
+        reach = Reach({*calls.counts, *_running_in_other_threads()}, followed)
+        walk = functools.partial(reach.walk, roots, names, {name for _, name in calls.imports})
+        found = _with_reach(found, reach, walk, audit)
+    return Taken(found, calls, rounding_error_of_products(events, call.on_gpu))
+
+
+def _with_reach(
+    found: Footprint, reach: Reach, walk: Callable[[], object], audit: Audit
+) -> Footprint:
     try:
-        reach.walk(roots, names, {name for _, name in calls.imports})
+        walk()
     except (TooMuch, RecursionError):
-        return replace(found, blind="it holds too many values to compare"), calls
+        return replace(found, blind="it holds too many values to compare")
     except Exception as error:
         # Looking at an object can run its own code, which may raise anything.
-        return replace(found, blind=f"a value of it cannot be read ({type(error).__name__})"), calls
+        return replace(found, blind=f"a value of it cannot be read ({type(error).__name__})")
     code, values = (
         {name: digest(sorted(each)) for name, each in digests.items()}
         for digests in (reach.code, reach.values)
     )
-    return replace(found, code=code, values=values, files=_files(reach.paths | audit.files)), calls
+    return replace(found, code=code, values=values, files=_files(reach.paths | audit.files))
 
 
 @contextlib.contextmanager
@@ -89,8 +110,7 @@ def _by_name(calls: PythonCalls) -> dict[str, int]:
     return {name: count for name, count in counts.items() if not name.startswith(INSTRUMENT)}
 
 
-def _operators(recording: Any) -> dict[str, int]:
-    events = recording.profiler.kineto_results.events()
+def _operators(events: Iterable[Any]) -> dict[str, int]:
     return dict(Counter(f"{each.name()} {each.shapes()} {each.dtypes()}" for each in events))
 
 

@@ -3,10 +3,13 @@
 import ctypes
 import hashlib
 import itertools
+import math
+from collections.abc import Iterable, Mapping
 
 import numpy
 import torch
 
+from tunewatch.core.observation import Observation
 from tunewatch.meters import sketch
 from tunewatch.meters.call import Call
 from tunewatch.meters.error import named_values
@@ -27,20 +30,46 @@ def zero_new_memory() -> None:
     ctypes.CDLL(None).mallopt(_M_PERTURB, _TO_ZEROS)
 
 
-def finite_or_nan(tensor: torch.Tensor) -> torch.Tensor:
+def _finite_or_nan(tensor: torch.Tensor) -> torch.Tensor:
     """Set infinities to zero. They are masks more often than faults, and would hide the rest."""
     can_be_infinite = tensor.is_floating_point() and tensor.layout is torch.strided
     return tensor.masked_fill(tensor.isinf(), 0) if can_be_infinite else tensor
 
 
-def digest_of_results(result: object) -> str:
-    """Return a digest that two results share only if they are identical."""
-    outputs, found = comparable_results(result), hashlib.sha256()
-    found.update(repr([sketch.describe(*each) for each in outputs.items()]).encode())
-    for tensor in outputs.values():
-        for row in sketch.sketch_all({0: finite_or_nan(tensor)}).values():
+class SketchedResult:
+    """A result's outputs as they are now, reduced to sketches."""
+
+    def __init__(self, result: object) -> None:
+        outputs = comparable_results(result)
+        self._described = [sketch.describe(*each) for each in outputs.items()]
+        self._errors = [
+            sketch.rounding_error(each.dtype, each.is_cuda) for each in outputs.values()
+        ]
+        # One at a time, as each takes a copy of its output.
+        self._rows = {
+            number: row
+            for place, tensor in enumerate(outputs.values())
+            for number, row in sketch.sketch_all({place: _finite_or_nan(tensor)}).items()
+        }
+
+    def __bool__(self) -> bool:
+        return bool(self._described)
+
+    def digest(self) -> str:
+        """Return a digest that two results share only if they are identical."""
+        found = hashlib.sha256(repr(self._described).encode())
+        for row in self._rows.values():
             found.update(row.tobytes())
-    return found.hexdigest()[:16]
+        return found.hexdigest()[:16]
+
+    def observation(self, figures: Mapping[str, float], errors: Iterable[float]) -> Observation:
+        """Add the step's figures, and the rounding errors of any types that it computes in."""
+        observed = {
+            "tensors": self._described,
+            "output": sketch.packed(self._rows),
+            "figures": {name: x if math.isfinite(x) else str(x) for name, x in figures.items()},
+        }
+        return {"rounding_error": max([0.0, *errors, *self._errors]), "ranks": [[observed]]}
 
 
 def names_with_nan(call: Call) -> list[str]:

@@ -1,6 +1,7 @@
 """`time`: what a training loop pays for one call, host overhead included."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from tunewatch.core.metric import METRICS, Measurement
 from tunewatch.core.settings import Effort
@@ -37,6 +38,9 @@ def measure_time_and_parts(
 
     if call.on_gpu:
         load.keep_up(_LEAD_IN_SECONDS)
+        # One call that outlasts the lead-in is as much of a warm-up as the budget would give.
+        if load.tally.calls == 1 and effort.warmup is None and effort.warmup_calls is None:
+            effort = replace(effort, warmup_calls=0)
         with Conditions().watched() as conditions:
             whole = sample(take, effort)
         whole = conditions.attach(whole)

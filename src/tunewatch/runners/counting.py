@@ -19,9 +19,9 @@ class Count(NamedTuple):
     started: datetime
 
 
-def counting_task(targets: Sequence[Target], entry: Entry) -> Task:
+def counting_task(targets: Sequence[Target], entry: Entry, only_new: bool = False) -> Task:
     moved = {name for target in targets for name in target.own_modules}
-    return Task(entry, lambda target: target.start_counting(entry, moved))
+    return Task(entry, lambda target: target.start_counting(entry, moved), only_new)
 
 
 def counts_of(sides: Sequence[Done]) -> list[Count]:

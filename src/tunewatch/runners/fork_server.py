@@ -8,8 +8,9 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tunewatch.core.caching import per_command
 from tunewatch.core.device import Device
@@ -22,7 +23,7 @@ from tunewatch.core.settings import DEFAULT_PRELOAD, PRELOAD_TIMEOUT
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
 from tunewatch.runners.job import Ending, LiveJob, StartedJob, explain_exit, with_last_line
-from tunewatch.runners.server_process import ServerLost, ServerProcess, tail_of
+from tunewatch.runners.server_process import Channel, ServerLost, ServerProcess, tail_of
 
 _OUTPUT_LIMIT = 20_000
 _DEFAULT_VARIABLES = {
@@ -35,6 +36,8 @@ _DEFAULT_VARIABLES = {
     "PYTHONHASHSEED": "0",
 }
 logger = logging.getLogger(__name__)
+
+Modules = tuple[str, ...]
 
 
 class ForkServer:
@@ -54,6 +57,11 @@ class ForkServer:
         self._preload = list(preload) if shared else []
         self._shared = shared
         self._process: ServerProcess | None = None
+        # If the imports are not shared, each job has a process to itself.
+        self._spent: list[ServerProcess] = []
+        self._importing: dict[Modules, Channel] = {}
+        # These modules cannot be imported before a fork.
+        self._without_branch: set[Modules] = set()
         self._subject = Subject()
         self._commit_variables: dict[str, str] = {}
         self._prime_compiler = False
@@ -87,13 +95,35 @@ class ForkServer:
         """Start the imports and return at once, so that other work can go on meanwhile."""
         if self._process is None:
             self._process = ServerProcess(self._python, self._variables | self._commit_variables)
-            self._process.send(modules=self._preload, capability=self._capability)
+            self._process.channel.send(modules=self._preload, capability=self._capability)
         return self._process
 
-    def import_stack(self) -> None:
-        """Wait for the imports. If they fail, the first job reports it."""
+    def import_stack(self, preloads: Iterable[Modules] = ()) -> None:
+        """Wait for the imports, and start a branch for each of `preloads`.
+
+        If the imports fail, the first job reports it.
+        """
         with contextlib.suppress(ServerLost):
             self._started()
+            for modules in preloads:
+                self._begin_branch(modules)
+
+    def wait_for_branches(self) -> None:
+        while self._process and self._importing:
+            modules, branch = self._importing.popitem()
+            self._process.branches[modules] = branch
+            try:
+                reply = branch.receive(PRELOAD_TIMEOUT)
+            except ServerLost:
+                # It may still hang in an import, and ends only with its server.
+                self._without_branch.add(modules)
+                self._stop()
+                self.import_stack()
+                return
+            self._packages_sought = {*(self._packages_sought or ()), *reply["packages_sought"]}
+            if reply["started_cuda"]:
+                self._without_branch.add(modules)
+                self._process.branches.pop(modules).close()
 
     def run(
         self, function: str, arguments: Mapping[str, object], timeout: float, cwd: str | None = None
@@ -104,15 +134,15 @@ class ForkServer:
     def start(
         self, function: str, arguments: Mapping[str, object], timeout: float, cwd: str | None = None
     ) -> StartedJob:
-        """Start a job and return at once. The server takes no other until this one has ended."""
+        """Start a job and return at once. A branch runs it if its arguments have `preloads`."""
         folder = scratch_folder()
-        process = self._begin(function, arguments, timeout, folder.name, cwd)
+        job = self._begin(function, arguments, timeout, folder.name, cwd)
 
         def ending() -> Ending:
-            with folder as name:
-                return self._ending(process, name, timeout)
+            with folder:
+                return job.ending()
 
-        return StartedJob(process if isinstance(process, ServerProcess) else None, ending)
+        return StartedJob(job.channel, ending)
 
     @contextlib.contextmanager
     def converse(
@@ -120,9 +150,8 @@ class ForkServer:
     ) -> Iterator[LiveJob]:
         """Start a job that stays to answer questions until the block ends."""
         with scratch_folder() as name, contextlib.closing(Pipes(Path(name))) as pipes:
-            process = self._begin(function, arguments, timeout, name, None)
-            ending = functools.cache(lambda: self._ending(process, name, timeout))
-            job = LiveJob(pipes, process if isinstance(process, ServerProcess) else None, ending)
+            started = self._begin(function, arguments, timeout, name, None)
+            job = LiveJob(pipes, started.channel, functools.cache(started.ending))
             try:
                 yield job
             except KeyboardInterrupt:
@@ -131,35 +160,68 @@ class ForkServer:
                 raise
             finally:
                 job.send(None)
-                ending()
+                job.ending()
 
     def _begin(
-        self, function: str, arguments: object, timeout: float, folder: str, cwd: str | None
-    ) -> ServerProcess | ServerLost:
+        self,
+        function: str,
+        arguments: Mapping[str, Any],
+        timeout: float,
+        folder: str,
+        cwd: str | None,
+    ) -> StartedJob:
+        arguments = dict(arguments)
+        modules = tuple(arguments.pop("preloads", ()))
         try:
+            self._begin_branch(modules)
+            self.wait_for_branches()
             process = self._started()
         except ServerLost as lost:
-            return lost
-        job = {"function": function, "arguments": arguments, "variables": self._commit_variables}
-        prime = self._prime_compiler and self._shared
-        process.send(**job, timeout=timeout, folder=folder, cwd=cwd, prime_compiler=prime)
-        return process
-
-    def _ending(self, process: ServerProcess | ServerLost, folder: str, timeout: float) -> Ending:
-        try:
-            if isinstance(process, ServerLost):
-                raise process
-            reply = process.receive()
-        except ServerLost as lost:
-            self._stop()
-            # If a signal is ending the whole run, it gets here before this becomes a record.
-            time.sleep(0.2)
-            log = scrubbed(str(lost), self._variables)
-            reason = with_last_line("the process that holds the imports died", log)
-            return Ending(None, log, Outcome(Status.FAILED, reason, log=log))
-        self._packages_sought = {*(self._packages_sought or ()), *reply["packages_sought"]}
+            return StartedJob(None, functools.partial(self._lost_ending, lost))
+        channel = process.branches.get(modules, process.channel).request(
+            function=function,
+            arguments=arguments,
+            variables=self._commit_variables,
+            timeout=timeout,
+            folder=folder,
+            cwd=cwd,
+            prime_compiler=self._prime_compiler and self._shared,
+        )
         if not self._shared:
-            self._stop()
+            self._spent.append(process)
+            self._process = self._packages_sought = None
+        return StartedJob(channel, lambda: self._ending(process, channel, folder, timeout))
+
+    def _begin_branch(self, modules: Modules) -> None:
+        process = self._started()
+        is_known = modules in {*process.branches, *self._importing, *self._without_branch}
+        if modules and self._preload and not is_known:
+            self._importing[modules] = process.channel.request(
+                modules=modules, capability=self._capability, variables=self._commit_variables
+            )
+
+    def _lost_ending(self, lost: ServerLost) -> Ending:
+        log = scrubbed(str(lost), self._variables)
+        reason = with_last_line("the process that holds the imports died", log)
+        return Ending(None, log, Outcome(Status.FAILED, reason, log=log))
+
+    def _ending(
+        self, process: ServerProcess, channel: Channel, folder: str, timeout: float
+    ) -> Ending:
+        try:
+            reply = channel.receive()
+        except ServerLost as lost:
+            if process is self._process or process in self._spent:
+                # If a signal is ending the whole run, it gets here before this becomes a record.
+                time.sleep(0.2)
+            if process is self._process:
+                self._stop()
+            return self._lost_ending(lost)
+        finally:
+            channel.close()
+            if process in self._spent:
+                self._spent.remove(process)
+                process.stop()
         output = scrubbed(tail_of(Path(folder, "output"), _OUTPUT_LIMIT), self._variables)
         file = Path(folder, "result")
         if reply["exit_code"] == 0 and file.exists():
@@ -177,14 +239,16 @@ class ForkServer:
         return [self, *(each for twin in self._twins.values() for each in twin._with_twins())]
 
     def _stop(self) -> None:
+        for branch in self._importing.values():
+            branch.close()
         if self._process:
             self._process.stop()
-        self._process = self._packages_sought = None
+        self._process, self._packages_sought, self._importing = None, None, {}
 
     def _started(self) -> ServerProcess:
         while self._packages_sought is None:
             try:
-                reply = self.begin_importing().receive(PRELOAD_TIMEOUT)
+                reply = self.begin_importing().channel.receive(PRELOAD_TIMEOUT)
             except ServerLost:
                 self._stop()
                 if not self._preload:
@@ -216,15 +280,20 @@ def _warn_of_missing(module: str) -> None:
 def close_together(servers: Iterable[ForkServer]) -> None:
     """End the servers and their twins at once, as each may take a second to leave a GPU."""
     every = [each for server in servers for each in server._with_twins()]
-    for process in filter(None, (server._process for server in every)):
-        process.begin_stopping()
+    for server in every:
+        for process in filter(None, [server._process, *server._spent]):
+            process.begin_stopping()
     for server in every:
         server._stop()
+        while server._spent:
+            server._spent.pop().stop()
 
 
-def import_together(servers: Sequence[ForkServer]) -> None:
+def import_together(servers: Sequence[ForkServer], preloads: Collection[Modules] = ()) -> None:
     """Let the servers import at once, and wait for all, so that no import disturbs a timing."""
     for server in servers:
         server.begin_importing()
     for server in servers:
-        server.import_stack()
+        server.import_stack(preloads)
+    for server in servers:
+        server.wait_for_branches()

@@ -10,7 +10,7 @@ from typing import Any
 from tunewatch.core.pipes import Pipes
 from tunewatch.core.record import LOG_LIMIT, Outcome
 from tunewatch.core.status import Status
-from tunewatch.runners.server_process import ServerProcess
+from tunewatch.runners.server_process import Channel
 
 
 @dataclass(frozen=True)
@@ -27,19 +27,17 @@ class Ending:
 
 @dataclass(frozen=True)
 class StartedJob:
-    """A job that is running. `process` is None if it could not start, and `ending` waits for it."""
+    """A job that is running. `channel` is None if it could not start, and `ending` waits for it."""
 
-    process: ServerProcess | None
+    channel: Channel | None
     ending: Callable[[], Ending]
 
 
 class LiveJob:
     """A job that waits for questions. Each method gives None once the job has ended instead."""
 
-    def __init__(
-        self, pipes: Pipes, process: ServerProcess | None, ending: Callable[[], Ending]
-    ) -> None:
-        self._pipes, self._process, self.ending = pipes, process, ending
+    def __init__(self, pipes: Pipes, channel: Channel | None, ending: Callable[[], Ending]) -> None:
+        self._pipes, self._channel, self.ending = pipes, channel, ending
         self._pid: int | None = None
 
     def ready(self) -> int | None:
@@ -58,9 +56,9 @@ class LiveJob:
             self._pid = None
 
     def answer(self) -> Any:
-        if self._process is None or self._process.closed:
+        if self._channel is None or self._channel.closed:
             return None
-        answer = self._pipes.answer(unless_readable=self._process.fileno())
+        answer = self._pipes.answer(unless_readable=self._channel.fileno())
         if answer is None:
             self._pid = None
         return answer

@@ -1,5 +1,6 @@
-"""Run untimed jobs on two sides in several lanes at once. A lane has a server for each side."""
+"""Run many untimed jobs on two sides at once. A lane has a server for each side."""
 
+import itertools
 import select
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,9 @@ from tunewatch.runners.job import Ending, StartedJob
 from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
 
-_MOST_JOBS, _LANES_FOR_A_CASE = 16, 5
+_MOST_JOBS = 16
+# Pairs should come from separate imports. More of those at once would slow each other down.
+_LANES_ON_GPU = 3
 # On a CPU a job uses every core. A second lane only fills the waits for a compiler.
 _CASES_FOR_TWO_LANES = 40
 # A task that finds the GPU full is tried this often among others, each time with new neighbours.
@@ -25,10 +28,14 @@ Lane = Sequence[Target]
 
 
 class Task(NamedTuple):
-    """A case, and the function that starts its job on one side."""
+    """A case, and the function that starts its job on one side. It may be for `only_new`."""
 
     entry: Entry
     start: Callable[[Target], StartedJob]
+    only_new: bool = False
+
+    def targets_in(self, lane: Lane) -> Lane:
+        return lane[-1:] if self.only_new else lane
 
 
 class Done(NamedTuple):
@@ -48,7 +55,7 @@ def lanes_of(targets: Sequence[Target], cases: int) -> list[Lane]:
     """Return the targets, and as many copies with servers of their own as these cases pay for."""
     device = targets[0].run.device
     if device.gpu:
-        count = min(min(_MOST_JOBS, len(usable_cores())) // len(targets), _LANES_FOR_A_CASE * cases)
+        count = min(cases_at_once([targets]), _LANES_ON_GPU) if cases else 1
     else:
         count = 2 if cases >= _CASES_FOR_TWO_LANES else 1
     copies = (
@@ -58,10 +65,18 @@ def lanes_of(targets: Sequence[Target], cases: int) -> list[Lane]:
     return [targets, *copies]
 
 
+def cases_at_once(lanes: Sequence[Lane]) -> int:
+    """Return how many cases may have a job on every side at the same time."""
+    if not lanes[0][0].run.device.gpu:
+        return len(lanes)
+    return max(1, min(_MOST_JOBS, len(usable_cores())) // len(lanes[0]))
+
+
 def import_lanes(lanes: Sequence[Lane], entries: Sequence[Entry]) -> None:
     """Have every lane ready for these entries, so that no import disturbs a timing."""
     targets = [target for lane in lanes for target in lane]
-    import_together([server for target in targets for server in target.servers_of(entries)])
+    servers = [server for target in targets for server in target.servers_of(entries)]
+    import_together(servers, {entry.preloads for entry in entries})
 
 
 def run_in_lanes(lanes: Sequence[Lane], queue: deque[Task]) -> Iterator[tuple[Task, list[Done]]]:
@@ -69,21 +84,22 @@ def run_in_lanes(lanes: Sequence[Lane], queue: deque[Task]) -> Iterator[tuple[Ta
 
     Between two of them the caller may add to the queue, and must time nothing.
     """
+    at_once = cases_at_once(lanes)
     while queue:
         crowded_out, tries = [], Counter[Task]()
         with lanes[0][0].run.holding():
             import_lanes(lanes, [task.entry for task in queue])
             for task, sides in _at_once(lanes, queue):
                 tries[task] += 1
-                may_try_again = len(lanes) > 2 and tries[task] < _TRIES_AMONG_OTHERS
+                may_try_again = at_once > 2 and tries[task] < _TRIES_AMONG_OTHERS
                 if not any(done.needs_room for done in sides):
                     yield task, sides
                 elif may_try_again and _found_no_room(sides):
-                    queue.insert(len(lanes), task)
+                    queue.insert(at_once, task)
                 else:
                     crowded_out.append((task, sides))
             for task, sides in crowded_out:
-                for side, target in enumerate(lanes[0]):
+                for side, target in enumerate(task.targets_in(lanes[0])):
                     if sides[side].needs_room:
                         (sides[side],) = _Work([target], task).finish()
                 yield task, sides
@@ -100,30 +116,32 @@ class _Work:
 
     def __init__(self, lane: Lane, task: Task) -> None:
         self.lane, self.task, self._started = lane, task, datetime.now(UTC)
-        self.jobs = [task.start(target) for target in lane]
-        self.running = [job.process for job in self.jobs if job.process]
+        self.jobs = [task.start(target) for target in task.targets_in(lane)]
+        self.running = [job.channel for job in self.jobs if job.channel]
 
     def finish(self) -> list[Done]:
         endings = [job.ending() for job in self.jobs]
         return [
             Done(target.stack.checked(ending.outcome()), ending, self._started)
-            for target, ending in zip(self.lane, endings, strict=True)
+            for target, ending in zip(self.task.targets_in(self.lane), endings, strict=True)
         ]
 
 
 def _at_once(lanes: Sequence[Lane], queue: deque[Task]) -> Iterator[tuple[Task, list[Done]]]:
-    idle, works = list(reversed(lanes)), list[_Work]()
+    works, next_lanes = list[_Work](), itertools.cycle(lanes)
+    room = cases_at_once(lanes) * len(lanes[0])
     while queue or works:
-        while queue and idle:
-            works.append(_Work(idle.pop(), queue.popleft()))
+        while queue and len(queue[0].targets_in(lanes[0])) <= room:
+            works.append(_Work(next(next_lanes), queue.popleft()))
+            room -= len(works[-1].jobs)
         works.remove(work := _first_to_end(works))
-        idle.append(work.lane)
+        room += len(work.jobs)
         yield work.task, work.finish()
 
 
 def _first_to_end(works: Sequence[_Work]) -> _Work:
     while all(work.running for work in works):
-        ended = select.select([process for work in works for process in work.running], [], [])[0]
+        ended = select.select([channel for work in works for channel in work.running], [], [])[0]
         for work in works:
-            work.running = [process for process in work.running if process not in ended]
+            work.running = [channel for channel in work.running if channel not in ended]
     return next(work for work in works if not work.running)

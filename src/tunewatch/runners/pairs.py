@@ -1,20 +1,23 @@
 """Start fresh pairs of processes, one for each side of a case, and time them."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tunewatch.core.metric import SLOW_STEP
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.runners.fork_server import close_together
 from tunewatch.runners.job import LiveJob
-from tunewatch.runners.lanes import Lane, import_lanes
+from tunewatch.runners.lanes import Lane, cases_at_once, import_lanes
 from tunewatch.runners.order import either_order
+from tunewatch.runners.shared_turns import Sharing, SharingPair, take_shared_turns, try_sharing
 from tunewatch.runners.turns import (
     Conversation,
     Enough,
-    Pace,
     PairFailed,
     Reading,
     Turns,
@@ -25,12 +28,15 @@ from tunewatch.runners.turns import (
 from tunewatch.suite.selection import Entry
 
 _MOST_WAITING = 0.15
+# Calls that are timed at once keep about this share of the cores busy.
+_SHARE_OF_BUSY_CORES = 1 / 3
 
 
 class Order(NamedTuple):
     """One pair to take, in a lane. `TurnTimer` knows the `clocks`.
 
-    A `long` pair looks for slow calls. One that `is_for_record` also times each side by itself.
+    A `long` pair looks for slow calls. One that `is_for_record` also times each side by itself,
+    and one that `rereads_power` does so a second time. One that `is_spare` may not be needed.
     """
 
     entry: Entry
@@ -38,6 +44,12 @@ class Order(NamedTuple):
     clocks: Sequence[str]
     long: bool = False
     is_for_record: bool = False
+    rereads_power: bool = False
+    is_spare: bool = False
+
+
+Revise = Callable[[Order], Order | None]
+Note = Callable[[Order, dict[str, Turns] | None], None]
 
 
 @dataclass
@@ -51,7 +63,8 @@ class Pairs:
     crowded: set[Entry] = field(default_factory=set)
     # These are each side's times as `run` measures them, for the cases that are to be recorded.
     clocked: dict[Entry, dict[int, Outcome]] = field(default_factory=dict)
-    _paces: dict[Entry, Pace] = field(default_factory=dict)
+    reread: dict[Entry, list[Outcome]] = field(default_factory=dict)
+    _sharing: dict[Entry, Sharing] = field(default_factory=dict)
     _too_large: set[Entry] = field(default_factory=set)
 
     def take(self, order: Order) -> dict[str, Turns]:
@@ -69,26 +82,40 @@ class Pairs:
             self._too_large.add(order.entry)
         return self.take(order)
 
-    def take_wave(self, orders: Sequence[Order]) -> list[dict[str, Turns] | None]:
+    def take_wave(self, orders: Sequence[Order], revise: Revise, note: Note) -> None:
         """Build the pairs at once on a GPU, and time one after the other.
 
-        A pair that fails gives None, as the others may have been in its way.
+        Before its turn, `revise` gives a pair's order as it now stands, or None if it is no longer
+        needed. A pair that fails is noted with None, as the others may have been in its way.
         """
         import_lanes(self.lanes, [order.entry for order in orders])
-        found: list[dict[str, Turns] | None] = [None for _ in orders]
         with contextlib.ExitStack() as live:
             pairs = [
                 [live.enter_context(self._go_live(order, side, 2 * len(orders))) for side in (0, 1)]
                 for order in orders
             ]
-            are_ready = [[*map(_is_ready, jobs)] for jobs in pairs]
+            are_ready = [all([*map(_is_ready, jobs)]) for jobs in pairs]
+            shared: dict[int, SharingPair] = {}
+            for place in itertools.compress(range(len(orders)), are_ready):
+                order, jobs = orders[place], pairs[place]
+                try:
+                    self._begin_pair(order, jobs)
+                except PairFailed:
+                    are_ready[place] = False
+                    continue
+                if not order.is_spare and (pair := self._sharing_pair(order, jobs)):
+                    shared[place] = pair
+            take_shared_turns([*shared.values()])
             for place, (order, jobs) in enumerate(zip(orders, pairs, strict=True)):
+                if (revised := revise(order)) is None:
+                    continue
+                turns = None
                 with contextlib.suppress(PairFailed):
-                    if all(are_ready[place]):
-                        found[place] = by_metric(*self._readings(order, dict(enumerate(jobs))))
-            for job in (job for jobs in pairs for job in jobs):
+                    if are_ready[place]:
+                        turns = self._finish_pair(revised, jobs, shared.get(place))
+                note(order, turns)
+            for job in itertools.chain(*pairs):
                 job.send(None)
-        return found
 
     def renew(self) -> None:
         """Restart the servers. Forks share a memory layout, which may favour one side."""
@@ -103,16 +130,16 @@ class Pairs:
                 # Autotuning needs the card to itself.
                 if on_gpu:
                     frozen(job, job.ready())
-            jobs = {side: started[side] for side in (0, 1)}
-            for job in jobs.values():
+            jobs = [started[0], started[1]]
+            for job in jobs:
                 frozen(job, job.ready())
+            self._begin_pair(order, jobs)
             if on_gpu or order.entry in self.crowded:
-                return by_metric(*self._readings(order, jobs))
-            self._time_alone(order, jobs)
+                return self._finish_pair(order, jobs)
             waiting = Waiting(self._conversation(order, jobs))
             if order.long and waiting.after_glance() > 2 * _MOST_WAITING:
                 return None
-            turns = by_metric(*self._readings(order, jobs))
+            turns = self._finish_pair(order, jobs)
             return None if waiting.share() > _MOST_WAITING else turns
 
     def _in_blocks(self, order: Order) -> dict[str, Turns]:
@@ -121,8 +148,9 @@ class Pairs:
         for side in either_order():
             with self._go_live(order, side, 1) as job:
                 frozen(job, job.ready())
-                self._paces.pop(order.entry, None)
-                (readings[side],) = self._readings(order, {side: job})
+                self._time_alone(order, {side: job})
+                (readings[side],) = self._conversation(order, [job]).readings(order.clocks)
+                self._note_device(order, {side: job})
         return by_metric(readings[0], readings[1])
 
     @contextlib.contextmanager
@@ -136,33 +164,58 @@ class Pairs:
                 failure.is_new_side |= failure.job is job and side == 1
                 raise
 
-    def _readings(self, order: Order, jobs: dict[int, LiveJob]) -> list[list[Reading]]:
-        self._time_alone(order, jobs)
-        conversation = self._conversation(order, jobs)
-        readings = conversation.readings(order.clocks, self._paces.get(order.entry, Pace.USUAL))
+    def _begin_pair(self, order: Order, jobs: Sequence[LiveJob]) -> None:
+        """Time each side by itself if need be, and learn whether the sides may call at once."""
+        entry = order.entry
+        if self._time_alone(order, dict(enumerate(jobs))) and self.lanes[0][0].run.device.gpu:
+            alone = [self.clocked[entry][side].metrics["time"].value for side in (0, 1)]
+            if min(alone) >= SLOW_STEP:
+                most_pairs = math.ceil(cases_at_once(self.lanes) * _SHARE_OF_BUSY_CORES)
+                self._sharing[entry] = try_sharing(jobs, alone, most_pairs)
+        if order.rereads_power:
+            answers = self._conversation(order, jobs).ask_each("alone")
+            self.reread[entry] = [*map(Outcome.from_json, answers)]
+
+    def _sharing_pair(self, order: Order, jobs: Sequence[LiveJob]) -> SharingPair | None:
+        if "time" in order.clocks and order.entry in self._sharing:
+            return SharingPair(jobs, self._sharing[order.entry], order.long)
+        return None
+
+    def _finish_pair(
+        self, order: Order, jobs: Sequence[LiveJob], shared: SharingPair | None = None
+    ) -> dict[str, Turns]:
+        """Take the turns for which the pair needs the device to itself."""
+        clocks, earlier = order.clocks, [list[Reading](), list[Reading]()]
+        if not shared and (shared := self._sharing_pair(order, jobs)):
+            take_shared_turns([shared])
+        if shared and shared.failure:
+            raise shared.failure
+        if shared and shared.is_done:
+            clocks, earlier = [clock for clock in clocks if clock != "time"], shared.readings
+        # A slow call needs no warm-up.
+        old, new = self._conversation(order, jobs).readings(clocks, is_warm=shared is not None)
+        self._note_device(order, dict(enumerate(jobs)))
+        return by_metric(earlier[0] + old, earlier[1] + new)
+
+    def _time_alone(self, order: Order, jobs: dict[int, LiveJob]) -> bool:
+        """Time these sides for their records if that is still to do, and say whether it was."""
+        is_new = bool(jobs.keys() - self.clocked.get(order.entry, {}).keys())
+        if is_due := order.is_for_record and "time" in order.clocks and is_new:
+            self._note(order, jobs, "alone")
+        return is_due
+
+    def _note_device(self, order: Order, jobs: dict[int, LiveJob]) -> None:
         if order.is_for_record and set(order.clocks) != {"time"}:
-            self._note(order, jobs, conversation.ask_each("device_so_far"))
-        return readings
+            self._note(order, jobs, "device_so_far")
 
-    def _time_alone(self, order: Order, jobs: dict[int, LiveJob]) -> None:
-        is_new = jobs.keys() - self.clocked.get(order.entry, {}).keys()
-        if order.is_for_record and "time" in order.clocks and is_new:
-            conversation = self._conversation(order, jobs)
-            self._note(order, jobs, conversation.ask_each("alone"))
-            if self.lanes[0][0].run.device.gpu and len(jobs) == 2:
-                alone = [self.clocked[order.entry][side].metrics["time"].value for side in jobs]
-                self._paces[order.entry] = conversation.pace_on_gpu(alone)
-
-    def _note(
-        self, order: Order, jobs: dict[int, LiveJob], answers: list[dict[str, object]]
-    ) -> None:
+    def _note(self, order: Order, jobs: dict[int, LiveJob], question: str) -> None:
+        answers = self._conversation(order, [*jobs.values()]).ask_each(question)
         outcomes = zip(jobs, map(Outcome.from_json, answers), strict=True)
         own = self.clocked.setdefault(order.entry, {})
         own |= {side: own.get(side, outcome).with_metrics_of(outcome) for side, outcome in outcomes}
 
-    def _conversation(self, order: Order, jobs: dict[int, LiveJob]) -> Conversation:
-        budget = self.lanes[0][0].run.effort.budget
-        return Conversation(list(jobs.values()), budget, self.enough, order.long)
+    def _conversation(self, order: Order, jobs: Sequence[LiveJob]) -> Conversation:
+        return Conversation(jobs, self.lanes[0][0].run.effort.budget, self.enough, order.long)
 
 
 def _is_ready(job: LiveJob) -> bool:

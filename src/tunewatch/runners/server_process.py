@@ -19,13 +19,57 @@ class ServerLost(Exception):
     """The server has died. The message is the end of its output."""
 
 
+class Channel:
+    """A socket to a server, to one of its branches or to one of its jobs."""
+
+    def __init__(self, own_end: socket.socket, log: Path) -> None:
+        self._socket, self._replies, self._log = own_end, own_end.makefile("rb"), log
+
+    @property
+    def closed(self) -> bool:
+        return self._replies.closed
+
+    def fileno(self) -> int:
+        """Return a file descriptor that becomes readable when there is a reply."""
+        return self._socket.fileno()
+
+    def send(self, **message: object) -> None:
+        """Send a message. If the server has gone, the next `receive` says so."""
+        with contextlib.suppress(OSError):
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def request(self, **message: object) -> "Channel":
+        """Ask for a job or a branch, and return the channel on which it replies."""
+        own_end, theirs = socket.socketpair()
+        with theirs, contextlib.suppress(OSError):
+            socket.send_fds(self._socket, [b"\n"], [theirs.fileno()])
+        channel = Channel(own_end, self._log)
+        channel.send(**message)
+        return channel
+
+    def receive(self, patience: float | None = None) -> dict[str, Any]:
+        try:
+            self._socket.settimeout(patience)
+            reply: dict[str, Any] = json.loads(self._replies.readline())
+        except (OSError, ValueError) as error:
+            raise ServerLost(tail_of(self._log, LOG_LIMIT)) from error
+        return reply
+
+    def close(self) -> None:
+        # This wakes any thread that waits for a reply, which would keep the file from closing.
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._replies.close()
+        self._socket.close()
+
+
 class ServerProcess:
     def __init__(self, python: Path, variables: Mapping[str, str]) -> None:
         self._folder = scratch_folder()
-        self._log = Path(self._folder.name, "output")
-        self._socket, theirs = socket.socketpair()
-        self._replies = self._socket.makefile("rb")
-        with theirs, self._log.open("wb") as log:
+        own_end, theirs = socket.socketpair()
+        self.channel = Channel(own_end, log_file := Path(self._folder.name, "output"))
+        self.branches: dict[tuple[str, ...], Channel] = {}
+        with theirs, log_file.open("wb") as log:
             self._process = subprocess.Popen(
                 [python, "-P", "-m", _SERVER, str(theirs.fileno()), str(os.getpid())],
                 env=variables,
@@ -37,33 +81,9 @@ class ServerProcess:
                 start_new_session=True,
             )
 
-    @property
-    def closed(self) -> bool:
-        return self._replies.closed
-
-    def fileno(self) -> int:
-        """Return a file descriptor that becomes readable when a job has ended."""
-        return self._socket.fileno()
-
-    def send(self, **message: object) -> None:
-        """Send a message. If the server has gone, the next `receive` says so."""
-        with contextlib.suppress(OSError):
-            self._socket.sendall(json.dumps(message).encode() + b"\n")
-
-    def receive(self, patience: float | None = None) -> dict[str, Any]:
-        try:
-            self._socket.settimeout(patience)
-            reply: dict[str, Any] = json.loads(self._replies.readline())
-        except (OSError, ValueError) as error:
-            raise ServerLost(tail_of(self._log, LOG_LIMIT)) from error
-        return reply
-
     def begin_stopping(self) -> None:
-        # This wakes any thread that waits for a reply, which would keep the file from closing.
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._replies.close()
-        self._socket.close()
+        for channel in (self.channel, *self.branches.values()):
+            channel.close()
         self._process.terminate()
 
     def stop(self) -> None:

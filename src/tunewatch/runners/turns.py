@@ -5,10 +5,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any, TypeVar
 
-from tunewatch.core.metric import SLOW_STEP, TURNS_FOR_MEAN
+from tunewatch.core.metric import TURNS_FOR_MEAN
 from tunewatch.runners.job import LiveJob
 from tunewatch.runners.order import either_order
 
@@ -22,21 +21,11 @@ _SLOW_DEVICE_TURN, _LEAST_SLOW_DEVICE_TURNS = 0.25, 2
 _TURNS_BETWEEN_CHECKS = 10
 _LONGEST_IN_BUDGETS = 4
 _GLANCE_SECONDS, _SECONDS_FOR_SLOW_CALLS = 0.15, 1.0
-# Two sides may share a GPU if their calls are slow, and take little longer for it.
-_MOST_HINDRANCE, _TRIES_TO_SHARE = 1.2, 3
 
 T = TypeVar("T")
 Reading = dict[str, float]
 Turns = list[tuple[float, float]]
 Enough = Callable[[str, Turns], bool]
-
-
-class Pace(Enum):
-    """How the wall clock's turns are taken. Slow calls need no warm-up, and may be made at once."""
-
-    USUAL = auto()
-    SLOW = auto()
-    AT_ONCE = auto()
 
 
 class PairFailed(Exception):
@@ -59,25 +48,13 @@ class Conversation:
     enough: Enough
     long: bool
 
-    def readings(self, clocks: Sequence[str], pace: Pace) -> list[list[Reading]]:
+    def readings(self, clocks: Sequence[str], is_warm: bool = False) -> list[list[Reading]]:
         """Return the readings of each job's turns, taken with one clock after another."""
         every: list[list[Reading]] = [[] for _ in self.jobs]
         for clock in clocks:
-            own = self._with_clock(clock, pace if clock == "time" else Pace.USUAL)
-            for readings, more in zip(every, own, strict=True):
+            for readings, more in zip(every, self._with_clock(clock, is_warm), strict=True):
                 readings += more
         return every
-
-    def pace_on_gpu(self, alone: Sequence[float]) -> Pace:
-        """Choose a case's pace from each side's seconds with the GPU to itself."""
-
-        def is_unhindered() -> bool:
-            shared = zip(self._ask_at_once(), alone, strict=True)
-            return all(reading["time"] <= _MOST_HINDRANCE * own for reading, own in shared)
-
-        if min(alone) < SLOW_STEP:
-            return Pace.USUAL
-        return Pace.AT_ONCE if any(is_unhindered() for _ in range(_TRIES_TO_SHARE)) else Pace.SLOW
 
     def ask_each(self, clock: str, calls: int = 1) -> list[Any]:
         """Ask one job after the other, in random order."""
@@ -85,18 +62,12 @@ class Conversation:
         answers = {n: frozen(jobs[n], jobs[n].ask(question)) for n in either_order(len(jobs))}
         return [answers[n] for n in range(len(jobs))]
 
-    def _ask_at_once(self) -> list[Reading]:
-        for n in either_order(len(self.jobs)):
-            self.jobs[n].send({"clock": "time_beside_other", "calls": 1})
-        return [frozen(job, job.answer()) for job in self.jobs]
-
-    def _with_clock(self, clock: str, pace: Pace) -> list[list[Reading]]:
+    def _with_clock(self, clock: str, is_warm: bool) -> list[list[Reading]]:
         own: list[list[Reading]] = [[] for _ in self.jobs]
-        calls = self._warm_up() if clock == "time" and pace is Pace.USUAL else 1
+        calls = self._warm_up() if clock == "time" and not is_warm else 1
         began = time.monotonic()
         for count in range(1, _MOST_TURNS + 1):
-            turn = self._ask_at_once() if pace is Pace.AT_ONCE else self.ask_each(clock, calls)
-            for readings, reading in zip(own, turn, strict=True):
+            for readings, reading in zip(own, self.ask_each(clock, calls), strict=True):
                 readings.append(reading)
             seconds = time.monotonic() - began
             if count >= self._least_turns(clock, seconds / count) and self._finished(own, seconds):

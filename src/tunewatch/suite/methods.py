@@ -25,6 +25,10 @@ def of_classes(methods: Iterable[Method], attribute: str) -> dict[str, tuple[str
     return {owner_of(method): tuple(method[key]) for method in methods if key in method}
 
 
+def classes_that_only_check(methods: Iterable[Method]) -> set[str]:
+    return {owner_of(method) for method in methods if method.get("tunewatch_only_checked")}
+
+
 def owner_of(method: Method) -> str:
     """Return the name of the method's class, or of its module if it is a function."""
     return str(method["name"].rpartition(".")[0] or method["name"])

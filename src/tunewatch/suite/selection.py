@@ -14,6 +14,7 @@ from tunewatch.stacks.sides import Side
 from tunewatch.suite.methods import (
     Method,
     cases_of,
+    classes_that_only_check,
     is_of_script,
     of_classes,
     owner_of,
@@ -29,7 +30,8 @@ class Entry(NamedTuple):
 
     `leave_out` names the slow metrics that none of the case's selected methods shows. A script
     has its `launch` here if it came from the command line, and otherwise in its class. A case
-    that `is_screened` comes from a wide class unasked, and is timed only if its counts differ.
+    that `is_screened` comes from a wide class unasked, and is timed only if its counts differ. If
+    its class is `only_checked` too, its old side runs only if the new side does not pass.
     """
 
     case: Case
@@ -42,6 +44,7 @@ class Entry(NamedTuple):
     launch: Launch | None = None
     preloads: tuple[str, ...] = ()
     is_screened: bool = False
+    only_checked: bool = False
 
     @classmethod
     def of_command(cls, launch: Launch, timeout: float) -> Self:
@@ -69,13 +72,16 @@ class Selection:
     def of(cls, methods: Mapping[str, Method], chosen: Mapping[str, Sequence[int]]) -> Self:
         entries: dict[tuple[Case, str | None], Entry] = {}
         preloads = of_classes(methods.values(), "preloads")
+        checking = classes_that_only_check(methods.values())
         for name, places in chosen.items():
             method, cases = methods[name], cases_of(methods[name])
             quantity = quantity_of(method)
             for place in places:
                 entry = Entry(cases[place], method["version"], method.get("timeout"), ON_REQUEST)
                 entry = entry._replace(
-                    is_script=is_of_script(method), preloads=preloads.get(entry.case.benchmark, ())
+                    is_script=is_of_script(method),
+                    preloads=preloads.get(entry.case.benchmark, ()),
+                    only_checked=entry.case.benchmark in checking,
                 )
                 if quantity is None:
                     entry = entry._replace(leave_out=(), method=short_name(method), place=place)

@@ -16,14 +16,15 @@ from tunewatch.core.secrets import masked_words
 from tunewatch.core.stopping import check_deadline, why_stopped
 from tunewatch.history import Journal
 from tunewatch.runners.batch import Batch
-from tunewatch.runners.counting import counting_task, counts_of
-from tunewatch.runners.lanes import Lane, lanes_of, run_in_lanes
+from tunewatch.runners.counting import Count, counting_task, counts_of
+from tunewatch.runners.lanes import Lane, cases_at_once, lanes_of, run_in_lanes
 from tunewatch.runners.project import Project
 from tunewatch.runners.run import Run
 from tunewatch.runners.script.measuring import measure_script
 from tunewatch.runners.target import Target
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.selection import Entry, Selection
+from tunewatch.tracking.checks import judge_pass, needs_only_new
 from tunewatch.tracking.findings import Findings, Limits, Metrics, SideFacts, Unfinished
 from tunewatch.tracking.hand_written import MethodRounds
 from tunewatch.tracking.ledger import Judged, Ledger
@@ -130,9 +131,9 @@ class _Comparison:
             likeliest_first(lanes, entries),
             Pairing(lanes, self._limits, self._metrics),
         )
-        # Each group ends with idle lanes, which is worth it only if the time may run out.
-        if len(lanes) > 2 and math.isinf(self._limits.deadline):
-            groups = [mixed([*itertools.chain(*groups)], len(lanes))]
+        # Each group ends with idle cores, which is worth it only if the time may run out.
+        if cases_at_once(lanes) > 2 and math.isinf(self._limits.deadline):
+            groups = [mixed([*itertools.chain(*groups)], cases_at_once(lanes))]
         cases: dict[Entry, StepRounds] = {}
         for group in groups:
             unsettled = self._count_and_confirm(lanes, group)
@@ -152,7 +153,9 @@ class _Comparison:
     ) -> list[StepRounds]:
         """Judge all but the times. Return the cases that must be timed, the most urgent first."""
         say, unsettled = self._run.progress.say, dict[Entry, StepRounds]()
-        queue = deque(counting_task(self._targets, entry) for entry in entries)
+        queue = deque(
+            counting_task(self._targets, entry, self._needs_only_new(entry)) for entry in entries
+        )
 
         def go_on(case: StepRounds) -> None:
             if self._settle(case):
@@ -162,7 +165,11 @@ class _Comparison:
 
         say(f"Counting {len(entries)} on both sides")
         while queue:
-            for (entry, _), sides in run_in_lanes(lanes, queue):
+            for (entry, _, only_new), sides in run_in_lanes(lanes, queue):
+                if only_new:
+                    if not self._has_passed(entry, *counts_of(sides)):
+                        queue.appendleft(counting_task(self._targets, entry))
+                    continue
                 if case := unsettled.get(entry):
                     case.add_task(sides)
                 else:
@@ -179,6 +186,17 @@ class _Comparison:
                 case.measure_rounds()
                 go_on(case)
         return sorted(unsettled.values(), key=lambda case: case.urgency)
+
+    def _needs_only_new(self, entry: Entry) -> bool:
+        return not self._first and needs_only_new(entry, self._metrics)
+
+    def _has_passed(self, entry: Entry, new: Count) -> bool:
+        """Settle a case by its new side, if that is enough."""
+        if judged := judge_pass(entry, new):
+            self._records[1].append(self._targets[1].keep(entry, new.started, new.outcome))
+            self._ledger.note(entry, judged, is_final=True)
+        check_deadline(self._limits.deadline)
+        return judged is not None
 
     def _settle(self, case: StepRounds) -> bool:
         """Note what is known of a case, and say whether that is final."""

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tunewatch.analysis.numerics.verdict import judge_numerics
+from tunewatch.analysis.numerics.verdict import judge_if_near, judge_numerics
 from tunewatch.core.change import Change, Numerics, Verdict
 from tunewatch.core.errors import count_of
 from tunewatch.core.footprint import Survey
@@ -32,7 +32,7 @@ class StepNumerics:
         self._entry, self._surveys = entry, surveys
         self._observed: list[list[Outcome]] = []
         self._wanted: tuple[float, int] = 0, 0
-        self.found = _identical_numerics(entry, surveys) if surveys else None
+        self.found = _judge_surveys(entry, surveys) if surveys else None
         self.is_judged = self.found is not None
 
     def next_task(self) -> Task:
@@ -56,12 +56,21 @@ class StepNumerics:
         return self.found
 
 
-def _identical_numerics(entry: Entry, surveys: Sequence[Survey]) -> Change | None:
+def _judge_surveys(entry: Entry, surveys: Sequence[Survey]) -> Change | None:
     """Return the verdict if the surveys are enough for one."""
     old, new = surveys
-    if old.results and old.results == new.results and not _has_new_nan(surveys):
+    if not old.results or _has_new_nan(surveys):
+        return None
+    if old.results == new.results:
         return Change(entry.case, NUMERICS, Verdict.SAME, numerics=Numerics("identical"))
-    return None
+    if not old.observations or len(old.observations) != len(new.observations):
+        return None
+    found = [
+        judge_if_near(entry.case, *sides)
+        for sides in zip(old.observations, new.observations, strict=True)
+    ]
+    # The last is of the step's `outputs`, if it has them.
+    return found[-1] if all(found) else None
 
 
 def _has_new_nan(surveys: Sequence[Survey]) -> bool:

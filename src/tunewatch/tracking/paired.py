@@ -33,7 +33,7 @@ class Paired:
 
     `rate` is the case's share of the chance of a false alarm, and `failure` what ended its pairs.
     `failures_of_new` counts the pairs in which the new side failed. `clocked` has each side's own
-    times, if the case was unrecorded.
+    times, if the case was unrecorded, and `reread` the same from a later pair.
     """
 
     changes: list[Change] = field(default_factory=list)
@@ -43,6 +43,11 @@ class Paired:
     pairs: int = 0
     failures_of_new: int = 0
     clocked: Sequence[Outcome] = ()
+    reread: Sequence[Outcome] = ()
+
+    @property
+    def power_readings(self) -> list[Sequence[Outcome]]:
+        return [sides for sides in (self.clocked, self.reread) if sides]
 
     @property
     def open_rows(self) -> list[Change]:

@@ -1,12 +1,13 @@
 """Time cases in more and more pairs of processes, until each has a verdict."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
 from tunewatch.analysis.conclusions import is_bounded
+from tunewatch.analysis.energy import needs_second_reading
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import (
     PAIRS_FOR_CHANGE,
@@ -20,22 +21,20 @@ from tunewatch.analysis.timings import (
 from tunewatch.core.change import Change
 from tunewatch.core.status import Status
 from tunewatch.core.stopping import check_deadline
-from tunewatch.runners.lanes import Lane
+from tunewatch.runners.lanes import Lane, cases_at_once
 from tunewatch.runners.neighbours import free_memory_on
 from tunewatch.runners.pairs import Order, Pairs
 from tunewatch.runners.turns import PairFailed, Turns
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits, Metrics
 from tunewatch.tracking.paired import Paired, ToTime
+from tunewatch.tracking.waves import Wave, open_lanes
 
-# A case gets this many pairs from its second import, and as many as it has from each later one.
-# So the five that a change needs span two imports.
-_PAIRS_AN_IMPORT = 4
 # A case that looks changed waits this long at most for the restart that it needs.
 _PATIENCE = 30
 # Until the pairs have taken this long, every case goes on to a verdict.
 _SECONDS_FOR_ALL = 45
-_LEAST_PAIRS_A_WAVE = 2
+_LEAST_PAIRS_A_WAVE, _SPARE_PAIRS = 2, 3
 # A wave leaves this much of the GPU's free memory for what building needs beyond a call.
 _SPARE_MEMORY = 0.15
 
@@ -57,12 +56,12 @@ class Pairing:
         threshold_of = limits.thresholds.in_pairs
         self._pairs = Pairs(lanes, lambda metric, turns: is_precise(turns, threshold_of(metric)))
         self._run, self._imported = lanes[0][0].run, time.monotonic()
-        self._lanes = range(len(lanes))
+        self._lanes, self._at_once = len(lanes), cases_at_once(lanes)
         self._cases: dict[Entry, ToTime] = {}
         self._shares: dict[Entry, float] = {}
         self._undecided: list[Entry] = []
         # This counts each case's pairs in each lane.
-        self._since_import: Counter[tuple[Entry, int]] = Counter()
+        self._since_import = defaultdict[Entry, Counter[int]](Counter)
         self._seconds = 0.0
         self.results: dict[Entry, Paired] = {}
 
@@ -109,57 +108,66 @@ class Pairing:
             return []
         self._run.progress.say(f"Importing afresh, for {len(by_urgency)} undecided")
         self._pairs.renew()
-        self._since_import, self._imported = Counter(), time.monotonic()
+        self._since_import.clear()
+        self._imported = time.monotonic()
         return by_urgency
 
     def _urgency(self, entry: Entry) -> tuple[bool, bool]:
         return not self._looks_changed(entry), self.results[entry].pairs >= PAIRS_FOR_SAME
 
     def _lanes_for(self, entry: Entry) -> list[int]:
-        """List the lanes whose imports may give the case another pair, the least used first."""
-
-        def may_go_on(lane: int) -> bool:
-            taken = self._since_import[entry, lane]
-            before = self.results[entry].pairs - taken
-            return taken < (max(before, _PAIRS_AN_IMPORT) if before else PAIRS_FOR_SAME)
-
-        by_use = sorted(self._lanes, key=lambda lane: self._since_import[entry, lane])
-        return list(filter(may_go_on, by_use))
+        return open_lanes(self._lanes, self.results[entry].pairs, self._since_import[entry])
 
     def _wave(self, ready: Sequence[Entry]) -> list[Order]:
-        """Plan the pairs that are to be built at once: as many as the lanes and the GPU hold."""
-        gpu, orders = self._run.device.gpu, list[Order]()
-        room = (1 - _SPARE_MEMORY) * free_memory_on(gpu) if gpu else 0
+        """Plan the pairs that are to be built at once: as many as the cores and the GPU hold."""
+        gpu = self._run.device.gpu
+        wave = Wave(self._lanes, (1 - _SPARE_MEMORY) * free_memory_on(gpu) if gpu else 0)
+
+        def add(entry: Entry, orders: Sequence[Order], memory: float) -> None:
+            wave.add(orders, memory, self.results[entry].pairs, self._since_import[entry])
+
         for entry in ready:
-            if not (memory := self._cases[entry].memory):
-                break
-            used = {order.lane for order in orders}
-            free = [lane for lane in self._lanes_for(entry) if lane not in used]
-            fitting, wanted = free[: int(room / memory)], self._wanted(entry)
-            if len(fitting) >= min(len(wanted), PAIRS_FOR_SAME) or not orders:
-                own = [order._replace(lane=n) for n, order in zip(fitting, wanted, strict=False)]
-                orders, room = orders + own, room - memory * len(own)
-            if not orders:
-                break
-        return orders or [self._wanted(ready[0])[0]._replace(lane=self._lanes_for(ready[0])[0])]
+            wanted, memory = self._wanted(entry), self._cases[entry].memory
+            fitting = wave.fitting(memory, self._at_once * 3 // 2) if memory else 0
+            if memory and (fitting >= min(len(wanted), PAIRS_FOR_SAME) or not wave.orders):
+                add(entry, wanted[:fitting], memory)
+            if not wave.orders:
+                return [wanted[0]._replace(lane=self._lanes_for(entry)[0])]
+        # Idle cores build spare pairs, which are timed only if they turn out to be needed.
+        for entry in _SPARE_PAIRS * [*dict.fromkeys(order.entry for order in wave.orders)]:
+            memory = self._cases[entry].memory
+            if memory and wave.fitting(memory, self._at_once):
+                add(entry, [self._usual_order(entry)._replace(is_spare=True)], memory)
+        return wave.orders
 
     def _wanted(self, entry: Entry) -> list[Order]:
         """List the pairs that the case is likely to need next."""
-        own, case, clocks = self.results[entry], self._cases[entry], self._open_clocks(entry)
-        threshold = self._limits.thresholds.in_pairs("time")
-        usual = Order(entry, 0, clocks, has_slow_calls(own.turns.get("time", []), threshold))
-        if own.pairs:
-            goal = PAIRS_FOR_CHANGE if self._looks_changed(entry) else PAIRS_FOR_SAME
-            count = max(goal - own.pairs, _LEAST_PAIRS_A_WAVE)
-            return [usual] * min(count, self._limits.max_pairs - own.pairs)
-        orders = [usual._replace(long=True, is_for_record=case.is_unrecorded)]
-        one_pair_may_decide = case.is_slow and self._judge is judge_gpu_timings
-        if not one_pair_may_decide:
-            orders += [usual] * (PAIRS_FOR_SAME - 1)
-        if "time" in clocks:
-            # The wall clock is noisier than the device's, so it gets one pair more.
-            orders.append(usual._replace(clocks=["time"]))
-        return orders
+        own, case, usual = self.results[entry], self._cases[entry], self._usual_order(entry)
+        if not own.pairs:
+            may_be_steady = case.is_slow or case.has_equal_work
+            needs_few = may_be_steady and self._judge is judge_gpu_timings
+            count = _LEAST_PAIRS_A_WAVE if needs_few else PAIRS_FOR_SAME
+            first = usual._replace(long=True, is_for_record=case.is_unrecorded)
+            return [first, *[usual] * (count - 1)]
+        goal = PAIRS_FOR_CHANGE if self._looks_changed(entry) else PAIRS_FOR_SAME
+        count = min(max(goal - own.pairs, _LEAST_PAIRS_A_WAVE), self._limits.max_pairs - own.pairs)
+        rereads = self._looks_changed(entry) and needs_second_reading(own.power_readings)
+        return [usual._replace(rereads_power=rereads), *[usual] * (count - 1)]
+
+    def _usual_order(self, entry: Entry) -> Order:
+        pairs = self.results[entry].turns.get("time", [])
+        is_long = has_slow_calls(pairs, self._limits.thresholds.in_pairs("time"))
+        return Order(entry, 0, self._open_clocks(entry), is_long)
+
+    def _revised(self, order: Order) -> Order | None:
+        """Bring an order up to date with the pairs of its wave that have been judged since."""
+        if not self.results[order.entry].pairs:
+            # No other pair may stand in for a first one that has failed.
+            return order if order.long else None
+        if self._is_final(order.entry):
+            return None
+        usual = self._usual_order(order.entry)
+        return order._replace(clocks=usual.clocks, long=order.long or usual.long)
 
     def _looks_changed(self, entry: Entry) -> bool:
         return any(
@@ -196,11 +204,13 @@ class Pairing:
         if len(orders) == 1:
             self._take_alone(orders[0])
             return
-        for order, turns in zip(orders, self._pairs.take_wave(orders), strict=True):
-            if turns is None:
-                self._cases[order.entry] = replace(self._cases[order.entry], memory=None)
-            else:
-                self._note(order, turns)
+        self._pairs.take_wave(orders, self._revised, self._note_in_wave)
+
+    def _note_in_wave(self, order: Order, turns: dict[str, Turns] | None) -> None:
+        if turns is not None:
+            self._note(order, turns)
+        elif not order.is_spare:
+            self._cases[order.entry] = replace(self._cases[order.entry], memory=None)
 
     def _take_alone(self, order: Order) -> None:
         own, was_crowded = self.results[order.entry], order.entry in self._pairs.crowded
@@ -221,9 +231,10 @@ class Pairing:
     def _note(self, order: Order, found: dict[str, Turns]) -> None:
         entry, own = order.entry, self.results[order.entry]
         own.pairs += 1
-        self._since_import[entry, order.lane] += 1
+        self._since_import[entry][order.lane] += 1
         if len(clocked := self._pairs.clocked.get(entry, {})) == 2:
             own.clocked = [clocked[0], clocked[1]]
+        own.reread = self._pairs.reread.get(entry, ())
         for metric, turns in found.items():
             if self._metrics is None or metric in self._metrics:
                 own.turns.setdefault(metric, []).append(turns)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tunewatch.core.case import Case
 from tunewatch.history import Journal
-from tunewatch.runners.lanes import Lane
+from tunewatch.runners.lanes import Lane, cases_at_once
 from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
 
@@ -17,7 +17,7 @@ _COMPARISONS_READ = 5
 def likeliest_first(lanes: Sequence[Lane], entries: Sequence[Entry]) -> list[list[Entry]]:
     """Split the entries into the likely ones and the others. An empty group is left out.
 
-    The others begin with the likely ones' neighbours, and fill any lane that those leave idle.
+    The others begin with the likely ones' neighbours, and fill any room that those leave.
     """
     old, new = lanes[0]
     lines = {*old.stack.installed} ^ {*new.stack.installed}
@@ -38,11 +38,11 @@ def likeliest_first(lanes: Sequence[Lane], entries: Sequence[Entry]) -> list[lis
         (entry for entry in entries if entry not in likely),
         key=lambda entry: _module_of(entry) not in modules,
     )
-    idle = -len(likely) % len(lanes)
+    idle = -len(likely) % cases_at_once(lanes)
     return list(filter(None, [likely + others[:idle], others[idle:]]))
 
 
-def mixed(entries: Sequence[Entry], lanes: int) -> list[Entry]:
+def mixed(entries: Sequence[Entry], at_once: int) -> list[Entry]:
     """Let the classes take turns, as cases of one class hinder each other most on a GPU.
 
     A class with few cases is done early, since its cases tend to be the long ones.
@@ -51,7 +51,7 @@ def mixed(entries: Sequence[Entry], lanes: int) -> list[Entry]:
     for entry in entries:
         by_class[entry.case.benchmark].append(entry)
     shares = {
-        entry: place / max(len(own), 2 * lanes)
+        entry: place / max(len(own), 2 * at_once)
         for own in by_class.values()
         for place, entry in enumerate(own)
     }

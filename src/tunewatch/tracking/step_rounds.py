@@ -164,7 +164,7 @@ class StepRounds:
                 rows = {name: row for name, row in rows.items() if not _needs_pairs(row)}
             if "energy" in rows and "time" in rows:
                 threshold = self._limits.thresholds.of("energy")
-                readings = [*filter(None, [paired.clocked]), *self.rounds]
+                readings = [*paired.power_readings, *self.rounds]
                 rows["energy"] = judge_energy(rows["energy"], rows["time"], readings, threshold)
         changes = [*rows.values(), *filter(None, [self._numerics.found])]
         if self._needs_numerics:

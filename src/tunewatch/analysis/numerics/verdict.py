@@ -19,6 +19,7 @@ from tunewatch.core.case import Case
 from tunewatch.core.change import NO_GAIN, Change, Numerics, Verdict
 from tunewatch.core.errors import count_of
 from tunewatch.core.metric import NUMERICS
+from tunewatch.core.observation import Observation
 from tunewatch.core.record import Outcome
 
 # This runs both sides again, with their weights nudged by the given share.
@@ -61,8 +62,7 @@ def judge_numerics(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change
     is_identical = all(has_equal_learning(*sides) for sides in plain)
     if is_identical and all(has_equal_figures(*sides) for sides in plain):
         return _same(case, plain[0][0], Numerics("identical", evidence=evidence))
-    error = old["rounding_error"] or _FP32_ERROR
-    nudge = error * _ERRORS_IN_FP32 if error <= _FP32_ERROR else error
+    nudge = _nudge_for(old)
     if len(nudged := aligned(outcomes := rerun(nudge))) < len(plain):
         return _open(case, _failed_again(outcomes))
     ranks = [FourRuns(*pairs, nudge) for pairs in zip(plain, nudged, strict=True)]
@@ -89,6 +89,26 @@ def judge_numerics(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change
     return _same(case, plain[0][0], numerics)
 
 
+def judge_if_near(case: Case, old: Observation, new: Observation) -> Change | None:
+    """Return the verdict on two steps that differ by less than the least noise floor allows.
+
+    Further runs could only raise that floor. For steps that are further apart, return None.
+    """
+    (before,), (after,) = courses_of(old), courses_of(new)
+    if before.tensors != after.tensors:
+        return None
+    if before.steps[0]["figures"].keys() != after.steps[0]["figures"].keys():
+        return None
+    runs = FourRuns((before, after), (before, after), _nudge_for(old))
+    if not runs.horizon or runs.first_differences():
+        return None
+    is_identical = has_equal_learning(before, after) and has_equal_figures(before, after)
+    numerics = (
+        Numerics("identical") if is_identical else Numerics("rounding", evidence=runs.evidence())
+    )
+    return Change(case, NUMERICS, Verdict.SAME, numerics=numerics)
+
+
 def without_false_gains(changes: Sequence[Change]) -> list[Change]:
     """Take back the improvements of every case whose numerics changed."""
     changed = {change.case for change in changes if change.verdict is Verdict.CHANGED}
@@ -109,6 +129,11 @@ def judge_without_rerun(case: Case, old: Outcome, new: Outcome) -> Change | None
     with contextlib.suppress(_RerunNeeded):
         return judge_numerics(case, (old, new), refuse)
     return None
+
+
+def _nudge_for(observation: Observation) -> float:
+    error: float = observation["rounding_error"] or _FP32_ERROR
+    return error * _ERRORS_IN_FP32 if error <= _FP32_ERROR else error
 
 
 def _same(case: Case, course: Course, numerics: Numerics) -> Change:

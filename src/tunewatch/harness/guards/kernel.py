@@ -41,7 +41,8 @@ def allow_writes_only_in(folders: Iterable[str]) -> None:
 
 def adopt_orphans() -> None:
     """Become the parent of every descendant whose own parent ends, so that none gets away."""
-    _set_option(_PR_SET_CHILD_SUBREAPER)
+    if sys.platform == "linux":
+        _set_option(_PR_SET_CHILD_SUBREAPER)
 
 
 def signal_when_orphaned(number: int) -> None:
