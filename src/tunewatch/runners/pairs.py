@@ -118,8 +118,8 @@ class Pairs:
                 job.send(None)
 
     def renew(self) -> None:
-        """Restart the servers. Forks share a memory layout, which may favour one side."""
-        close_together(target.server for lane in self.lanes for target in lane)
+        """Restart the last lane. Forks share a memory layout, which may favour one side."""
+        close_together(target.server for target in self.lanes[-1])
 
     def _in_turns(self, order: Order) -> dict[str, Turns] | None:
         """Return the turns, or None if the threads spent too much of them waiting for a core."""

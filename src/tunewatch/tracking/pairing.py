@@ -55,7 +55,8 @@ class Pairing:
         self._judge = judge or (judge_gpu_timings if lanes[0][0].run.device.gpu else judge_timings)
         threshold_of = limits.thresholds.in_pairs
         self._pairs = Pairs(lanes, lambda metric, turns: is_precise(turns, threshold_of(metric)))
-        self._run, self._imported = lanes[0][0].run, time.monotonic()
+        self._run = lanes[0][0].run
+        self._waiting_since: float | None = None
         self._lanes, self._at_once = len(lanes), cases_at_once(lanes)
         self._cases: dict[Entry, ToTime] = {}
         self._shares: dict[Entry, float] = {}
@@ -97,19 +98,22 @@ class Pairing:
         return self.results
 
     def _next_cases(self, only_urgent: bool) -> list[Entry]:
-        """List the cases that may go on, the most urgent first. Restart the servers if it must."""
+        """List the cases that may go on, the most urgent first. Restart a lane if it must."""
         if not (by_urgency := sorted(self._undecided, key=self._urgency)):
             return []
         first, ready = by_urgency[0], [entry for entry in by_urgency if self._lanes_for(entry)]
         is_kept_waiting = self._looks_changed(first) and first not in ready
-        if ready and not (is_kept_waiting and time.monotonic() > self._imported + _PATIENCE):
+        now = time.monotonic()
+        self._waiting_since = (self._waiting_since or now) if is_kept_waiting else None
+        if ready and now <= (self._waiting_since or now) + _PATIENCE:
             return ready
         if only_urgent and not is_kept_waiting:
             return []
         self._run.progress.say(f"Importing afresh, for {len(by_urgency)} undecided")
         self._pairs.renew()
-        self._since_import.clear()
-        self._imported = time.monotonic()
+        for own in self._since_import.values():
+            del own[self._lanes - 1]
+        self._waiting_since = None
         return by_urgency
 
     def _urgency(self, entry: Entry) -> tuple[bool, bool]:
