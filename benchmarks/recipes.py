@@ -8,7 +8,7 @@ Length = Annotated[int, tunewatch.Within(least=4)]
 
 # Layers repeat, so two show as much as all.
 _REAL = {"model": ["HuggingFaceTB/SmolLM2-1.7B"], "layers": [2], "batch": [4], "seq": [1024]}
-_SMALL = {"model": ["small-llama"], "layers": [2], "batch": [4], "seq": [32]}
+_SMALL = {"model": ["small-llama"], "layers": [2], "batch": [4], "seq": [16]}
 _STACK = ["accelerate", "transformers", "peft", "bitsandbytes"]
 
 
