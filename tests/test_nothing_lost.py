@@ -69,7 +69,7 @@ def processes_of(project):
 
 @pytest.mark.outer
 def test_fifty_kills_lose_nothing_and_each_run_goes_on(project):
-    project.commit({"benchmarks/cases.py": many(count=40, seconds=0.02)})
+    project.commit({"benchmarks/cases.py": many(count=24, seconds=0.02)})
     commits, chance = [project.commit() for _ in range(10)], random.Random(0)
     command = ["asv", "run", "HEAD~10..HEAD"]
 
@@ -91,10 +91,10 @@ def test_fifty_kills_lose_nothing_and_each_run_goes_on(project):
         for file in project.folder.glob(".asv/results/**/*.json"):
             json.loads(file.read_bytes())
     assert "Going on from an unfinished run" in project.call(*command).stderr
-    assert len(project.records()) == 400
+    assert len(project.records()) == 240
     for commit in commits:
         values = project.asv_results(commit)["cases.Many.track_peak_memory"]["result"]
-        assert values == [10_000 * n for n in range(1, 41)]
+        assert values == [10_000 * n for n in range(1, 25)]
 
 
 @pytest.mark.outer

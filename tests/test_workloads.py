@@ -1,5 +1,6 @@
 """The built-in benchmarks, with the real libraries."""
 
+import functools
 import json
 import re
 from collections import Counter
@@ -12,11 +13,13 @@ from tunewatch.core.metric import VARYING
 from tunewatch.core.stack import TRACKED, installed_version
 
 BUILT_IN = r"^(encoder|generation|kernels|lora|quantization)\."
+# g++ takes a minute over this case's kernels. A test of its own traces it without them.
+COMPILED_ENCODER = r"encoder\.Architectures.*'torch', True"
 
 
 @pytest.fixture(scope="module")
 def whole_tier(built_in):
-    return built_in.results("-b", BUILT_IN)
+    return built_in.results("-b", f"^(?!{COMPILED_ENCODER}){BUILT_IN}")
 
 
 @pytest.fixture(scope="module")
@@ -156,6 +159,28 @@ def test_both_encoders_are_the_same_model(find):
         assert rates["tokens_per_second_per_million_parameters"] == pytest.approx(
             rates["tokens_per_second"] / millions
         )
+
+
+@pytest.mark.outer
+def test_the_compiled_encoder_is_right(monkeypatch):
+    from tunewatch.meters.call import Call
+    from tunewatch.meters.error import measure_error
+    from tunewatch.workloads.encoder import encoder_step
+    from tunewatch.workloads.encoder_reference import Architecture
+
+    graphs = []
+
+    def note_graph(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    traced = functools.partialmethod(torch.nn.Module.compile, backend=note_graph)
+    monkeypatch.setattr(torch.nn.Module, "compile", traced)
+    monkeypatch.setattr("tunewatch.workloads.encoder.require_torch_compile", lambda _: None)
+    shape = Architecture(256, 128, 2, 96, True, 4, 3, False, classes=0, masked_only=True)
+    step = encoder_step("tunewatch", "training", shape, True, 1, 5, 0, "cpu")
+    call = Call(step.outputs or step.run, step.reset, on_gpu=False)
+    assert measure_error(call, step.reference, step.tolerance).value < 0.05 and graphs
 
 
 @pytest.mark.outer

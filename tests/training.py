@@ -4,8 +4,9 @@ import json
 import textwrap
 
 # `choices.json` has the faults. It is tracked by git, so a commit is a side.
+# Fewer collections make the imports a quarter quicker.
 LOOP = """
-import json, os, torch
+import gc; gc.set_threshold(100_000); import json, os, torch
 from torch import nn
 
 CHOICES = json.load(open("choices.json"))
