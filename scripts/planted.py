@@ -13,7 +13,7 @@ from dataclasses import replace
 from scratch import Scratch
 
 from tunewatch.analysis.thresholds import FALSE_DISCOVERY_RATE, Thresholds
-from tunewatch.analysis.timings import Timings, judge_timings
+from tunewatch.analysis.timings import Timings, judge_gpu_timings, judge_timings
 from tunewatch.core.change import Change, Verdict
 from tunewatch.runners.lanes import lanes_of
 from tunewatch.runners.project import open_project
@@ -123,5 +123,6 @@ def _each_alone(timings: Timings, thresholds: Thresholds) -> list[Change]:
         # `compare` judges a GPU case's `time` too, and the two share the allowance for chance.
         rate = FALSE_DISCOVERY_RATE / (2 if metric == "device_time" else 1)
         own = replace(thresholds, false_discovery_rate=rate)
-        changes += judge_timings({(case, metric): pairs}, own)
+        judge = judge_gpu_timings if metric == "device_time" else judge_timings
+        changes += judge({(case, metric): pairs}, own)
     return changes

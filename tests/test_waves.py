@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
@@ -90,7 +91,20 @@ def test_one_slow_call_in_twenty_is_caught_among_other_pairs(compare, world):
 @pytest.mark.parametrize(("device_time", "is_steady"), [(0.0038, True), (0.002, False)])
 def test_a_step_that_keeps_the_gpu_busy_needs_few_pairs(compare, world, device_time, is_steady):
     assert compare({"device_time": device_time}) == {("time", "same"), ("device_time", "same")}
-    assert {row["pairs"] < 3 for row in stored_rows(world) if row["pairs"]} == {is_steady}
+    assert {row["pairs"] < 3 for row in stored_rows(world) if row["metric"] == "time"} == {
+        is_steady
+    }
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.045, "inconclusive"), (1.065, "regressed")])
+def test_a_long_comparison_only_bounds_a_change_just_short_of_the_threshold(
+    compare, world, monkeypatch, factor, verdict
+):
+    monkeypatch.setattr("tunewatch.tracking.pairing._SECONDS_FOR_ALL", 0)
+    world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
+    world.spread_of_processes = 0.008
+    assert ("time", verdict) in compare({"seconds": 0.15}, {"seconds": 0.15 * factor})
+    assert max(row["pairs"] or 0 for row in stored_rows(world)) <= 7
 
 
 def test_one_percent_is_caught_in_a_step_that_keeps_the_gpu_busy(compare):

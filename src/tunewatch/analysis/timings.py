@@ -100,8 +100,7 @@ def judge_gpu_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
         if key in rows and rows[key].verdict is not Verdict.INCONCLUSIVE:
             continue
         limit = _limit(key[1], pairs, thresholds)
-        is_steady = _old_level(pairs) >= SLOW_STEP or _keeps_gpu_busy(timings, key[0])
-        if not is_steady or _of_means(pairs, limit, _OF_STEPS):
+        if not _is_steady(timings, *key) or _of_means(pairs, limit, _OF_STEPS):
             continue
         spread = _SPREAD_OF_STEADY_STEPS.get(key[1], _SPREAD_OF_STEADY_STEPS["time"])
         evidence = _Evidence(_across_runs(pairs, spread), chance=1, of_means=False)
@@ -112,12 +111,13 @@ def judge_gpu_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
     return list(rows.values())
 
 
-def _keeps_gpu_busy(timings: Timings, case: Case) -> bool:
-    """Say whether a step mostly waits for the GPU, so that the host's noise hardly shows."""
-    wall, device = (timings.get((case, metric)) for metric in ("time", "device_time"))
-    if not (wall and device):
-        return False
-    return _old_level(device) >= max(_LEAST_BUSY_SECONDS, _LEAST_BUSY_SHARE * _old_level(wall))
+def _is_steady(timings: Timings, case: Case, metric: str) -> bool:
+    """Say whether a time is long, or is mostly the GPU's, so that the host's noise hardly shows."""
+    level, on_device = _old_level(timings[case, metric]), timings.get((case, "device_time"))
+    busy = _old_level(on_device) if on_device else 0
+    is_of_whole_call = metric in ("time", "device_time")
+    least_busy = max(_LEAST_BUSY_SECONDS, _LEAST_BUSY_SHARE * level)
+    return level >= SLOW_STEP or (is_of_whole_call and busy >= least_busy)
 
 
 def judge_script_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:

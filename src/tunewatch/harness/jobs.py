@@ -210,6 +210,7 @@ def _among_others(work: Callable[[Benchmark, Values], Json]) -> Callable[[Benchm
 
     def work_among_others(instance: Benchmark, values: Values) -> Json:
         if instance.device == "cuda":
+            sharing.use_one_queue()
             sharing.stop_autotuning()
             # No timed job may find these untuned kernels in a cache.
             _empty_compile_caches(for_torch_compile_too=True)

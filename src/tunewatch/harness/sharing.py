@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,11 @@ def at_most_threads(most: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+def use_one_queue() -> None:
+    """Have CUDA start with one queue to the GPU. The driver sets up each queue in turn."""
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
 
 
 def stop_autotuning() -> None:

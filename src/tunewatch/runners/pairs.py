@@ -35,15 +35,17 @@ _SHARE_OF_BUSY_CORES = 1 / 3
 class Order(NamedTuple):
     """One pair to take, in a lane. `TurnTimer` knows the `clocks`.
 
-    A `long` pair looks for slow calls. One that `is_for_record` also times each side by itself,
-    and one that `rereads_power` does so a second time. One that `is_spare` may not be needed.
+    A `long` pair looks for slow calls. A case's pair that `is_first` may be `for_record`, and then
+    also times each side by itself. One that `rereads_power` does so a second time. One that
+    `is_spare` may not be needed.
     """
 
     entry: Entry
     lane: int
     clocks: Sequence[str]
     long: bool = False
-    is_for_record: bool = False
+    is_first: bool = False
+    for_record: bool = False
     rereads_power: bool = False
     is_spare: bool = False
 
@@ -137,7 +139,7 @@ class Pairs:
             if on_gpu or order.entry in self.crowded:
                 return self._finish_pair(order, jobs)
             waiting = Waiting(self._conversation(order, jobs))
-            if order.long and waiting.after_glance() > 2 * _MOST_WAITING:
+            if (order.is_first or order.long) and waiting.after_glance() > 2 * _MOST_WAITING:
                 return None
             turns = self._finish_pair(order, jobs)
             return None if waiting.share() > _MOST_WAITING else turns
@@ -200,12 +202,12 @@ class Pairs:
     def _time_alone(self, order: Order, jobs: dict[int, LiveJob]) -> bool:
         """Time these sides for their records if that is still to do, and say whether it was."""
         is_new = bool(jobs.keys() - self.clocked.get(order.entry, {}).keys())
-        if is_due := order.is_for_record and "time" in order.clocks and is_new:
+        if is_due := order.for_record and "time" in order.clocks and is_new:
             self._note(order, jobs, "alone")
         return is_due
 
     def _note_device(self, order: Order, jobs: dict[int, LiveJob]) -> None:
-        if order.is_for_record and set(order.clocks) != {"time"}:
+        if order.for_record and set(order.clocks) != {"time"}:
             self._note(order, jobs, "device_so_far")
 
     def _note(self, order: Order, jobs: dict[int, LiveJob], question: str) -> None:

@@ -34,6 +34,8 @@ from tunewatch.tracking.waves import Wave, open_lanes
 _PATIENCE = 30
 # Until the pairs have taken this long, every case goes on to a verdict.
 _SECONDS_FOR_ALL = 45
+# No number of pairs decides a change of just the threshold, so a bound this tight has to do.
+_WORST_IN_THRESHOLDS = 1.5
 _LEAST_PAIRS_A_WAVE, _SPARE_PAIRS = 2, 3
 # A wave leaves this much of the GPU's free memory for what building needs beyond a call.
 _SPARE_MEMORY = 0.15
@@ -151,7 +153,10 @@ class Pairing:
             may_be_steady = case.is_slow or case.has_equal_work
             needs_few = may_be_steady and self._judge is judge_gpu_timings
             count = _LEAST_PAIRS_A_WAVE if needs_few else PAIRS_FOR_SAME
-            first = usual._replace(long=True, is_for_record=case.is_unrecorded)
+            # A screened case is timed for its counts, so nothing hints at rare slow calls.
+            first = usual._replace(
+                long=not entry.is_screened, is_first=True, for_record=case.is_unrecorded
+            )
             return [first, *[usual] * (count - 1)]
         goal = PAIRS_FOR_CHANGE if self._looks_changed(entry) else PAIRS_FOR_SAME
         count = min(max(goal - own.pairs, _LEAST_PAIRS_A_WAVE), self._limits.max_pairs - own.pairs)
@@ -167,7 +172,7 @@ class Pairing:
         """Bring an order up to date with the pairs of its wave that have been judged since."""
         if not self.results[order.entry].pairs:
             # No other pair may stand in for a first one that has failed.
-            return order if order.long else None
+            return order if order.is_first else None
         if self._is_final(order.entry):
             return None
         usual = self._usual_order(order.entry)
@@ -196,6 +201,10 @@ class Pairing:
         if not all(is_bounded(row, limits.small_price) for row in rows):
             return False
         threshold_of = limits.thresholds.in_pairs
+        if self.results[entry].pairs >= PAIRS_FOR_CHANGE and all(
+            _is_just_short(row, threshold_of(row.metric)) for row in rows
+        ):
+            return True
         is_near = all((row.ratio or 1) - 1 < threshold_of(row.metric) / 2 for row in rows)
         if entry.is_screened:
             return is_near or all(row.interval and row.interval[0] <= 1 for row in rows)
@@ -265,3 +274,10 @@ class Pairing:
         return self._limits.thresholds.false_discovery_rate * min(
             1, (found + 1) * self._shares[entry]
         )
+
+
+def _is_just_short(row: Change, threshold: float) -> bool:
+    """Say whether a time has moved by less than the threshold, and at worst by little more."""
+    if not (row.ratio and row.interval):
+        return False
+    return abs(row.ratio - 1) < threshold and row.interval[1] - 1 < _WORST_IN_THRESHOLDS * threshold
