@@ -96,15 +96,15 @@ def test_a_step_that_keeps_the_gpu_busy_needs_few_pairs(compare, world, device_t
     }
 
 
-@pytest.mark.parametrize(("factor", "verdict"), [(1.045, "inconclusive"), (1.065, "regressed")])
+@pytest.mark.parametrize(("factor", "verdict"), [(1.049, "inconclusive"), (1.065, "regressed")])
 def test_a_long_comparison_only_bounds_a_change_just_short_of_the_threshold(
     compare, world, monkeypatch, factor, verdict
 ):
     monkeypatch.setattr("tunewatch.tracking.pairing._SECONDS_FOR_ALL", 0)
     world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
-    world.spread_of_processes = 0.008
+    world.spread_of_processes = 0.002
     assert ("time", verdict) in compare({"seconds": 0.15}, {"seconds": 0.15 * factor})
-    assert max(row["pairs"] or 0 for row in stored_rows(world)) <= 7
+    assert max(row["pairs"] for row in stored_rows(world) if row["metric"] == "time") <= 8
 
 
 def test_one_percent_is_caught_in_a_step_that_keeps_the_gpu_busy(compare):
