@@ -22,6 +22,7 @@ from tunewatch.core.secrets import scrubbed
 from tunewatch.core.settings import DEFAULT_PRELOAD, PRELOAD_TIMEOUT
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
+from tunewatch.runners.branches import Branches, Modules
 from tunewatch.runners.job import Ending, LiveJob, StartedJob, explain_exit, with_last_line
 from tunewatch.runners.server_process import Channel, ServerLost, ServerProcess, tail_of
 
@@ -36,8 +37,6 @@ _DEFAULT_VARIABLES = {
     "PYTHONHASHSEED": "0",
 }
 logger = logging.getLogger(__name__)
-
-Modules = tuple[str, ...]
 
 
 class ForkServer:
@@ -59,9 +58,7 @@ class ForkServer:
         self._process: ServerProcess | None = None
         # If the imports are not shared, each job has a process to itself.
         self._spent: list[ServerProcess] = []
-        self._importing: dict[Modules, Channel] = {}
-        # These modules cannot be imported before a fork.
-        self._without_branch: set[Modules] = set()
+        self._branches = Branches()
         self._subject = Subject()
         self._commit_variables: dict[str, str] = {}
         self._prime_compiler = False
@@ -109,21 +106,14 @@ class ForkServer:
                 self._begin_branch(modules)
 
     def wait_for_branches(self) -> None:
-        while self._process and self._importing:
-            modules, branch = self._importing.popitem()
-            self._process.branches[modules] = branch
-            try:
-                reply = branch.receive(PRELOAD_TIMEOUT)
-            except ServerLost:
-                # It may still hang in an import, and ends only with its server.
-                self._without_branch.add(modules)
-                self._stop()
-                self.import_stack()
-                return
-            self._packages_sought = {*(self._packages_sought or ()), *reply["packages_sought"]}
-            if reply["started_cuda"]:
-                self._without_branch.add(modules)
-                self._process.branches.pop(modules).close()
+        try:
+            sought = self._branches.wait()
+        except ServerLost:
+            self._stop()
+            self.import_stack()
+            return
+        if self._packages_sought is not None:
+            self._packages_sought |= sought
 
     def run(
         self, function: str, arguments: Mapping[str, object], timeout: float, cwd: str | None = None
@@ -178,7 +168,7 @@ class ForkServer:
             process = self._started()
         except ServerLost as lost:
             return StartedJob(None, functools.partial(self._lost_ending, lost))
-        channel = process.branches.get(modules, process.channel).request(
+        channel = (self._branches.with_modules(modules) or process.channel).request(
             function=function,
             arguments=arguments,
             variables=self._commit_variables,
@@ -194,11 +184,9 @@ class ForkServer:
 
     def _begin_branch(self, modules: Modules) -> None:
         process = self._started()
-        is_known = modules in {*process.branches, *self._importing, *self._without_branch}
-        if modules and self._preload and not is_known:
-            self._importing[modules] = process.channel.request(
-                modules=modules, capability=self._capability, variables=self._commit_variables
-            )
+        if modules and self._preload:
+            conditions = {"capability": self._capability, "variables": self._commit_variables}
+            self._branches.begin(process.channel, modules, **conditions)
 
     def _lost_ending(self, lost: ServerLost) -> Ending:
         log = scrubbed(str(lost), self._variables)
@@ -239,11 +227,10 @@ class ForkServer:
         return [self, *(each for twin in self._twins.values() for each in twin._with_twins())]
 
     def _stop(self) -> None:
-        for branch in self._importing.values():
-            branch.close()
+        self._branches.close()
         if self._process:
             self._process.stop()
-        self._process, self._packages_sought, self._importing = None, None, {}
+        self._process = self._packages_sought = None
 
     def _started(self) -> ServerProcess:
         while self._packages_sought is None:
@@ -281,6 +268,7 @@ def close_together(servers: Iterable[ForkServer]) -> None:
     """End the servers and their twins at once, as each may take a second to leave a GPU."""
     every = [each for server in servers for each in server._with_twins()]
     for server in every:
+        server._branches.close()
         for process in filter(None, [server._process, *server._spent]):
             process.begin_stopping()
     for server in every:

@@ -3,17 +3,18 @@
 import contextlib
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tunewatch.core.metric import SLOW_STEP
-from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.runners.fork_server import close_together
 from tunewatch.runners.job import LiveJob
 from tunewatch.runners.lanes import Lane, cases_at_once, import_lanes
 from tunewatch.runners.order import either_order
+from tunewatch.runners.own_times import BySide, OwnTimes
 from tunewatch.runners.shared_turns import Sharing, SharingPair, take_shared_turns, try_sharing
 from tunewatch.runners.turns import (
     Conversation,
@@ -63,9 +64,7 @@ class Pairs:
     # Threads that share their cores with other work wait for each other at every barrier, and the
     # time is then the scheduler's. These cases are timed on one thread from then on.
     crowded: set[Entry] = field(default_factory=set)
-    # These are each side's times as `run` measures them, for the cases that are to be recorded.
-    clocked: dict[Entry, dict[int, Outcome]] = field(default_factory=dict)
-    reread: dict[Entry, list[Outcome]] = field(default_factory=dict)
+    own_times: dict[Entry, OwnTimes] = field(default_factory=lambda: defaultdict(OwnTimes))
     _sharing: dict[Entry, Sharing] = field(default_factory=dict)
     _too_large: set[Entry] = field(default_factory=set)
 
@@ -138,7 +137,7 @@ class Pairs:
             self._begin_pair(order, jobs)
             if on_gpu or order.entry in self.crowded:
                 return self._finish_pair(order, jobs)
-            waiting = Waiting(self._conversation(order, jobs))
+            waiting = Waiting(jobs)
             if (order.is_first or order.long) and waiting.after_glance() > 2 * _MOST_WAITING:
                 return None
             turns = self._finish_pair(order, jobs)
@@ -168,15 +167,14 @@ class Pairs:
 
     def _begin_pair(self, order: Order, jobs: Sequence[LiveJob]) -> None:
         """Time each side by itself if need be, and learn whether the sides may call at once."""
-        entry = order.entry
+        entry, own = order.entry, self.own_times[order.entry]
         if self._time_alone(order, dict(enumerate(jobs))) and self.lanes[0][0].run.device.gpu:
-            alone = [self.clocked[entry][side].metrics["time"].value for side in (0, 1)]
+            alone = [side.metrics["time"].value for side in own.clocked]
             if min(alone) >= SLOW_STEP:
                 most_pairs = math.ceil(cases_at_once(self.lanes) * _SHARE_OF_BUSY_CORES)
                 self._sharing[entry] = try_sharing(jobs, alone, most_pairs)
         if order.rereads_power:
-            answers = self._conversation(order, jobs).ask_each("alone")
-            self.reread[entry] = [*map(Outcome.from_json, answers)]
+            own.reread_power(jobs)
 
     def _sharing_pair(self, order: Order, jobs: Sequence[LiveJob]) -> SharingPair | None:
         if "time" in order.clocks and order.entry in self._sharing:
@@ -199,22 +197,14 @@ class Pairs:
         self._note_device(order, dict(enumerate(jobs)))
         return by_metric(earlier[0] + old, earlier[1] + new)
 
-    def _time_alone(self, order: Order, jobs: dict[int, LiveJob]) -> bool:
+    def _time_alone(self, order: Order, jobs: BySide) -> bool:
         """Time these sides for their records if that is still to do, and say whether it was."""
-        is_new = bool(jobs.keys() - self.clocked.get(order.entry, {}).keys())
-        if is_due := order.for_record and "time" in order.clocks and is_new:
-            self._note(order, jobs, "alone")
-        return is_due
+        is_wanted = order.for_record and "time" in order.clocks
+        return is_wanted and self.own_times[order.entry].time_once(jobs)
 
-    def _note_device(self, order: Order, jobs: dict[int, LiveJob]) -> None:
+    def _note_device(self, order: Order, jobs: BySide) -> None:
         if order.for_record and set(order.clocks) != {"time"}:
-            self._note(order, jobs, "device_so_far")
-
-    def _note(self, order: Order, jobs: dict[int, LiveJob], question: str) -> None:
-        answers = self._conversation(order, [*jobs.values()]).ask_each(question)
-        outcomes = zip(jobs, map(Outcome.from_json, answers), strict=True)
-        own = self.clocked.setdefault(order.entry, {})
-        own |= {side: own.get(side, outcome).with_metrics_of(outcome) for side, outcome in outcomes}
+            self.own_times[order.entry].note_device(jobs)
 
     def _conversation(self, order: Order, jobs: Sequence[LiveJob]) -> Conversation:
         return Conversation(jobs, self.lanes[0][0].run.effort.budget, self.enough, order.long)

@@ -68,7 +68,6 @@ class ServerProcess:
         self._folder = scratch_folder()
         own_end, theirs = socket.socketpair()
         self.channel = Channel(own_end, log_file := Path(self._folder.name, "output"))
-        self.branches: dict[tuple[str, ...], Channel] = {}
         with theirs, log_file.open("wb") as log:
             self._process = subprocess.Popen(
                 [python, "-P", "-m", _SERVER, str(theirs.fileno()), str(os.getpid())],
@@ -82,8 +81,7 @@ class ServerProcess:
             )
 
     def begin_stopping(self) -> None:
-        for channel in (self.channel, *self.branches.values()):
-            channel.close()
+        self.channel.close()
         self._process.terminate()
 
     def stop(self) -> None:

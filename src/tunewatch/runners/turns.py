@@ -1,5 +1,6 @@
 """Have the live processes of one case take turns, until their times are precise enough."""
 
+import functools
 import math
 import time
 from collections import defaultdict
@@ -56,18 +57,12 @@ class Conversation:
                 readings += more
         return every
 
-    def ask_each(self, clock: str, calls: int = 1) -> list[Any]:
-        """Ask one job after the other, in random order."""
-        question, jobs = {"clock": clock, "calls": calls}, self.jobs
-        answers = {n: frozen(jobs[n], jobs[n].ask(question)) for n in either_order(len(jobs))}
-        return [answers[n] for n in range(len(jobs))]
-
     def _with_clock(self, clock: str, is_warm: bool) -> list[list[Reading]]:
         own: list[list[Reading]] = [[] for _ in self.jobs]
         calls = self._warm_up() if clock == "time" and not is_warm else 1
         began = time.monotonic()
         for count in range(1, _MOST_TURNS + 1):
-            for readings, reading in zip(own, self.ask_each(clock, calls), strict=True):
+            for readings, reading in zip(own, ask_each(self.jobs, clock, calls), strict=True):
                 readings.append(reading)
             seconds = time.monotonic() - began
             if count >= self._least_turns(clock, seconds / count) and self._finished(own, seconds):
@@ -78,7 +73,7 @@ class Conversation:
         """Warm the jobs up, and return how many calls a turn should have."""
         deadline, quickest = time.monotonic() + self.budget / 4, math.inf
         for _ in range(_WARMUP_TURNS):
-            quickest = min(quickest, *(each["time"] for each in self.ask_each("time")))
+            quickest = min(quickest, *(each["time"] for each in ask_each(self.jobs, "time")))
             if time.monotonic() > deadline:
                 break
         return math.ceil(_SHORTEST_TURN / max(quickest, _SHORTEST_TURN / _MOST_CALLS_A_TURN))
@@ -103,8 +98,8 @@ class Conversation:
 class Waiting:
     """The time for which both sides' helper threads have waited for a core since now."""
 
-    def __init__(self, conversation: Conversation) -> None:
-        self._ask = conversation.ask_each
+    def __init__(self, jobs: Sequence[LiveJob]) -> None:
+        self._ask = functools.partial(ask_each, jobs)
         self._before, self._began = self._ask("waiting"), time.monotonic()
 
     def share(self) -> float:
@@ -118,6 +113,13 @@ class Waiting:
             if time.monotonic() < self._began + _GLANCE_SECONDS:
                 self._ask("time")
         return self.share()
+
+
+def ask_each(jobs: Sequence[LiveJob], clock: str, calls: int = 1) -> list[Any]:
+    """Ask one job after the other, in random order."""
+    question = {"clock": clock, "calls": calls}
+    answers = {n: frozen(jobs[n], jobs[n].ask(question)) for n in either_order(len(jobs))}
+    return [answers[n] for n in range(len(jobs))]
 
 
 def frozen(job: LiveJob, answer: T | None) -> T:

@@ -245,9 +245,8 @@ class Pairing:
         entry, own = order.entry, self.results[order.entry]
         own.pairs += 1
         self._since_import[entry][order.lane] += 1
-        if len(clocked := self._pairs.clocked.get(entry, {})) == 2:
-            own.clocked = [clocked[0], clocked[1]]
-        own.reread = self._pairs.reread.get(entry, ())
+        alone = self._pairs.own_times[entry]
+        own.clocked, own.reread = alone.clocked, alone.reread
         for metric, turns in found.items():
             if self._metrics is None or metric in self._metrics:
                 own.turns.setdefault(metric, []).append(turns)
