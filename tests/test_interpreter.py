@@ -14,6 +14,7 @@ class Kernel(tunewatch.Benchmark):
         import torch, triton, triton.language as tl
         globals()["tl"] = tl
 
+        @triton.autotune([triton.Config({}, num_warps=n) for n in (2, 4)], key=[])
         @triton.jit
         def kernel(a_ptr, b_ptr, out_ptr, sum_ptr, scale, N: tl.constexpr):
             offsets = tl.arange(0, N)
@@ -37,7 +38,7 @@ class Kernel(tunewatch.Benchmark):
 """
 
 
-@pytest.mark.parametrize("side", ["installed", "triton==3.5.1"])
+@pytest.mark.parametrize("side", ["installed", "triton==3.3.1"])
 def test_arithmetic_is_exact_and_no_time_is_reported(project, side):
     project.write("benchmarks/cases.py", SOURCE)
     results = project.results("--with", side)

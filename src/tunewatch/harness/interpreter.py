@@ -5,6 +5,7 @@ import importlib.util
 import os
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy
@@ -30,6 +31,7 @@ def interpret_triton() -> bool:
     _stand_in_for_libdevice(interpreter)
     _compute_bfloat16(interpreter)
     _skip_beside_new_numpy(interpreter)
+    _define_tuned_kernels_without_driver(interpreter)
     stop_triton_autotuning()
     _sort_quickly(interpreter)
     # Overflow is only reported in debug mode, and looking for it takes a third of the time.
@@ -48,6 +50,13 @@ def _skip_beside_new_numpy(interpreter: Any) -> None:
 
     if version.startswith(("3.0.", "3.1.")) and not numpy.__version__.startswith("1."):
         interpreter.GridExecutor.__call__ = refuse
+
+
+def _define_tuned_kernels_without_driver(interpreter: Any) -> None:
+    """Triton 3.2 and 3.3 ask the GPU's driver for a timer as soon as a tuned kernel is defined."""
+    if interpreter.triton.__version__.startswith(("3.2.", "3.3.")):
+        autotuner: Any = importlib.import_module("triton.runtime.autotuner")
+        autotuner.driver = SimpleNamespace(active=SimpleNamespace(get_benchmarker=lambda: None))
 
 
 def _sort_quickly(interpreter: Any) -> None:
