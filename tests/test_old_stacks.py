@@ -14,7 +14,7 @@ from tunewatch.core import support
 from tunewatch.core.stack import SUPPORTING, TRACKED
 from tunewatch.core.status import Skip
 from tunewatch.core.subject import Subject
-from tunewatch.harness.failures import explain
+from tunewatch.harness.failures import explain, explain_script
 from tunewatch.meters.step_counts import Events
 from tunewatch.workloads.models import random_model
 from tunewatch.workloads.support import require_bitsandbytes
@@ -79,3 +79,22 @@ def test_an_old_liger_that_asks_cuda_about_a_cpu_is_skipped(package, status):
         scope = {"__name__": package, "torch": torch}
         eval("lambda: torch.cuda.get_device_properties('cpu')", scope)()
     assert explain(raised.value, Subject(), "benchmarks").status == status
+
+
+@pytest.mark.parametrize(
+    ("is_accepted", "message", "status"),
+    [
+        (False, "argument of type 'DummyObject' is not iterable", "incompatible"),
+        (False, "a fault of the case's own", "failed"),
+        (True, "argument of type 'DummyObject' is not iterable", "failed"),
+    ],
+)
+def test_a_torch_that_transformers_turns_down_is_incompatible(
+    monkeypatch, is_accepted, message, status
+):
+    monkeypatch.setattr("transformers.utils.is_torch_available", lambda: is_accepted)
+    error = TypeError(message)
+    for outcome in (explain(error, Subject(), "benchmarks"), explain_script(error)):
+        assert outcome.status == status
+        is_explained = f"does not accept torch {torch.__version__}" in outcome.reason
+        assert is_explained == (status == "incompatible")

@@ -1,6 +1,7 @@
 """Turn an exception into a status and a reason."""
 
 import re
+import sys
 import traceback
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -31,7 +32,7 @@ def explain_script(error: BaseException) -> Outcome:
     """Turn the exception that ended a user's script into an outcome. A script never skips."""
     if is_out_of_memory(error):
         return Outcome(Status.OUT_OF_MEMORY, summarize(error))
-    if unavailable := _unavailable(error):
+    if unavailable := _unavailable(error) or _refused_torch(error):
         return Outcome(Status.INCOMPATIBLE, unavailable)
     status = Status.INCOMPATIBLE if isinstance(error, ImportError) else Status.FAILED
     return Outcome(status, _describe(error))
@@ -49,7 +50,7 @@ def _classify(error: BaseException, subject: Subject, suite: str) -> tuple[Statu
         return Status.SKIPPED, str(error) or "the benchmark skips this case"
     if is_out_of_memory(error):
         return Status.OUT_OF_MEMORY, summarize(error)
-    if unavailable := _unavailable(error):
+    if unavailable := _unavailable(error) or _refused_torch(error):
         return Status.INCOMPATIBLE, unavailable
     if any(map(subject.owns, packages)):
         return Status.FAILED, _describe(error)
@@ -80,6 +81,21 @@ def _unavailable(error: BaseException | None) -> str | None:
             return str(error)
         error = error.__cause__
     return None
+
+
+def _refused_torch(error: BaseException) -> str | None:
+    """Explain an error that comes from transformers having turned down an old torch.
+
+    It still imports, but puts dummies in place of its models, and they fail in many ways.
+    """
+    modules = sys.modules
+    is_accepted = getattr(modules.get("transformers.utils"), "is_torch_available", None)
+    if not is_accepted or "torch" not in modules or is_accepted():
+        return None
+    if not re.search("DummyObject|transformers", "".join(traceback.format_exception(error))):
+        return None
+    versions = [modules[name].__version__ for name in ("transformers", "torch")]
+    return f"transformers {versions[0]} does not accept torch {versions[1]}"
 
 
 def _describe(error: BaseException) -> str:
