@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from torch._C._autograd import DeviceType
 
 from tunewatch.core import support
-from tunewatch.core.stack import SUPPORTING, TRACKED
+from tunewatch.core.stack import SUPPORTING, TRACKED, imported_versions
 from tunewatch.core.status import Skip
 from tunewatch.core.subject import Subject
 from tunewatch.harness.failures import explain, explain_script
@@ -98,3 +98,13 @@ def test_a_torch_that_transformers_turns_down_is_incompatible(
         assert outcome.status == status
         is_explained = f"does not accept torch {torch.__version__}" in outcome.reason
         assert is_explained == (status == "incompatible")
+
+
+def test_a_version_in_a_shared_namespace_is_not_taken_for_each_package(monkeypatch, tmp_path):
+    """Beside torch 2.10, cuda-bindings puts its own version into `cuda`."""
+    (about := tmp_path / "shared_finder-1.10.2.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: shared-finder\nVersion: 1.10.2\n")
+    (about / "top_level.txt").write_text("shared\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "shared", SimpleNamespace(__path__=[], __version__="12.9.4"))
+    assert imported_versions(["shared-finder"])["shared-finder"] == "1.10.2"

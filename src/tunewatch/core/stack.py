@@ -80,6 +80,9 @@ def _version_of(package: str, module_name: str) -> str | None:
     file = getattr(module, "__file__", None)
     if file and (version := _version_beside(package, Path(file))):
         return version
+    # Several packages share a namespace, and any of them may have put its version there.
+    if not file and hasattr(module, "__path__"):
+        return installed_version(package)
     # No metadata lies beside a source checkout or an editable install.
     declared = getattr(module, "__version__", None)
     return str(declared) if declared else installed_version(package)
