@@ -6,6 +6,7 @@ real ones, and so are git and the index.
 """
 
 import contextlib
+import itertools
 import json
 import random
 from collections import Counter
@@ -42,6 +43,8 @@ class World:
         # These are the versions and the effort of each measurement so far.
         self.jobs = []
         self.chance, self.spread_of_processes = random.Random(0), 0
+        # If these are given, each case's processes of release 1.1 have them in turn.
+        self.speeds_of_new, self.pairs_of_new = (), {}
         self.speeds = {}
         # This is called for each process of a pair.
         self.on_pair = lambda params: None
@@ -231,6 +234,11 @@ class _Server:
         stack = repr(self._stack)
         speeds = world.speeds.setdefault(stack, random.Random(stack))
         speed = speeds.lognormvariate(0, world.spread_of_processes)
+        if world.speeds_of_new and "'1.1'" in stack:
+            turn = world.pairs_of_new.setdefault(
+                repr(arguments), itertools.cycle(world.speeds_of_new)
+            )
+            speed = next(turn)
         world.on_pair(arguments["params"])
 
         slow_every = max(own.get("slow_every", 0) for own in world.parts(**self._stack).values())

@@ -9,7 +9,7 @@ import pytest
 import tunewatch
 from tunewatch.core.case import Case
 from tunewatch.core.status import Status
-from tunewatch.runners.pairs import Order
+from tunewatch.runners.pairs import Order, Pairs
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.priority import mixed
 from tunewatch.tracking.waves import Wave
@@ -19,9 +19,9 @@ USUAL = {"seconds": 0.004, "device_time": 0.002, "reserved_memory": 1 << 30}
 
 @pytest.fixture
 def compare(world, monkeypatch):
-    def verdicts(old=(), new=(), free_bytes=80 << 30):
+    def verdicts(old=(), new=(), free_bytes=80 << 30, kinds=("first", "second")):
         world.plug_in_gpu(monkeypatch, free_bytes)
-        world.kinds = ["first", "second"]
+        world.kinds = list(kinds)
         world.install("fastlib", "1.0", **USUAL | dict(old))
         world.release("fastlib", "1.1", **USUAL | dict(old) | dict(new), edited=True)
         with world.project.entered():
@@ -110,6 +110,25 @@ def test_a_long_comparison_only_bounds_a_change_just_short_of_the_threshold(
 def test_one_percent_is_caught_in_a_step_that_keeps_the_gpu_busy(compare):
     found = compare({"device_time": 0.0038}, {"device_time": 0.003838})
     assert found == {("time", "same"), ("device_time", "regressed")}
+
+
+def test_a_noisy_change_on_the_device_gets_more_than_the_usual_most_pairs(compare, world):
+    world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
+    world.speeds_of_new = (0.992, 1.008, 0.996, 1.004, 1)
+    short = {"seconds": 0.001, "device_time": 0.00008}
+    assert ("device_time", "regressed") in compare(short, {"device_time": 0.0000807})
+    pairs = [row["pairs"] for row in stored_rows(world) if row["metric"] == "device_time"]
+    assert 20 < max(pairs) < 40
+
+
+def test_a_change_that_five_pairs_do_not_show_needs_no_further_wave(compare, world, monkeypatch):
+    waves, take_wave = [], Pairs.take_wave
+    monkeypatch.setattr(Pairs, "take_wave", lambda *given: waves.append(take_wave(*given)))
+    world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
+    world.speeds_of_new = (0.999, 1.001, 1.002, 0.998, 1, 1)
+    assert ("device_time", "regressed") in compare(new={"device_time": 0.00203}, kinds="abc")
+    pairs = [row["pairs"] for row in stored_rows(world) if row["metric"] == "device_time"]
+    assert max(pairs) == 6 and len(waves) == 2
 
 
 def test_a_change_of_power_is_read_again_in_a_pair_and_needs_no_round(compare, world):

@@ -85,6 +85,15 @@ def test_in_a_long_comparison_it_is_only_bounded_unless_it_looks_changed(
         assert unasked["verdict"] == asked["verdict"] == "regressed"
 
 
+def test_a_clear_gain_goes_on_to_its_verdict(compare, world, monkeypatch):
+    monkeypatch.setattr("tunewatch.tracking.pairing._SECONDS_FOR_ALL", 0)
+    world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
+    world.speeds_of_new = (0.95, 1.05, 1, 0.9, 1.1)
+    world.release("fastlib", "1.1", size=20_000, seconds=0.002)
+    rows = compare("installed", "fastlib==1.1")
+    assert {row["verdict"] for row in rows if row["metric"] == "time"} == {"improved"}
+
+
 def test_a_night_blames_a_change_in_a_wide_class(compare, world):
     world.configure(blame_budget=60)
     world.release("fastlib", "1.1", size=20_000, seconds=0.004)

@@ -162,12 +162,14 @@ def test_both_encoders_are_the_same_model(find):
 
 
 @pytest.mark.outer
-def test_the_compiled_encoder_is_right(monkeypatch):
+def test_the_compiled_encoder_is_right(monkeypatch, request):
     from tunewatch.meters.call import Call
     from tunewatch.meters.error import measure_error
     from tunewatch.workloads.encoder import encoder_step
     from tunewatch.workloads.encoder_reference import Architecture
 
+    # Later tests in this process must find that nothing was compiled.
+    request.addfinalizer(lambda: (torch._dynamo.reset(), torch._dynamo.utils.counters.clear()))
     graphs = []
 
     def note_graph(graph, inputs):

@@ -159,9 +159,19 @@ class Pairing:
             )
             return [first, *[usual] * (count - 1)]
         goal = PAIRS_FOR_CHANGE if self._looks_changed(entry) else PAIRS_FOR_SAME
-        count = min(max(goal - own.pairs, _LEAST_PAIRS_A_WAVE), self._limits.max_pairs - own.pairs)
+        count = min(max(goal - own.pairs, _LEAST_PAIRS_A_WAVE), self._most_pairs(entry) - own.pairs)
         rereads = self._looks_changed(entry) and needs_second_reading(own.power_readings)
-        return [usual._replace(rereads_power=rereads), *[usual] * (count - 1)]
+        wanted = [usual._replace(rereads_power=rereads), *[usual] * (count - 1)]
+        if own.pairs + count == PAIRS_FOR_CHANGE:
+            # Among many cases, the fewest pairs that may show a change often do not.
+            wanted.append(usual._replace(is_spare=True))
+        return wanted
+
+    def _most_pairs(self, entry: Entry) -> int:
+        """Return the limit, which is doubled while only the size of a GPU's change is in doubt."""
+        rows = self.results[entry].open_rows
+        is_on_device = all(row.metric == "device_time" for row in rows)
+        return self._limits.max_pairs * (2 if is_on_device and self._looks_changed(entry) else 1)
 
     def _usual_order(self, entry: Entry) -> Order:
         pairs = self.results[entry].turns.get("time", [])
@@ -188,7 +198,7 @@ class Pairing:
     def _is_final(self, entry: Entry) -> bool:
         own, open_rows = self.results[entry], self.results[entry].open_rows
         is_decided = own.changes and not open_rows and self._judged(entry) >= own.turns.keys()
-        if own.failure or own.pairs >= self._limits.max_pairs or is_decided:
+        if own.failure or own.pairs >= self._most_pairs(entry) or is_decided:
             return True
         is_long = self._seconds > _SECONDS_FOR_ALL and own.pairs >= PAIRS_FOR_SAME
         return is_long and bool(open_rows) and self._may_rest(entry)
@@ -201,6 +211,8 @@ class Pairing:
         if not all(is_bounded(row, limits.small_price) for row in rows):
             return False
         threshold_of = limits.thresholds.in_pairs
+        if any(row.interval and row.interval[1] < 1 - threshold_of(row.metric) for row in rows):
+            return False
         if self.results[entry].pairs >= PAIRS_FOR_CHANGE and all(
             _is_just_short(row, threshold_of(row.metric)) for row in rows
         ):
