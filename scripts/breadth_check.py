@@ -5,9 +5,9 @@
     python scripts/breadth_check.py releases [PATTERN]
 
 `breaches` checks each equivalence on a healthy stack and with its bug planted: in fp32 on a CPU,
-and in bf16 on a GPU. `cases` counts the built-in cases that match, several at once, and lists those
-that do not end `ok`. `releases` runs the wide classes on releases with known faults. The exit code
-is 1 if a target is missed.
+and in bf16 on a GPU. `cases` counts the built-in cases that match, several at once, or runs them
+if they are scripts, and lists those that do not end `ok`. `releases` runs the wide classes on
+releases with known faults. The exit code is 1 if a target is missed.
 """
 
 import argparse
@@ -31,6 +31,7 @@ from tunewatch.runners.counting import counting_task
 from tunewatch.runners.lanes import lanes_of, run_in_lanes
 from tunewatch.runners.project import open_project
 from tunewatch.runners.run import Options
+from tunewatch.runners.script.measuring import measure_script
 from tunewatch.suite.config import find_config
 
 BREACHES = (Path(__file__).parent / "planted_breaches.py").read_text()
@@ -60,12 +61,15 @@ CHANGES = [
 
 
 def outcomes_of(folder: Path, *patterns: str) -> Iterator[tuple[Case, Outcome]]:
-    """Count the cases, as many at once as a comparison would."""
+    """Count the cases, as many at once as a comparison would, and then run each script."""
     with open_project(find_config(folder), Options(save=False)) as opened:
         entries, targets = opened.select(patterns).entries, [opened.first_target()]
-        tasks = deque(counting_task(targets, entry) for entry in entries)
+        tasks = deque(counting_task(targets, entry) for entry in entries if not entry.is_script)
         for task, (done,) in run_in_lanes(lanes_of(targets, len(entries)), tasks):
             yield task.entry.case, done.outcome
+        for entry in entries:
+            if entry.is_script:
+                yield entry.case, measure_script(targets, entry)[0].outcome
 
 
 def check_breaches(_: argparse.Namespace) -> bool:
