@@ -114,10 +114,11 @@ def judge_gpu_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
 def _is_steady(timings: Timings, case: Case, metric: str) -> bool:
     """Say whether a time is long, or is mostly the GPU's, so that the host's noise hardly shows."""
     level, on_device = _old_level(timings[case, metric]), timings.get((case, "device_time"))
-    busy = _old_level(on_device) if on_device else 0
-    is_of_whole_call = metric in ("time", "device_time")
-    least_busy = max(_LEAST_BUSY_SECONDS, _LEAST_BUSY_SHARE * level)
-    return level >= SLOW_STEP or (is_of_whole_call and busy >= least_busy)
+    if level >= SLOW_STEP:
+        return True
+    if not on_device or metric not in ("time", "device_time"):
+        return False
+    return _old_level(on_device) >= max(_LEAST_BUSY_SECONDS, _LEAST_BUSY_SHARE * level)
 
 
 def judge_script_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:

@@ -94,8 +94,8 @@ def _refused_torch(error: BaseException) -> str | None:
         return None
     if not re.search("DummyObject|transformers", "".join(traceback.format_exception(error))):
         return None
-    versions = [modules[name].__version__ for name in ("transformers", "torch")]
-    return f"transformers {versions[0]} does not accept torch {versions[1]}"
+    transformers, torch = modules["transformers"], modules["torch"]
+    return f"transformers {transformers.__version__} does not accept torch {torch.__version__}"
 
 
 def _describe(error: BaseException) -> str:

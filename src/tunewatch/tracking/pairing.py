@@ -1,5 +1,6 @@
 """Time cases in more and more pairs of processes, until each has a verdict."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -58,7 +59,8 @@ class Pairing:
         threshold_of = limits.thresholds.in_pairs
         self._pairs = Pairs(lanes, lambda metric, turns: is_precise(turns, threshold_of(metric)))
         self._run = lanes[0][0].run
-        self._waiting_since: float | None = None
+        # This is the time by which a waiting case must get its restart.
+        self._restart_by = math.inf
         self._lanes, self._at_once = len(lanes), cases_at_once(lanes)
         self._cases: dict[Entry, ToTime] = {}
         self._shares: dict[Entry, float] = {}
@@ -105,9 +107,11 @@ class Pairing:
             return []
         first, ready = by_urgency[0], [entry for entry in by_urgency if self._lanes_for(entry)]
         is_kept_waiting = self._looks_changed(first) and first not in ready
-        now = time.monotonic()
-        self._waiting_since = (self._waiting_since or now) if is_kept_waiting else None
-        if ready and now <= (self._waiting_since or now) + _PATIENCE:
+        if not is_kept_waiting:
+            self._restart_by = math.inf
+        elif math.isinf(self._restart_by):
+            self._restart_by = time.monotonic() + _PATIENCE
+        if ready and time.monotonic() <= self._restart_by:
             return ready
         if only_urgent and not is_kept_waiting:
             return []
@@ -115,7 +119,7 @@ class Pairing:
         self._pairs.renew()
         for own in self._since_import.values():
             del own[self._lanes - 1]
-        self._waiting_since = None
+        self._restart_by = math.inf
         return by_urgency
 
     def _urgency(self, entry: Entry) -> tuple[bool, bool]:
@@ -148,30 +152,40 @@ class Pairing:
 
     def _wanted(self, entry: Entry) -> list[Order]:
         """List the pairs that the case is likely to need next."""
-        own, case, usual = self.results[entry], self._cases[entry], self._usual_order(entry)
-        if not own.pairs:
-            may_be_steady = case.is_slow or case.has_equal_work
-            needs_few = may_be_steady and self._judge is judge_gpu_timings
-            count = _LEAST_PAIRS_A_WAVE if needs_few else PAIRS_FOR_SAME
-            # A screened case is timed for its counts, so nothing hints at rare slow calls.
-            first = usual._replace(
-                long=not entry.is_screened, is_first=True, for_record=case.is_unrecorded
-            )
-            return [first, *[usual] * (count - 1)]
-        goal = PAIRS_FOR_CHANGE if self._looks_changed(entry) else PAIRS_FOR_SAME
-        count = min(max(goal - own.pairs, _LEAST_PAIRS_A_WAVE), self._most_pairs(entry) - own.pairs)
-        rereads = self._looks_changed(entry) and needs_second_reading(own.power_readings)
-        wanted = [usual._replace(rereads_power=rereads), *[usual] * (count - 1)]
-        if own.pairs + count == PAIRS_FOR_CHANGE:
-            # Among many cases, the fewest pairs that may show a change often do not.
-            wanted.append(usual._replace(is_spare=True))
-        return wanted
+        if self.results[entry].pairs:
+            return self._further_orders(entry)
+        return self._first_orders(entry)
+
+    def _first_orders(self, entry: Entry) -> list[Order]:
+        case, usual = self._cases[entry], self._usual_order(entry)
+        may_be_steady = case.is_slow or case.has_equal_work
+        needs_few = may_be_steady and self._judge is judge_gpu_timings
+        orders = [usual] * (_LEAST_PAIRS_A_WAVE if needs_few else PAIRS_FOR_SAME)
+        # A screened case is timed for its counts, so nothing hints at rare slow calls.
+        orders[0] = usual._replace(
+            long=not entry.is_screened, is_first=True, for_record=case.is_unrecorded
+        )
+        return orders
+
+    def _further_orders(self, entry: Entry) -> list[Order]:
+        own, usual = self.results[entry], self._usual_order(entry)
+        looks_changed = self._looks_changed(entry)
+        goal = PAIRS_FOR_CHANGE if looks_changed else PAIRS_FOR_SAME
+        missing = max(goal - own.pairs, _LEAST_PAIRS_A_WAVE)
+        orders = [usual] * min(missing, self._most_pairs(entry) - own.pairs)
+        if looks_changed and needs_second_reading(own.power_readings):
+            orders[0] = usual._replace(rereads_power=True)
+        if own.pairs + len(orders) == PAIRS_FOR_CHANGE:
+            # Each of many cases needs strong evidence, which often takes one pair more.
+            orders.append(usual._replace(is_spare=True))
+        return orders
 
     def _most_pairs(self, entry: Entry) -> int:
-        """Return the limit, which is doubled while only the size of a GPU's change is in doubt."""
+        """Return the limit. It is doubled if only `device_time` is open, and it looks changed."""
         rows = self.results[entry].open_rows
-        is_on_device = all(row.metric == "device_time" for row in rows)
-        return self._limits.max_pairs * (2 if is_on_device and self._looks_changed(entry) else 1)
+        if all(row.metric == "device_time" for row in rows) and self._looks_changed(entry):
+            return 2 * self._limits.max_pairs
+        return self._limits.max_pairs
 
     def _usual_order(self, entry: Entry) -> Order:
         pairs = self.results[entry].turns.get("time", [])
@@ -211,6 +225,7 @@ class Pairing:
         if not all(is_bounded(row, limits.small_price) for row in rows):
             return False
         threshold_of = limits.thresholds.in_pairs
+        # A clear gain goes on to its verdict.
         if any(row.interval and row.interval[1] < 1 - threshold_of(row.metric) for row in rows):
             return False
         if self.results[entry].pairs >= PAIRS_FOR_CHANGE and all(
