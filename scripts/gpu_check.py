@@ -33,7 +33,7 @@ MOST_TIER_SECONDS = 360
 LEAST_SPEED_UP = 10
 STEADY_CASES = r"\.Kernel\.track_device_time.*(RMSNorm|CrossEntropy|SwiGLU).*liger"
 PROCESSES, MOST_VARIATION = 10, 0.003
-SLOWDOWN, LEAST_CAUGHT, MOST_FALSE_ALARMS = 0.01, 0.95, 0.05
+SLOWDOWN, LEAST_CAUGHT, MOST_FALSE_ALARMS = 0.01, 1.0, 0.05
 # This is Hugging Face's peak above Liger's, in MiB by sequence, from Liger-Kernel's A100 data.
 PUBLISHED_GAPS, GAP_TOLERANCE = {1024: 194, 2048: 410, 4096: 906, 8192: 1898}, 2
 WORK = """
