@@ -1,5 +1,6 @@
 """`error`: the worst ‖out - ref‖ / ‖ref‖ over a step's outputs and gradients."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 
@@ -7,6 +8,7 @@ import torch
 
 from tunewatch.core.metric import Measurement
 from tunewatch.meters.call import Call
+from tunewatch.meters.fetching import fetch_together
 
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}
 _CHUNK = 1 << 24
@@ -28,7 +30,7 @@ def measure_error(
     if unmatched := sorted(expected.keys() ^ actual.keys()):
         side = "reference" if unmatched[0] in expected else "step"
         raise Mismatch(f"only the {side} returns {unmatched[0]}")
-    errors = {name: _relative_error(name, actual[name], expected[name]) for name in expected}
+    errors = _relative_errors(actual, expected)
     worst = max(errors, key=errors.__getitem__)
     if tolerance is None:
         tolerance = max(default_tolerance(tensor.dtype) for tensor in actual.values())
@@ -56,23 +58,40 @@ def named_values(name: str, value: object) -> Iterator[tuple[str, object]]:
         yield name, value
 
 
-def _relative_error(name: str, actual: torch.Tensor, expected: torch.Tensor) -> float:
-    if actual.shape != expected.shape:
-        raise Mismatch(f"{name} has shape {list(actual.shape)}, not {list(expected.shape)}")
+def _relative_errors(
+    actual: Mapping[str, torch.Tensor], expected: Mapping[str, torch.Tensor]
+) -> dict[str, float]:
+    for name, wanted in expected.items():
+        if actual[name].shape != wanted.shape:
+            raise Mismatch(f"{name} has shape {list(actual[name].shape)}, not {list(wanted.shape)}")
+    norms = fetch_together((name, _norms(actual[name], expected[name])) for name in expected)
+    errors = {}
+    for name, both in norms.items():
+        if both[1].isinf():
+            both = _norms(actual[name], expected[name], has_infinities=True)
+        errors[name] = _relative_error(name, *both.tolist())
+    return errors
+
+
+def _norms(
+    actual: torch.Tensor, expected: torch.Tensor, has_infinities: bool = False
+) -> torch.Tensor:
+    """Return the norm of the difference, and that of `expected`."""
     wide = torch.complex128 if actual.is_complex() or expected.is_complex() else torch.float64
-    difference = magnitude = 0.0
+    norms = []
     # The sum goes in pieces, since a float64 copy of a large model's logits would not fit.
     pieces = zip(actual.reshape(-1).split(_CHUNK), expected.reshape(-1).split(_CHUNK), strict=True)
     for got, wanted in pieces:
         got, wanted = got.to(wide), wanted.to(got.device, wide)
-        size = float(wanted.norm())
-        if math.isinf(size):
+        if has_infinities:
             # An infinity that both sides have, as in masked logits, is an agreement.
             agreed = wanted.isinf() & (got == wanted)
             got, wanted = got.masked_fill(agreed, 0), wanted.masked_fill(agreed, 0)
-            size = float(wanted.norm())
-        difference = math.hypot(difference, float((got - wanted).norm()))
-        magnitude = math.hypot(magnitude, size)
+        norms.append(torch.stack([(got - wanted).norm(), wanted.norm()]))
+    return functools.reduce(torch.hypot, norms)
+
+
+def _relative_error(name: str, difference: float, magnitude: float) -> float:
     if not math.isfinite(magnitude):
         raise Mismatch(f"the reference's {name} is not finite where the step's differs from it")
     error = difference / magnitude if magnitude else difference

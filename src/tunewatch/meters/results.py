@@ -13,6 +13,7 @@ from tunewatch.core.observation import Observation
 from tunewatch.meters import sketch
 from tunewatch.meters.call import Call
 from tunewatch.meters.error import named_values
+from tunewatch.meters.fetching import fetch_together
 
 MOST_VALUES = 2000
 # With this option of glibc's, memory that is only allocated reads as zeros.
@@ -45,12 +46,7 @@ class SketchedResult:
         self._errors = [
             sketch.rounding_error(each.dtype, each.is_cuda) for each in outputs.values()
         ]
-        # One at a time, as each takes a copy of its output.
-        self._rows = {
-            number: row
-            for place, tensor in enumerate(outputs.values())
-            for number, row in sketch.sketch_all({place: _finite_or_nan(tensor)}).items()
-        }
+        self._rows = sketch.sketch_each(enumerate(map(_finite_or_nan, outputs.values())))
 
     def __bool__(self) -> bool:
         return bool(self._described)
@@ -77,7 +73,8 @@ def names_with_nan(call: Call) -> list[str]:
     zero_new_memory()
     call.prepare()
     outputs = comparable_results(call.run()).items()
-    return [name for name, tensor in outputs if sketch.local_part(tensor).isnan().any()]
+    flags = ((name, sketch.local_part(tensor).isnan().any()) for name, tensor in outputs)
+    return [name for name, has_nan in fetch_together(flags).items() if has_nan]
 
 
 def _is_comparable(value: object) -> bool:

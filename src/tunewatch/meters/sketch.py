@@ -7,8 +7,7 @@ is the difference of two, and no parameter needs to be copied.
 
 import functools
 import random
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from tunewatch.core.observation import FIRST_BUCKET, NORM, SUM, pack
+from tunewatch.meters.fetching import fetch_together
 
 Row = NDArray[numpy.float64]
 
@@ -35,17 +35,19 @@ def local_part(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def sketch_all(tensors: Mapping[int, torch.Tensor]) -> dict[int, Row]:
-    """Sketch each tensor. Every device is waited for only once."""
-    by_device: dict[torch.device, dict[int, torch.Tensor]] = defaultdict(dict)
-    for number, tensor in tensors.items():
-        if not (plain := local_part(tensor)).is_meta:
-            by_device[plain.device][number] = plain
-    rows: dict[int, Row] = {}
-    for device, own in by_device.items():
-        signs = torch.from_numpy(_signs()).to(device)
-        stacked = torch.stack([_sketch(tensor, signs) for tensor in own.values()])
-        rows |= dict(zip(own, stacked.cpu().numpy().copy(), strict=True))
-    return rows
+    return sketch_each(tensors.items())
+
+
+def sketch_each(tensors: Iterable[tuple[int, torch.Tensor]]) -> dict[int, Row]:
+    """Sketch numbered tensors as they come, so that each may be a passing copy."""
+    signs_on = functools.cache(torch.from_numpy(_signs()).to)
+    plain = ((number, local_part(tensor)) for number, tensor in tensors)
+    rows = fetch_together(
+        (number, _sketch(tensor, signs_on(tensor.device)))
+        for number, tensor in plain
+        if not tensor.is_meta
+    )
+    return {number: row.numpy().copy() for number, row in rows.items()}
 
 
 def difference(after: Row, before: Row) -> Row:

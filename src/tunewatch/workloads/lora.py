@@ -107,7 +107,8 @@ def seed_adapters(base: nn.Module) -> list[Adapter]:
             adapter = Adapter(name, layer.lora_A["default"].weight, layer.lora_B["default"].weight)
             # B is drawn too: peft starts it at zero, which makes every gradient of A zero.
             for matrix, deviation in ((adapter.a, adapter.a.shape[1] ** -0.5), (adapter.b, 0.02)):
-                matrix.data.copy_(torch.randn(matrix.shape, generator=generator) * deviation)
+                values = torch.randn(matrix.shape, generator=generator) * deviation
+                matrix.data.copy_(values, non_blocking=True)
             adapters.append(adapter)
     return adapters
 
