@@ -14,6 +14,9 @@ from tunewatch.core.metric import METRICS, OF_COMPILER
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.harness.built_case import BuiltCase
+from tunewatch.meters.call import Call
+from tunewatch.meters.flops import measure_flops
+from tunewatch.meters.growth import measure_growth
 from tunewatch.meters.python_calls import PythonCalls, modules_by_file
 
 M, K, N = 64, 96, 160
@@ -122,6 +125,28 @@ def test_attention_with_grouped_queries_is_counted(device):
         torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True).sum().backward()
 
     assert values(Step(run), device)["flops"] == (2 + 5) * 2 * heads * seq * seq * size
+
+
+@pytest.mark.parametrize("name", ["mm", "bmm", "addmm"])
+def test_a_product_with_another_type_of_output_is_counted(name):
+    # Only a GPU can compute these, so the tensors have shapes and no values.
+    batch = [1] if name == "bmm" else []
+    shapes = [[M, N], [M, K], [K, N]] if name == "addmm" else [[*batch, M, K], [*batch, K, N]]
+    given = [torch.empty(shape, dtype=torch.bfloat16, device="meta") for shape in shapes]
+    call = Call(lambda: getattr(torch, name)(*given, out_dtype=torch.float32), dict, on_gpu=False)
+    assert measure_flops(call).value == 2 * M * K * N
+
+
+def test_names_that_pythons_lookup_cache_keeps_are_no_leak():
+    numbers = itertools.count()
+
+    def look_up():
+        for number in itertools.islice(numbers, 200):
+            getattr(Step, f"name_{number}", None)
+        time.sleep(0.03)
+
+    sys._clear_type_cache()
+    assert measure_growth(Call(look_up, dict, on_gpu=False)).value == 0
 
 
 def test_a_custom_operator_makes_the_flops_partial():

@@ -40,7 +40,7 @@ def _matrix_product(left: Shape, right: Shape, *_: object, **__: object) -> int:
     return 2 * math.prod(left) * right[-1]
 
 
-def _added_product(_: Shape, left: Shape, right: Shape, *__: object) -> int:
+def _added_product(_: Shape, left: Shape, right: Shape, *__: object, **___: object) -> int:
     return _matrix_product(left, right)
 
 
@@ -52,8 +52,8 @@ def _vector_product(left: Shape, *_: object, **__: object) -> int:
     return 2 * math.prod(left)
 
 
-# torch knows neither the CPU's attention nor these products, and some releases reject grouped
-# queries in the GPU's attention.
+# torch knows neither the CPU's attention nor most of these products. Some releases reject grouped
+# queries in the GPU's attention, and products that are given an `out_dtype`.
 _ATTENTION_KERNELS = ("flash_attention", "efficient_attention", "cudnn_attention")
 _FORMULAS: dict[str, Callable[..., int]] = {
     **{f"aten._scaled_dot_product_{name}": _attention for name in _ATTENTION_KERNELS},
@@ -65,7 +65,8 @@ _FORMULAS: dict[str, Callable[..., int]] = {
     "aten._scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
     "aten.mv": _vector_product,
     "aten.dot": _vector_product,
-    "aten._int_mm": _matrix_product,
+    **{f"aten.{name}": _matrix_product for name in ("mm", "bmm", "_int_mm")},
+    **{f"aten.{name}": _added_product for name in ("addmm", "baddbmm")},
     "bitsandbytes.int8_linear_matmul": _linear,
     "bitsandbytes.int8_scaled_mm": _linear,
     "bitsandbytes.int8_mixed_scaled_mm": _packed_product,
@@ -75,8 +76,7 @@ _FORMULAS: dict[str, Callable[..., int]] = {
 # These serve where only the shapes of a call's arguments are known.
 SHAPE_FORMULAS: dict[str, Callable[..., int]] = {
     **_FORMULAS,
-    **{f"aten.{name}": _matrix_product for name in ("mm", "bmm", "_scaled_mm", "_grouped_mm")},
-    **{f"aten.{name}": _added_product for name in ("addmm", "baddbmm")},
+    **{f"aten.{name}": _matrix_product for name in ("_scaled_mm", "_grouped_mm")},
 }
 
 

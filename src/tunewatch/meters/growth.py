@@ -1,6 +1,7 @@
 """`memory_growth`: the bytes that each warm call leaves behind, on the host and the GPU."""
 
 import gc
+import sys
 import time
 
 from tunewatch.core.metric import Measurement
@@ -30,5 +31,10 @@ def measure_growth(call: Call) -> Measurement:
 
 
 def _level(call: Call) -> int:
+    # Python keeps thousands of the names that were looked up, which would pass for a slow leak.
+    if sys.version_info >= (3, 13):
+        sys._clear_internal_caches()
+    else:
+        sys._clear_type_cache()
     gc.collect()
     return host_memory.live() + (allocator.tensor_bytes("current") if call.on_gpu else 0)
