@@ -54,6 +54,8 @@ class World:
         self.hindrance_among = lambda processes: 1.05 if processes > 1 else 1
         self.calls_among = Counter()
         self.tunes, self.most_that_fit = False, 100
+        # This says of each process of a pair whether it had one queue to the GPU.
+        self.had_one_queue = []
         # With these, there is one case for each.
         self.kinds = []
         # These are further classes with their packages, and why some classes are always wrong.
@@ -119,6 +121,8 @@ class World:
             if total := sum(traits.get(name, 0) for traits in parts.values()):
                 metric = "time" if name == "seconds" else name
                 details = {"method": "kernel_sum"} if name == "device_time" else {}
+                if name == "launches":
+                    details = {"streams": max(t.get("streams", 1) for t in parts.values())}
                 if name == "energy":
                     details = {
                         "mean_watts": total / sum(t.get("seconds", 0) for t in parts.values())
@@ -240,6 +244,7 @@ class _Server:
             )
             speed = next(turn)
         world.on_pair(arguments["params"])
+        world.had_one_queue.append(arguments["one_queue"])
 
         slow_every = max(own.get("slow_every", 0) for own in world.parts(**self._stack).values())
         job = _LiveJob(world, metrics, speed, slow_every)

@@ -1,3 +1,4 @@
+import functools
 import math
 
 import pytest
@@ -7,6 +8,7 @@ from tunewatch import Step
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.harness.built_case import BuiltCase
+from tunewatch.meters.call import Call
 
 X = torch.linspace(-3, 3, 101)
 BRIEF = Effort(min_samples=1, max_samples=1, warmup=0)
@@ -75,6 +77,15 @@ def test_both_sides_draw_the_same_random_numbers():
 def test_a_reference_that_returns_nothing_is_refused():
     with pytest.raises(ValueError, match="nothing to compare"):
         check(lambda: None, lambda: None)
+
+
+def test_a_reference_that_does_not_fit_on_a_shared_gpu_ends_the_count(monkeypatch):
+    monkeypatch.setattr(Call, "synchronize", lambda _: None)
+    huge = functools.partial(torch.empty, 1 << 60, dtype=torch.uint8)
+    built = BuiltCase(Step(lambda: X, reference=huge, only_checked=True), "cuda")
+    assert built.measure(BRIEF).absent["error"] == "the reference does not fit in memory"
+    with pytest.raises(RuntimeError, match="can't allocate memory"):
+        built.measure(Effort(timed=False))
 
 
 def test_a_reference_that_does_not_fit_costs_only_the_error():

@@ -141,8 +141,8 @@ def test_names_that_pythons_lookup_cache_keeps_are_no_leak():
     numbers = itertools.count()
 
     def look_up():
-        for number in itertools.islice(numbers, 200):
-            getattr(Step, f"name_{number}", None)
+        for number in itertools.islice(numbers, 80):
+            getattr(Step, f"{number}_" + "x" * (number % 90), None)
         time.sleep(0.03)
 
     sys._clear_type_cache()

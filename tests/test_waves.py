@@ -8,6 +8,8 @@ import pytest
 
 import tunewatch
 from tunewatch.core.case import Case
+from tunewatch.core.change import Change, Verdict
+from tunewatch.core.metric import Measurement
 from tunewatch.core.status import Status
 from tunewatch.runners.pairs import Order, Pairs
 from tunewatch.suite.selection import Entry
@@ -188,6 +190,51 @@ def test_a_count_that_finds_the_gpu_full_is_tried_among_others_before_it_runs_al
     world.failure_in_counting = fail
     assert compare() == {("time", "same"), ("device_time", "same")}
     assert started.count("first") == jobs and started.count("second") == 2
+
+
+@pytest.mark.parametrize("streams", [1, 2])
+def test_pairs_have_one_queue_only_if_neither_side_uses_more_streams(compare, world, streams):
+    compare({"launches": 10}, {"streams": streams})
+    assert set(world.had_one_queue) == {streams == 1}
+
+
+@pytest.mark.parametrize(
+    ("readings", "verdict", "counts"),
+    [
+        ([9000] * 5, "regressed", 5),
+        ([9000, 9000, 9000, 9000, 2100], "same", 5),
+        ([9000, 9000, 2100], "same", 3),
+    ],
+)
+def test_a_growth_must_show_in_five_counts_and_needs_no_round(
+    compare, world, monkeypatch, readings, verdict, counts
+):
+    left, outcome = list(readings), world.outcome
+
+    def varying(versions, own):
+        found = outcome(versions, own)
+        if versions["fastlib"] == "1.1" and left:
+            found.metrics["memory_growth"] = Measurement(left.pop(0), "bytes")
+        return found
+
+    monkeypatch.setattr(world, "outcome", varying)
+    compare({"memory_growth": 2100}, kinds=["only"])
+    (row,) = (row for row in stored_rows(world) if row["metric"] == "memory_growth")
+    assert row["verdict"] == verdict and len(world.jobs) == 2 * counts
+    assert all(record.outcome.absent.get("time") is None for record in world.project.records())
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(0.97, "inconclusive"), (1.03, "regressed")])
+def test_a_case_whose_numerics_changed_is_timed_only_until_a_loss_is_ruled_out(
+    compare, world, monkeypatch, factor, verdict
+):
+    def changed(entry, _):
+        return Change(entry.case, "numerics", Verdict.CHANGED, reason="it is made up")
+
+    monkeypatch.setattr("tunewatch.tracking.numerics._judge_surveys", changed)
+    assert ("device_time", verdict) in compare(new={"device_time": 0.002 * factor})
+    pairs = {row["pairs"] for row in stored_rows(world) if row["metric"] == "device_time"}
+    assert (pairs == {3}) == (factor < 1)
 
 
 def test_classes_take_turns_and_the_small_ones_end_early():

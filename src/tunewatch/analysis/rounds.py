@@ -17,10 +17,11 @@ from tunewatch.core.status import Status
 
 # A round has the old and the new side's outcome.
 Round = Sequence[Outcome]
+AGREEING_ROUNDS = 3
 
 
 def judge_rounds(
-    case: Case, rounds: Sequence[Round], thresholds: Thresholds, agreeing: int = 3
+    case: Case, rounds: Sequence[Round], thresholds: Thresholds, agreeing: int = AGREEING_ROUNDS
 ) -> list[Change]:
     """Judge all but the times. A metric that varies must differ in all of `agreeing` rounds."""
     judged = [judge_outcomes(case, old, new, thresholds) for old, new in rounds]

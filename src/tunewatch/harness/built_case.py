@@ -92,6 +92,7 @@ class BuiltCase:
         self._metrics: dict[str, Measurement] = {}
         self._absent = {"startup_time": "it is measured only for a script"}
         self._left_out: Sequence[str] = ()
+        self._shares_gpu = False
         self.interpreted = self.compiled = False
         if not step.only_checked:
             self._make_first_call()
@@ -109,6 +110,7 @@ class BuiltCase:
         self._has_result = bool(step.outputs or step.figures or comparable_results(results.pop()))
 
     def measure(self, effort: Effort) -> Outcome:
+        self._shares_gpu = self.call.on_gpu and not effort.timed
         if self.step.only_checked:
             return self._check_only()
         self._left_out = effort.leave_out
@@ -268,6 +270,9 @@ class BuiltCase:
         except Unavailable as error:
             self._absent[metric] = str(error)
         except Exception as error:
+            # Other jobs may have taken the memory, so the runner must try the case again.
+            if self._shares_gpu and is_out_of_memory(error):
+                raise
             self._absent[metric] = f"the meter failed with {summarize(error)}"
 
     def _check_error(self) -> str | None:
@@ -283,7 +288,7 @@ class BuiltCase:
             self._absent["error"] = str(mismatch)
             return str(mismatch)
         except Exception as failure:
-            if not is_out_of_memory(failure):
+            if self._shares_gpu or not is_out_of_memory(failure):
                 raise
             self._absent["error"] = "the reference does not fit in memory"
             return None

@@ -116,8 +116,10 @@ def describe_script(**case: Any) -> Json:
     return _attempt(describe, **case, set_up=False)
 
 
-def take_turns(effort: Json, one_thread: bool, **case: Any) -> Json:
+def take_turns(effort: Json, one_thread: bool, one_queue: bool = False, **case: Any) -> Json:
     """Build one case, and time its calls whenever the runner asks."""
+    if one_queue:
+        sharing.use_one_queue()
     if one_thread:
         importlib.import_module("torch").set_num_threads(1)
 

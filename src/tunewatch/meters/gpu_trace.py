@@ -29,6 +29,13 @@ class Activity(NamedTuple):
         return not self.name.startswith(("Memcpy", "Memset"))
 
 
+class Trace(NamedTuple):
+    """What the GPU did during a call, and the number of streams that it did it in."""
+
+    activities: list[Activity]
+    streams: int
+
+
 def end_ns(event: Any) -> int:
     """Return when an event ends. torch 2.4 has no method for that."""
     return int(event.start_ns() + event.duration_ns())
@@ -48,6 +55,10 @@ def trace_gpu(call: Call, opener: str | None = None) -> list[Activity]:
 
     The profiler may drop a trace's first kernel. If that is the `opener`, it is not missed.
     """
+    return take_trace(call, opener).activities
+
+
+def take_trace(call: Call, opener: str | None = None) -> Trace:
     warnings.filterwarnings("ignore", ".*Profiler clears events")
     call.prepare()
     with profile(activities=[ProfilerActivity.CUDA]) as recording:
@@ -57,18 +68,15 @@ def trace_gpu(call: Call, opener: str | None = None) -> list[Activity]:
     # The raw events are used, as torch's own event tree takes seconds for a whole model.
     events = recording.profiler.kineto_results.events()
     is_annotation = annotation_test(events)
-    activities = sorted(
-        Activity(event.start_ns(), end_ns(event), event.name())
-        for event in events
-        if event.device_type() == DeviceType.CUDA and not is_annotation(event)
-    )
+    on_gpu = [e for e in events if e.device_type() == DeviceType.CUDA and not is_annotation(e)]
+    activities = sorted(Activity(event.start_ns(), end_ns(event), event.name()) for event in on_gpu)
     if not activities:
         raise NothingTraced("the profiler saw no work on the GPU")
     on_host = [(e.name(), e.correlation_id()) for e in events if e.device_type() != DeviceType.CUDA]
     lacks_opener = opener is not None and opener not in activities[0].name
     if count_lost_events(on_host, activities) > lacks_opener:
         raise NothingTraced(LOST_EVENTS)
-    return activities
+    return Trace(activities, len({event.device_resource_id() for event in on_gpu}))
 
 
 def count_lost_events(on_host: Sequence[tuple[str, int]], activities: Sequence[Activity]) -> float:

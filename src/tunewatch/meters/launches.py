@@ -1,12 +1,11 @@
 """`launches`: GPU kernels, or on a CPU operator calls."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from tunewatch.core.metric import Measurement
 from tunewatch.meters.call import Call
-from tunewatch.meters.gpu_trace import Activity, NothingTraced, trace_gpu
+from tunewatch.meters.gpu_trace import Activity, NothingTraced, take_trace
 
 
 def short_name(name: str) -> str:
@@ -21,8 +20,17 @@ def count_launches(names: Iterable[str]) -> Measurement:
 
 def measure_gpu_launches(call: Call, traced: Sequence[Activity] = ()) -> Measurement:
     """Count the kernels in an earlier trace if there is one, as tracing a model is slow."""
-    if not traced:
+    if traced:
+        return _count_kernels(traced)
+    try:
+        trace = take_trace(call)
+    except NothingTraced:
         # One lost trace must not cost the count.
-        with contextlib.suppress(NothingTraced):
-            traced = trace_gpu(call)
-    return count_launches(each.name for each in traced or trace_gpu(call) if each.is_kernel)
+        trace = take_trace(call)
+    launches = _count_kernels(trace.activities)
+    launches.details["streams"] = trace.streams
+    return launches
+
+
+def _count_kernels(activities: Iterable[Activity]) -> Measurement:
+    return count_launches(each.name for each in activities if each.is_kernel)

@@ -38,7 +38,7 @@ class Order(NamedTuple):
 
     A `long` pair looks for slow calls. A case's pair that `is_first` may be `for_record`, and then
     also times each side by itself. One that `rereads_power` does so a second time. One that
-    `is_spare` may not be needed.
+    `is_spare` may not be needed. With `one_queue` to the GPU, its processes start sooner.
     """
 
     entry: Entry
@@ -49,6 +49,7 @@ class Order(NamedTuple):
     for_record: bool = False
     rereads_power: bool = False
     is_spare: bool = False
+    one_queue: bool = False
 
 
 Revise = Callable[[Order], Order | None]
@@ -158,7 +159,7 @@ class Pairs:
     def _go_live(self, order: Order, side: int, sharing_time: int) -> Iterator[LiveJob]:
         target, entry = self.lanes[order.lane][side], order.entry
         timeout = sharing_time * target.run.timeout(entry)
-        with target.go_live(entry, timeout, one_thread=entry in self.crowded) as job:
+        with target.go_live(entry, timeout, entry in self.crowded, order.one_queue) as job:
             try:
                 yield job
             except PairFailed as failure:

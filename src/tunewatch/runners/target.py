@@ -177,12 +177,13 @@ class Target:
         return ending.outcome(), Profile.from_json(found) if found else None
 
     def go_live(
-        self, entry: Entry, timeout: float, one_thread: bool
+        self, entry: Entry, timeout: float, one_thread: bool, one_queue: bool = False
     ) -> AbstractContextManager[LiveJob]:
         """Start a fresh process that builds the case, and then times calls when it is asked."""
         arguments = self._arguments(entry) | {
             "effort": asdict(replace(self.run.effort, leave_out=entry.leave_out)),
             "one_thread": one_thread,
+            "one_queue": one_queue,
         }
         return self.server.converse("take_turns", arguments, timeout)
 

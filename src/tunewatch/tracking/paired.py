@@ -7,7 +7,11 @@ from tunewatch.analysis.counts import is_timed
 from tunewatch.analysis.timings import PAIRS_FOR_CHANGE, Pair
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.record import Outcome
+from tunewatch.runners.counting import Count
 from tunewatch.tracking.findings import Metrics
+
+# Each process has a CUDA context, which its allocator does not count.
+_CONTEXT_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,8 @@ class ToTime:
     memory: the GPU memory of both sides, if the case may be built beside others.
     is_slow: a call seems to keep the host busy for long.
     is_unrecorded: no record has its times, so the first pair measures them.
+    has_one_stream: both sides give all their work to one stream of the GPU.
+    can_gain: a lower time would count as a gain, as the numerics have not changed.
     """
 
     clocks: Sequence[str]
@@ -25,6 +31,8 @@ class ToTime:
     memory: float | None = None
     is_slow: bool = False
     is_unrecorded: bool = False
+    has_one_stream: bool = False
+    can_gain: bool = True
 
 
 @dataclass
@@ -57,6 +65,19 @@ class Paired:
     def new_side_breaks(self) -> bool:
         """Whether the new side has failed so often, and the old never, that it is no chance."""
         return self.failures_of_new >= PAIRS_FOR_CHANGE
+
+
+def memory_of_pair(counts: Sequence[Count]) -> float | None:
+    """Return the GPU memory of a pair, or None if the case must be built alone."""
+    reserved = [count.outcome.metrics.get("reserved_memory") for count in counts]
+    if not all(reserved) or any(count.survey.tunes for count in counts):
+        return None
+    return sum(each.value + _CONTEXT_BYTES for each in reserved if each)
+
+
+def has_one_stream(counts: Sequence[Count]) -> bool:
+    launches = [count.outcome.metrics.get("launches") for count in counts]
+    return all(each and each.details.get("streams") == 1 for each in launches)
 
 
 def clocks_for(old: Outcome, new: Outcome, metrics: Metrics) -> list[str]:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
-from tunewatch.analysis.conclusions import is_bounded
 from tunewatch.analysis.energy import needs_second_reading
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import (
@@ -29,14 +28,13 @@ from tunewatch.runners.turns import PairFailed, Turns
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits, Metrics
 from tunewatch.tracking.paired import Paired, ToTime
+from tunewatch.tracking.resting import may_rest, rules_out_loss
 from tunewatch.tracking.waves import Wave, open_lanes
 
 # A case that looks changed waits this long at most for the restart that it needs.
 _PATIENCE = 30
 # Until the pairs have taken this long, every case goes on to a verdict.
 _SECONDS_FOR_ALL = 45
-# No number of pairs decides a change of just the threshold, so a bound this tight has to do.
-_WORST_IN_THRESHOLDS = 1.5
 _LEAST_PAIRS_A_WAVE, _SPARE_PAIRS = 2, 3
 # A wave leaves this much of the GPU's free memory for what building needs beyond a call.
 _SPARE_MEMORY = 0.15
@@ -190,7 +188,8 @@ class Pairing:
     def _usual_order(self, entry: Entry) -> Order:
         pairs = self.results[entry].turns.get("time", [])
         is_long = has_slow_calls(pairs, self._limits.thresholds.in_pairs("time"))
-        return Order(entry, 0, self._open_clocks(entry), is_long)
+        one_queue = self._cases[entry].has_one_stream
+        return Order(entry, 0, self._open_clocks(entry), is_long, one_queue=one_queue)
 
     def _revised(self, order: Order) -> Order | None:
         """Bring an order up to date with the pairs of its wave that have been judged since."""
@@ -214,28 +213,12 @@ class Pairing:
         is_decided = own.changes and not open_rows and self._judged(entry) >= own.turns.keys()
         if own.failure or own.pairs >= self._most_pairs(entry) or is_decided:
             return True
-        is_long = self._seconds > _SECONDS_FOR_ALL and own.pairs >= PAIRS_FOR_SAME
-        return is_long and bool(open_rows) and self._may_rest(entry)
-
-    def _may_rest(self, entry: Entry) -> bool:
-        """Say whether the case may stay undecided: its times show no change, and no large loss."""
-        rows, limits = self.results[entry].open_rows, self._limits
-        if any(row.metric == "device_time" for row in rows):
+        if own.pairs < PAIRS_FOR_SAME or not open_rows:
             return False
-        if not all(is_bounded(row, limits.small_price) for row in rows):
-            return False
-        threshold_of = limits.thresholds.in_pairs
-        # A clear gain goes on to its verdict.
-        if any(row.interval and row.interval[1] < 1 - threshold_of(row.metric) for row in rows):
-            return False
-        if self.results[entry].pairs >= PAIRS_FOR_CHANGE and all(
-            _is_just_short(row, threshold_of(row.metric)) for row in rows
-        ):
+        case = self._cases[entry]
+        if not case.can_gain and rules_out_loss(own, self._limits):
             return True
-        is_near = all((row.ratio or 1) - 1 < threshold_of(row.metric) / 2 for row in rows)
-        if entry.is_screened:
-            return is_near or all(row.interval and row.interval[0] <= 1 for row in rows)
-        return is_near and self._cases[entry].has_equal_work
+        return self._seconds > _SECONDS_FOR_ALL and may_rest(entry, case, own, self._limits)
 
     def _judged(self, entry: Entry) -> set[str]:
         return {row.metric for row in self.results[entry].changes}
@@ -300,10 +283,3 @@ class Pairing:
         return self._limits.thresholds.false_discovery_rate * min(
             1, (found + 1) * self._shares[entry]
         )
-
-
-def _is_just_short(row: Change, threshold: float) -> bool:
-    """Say whether a time has moved by less than the threshold, and at worst by little more."""
-    if not (row.ratio and row.interval):
-        return False
-    return abs(row.ratio - 1) < threshold and row.interval[1] - 1 < _WORST_IN_THRESHOLDS * threshold

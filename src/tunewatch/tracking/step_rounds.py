@@ -7,7 +7,7 @@ from dataclasses import replace
 from tunewatch.analysis import footprints
 from tunewatch.analysis.counts import is_timed
 from tunewatch.analysis.energy import judge_energy
-from tunewatch.analysis.rounds import Round, judge_rounds, needs_another_round
+from tunewatch.analysis.rounds import AGREEING_ROUNDS, Round, judge_rounds, needs_another_round
 from tunewatch.core.change import NOT_REPEATED, UNCONFIRMED, Change, Verdict
 from tunewatch.core.metric import BUILT_IN_PAIR, METRICS, NOT_TIMED, NUMERICS, SLOW_STEP, VARYING
 from tunewatch.core.record import Outcome, Record
@@ -22,11 +22,18 @@ from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits, Metrics
 from tunewatch.tracking.ledger import Judged, versions_of
 from tunewatch.tracking.numerics import StepNumerics
-from tunewatch.tracking.paired import Paired, ToTime, clocks_for, clocks_of
+from tunewatch.tracking.paired import (
+    Paired,
+    ToTime,
+    clocks_for,
+    clocks_of,
+    has_one_stream,
+    memory_of_pair,
+)
 
 _MOST_ROUNDS = 4
-# Each process has a CUDA context, which its allocator does not count.
-_CONTEXT_BYTES = 1 << 30
+# Other jobs do not disturb this metric, but it varies, so a change must show in this many counts.
+_GROWTH, _COUNTS_OF_GROWTH = "memory_growth", 5
 
 
 class StepRounds:
@@ -61,10 +68,14 @@ class StepRounds:
 
     @property
     def _needs_recount(self) -> bool:
-        """Whether a second count may confirm a difference, or put it down to other jobs."""
+        """Whether another count may confirm a difference, or put it down to chance."""
         has_run = all(count.outcome.status is Status.OK for count in self._counts)
-        if self.rounds or self._recounted or not has_run:
+        if self.rounds or not has_run:
             return False
+        if self._recounted:
+            doubted = [row.metric for row in self._counted() if _is_in_doubt(row)]
+            is_enough = 1 + len(self._recounted) >= _COUNTS_OF_GROWTH or self._has_failed()
+            return doubted == [_GROWTH] and not is_enough
         is_far_apart = self._difference == footprints.FAR_APART and self._can_differ()
         return is_far_apart or needs_another_round(self._counted())
 
@@ -75,10 +86,7 @@ class StepRounds:
             return False
         if self.rounds:
             return needs_another_round(self._counted())
-        is_in_doubt = any(
-            row.reason == UNCONFIRMED or (row.metric in VARYING and row.reason == NOT_REPEATED)
-            for row in self._counted()
-        )
+        is_in_doubt = any(map(_is_in_doubt, self._counted()))
         lacks_clocks = self._can_differ() and not self._counts_show_clocks()
         return self._has_failed() or is_in_doubt or lacks_clocks
 
@@ -99,10 +107,19 @@ class StepRounds:
             clocks = clocks_for(last[0], last[1], self._metrics)
         else:
             clocks = clocks_of(self._untimed())
+        if not clocks:
+            return None
         is_equal = self._work_ratio <= 1 + footprints.NOTABLE_SHARE and not self._limits.time_all
         is_slow = min(survey.footprint.seconds for survey in self._surveys) >= 2 * SLOW_STEP
-        return (
-            ToTime(clocks, is_equal, self._memory(), is_slow, not self.rounds) if clocks else None
+        numerics = self._numerics.found
+        return ToTime(
+            clocks,
+            is_equal,
+            memory_of_pair(self._counts),
+            is_slow,
+            is_unrecorded=not self.rounds,
+            has_one_stream=has_one_stream(self._counts),
+            can_gain=numerics is None or numerics.verdict is not Verdict.CHANGED,
         )
 
     @property
@@ -132,6 +149,9 @@ class StepRounds:
             self._numerics.add(sides)
             return
         counts = counts_of(sides)
+        if self._recounted:
+            self._recounted.append([_only_growth(count.outcome) for count in counts])
+            return
         self._recounted.append([count.outcome for count in counts])
         if self._difference == footprints.FAR_APART:
             self._difference = self._difference_of(counts)
@@ -191,7 +211,8 @@ class StepRounds:
         return [exact, *self.rounds]
 
     def _counted(self) -> list[Change]:
-        rows = judge_rounds(self.entry.case, self._outcomes(), self._limits.thresholds)
+        agreeing = AGREEING_ROUNDS if self.rounds else _COUNTS_OF_GROWTH
+        rows = judge_rounds(self.entry.case, self._outcomes(), self._limits.thresholds, agreeing)
         is_status = rows[0].verdict is Verdict.BROKEN or not all(
             outcome.status is Status.OK for outcome in self._outcomes()[-1]
         )
@@ -210,13 +231,6 @@ class StepRounds:
             for name in self._untimed()
             for own in absent
         )
-
-    def _memory(self) -> float | None:
-        """Return the GPU memory of a pair, or None if the case must be built alone."""
-        reserved = [count.outcome.metrics.get("reserved_memory") for count in self._counts]
-        if not all(reserved) or any(survey.tunes for survey in self._surveys):
-            return None
-        return sum(each.value + _CONTEXT_BYTES for each in reserved if each)
 
     def _untimed(self) -> list[str]:
         """List the wanted metrics that counting leaves out."""
@@ -282,6 +296,14 @@ class StepRounds:
                 if is_timed(row.metric, row.unit)
             ]
         return list(rows.values())
+
+
+def _is_in_doubt(row: Change) -> bool:
+    return row.reason == UNCONFIRMED or (row.metric in VARYING and row.reason == NOT_REPEATED)
+
+
+def _only_growth(outcome: Outcome) -> Outcome:
+    return replace(outcome, metrics={n: m for n, m in outcome.metrics.items() if n == _GROWTH})
 
 
 def _needs_pairs(row: Change) -> bool:

@@ -1,0 +1,42 @@
+"""Decide when a case may stay undecided, since more pairs would add little."""
+
+from tunewatch.analysis.conclusions import is_bounded
+from tunewatch.analysis.timings import PAIRS_FOR_CHANGE
+from tunewatch.core.change import Change
+from tunewatch.suite.selection import Entry
+from tunewatch.tracking.findings import Limits
+from tunewatch.tracking.paired import Paired, ToTime
+
+# No number of pairs decides a change of just the threshold, so a bound this tight has to do.
+_WORST_IN_THRESHOLDS = 1.5
+
+
+def rules_out_loss(own: Paired, limits: Limits) -> bool:
+    return all(is_bounded(row, limits.thresholds.in_pairs(row.metric)) for row in own.open_rows)
+
+
+def may_rest(entry: Entry, case: ToTime, own: Paired, limits: Limits) -> bool:
+    """Say whether the open times show no change, and no large loss."""
+    rows, threshold_of = own.open_rows, limits.thresholds.in_pairs
+    if any(row.metric == "device_time" for row in rows):
+        return False
+    if not all(is_bounded(row, limits.small_price) for row in rows):
+        return False
+    # A clear gain goes on to its verdict.
+    if any(row.interval and row.interval[1] < 1 - threshold_of(row.metric) for row in rows):
+        return False
+    if own.pairs >= PAIRS_FOR_CHANGE and all(
+        _is_just_short(row, threshold_of(row.metric)) for row in rows
+    ):
+        return True
+    is_near = all((row.ratio or 1) - 1 < threshold_of(row.metric) / 2 for row in rows)
+    if entry.is_screened:
+        return is_near or all(row.interval and row.interval[0] <= 1 for row in rows)
+    return is_near and case.has_equal_work
+
+
+def _is_just_short(row: Change, threshold: float) -> bool:
+    """Say whether a time has moved by less than the threshold, and at worst by little more."""
+    if not (row.ratio and row.interval):
+        return False
+    return abs(row.ratio - 1) < threshold and row.interval[1] - 1 < _WORST_IN_THRESHOLDS * threshold
