@@ -173,3 +173,11 @@ def test_the_site_advises_by_the_conclusions_of_a_comparison(upgrade, new, answe
     project.tunewatch("publish", "--no-asv")
     (package,) = whole(project.folder / "html")[0]["packages"]
     assert package["answer"] == answer and said in package["reason"]
+
+
+@pytest.mark.parametrize("where", ["both sides", "the old side"])
+def test_a_case_that_is_unknown_for_its_status_names_no_metric(where):
+    reason = f"wrong on {where}: input gradient is off by 0.2"
+    row = Change(CASE, "first_call_time", Verdict.INCONCLUSIVE, "s", 1.0, 1.1, reason=reason)
+    (found,) = conclude([row], {}, small_price=0.1)
+    assert (found.conclusion, found.reason) == ("unknown", reason)

@@ -9,6 +9,7 @@ from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.conclusion import CaseConclusion, Conclusion
 from tunewatch.core.metric import METRICS, OF_COMPILER, VARYING
+from tunewatch.core.status import Status
 from tunewatch.core.units import human, relative
 
 # A cost that is paid once is set against this much training.
@@ -16,6 +17,8 @@ _ONCE_IN_SECONDS = 60
 _PAID_ONCE = ("first_call_time", "startup_time")
 # A case that loses one of these on the new side has not been shown to be as good.
 _ESSENTIAL = ("time", "device_time", "peak_memory", "error")
+# A reason that begins like this speaks of the whole case, whichever metric's row has it.
+_STATUS_ON_A_SIDE = tuple(f"{status} on " for status in Status)
 _METHODS = {"time": "time", "timeraw": "time", "mem": "host_memory", "peakmem": "host_memory"}
 
 
@@ -100,7 +103,8 @@ def describe_doubt(row: Change) -> str:
         return f"{row.metric} {relative(row.ratio)}, and there is no time to say what that costs"
     if row.interval and row.pairs:
         return f"{row.metric} lies between {' and '.join(map(relative, row.interval))}"
-    is_whole = row.metric == "status" or row.old is None or row.new is None
+    names_status = (row.reason or "").startswith(_STATUS_ON_A_SIDE)
+    is_whole = row.metric == "status" or names_status or row.old is None or row.new is None
     return str(row.reason) if is_whole and not row.numerics else f"{row.metric}: {row.reason}"
 
 
