@@ -24,8 +24,9 @@ check: lint
 	$(PYTEST) --dist worksteal -m "not outer and not gpu"
 
 # A file of the outer ring stays on one worker, as its tests share costly fixtures.
-test: lint
-	$(PYTEST) --dist loadfile --no-loadscope-reorder
+# The linters run in the moments in which the tests wait.
+test: $(INSTALLED)
+	nice -n 19 $(MAKE) lint & $(PYTEST) --dist loadfile --no-loadscope-reorder; tests=$$?; wait $$! && exit $$tests
 
 $(INSTALLED): pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,8 +1,10 @@
 """The built-in benchmarks, with the real libraries."""
 
 import functools
+import itertools
 import json
 import re
+import runpy
 from collections import Counter
 
 import pytest
@@ -11,15 +13,21 @@ from projects import ROOT
 
 from tunewatch.core.metric import VARYING
 from tunewatch.core.stack import TRACKED, installed_version
+from tunewatch.meters.call import Call
+from tunewatch.meters.error import measure_error
 
 BUILT_IN = r"^(encoder|generation|kernels|lora|quantization)\."
-# g++ takes a minute over this case's kernels. A test of its own traces it without them.
-COMPILED_ENCODER = r"encoder\.Architectures.*'torch', True"
+# g++ takes minutes over these cases' kernels. Tests of their own trace them without it.
+TRACED_KERNELS = ["GeGLU", "RMSNorm", "LayerNorm", "RoPE", "CrossEntropy"]
+ONLY_TRACED = (
+    r"encoder\.Architectures.*'torch', True"
+    rf"|kernels\.({'|'.join(TRACED_KERNELS)})\..*'compiled'"
+)
 
 
 @pytest.fixture(scope="module")
 def whole_tier(built_in):
-    return built_in.results("-b", f"^(?!{COMPILED_ENCODER}){BUILT_IN}")
+    return built_in.results("-b", f"^(?!{ONLY_TRACED}){BUILT_IN}")
 
 
 @pytest.fixture(scope="module")
@@ -161,28 +169,48 @@ def test_both_encoders_are_the_same_model(find):
         )
 
 
+@pytest.fixture
+def graphs(monkeypatch):
+    """The graphs that torch.compile has traced. They are run without being compiled."""
+    noted = []
+
+    def note_graph(graph, inputs):
+        noted.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=note_graph))
+    for module in ("encoder", "layer"):
+        monkeypatch.setattr(f"tunewatch.workloads.{module}.require_torch_compile", lambda _: None)
+    yield noted
+    # Later tests in this process must find that nothing was compiled.
+    torch._dynamo.reset()
+    torch._dynamo.utils.counters.clear()
+
+
+def error_of(step):
+    call = Call(step.outputs or step.run, step.reset, on_gpu=False)
+    return measure_error(call, step.reference, step.tolerance)
+
+
 @pytest.mark.outer
-def test_the_compiled_encoder_is_right(monkeypatch, request):
-    from tunewatch.meters.call import Call
-    from tunewatch.meters.error import measure_error
+def test_the_compiled_encoder_is_right(graphs):
     from tunewatch.workloads.encoder import encoder_step
     from tunewatch.workloads.encoder_reference import Architecture
 
-    # Later tests in this process must find that nothing was compiled.
-    request.addfinalizer(lambda: (torch._dynamo.reset(), torch._dynamo.utils.counters.clear()))
-    graphs = []
-
-    def note_graph(graph, inputs):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
-
-    traced = functools.partialmethod(torch.nn.Module.compile, backend=note_graph)
-    monkeypatch.setattr(torch.nn.Module, "compile", traced)
-    monkeypatch.setattr("tunewatch.workloads.encoder.require_torch_compile", lambda _: None)
     shape = Architecture(256, 128, 2, 96, True, 4, 3, False, classes=0, masked_only=True)
     step = encoder_step("tunewatch", "training", shape, True, 1, 5, 0, "cpu")
-    call = Call(step.outputs or step.run, step.reset, on_gpu=False)
-    assert measure_error(call, step.reference, step.tolerance).value < 0.05 and graphs
+    assert error_of(step).value < 0.05 and graphs
+
+
+@pytest.mark.outer
+@pytest.mark.parametrize("name", TRACED_KERNELS)
+def test_a_compiled_kernel_is_right_in_every_case(graphs, name):
+    benchmark = runpy.run_path(str(ROOT / "benchmarks/kernels.py"))[name]()
+    benchmark.device, grid = "cpu", benchmark.tiers["smoke"] | {"provider": ["compiled"]}
+    for values in itertools.product(*grid.values()):
+        error = error_of(benchmark.build(**dict(zip(grid, values, strict=True))))
+        assert error.value < error.details["tolerance"]
+    assert graphs
 
 
 @pytest.mark.outer
