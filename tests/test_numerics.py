@@ -17,6 +17,7 @@ from tunewatch.core.observation import FIRST_BUCKET, NORM, without_repeats
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.harness.watching.learning import Learning
+from tunewatch.meters.results import SketchedResult
 from tunewatch.meters.sketch import sketch_all
 
 CASE = Case("train.py")
@@ -224,6 +225,16 @@ def test_a_fault_on_one_rank_names_it():
     row = judge({"ranks": [{}, {"lr": 2e-3}]}, ranks=[{}, {}])
     assert row["reason"].startswith("From step 1 on rank 1 the update is 2.0 times as large")
     assert judge({"ranks": [{}]}, ranks=[{}, {}])["what"] == "start"
+
+
+def test_an_output_of_another_size_is_named_once():
+    def observed(size):
+        result = SketchedResult({"loss": torch.ones(()), "gradients": torch.arange(size) / 2})
+        return Outcome(Status.OK, observation=result.observation({}, []))
+
+    sides = [observed(4), observed(6)]
+    found = judge_numerics(Case("a"), sides, lambda _: sides)
+    assert (found.verdict, found.reason) == ("changed", "The value of gradients has another size.")
 
 
 def test_a_case_whose_numerics_changed_has_no_improvement():

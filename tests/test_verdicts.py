@@ -144,6 +144,14 @@ def test_counts(metric, unit, old, new, verdict):
     assert (change.verdict, change.old, change.new) == (verdict, old, new)
 
 
+@pytest.mark.parametrize("before", [Status.OK, Status.FAILED, Status.SKIPPED])
+def test_a_wrong_case_that_did_not_run_before_may_have_an_older_fault(before):
+    sides = Outcome(before), Outcome(Status.WRONG, "it is off")
+    (change,) = judge_outcomes(CASE, *sides, Thresholds())
+    assert change.verdict == "broken"
+    assert ("the fault may be older" in change.reason) == (before is not Status.OK)
+
+
 def test_work_that_leaves_a_custom_kernel_is_not_more_work():
     hidden = outcome("flops", 1e6, "FLOP", partial=True, details={"opaque": ["fused"]})
     (change,) = judge_outcomes(CASE, hidden, outcome("flops", 3e6, "FLOP"), Thresholds())

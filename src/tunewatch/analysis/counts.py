@@ -34,6 +34,8 @@ def judge_outcomes(case: Case, old: Outcome, new: Outcome, thresholds: Threshold
         verdict, reason = Verdict.INCONCLUSIVE, str(new.reason)
     elif newly_wrong or (new.status.broken and not old.status.broken):
         verdict, reason = Verdict.BROKEN, f"{new.status}: {new.reason}"
+        if newly_wrong and old.status is not Status.OK:
+            reason += " (it did not run before, so the fault may be older)"
     elif (old.status, new.status) == (Status.OK, Status.SKIPPED):
         verdict, reason = Verdict.BROKEN, f"skipped, though it ran before: {new.reason}"
     else:

@@ -17,6 +17,8 @@ Rows = dict[str, Row]
 SKETCHED = ("gradients", "update", "output")
 # Starting values that are this close are the same ones, perhaps in a shorter type.
 SAME_START = 0.02
+# This ending tells a tensor from the old side's one of the same name and another shape.
+RESIZED = " (new)"
 
 
 class Tensor(NamedTuple):
@@ -76,7 +78,7 @@ def new_names(old: Course, new: Course) -> dict[str, str]:
             names[name] = min(alike, key=lambda other: abs(len(other) - len(name)))
             free.remove(names[name])
         elif name in old.tensors:
-            names[name] = f"{name} (new)"
+            names[name] = name + RESIZED
     return names
 
 

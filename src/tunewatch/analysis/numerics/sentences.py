@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tunewatch.analysis.numerics.course import SAME_START, Course, distance
+from tunewatch.analysis.numerics.course import RESIZED, SAME_START, Course, distance
 from tunewatch.analysis.numerics.figures import Figure
 from tunewatch.analysis.numerics.gaps import Allowance, Gap
 from tunewatch.core.errors import count_of
@@ -99,7 +99,8 @@ def sketch_difference(
     elif beyond:
         clause = f"the {noun} of {_first(beyond)} is off by {_share(found.each[beyond[0]])}"
     else:
-        farthest = [name for name in [*after, *before] if name not in paired]
+        unpaired = (name for name in [*after, *before] if name not in paired)
+        farthest = [*dict.fromkeys(name.removesuffix(RESIZED) for name in unpaired)]
         clause = f"the {noun} of {_first(farthest)} has another size"
     return Difference(key, clause + _settings(old, new, step, key), farthest)
 
