@@ -7,7 +7,7 @@ import pytest
 pytestmark = pytest.mark.outer
 
 CASES = """
-import os, tunewatch
+import os, sys, tunewatch
 
 class Uses(tunewatch.Benchmark):
     param_names = ["kind"]
@@ -16,7 +16,8 @@ class Uses(tunewatch.Benchmark):
     def build(self, kind):
         import torch
         from fastlib import NEW
-        print(kind, file=open(os.path.expanduser("~/built"), "a", 1))
+        if "tunewatch.harness.observed_step" in sys.modules:
+            print(kind, file=open(os.path.expanduser("~/observed"), "a", 1))
         x = torch.randn(64, 512)
         @torch.autocast("cpu", torch.bfloat16)
         def under_autocast():
@@ -67,8 +68,8 @@ def test_outputs_and_figures_are_compared_and_a_night_holds_the_release(released
         "autocast": "rounding",
     }
     # Sides that are closer than any noise floor need no further run.
-    built = (released.home / "built").read_text().split()
-    assert built.count("summed") < built.count("scaled") and built.count("autocast") == 2
+    observed = set((released.home / "observed").read_text().split())
+    assert "scaled" in observed and observed.isdisjoint({"summed", "autocast"})
     assert (rows["scaled"]["what"], rows["scaled"]["parameters"]) == ("output", ["logits"])
     assert rows["figure"]["reason"] == "The figure loss is 73.6 in place of 6.07."
     (advice,) = (each for each in night["advice"] if each["target"] == "fastlib")
