@@ -142,7 +142,9 @@ def test_names_that_pythons_lookup_cache_keeps_are_no_leak():
 
     def look_up():
         for number in itertools.islice(numbers, 80):
-            getattr(Step, f"{number}_" + "x" * (number % 90), None)
+            # Names of many lengths get many addresses, and so fill many places in the cache.
+            padding = "x" * (number % 90)
+            getattr(Step, f"{number}_{padding}", None)
         time.sleep(0.03)
 
     sys._clear_type_cache()

@@ -16,6 +16,7 @@ class Uses(tunewatch.Benchmark):
     def build(self, kind):
         import torch
         from fastlib import NEW
+        print(kind, file=open(os.path.expanduser("~/built"), "a", 1))
         if "tunewatch.harness.observed_step" in sys.modules:
             print(kind, file=open(os.path.expanduser("~/observed"), "a", 1))
         x = torch.randn(64, 512)
@@ -70,6 +71,7 @@ def test_outputs_and_figures_are_compared_and_a_night_holds_the_release(released
     # Sides that are closer than any noise floor need no further run.
     observed = set((released.home / "observed").read_text().split())
     assert "scaled" in observed and observed.isdisjoint({"summed", "autocast"})
+    assert (released.home / "built").read_text().split().count("autocast") == 2
     assert (rows["scaled"]["what"], rows["scaled"]["parameters"]) == ("output", ["logits"])
     assert rows["figure"]["reason"] == "The figure loss is 73.6 in place of 6.07."
     (advice,) = (each for each in night["advice"] if each["target"] == "fastlib")

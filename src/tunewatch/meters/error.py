@@ -67,9 +67,12 @@ def _relative_errors(
     norms = fetch_together((name, _norms(actual[name], expected[name])) for name in expected)
     errors = {}
     for name, both in norms.items():
-        if both[1].isinf():
-            both = _norms(actual[name], expected[name], has_infinities=True)
-        errors[name] = _relative_error(name, *both.tolist())
+        difference, magnitude = both.tolist()
+        if math.isinf(magnitude):
+            difference, magnitude = _norms(
+                actual[name], expected[name], has_infinities=True
+            ).tolist()
+        errors[name] = _relative_error(name, difference, magnitude)
     return errors
 
 

@@ -1,4 +1,4 @@
-"""Bring many small results to the host. Each wait for a GPU that others use takes milliseconds."""
+"""Bring many small results to the host. Fetching each alone would wait for the GPU each time."""
 
 from collections import defaultdict
 from collections.abc import Iterable

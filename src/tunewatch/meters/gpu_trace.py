@@ -59,6 +59,7 @@ def trace_gpu(call: Call, opener: str | None = None) -> list[Activity]:
 
 
 def take_trace(call: Call, opener: str | None = None) -> Trace:
+    """Trace one call as `trace_gpu` does, and count its streams too."""
     warnings.filterwarnings("ignore", ".*Profiler clears events")
     call.prepare()
     with profile(activities=[ProfilerActivity.CUDA]) as recording:

@@ -156,9 +156,11 @@ class Pairing:
 
     def _first_orders(self, entry: Entry) -> list[Order]:
         case, usual = self._cases[entry], self._usual_order(entry)
-        may_be_steady = case.is_slow or case.has_equal_work
-        needs_few = may_be_steady and self._judge is judge_gpu_timings
-        orders = [usual] * (_LEAST_PAIRS_A_WAVE if needs_few else PAIRS_FOR_SAME)
+        count = PAIRS_FOR_SAME
+        # On a GPU, a step that is slow or does equal work is often decided by fewer pairs.
+        if self._judge is judge_gpu_timings and (case.is_slow or case.has_equal_work):
+            count = _LEAST_PAIRS_A_WAVE
+        orders = [usual] * count
         # A screened case is timed for its counts, so nothing hints at rare slow calls.
         orders[0] = usual._replace(
             long=not entry.is_screened, is_first=True, for_record=case.is_unrecorded

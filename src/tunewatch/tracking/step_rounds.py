@@ -211,6 +211,7 @@ class StepRounds:
         return [exact, *self.rounds]
 
     def _counted(self) -> list[Change]:
+        # Only a growth is counted that often, so other varying metrics stay open until a round.
         agreeing = AGREEING_ROUNDS if self.rounds else _COUNTS_OF_GROWTH
         rows = judge_rounds(self.entry.case, self._outcomes(), self._limits.thresholds, agreeing)
         is_status = rows[0].verdict is Verdict.BROKEN or not all(

@@ -17,7 +17,7 @@ Rows = dict[str, Row]
 SKETCHED = ("gradients", "update", "output")
 # Starting values that are this close are the same ones, perhaps in a shorter type.
 SAME_START = 0.02
-# This ending tells a tensor from the old side's one of the same name and another shape.
+# A tensor gets this ending if the old side has one of the same name but of another shape.
 RESIZED = " (new)"
 
 
