@@ -83,8 +83,11 @@ def watched_page(browser, root, **options):
     context = browser.new_context(**options)
     page, faults = context.new_page(), []
     page.set_default_timeout(20_000)
-    page.on("console", lambda said: said.type == "error" and faults.append(said.text))
-    page.on("pageerror", faults.append)
+    page.on(
+        "console",
+        lambda said: said.type == "error" and faults.append(f"{said.text} {said.location}"),
+    )
+    page.on("pageerror", lambda error: faults.append(error.stack))
     page.on("dialog", lambda dialog: (faults.append("a dialog"), dialog.dismiss()))
 
     def check(route):
@@ -97,7 +100,7 @@ def watched_page(browser, root, **options):
     page.route("**", check)
     yield page
     context.close()
-    assert faults == []
+    assert faults == [], faults
 
 
 class _Quiet(SimpleHTTPRequestHandler):

@@ -30,6 +30,19 @@ def track_plain():
 track_plain.benchmark_name = "cases.track_<img src=x onerror=alert(2)>"
 track_plain.pretty_name = track_plain.unit = "<img src=x onerror=alert(3)>"
 """
+# Asks for a cached file, and holds the answer back until more files have come than the cache keeps.
+CACHED_AMONG_OTHERS = """async () => {
+    const load = $.asv.load_graph_data, timer = window.setTimeout;
+    await new Promise(done => load("regressions.json").done(() => {
+        window.setTimeout = (...held) => { window.held = held; };
+        window.cached = load("regressions.json");
+        window.setTimeout = timer;
+        done();
+    }));
+    for (let other = 0; other < 10; other++) await load(`info.json?${other}&`);
+    timer(...window.held);
+    return await window.cached;
+}"""
 LIBRARY = "import torch\ndef work():\n    return torch.ones({})"
 
 
@@ -112,12 +125,23 @@ def test_asvs_pages_load_offline_and_show_names_as_text(browser, measured):
         tiles = page.locator(".benchmark-text").all_inner_texts()
         assert not any("device_time" in each for each in tiles)
         expect(page.locator(".benchmark-plot .flot-base")).to_have_count(len(tiles))
-        for view in ("/summarylist", "/regressions", "cases.Uses.track_peak_memory"):
+        drawn = {
+            "/summarylist": "#summarylist-body table",
+            "/regressions": "#regressions-body table",
+            "cases.Uses.track_peak_memory": "#main-graph canvas",
+        }
+        for view, content in drawn.items():
             page.goto(f"{root}asv/index.html#{view}")
-            page.wait_for_load_state("networkidle")
+            page.locator(content).first.wait_for(state="attached")
             assert page.locator("img[src=x], i:text('name')").count() == 0
-        page.locator("#main-graph canvas").first.wait_for()
         assert "img src=x onerror=alert(1)" in page.inner_text("body")
+
+
+def test_asvs_pages_keep_a_cached_graph_while_others_arrive(browser, measured):
+    with served(measured) as root, watched_page(browser, root) as page:
+        page.goto(root + "asv/index.html")
+        page.locator(".benchmark-plot .flot-base").first.wait_for()
+        assert page.evaluate(CACHED_AMONG_OTHERS) == {"regressions": []}
 
 
 def test_the_feed_has_the_change_as_text(measured):

@@ -38,6 +38,9 @@ _REMOTE = re.compile(r'(src|href)="https://[^"]*/([^"/]+\.(?:js|css))" integrity
 _IN_PATHS = str.maketrans('<>"', "___")
 _IN_TEXT = str.maketrans('<>"', "‹›″")  # noqa: RUF001
 _PATH_FIELDS = ("params", "graph_param_list", "machines")
+_LATE_LOOKUP = re.compile(
+    r"setTimeout\(function\(\) \{\s*dfd\.resolve\(graph_cache\[url\]\);\s*\}, 1\)"
+)
 
 
 def publish_pages(config: Config, site: Path, commit_range: str | None = None) -> None:
@@ -55,6 +58,7 @@ def publish_pages(config: Config, site: Path, commit_range: str | None = None) -
             _drop_unmeasured(draft)
             _defuse(draft)
             _localize(draft)
+            _mend_graph_cache(draft)
             last = ["index.json", "index.html"]
             names = [each.name for each in draft.iterdir() if each.name not in last]
             copy_into(pages, draft, [*names, *last])
@@ -136,6 +140,14 @@ def _localize(pages: Path) -> None:
 
 def _library(file: str) -> str:
     return re.sub(r"-[\d.]+\d|\.min", "", file)
+
+
+def _mend_graph_cache(pages: Path) -> None:
+    """Read a cached graph at once. asv reads it later, when another may have emptied the cache."""
+    file = pages / "asv.js"
+    script = file.read_text(encoding="utf-8")
+    mended = _LATE_LOOKUP.sub("setTimeout(dfd.resolve, 1, graph_cache[url])", script)
+    file.write_text(mended, encoding="utf-8")
 
 
 def _defuse(pages: Path) -> None:
