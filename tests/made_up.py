@@ -46,6 +46,10 @@ class World:
         # If these are given, each case's processes of release 1.1 have them in turn.
         self.speeds_of_new, self.pairs_of_new = (), {}
         self.speeds = {}
+        # A test may set this to a function of the versions that gives the speed of an import.
+        self.speed_of_import = lambda versions: 1
+        # This counts the imports that pairs have come from.
+        self.imports = 0
         # This is called for each process of a pair.
         self.on_pair = lambda params: None
         # These are the processes of pairs: those alive now, and the most that ever were at once.
@@ -72,6 +76,7 @@ class World:
                 self.kinds, self.wide_for, self.only_checked
             ),
             "runners.run.ForkServer": lambda *_: _Server(self),
+            "runners.pairs.close_together": lambda servers: [each.close() for each in servers],
             "api.opening.write_results": None,
         }
         for name, stand_in in stand_ins.items():
@@ -197,7 +202,7 @@ class _Installation:
 
 class _Server:
     def __init__(self, world):
-        self._world = world
+        self._world, self._twins, self._speed = world, {}, None
 
     def switch_to(self, subject, variables):
         self._stack = variables
@@ -243,6 +248,10 @@ class _Server:
                 repr(arguments), itertools.cycle(world.speeds_of_new)
             )
             speed = next(turn)
+        if self._speed is None:
+            self._speed = world.speed_of_import(self._stack["versions"])
+            world.imports += 1
+        speed *= self._speed
         world.on_pair(arguments["params"])
         world.had_one_queue.append(arguments["one_queue"])
 
@@ -255,13 +264,18 @@ class _Server:
         finally:
             world.live.remove(job)
 
-    def on(self, *_):
-        return self
+    def on(self, device, lane=0):
+        twin = self._twins.setdefault(lane, _Server(self._world))
+        twin._stack = self._stack
+        return twin
+
+    def close(self):
+        self._speed = None
 
     def begin_importing(self, *_):
         pass
 
-    import_stack = wait_for_branches = close = begin_importing
+    import_stack = wait_for_branches = begin_importing
 
     def _with_twins(self):
         return []

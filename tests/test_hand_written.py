@@ -21,6 +21,17 @@ class Uses:
 """
 WORKING, LARGER = (f"def size():\n    return {size}" for size in (10, 20))
 RAISING = "def size():\n    raise TypeError('no size')"
+STEADY = "import random\ndef size():\n    return random.gauss(1, 0.001)"
+# A method runs in a fork of the process that holds the imports.
+SLOW_IN_FIRST_IMPORT = """
+import os, pathlib, random
+
+def size():
+    first = pathlib.Path.home() / "first"
+    if not first.exists():
+        first.write_text(str(os.getppid()))
+    return random.gauss(1.07 if first.read_text() == str(os.getppid()) else 1, 0.001)
+"""
 
 
 @pytest.fixture
@@ -50,6 +61,14 @@ def test_blame_finds_the_commit(project, source, verdict):
     found = project.blame("commit=HEAD~3", "commit=HEAD", metric="track_size")
     assert [span[1:] for span in ranges(found)] == [(good, bad)]
     assert found["causes"][0]["verdict"] == verdict
+
+
+def test_a_small_change_that_one_import_alone_shows_is_no_change(project):
+    project.commit({"own.py": STEADY})
+    project.commit({"own.py": SLOW_IN_FIRST_IMPORT})
+    done = project.tunewatch("compare", "commit=HEAD~1", "commit=HEAD", "--json")
+    (row,) = json.loads(done.stdout)["changes"]
+    assert row["verdict"] == "same" and row["pairs"] > 3
 
 
 def test_a_sweep_resumes(project, index):

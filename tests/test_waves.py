@@ -13,6 +13,7 @@ from tunewatch.core.metric import Measurement
 from tunewatch.core.status import Status
 from tunewatch.runners.pairs import Order, Pairs
 from tunewatch.suite.selection import Entry
+from tunewatch.tracking.imports import ImportUse
 from tunewatch.tracking.priority import mixed
 from tunewatch.tracking.waves import Wave
 
@@ -98,15 +99,18 @@ def test_a_step_that_keeps_the_gpu_busy_needs_few_pairs(compare, world, device_t
     }
 
 
-@pytest.mark.parametrize(("factor", "verdict"), [(1.049, "inconclusive"), (1.065, "regressed")])
+@pytest.mark.parametrize(
+    ("factor", "verdict", "most_pairs"),
+    [(1.049, "inconclusive", 8), (1.065, "regressed", 12), (1.08, "regressed", 8)],
+)
 def test_a_long_comparison_only_bounds_a_change_just_short_of_the_threshold(
-    compare, world, monkeypatch, factor, verdict
+    compare, world, monkeypatch, factor, verdict, most_pairs
 ):
     monkeypatch.setattr("tunewatch.tracking.pairing._SECONDS_FOR_ALL", 0)
     world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
     world.spread_of_processes = 0.002
     assert ("time", verdict) in compare({"seconds": 0.15}, {"seconds": 0.15 * factor})
-    assert max(row["pairs"] for row in stored_rows(world) if row["metric"] == "time") <= 8
+    assert max(row["pairs"] for row in stored_rows(world) if row["metric"] == "time") <= most_pairs
 
 
 def test_one_percent_is_caught_in_a_step_that_keeps_the_gpu_busy(compare):
@@ -143,10 +147,10 @@ def test_a_change_of_power_is_read_again_in_a_pair_and_needs_no_round(compare, w
 
 def test_a_change_rests_on_pairs_from_more_than_one_import():
     wave, order = Wave(lanes=1, room=100), Order(Entry(Case("a", {}), "1", None), 0, ["time"])
-    wave.add([order] * 5, memory=1, pairs=0, since_import=Counter())
+    wave.add([order] * 5, memory=1, use=ImportUse())
     assert len(wave.orders) == 3
     wave = Wave(lanes=3, room=100)
-    wave.add([order] * 4, memory=1, pairs=1, since_import=Counter([0]))
+    wave.add([order] * 4, memory=1, use=ImportUse(1, Counter([0])))
     assert [each.lane for each in wave.orders] == [1, 2, 0, 1]
 
 

@@ -80,6 +80,18 @@ def is_precise(pair: Pair, threshold: float) -> bool:
     return _within(pair).error <= _PAIR_PRECISION * math.log1p(threshold)
 
 
+def log_ratio_of(pair: Pair) -> float:
+    return _within(pair).value
+
+
+def is_mostly_on_gpu(timings: Timings, case: Case, metric: str) -> bool:
+    """Say whether a time is the GPU's, or the GPU is busy for most of it."""
+    on_device = timings.get((case, "device_time"))
+    if not on_device or metric not in ("time", "device_time"):
+        return False
+    return _old_level(on_device) >= _LEAST_BUSY_SHARE * _old_level(timings[case, metric])
+
+
 def has_slow_calls(pairs: Sequence[Pair], threshold: float) -> bool:
     """Say whether one side's mean seems to be raised by calls that the best of five leaves out."""
     return _of_means(pairs, math.log1p(threshold), _OF_STEPS) is not None
@@ -113,12 +125,11 @@ def judge_gpu_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
 
 def _is_steady(timings: Timings, case: Case, metric: str) -> bool:
     """Say whether a time is long, or is mostly the GPU's, so that the host's noise hardly shows."""
-    level, on_device = _old_level(timings[case, metric]), timings.get((case, "device_time"))
-    if level >= SLOW_STEP:
+    if _old_level(timings[case, metric]) >= SLOW_STEP:
         return True
-    if not on_device or metric not in ("time", "device_time"):
+    if not is_mostly_on_gpu(timings, case, metric):
         return False
-    return _old_level(on_device) >= max(_LEAST_BUSY_SECONDS, _LEAST_BUSY_SHARE * level)
+    return _old_level(timings[case, "device_time"]) >= _LEAST_BUSY_SECONDS
 
 
 def judge_script_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:

@@ -58,11 +58,17 @@ def lanes_of(targets: Sequence[Target], cases: int) -> list[Lane]:
         count = min(cases_at_once([targets]), _LANES_ON_GPU) if cases else 1
     else:
         count = 2 if cases >= _CASES_FOR_TWO_LANES else 1
+    return widened([targets], count)
+
+
+def widened(lanes: Sequence[Lane], count: int) -> list[Lane]:
+    """Add lanes until there are this many. A new lane imports nothing before it is used."""
+    device = lanes[0][0].run.device
     copies = (
-        [replace(target, server=target.server.on(device, lane)) for target in targets]
-        for lane in range(1, count)
+        [replace(target, server=target.server.on(device, lane)) for target in lanes[0]]
+        for lane in range(len(lanes), count)
     )
-    return [targets, *copies]
+    return [*lanes, *copies]
 
 
 def cases_at_once(lanes: Sequence[Lane]) -> int:

@@ -66,8 +66,13 @@ class Pairs:
     # time is then the scheduler's. These cases are timed on one thread from then on.
     crowded: set[Entry] = field(default_factory=set)
     own_times: dict[Entry, OwnTimes] = field(default_factory=lambda: defaultdict(OwnTimes))
+    # Each lane's present import has a number of its own.
+    imports: list[int] = field(init=False)
     _sharing: dict[Entry, Sharing] = field(default_factory=dict)
     _too_large: set[Entry] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.imports = [*range(len(self.lanes))]
 
     def take(self, order: Order) -> dict[str, Turns]:
         """Return both sides' seconds in each turn, by metric."""
@@ -122,6 +127,7 @@ class Pairs:
     def renew(self) -> None:
         """Restart the last lane. Forks share a memory layout, which may favour one side."""
         close_together(target.server for target in self.lanes[-1])
+        self.imports[-1] += 1
 
     def _in_turns(self, order: Order) -> dict[str, Turns] | None:
         """Return the turns, or None if the threads spent too much of them waiting for a core."""

@@ -275,7 +275,7 @@ class _Comparison:
         return [
             asdict(entry.case)
             | {"metric": name, "threshold": threshold_of(name), "turns": pairs}
-            | {"false_discovery_rate": own.rate}
+            | {"false_discovery_rate": own.rate, "imports": own.imports.get(name)}
             for entry, own in judged.items()
             for name, pairs in own.turns.items()
         ]

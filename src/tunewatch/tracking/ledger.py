@@ -27,6 +27,7 @@ class Judged:
     """What is known of one entry. `versions` and `last_lines` have the old and the new side's.
 
     `turns` are those that its times were judged from, with `rate` as the chance of a false alarm.
+    `imports` numbers the import that each pair came from.
     """
 
     changes: list[Change]
@@ -35,6 +36,7 @@ class Judged:
     turns: dict[str, list[Sequence[tuple[float, float]]]] = field(default_factory=dict)
     rate: float = 0.0
     last_lines: list[list[str]] = field(default_factory=lambda: [[], []])
+    imports: dict[str, list[int]] = field(default_factory=dict)
 
 
 def versions_of(rounds: Sequence[Sequence[Outcome]]) -> list[dict[str, str]]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from tunewatch.analysis import layouts
 from tunewatch.analysis.counts import is_timed
 from tunewatch.analysis.timings import PAIRS_FOR_CHANGE, Pair
 from tunewatch.core.change import Change, Verdict
@@ -39,6 +40,7 @@ class ToTime:
 class Paired:
     """One case's verdicts on time, and the turns that they rest on, by metric.
 
+    `imports` numbers the import that each of those pairs came from.
     `rate` is the case's share of the chance of a false alarm, and `failure` what ended its pairs.
     `failures_of_new` counts the pairs in which the new side failed. `clocked` has each side's own
     times, if the case was unrecorded, and `reread` the same from a later pair.
@@ -46,6 +48,7 @@ class Paired:
 
     changes: list[Change] = field(default_factory=list)
     turns: dict[str, list[Pair]] = field(default_factory=dict)
+    imports: dict[str, list[int]] = field(default_factory=dict)
     rate: float = 0.0
     failure: Outcome | None = None
     pairs: int = 0
@@ -60,6 +63,10 @@ class Paired:
     @property
     def open_rows(self) -> list[Change]:
         return [row for row in self.changes if row.verdict is Verdict.INCONCLUSIVE]
+
+    @property
+    def awaits_imports(self) -> bool:
+        return any(map(layouts.awaits_imports, self.changes))
 
     @property
     def new_side_breaks(self) -> bool:

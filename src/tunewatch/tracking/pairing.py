@@ -8,12 +8,14 @@ from dataclasses import replace
 from typing import Self
 
 from tunewatch.analysis.energy import needs_second_reading
+from tunewatch.analysis.layouts import can_hide_change, heeding_layouts
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import (
     PAIRS_FOR_CHANGE,
     PAIRS_FOR_SAME,
     Timings,
     has_slow_calls,
+    is_mostly_on_gpu,
     is_precise,
     judge_gpu_timings,
     judge_timings,
@@ -21,15 +23,16 @@ from tunewatch.analysis.timings import (
 from tunewatch.core.change import Change
 from tunewatch.core.status import Status
 from tunewatch.core.stopping import check_deadline
-from tunewatch.runners.lanes import Lane, cases_at_once
+from tunewatch.runners.lanes import Lane, cases_at_once, widened
 from tunewatch.runners.neighbours import free_memory_on
 from tunewatch.runners.pairs import Order, Pairs
 from tunewatch.runners.turns import PairFailed, Turns
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits, Metrics
+from tunewatch.tracking.imports import ImportUse
 from tunewatch.tracking.paired import Paired, ToTime
 from tunewatch.tracking.resting import may_rest, rules_out_loss
-from tunewatch.tracking.waves import Wave, open_lanes
+from tunewatch.tracking.waves import Wave
 
 # A case that looks changed waits this long at most for the restart that it needs.
 _PATIENCE = 30
@@ -43,7 +46,10 @@ Judge = Callable[[Timings, Thresholds], list[Change]]
 
 
 class Pairing:
-    """The pairs of some cases, which are taken in the order in which they were added."""
+    """The pairs of some cases, which are taken in the order in which they were added.
+
+    Unless it `heeds_layouts`, a verdict may rest on any number of imports.
+    """
 
     def __init__(
         self,
@@ -51,10 +57,13 @@ class Pairing:
         limits: Limits,
         metrics: Metrics = None,
         judge: Judge | None = None,
+        heeds_layouts: bool = True,
     ) -> None:
-        self._limits, self._metrics = limits, metrics
+        self._limits, self._metrics, self._heeds_layouts = limits, metrics, heeds_layouts
         self._judge = judge or (judge_gpu_timings if lanes[0][0].run.device.gpu else judge_timings)
         threshold_of = limits.thresholds.in_pairs
+        if heeds_layouts and can_hide_change(threshold_of("time")):
+            lanes = widened(lanes, 2)
         self._pairs = Pairs(lanes, lambda metric, turns: is_precise(turns, threshold_of(metric)))
         self._run = lanes[0][0].run
         # This is the time by which a waiting case must get its restart.
@@ -124,28 +133,29 @@ class Pairing:
         return not self._looks_changed(entry), self.results[entry].pairs >= PAIRS_FOR_SAME
 
     def _lanes_for(self, entry: Entry) -> list[int]:
-        return open_lanes(self._lanes, self.results[entry].pairs, self._since_import[entry])
+        return self._use_by(entry).open_lanes(self._lanes)
+
+    def _use_by(self, entry: Entry) -> ImportUse:
+        own = self.results[entry]
+        return ImportUse(own.pairs, self._since_import[entry], own.awaits_imports)
 
     def _wave(self, ready: Sequence[Entry]) -> list[Order]:
         """Plan the pairs that are to be built at once: as many as the cores and the GPU hold."""
         gpu = self._run.device.gpu
         wave = Wave(self._lanes, (1 - _SPARE_MEMORY) * free_memory_on(gpu) if gpu else 0)
-
-        def add(entry: Entry, orders: Sequence[Order], memory: float) -> None:
-            wave.add(orders, memory, self.results[entry].pairs, self._since_import[entry])
-
         for entry in ready:
             wanted, memory = self._wanted(entry), self._cases[entry].memory
             fitting = wave.fitting(memory, self._at_once * 3 // 2) if memory else 0
             if memory and (fitting >= min(len(wanted), PAIRS_FOR_SAME) or not wave.orders):
-                add(entry, wanted[:fitting], memory)
+                wave.add(wanted[:fitting], memory, self._use_by(entry))
             if not wave.orders:
                 return [wanted[0]._replace(lane=self._lanes_for(entry)[0])]
         # Idle cores build spare pairs, which are timed only if they turn out to be needed.
         for entry in _SPARE_PAIRS * [*dict.fromkeys(order.entry for order in wave.orders)]:
             memory = self._cases[entry].memory
             if memory and wave.fitting(memory, self._at_once):
-                add(entry, [self._usual_order(entry)._replace(is_spare=True)], memory)
+                spare = self._usual_order(entry)._replace(is_spare=True)
+                wave.add([spare], memory, self._use_by(entry))
         return wave.orders
 
     def _wanted(self, entry: Entry) -> list[Order]:
@@ -251,6 +261,7 @@ class Pairing:
         # A verdict rests on one number of threads, so a change of it starts the case again.
         if was_crowded != (order.entry in self._pairs.crowded):
             own.turns.clear()
+            own.imports.clear()
         self._note(order, turns)
 
     def _note(self, order: Order, found: dict[str, Turns]) -> None:
@@ -262,12 +273,21 @@ class Pairing:
         for metric, turns in found.items():
             if self._metrics is None or metric in self._metrics:
                 own.turns.setdefault(metric, []).append(turns)
+                own.imports.setdefault(metric, []).append(self._pairs.imports[order.lane])
         own.rate = self._chance_for(entry)
+        one_thread = entry in self._pairs.crowded
+        own.changes = [replace(row, one_thread=one_thread) for row in self._verdicts(entry)]
+
+    def _verdicts(self, entry: Entry) -> Iterator[Change]:
+        own = self.results[entry]
         timings = {(entry.case, metric): pairs for metric, pairs in own.turns.items()}
         thresholds = replace(self._limits.thresholds, false_discovery_rate=own.rate)
-        one_thread = entry in self._pairs.crowded
-        judged = self._judge(timings, thresholds)
-        own.changes = [replace(row, one_thread=one_thread) for row in judged]
+        for row in self._judge(timings, thresholds):
+            metric = row.metric
+            if self._heeds_layouts and not is_mostly_on_gpu(timings, entry.case, metric):
+                threshold = thresholds.in_pairs(metric)
+                row = heeding_layouts(row, own.turns[metric], own.imports[metric], threshold)
+            yield row
 
     def _open_clocks(self, entry: Entry) -> Sequence[str]:
         """List the clocks that have not yet decided all of their metrics."""

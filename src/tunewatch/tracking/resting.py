@@ -18,7 +18,7 @@ def rules_out_loss(own: Paired, limits: Limits) -> bool:
 def may_rest(entry: Entry, case: ToTime, own: Paired, limits: Limits) -> bool:
     """Say whether the open times show no change, and no large loss."""
     rows, threshold_of = own.open_rows, limits.thresholds.in_pairs
-    if any(row.metric == "device_time" for row in rows):
+    if own.awaits_imports or any(row.metric == "device_time" for row in rows):
         return False
     if not all(is_bounded(row, limits.small_price) for row in rows):
         return False

@@ -190,7 +190,10 @@ class StepRounds:
         if self._needs_numerics:
             changes.append(Change(self.entry.case, NUMERICS, Verdict.INCONCLUSIVE))
         packages = [name for survey in self._surveys for name in survey.packages]
-        return Judged(changes, packages, versions_of(self._outcomes()), paired.turns, paired.rate)
+        versions = versions_of(self._outcomes())
+        return Judged(
+            changes, packages, versions, paired.turns, paired.rate, imports=paired.imports
+        )
 
     def _wants(self, metric: str) -> bool:
         return self._metrics is None or metric in self._metrics

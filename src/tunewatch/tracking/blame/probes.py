@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tunewatch.analysis.bisection import Level, Scale
 from tunewatch.analysis.counts import least_change
+from tunewatch.analysis.layouts import can_hide_change
 from tunewatch.analysis.numerics.verdict import judge_numerics, judge_without_rerun
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import Timings, judge_script_timings, judge_timings
@@ -162,7 +163,10 @@ class Probes:
         else:
             wanted = {entry: ToTime(clocks_for(self._outcome(self._old, "old"), outcome, {metric}))}
             judge, lanes = functools.partial(self._judge, judge_timings), lanes_of(targets, 1)
-            paired = Pairing(lanes, limits, {metric}, judge).add(wanted).finish()[entry]
+            # A probe need only tell which end it is nearer to.
+            heeds_layouts = can_hide_change(math.expm1(self._size / 2))
+            pairing = Pairing(lanes, limits, {metric}, judge, heeds_layouts)
+            paired = pairing.add(wanted).finish()[entry]
             if paired.failure:
                 raise _Unmeasurable(f"{paired.failure.status}: {paired.failure.reason}")
             changes = paired.changes
