@@ -43,6 +43,12 @@ def test_slow_imports_are_no_change(compare, side, speeds):
     assert compare(1, **{side: speeds})["verdict"] in ("same", "inconclusive")
 
 
+@pytest.mark.parametrize("speeds", [[1.09], [1, 1.09]])
+def test_other_imports_outweigh_a_slow_one(compare, speeds):
+    row = compare(1, new=speeds)
+    assert row["verdict"] == "same" and row["pairs"] <= 15
+
+
 @pytest.mark.parametrize("ratio", [1.07, 1.1])
 def test_a_slow_import_of_the_old_side_hides_no_regression(compare, ratio):
     assert compare(ratio, old=[1.07])["verdict"] != "same"

@@ -5,6 +5,7 @@ layout in five makes the same code several percent slower. More pairs from that 
 the error, so a verdict that is this close must hold in further imports.
 """
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
@@ -15,7 +16,8 @@ from tunewatch.analysis.timings import BY_THE_MEAN, Pair, log_ratio_of
 from tunewatch.core.change import Change, Verdict
 
 # This is the largest log ratio that layouts have given equal code.
-LARGEST_SHIFT = 0.09
+_LARGEST_SHIFT = 0.09
+_LEAST_SHIFT = 0.025
 # One import is enough for a change this large. Half of it would take four times as many.
 _SURE_CHANGE = 0.13
 _MOST_IMPORTS = 5
@@ -24,7 +26,7 @@ _IN_DOUBT = "too few imports agree to rule out that it is the layout of memory"
 
 def can_hide_change(threshold: float, ratio: float = 1) -> bool:
     """Say whether a layout could make a change of this threshold look like `ratio`."""
-    return abs(math.log(ratio)) + LARGEST_SHIFT >= math.log1p(threshold)
+    return abs(math.log(ratio)) + _LARGEST_SHIFT >= math.log1p(threshold)
 
 
 def heeding_layouts(
@@ -51,12 +53,27 @@ def awaits_imports(row: Change) -> bool:
     return row.reason == _IN_DOUBT
 
 
+def imports_disagree(pairs: Sequence[Pair], imports: Sequence[int]) -> bool:
+    """Say whether all pairs of one import lie above all of another's, and not just barely."""
+    groups = [own for own in _by_import(pairs, imports) if len(own) > 1]
+    return any(
+        min(high) > max(low) and statistics.median(high) - statistics.median(low) > _LEAST_SHIFT
+        for low, high in itertools.permutations(groups, 2)
+    )
+
+
 def _is_shown_by_enough(change: float, pairs: Sequence[Pair], imports: Sequence[int]) -> bool:
     """Count the imports that show at least half of the change, less those that do not."""
     if abs(change) >= _SURE_CHANGE:
         return True
-    by_import = defaultdict(list)
-    for number, pair in zip(imports, pairs, strict=True):
-        by_import[number].append(log_ratio_of(pair))
-    lead = sum(1 if statistics.median(own) / change >= 0.5 else -1 for own in by_import.values())
+    shares = [statistics.median(own) / change for own in _by_import(pairs, imports)]
+    lead = sum(1 if share >= 0.5 else -1 for share in shares)
     return lead >= min((_SURE_CHANGE / change) ** 2, _MOST_IMPORTS)
+
+
+def _by_import(pairs: Sequence[Pair], imports: Sequence[int]) -> list[list[float]]:
+    """Return the log ratios of each import's pairs."""
+    ratios = defaultdict(list)
+    for number, pair in zip(imports, pairs, strict=True):
+        ratios[number].append(log_ratio_of(pair))
+    return [*ratios.values()]

@@ -9,19 +9,21 @@ from tunewatch.analysis.timings import PAIRS_FOR_SAME
 # A case gets this many pairs from its second import, and as many as it has from each later one.
 # So the five that a change needs span two imports.
 _PAIRS_AN_IMPORT = 4
-_PAIRS_AN_IMPORT_IN_DOUBT = 2
+_PAIRS_IF_AWAITING, _PAIRS_IF_DISAGREEING = 2, 3
 
 
 @dataclass(frozen=True)
 class ImportUse:
     """How many `pairs` a case has, of which `present` counts those from each lane's import.
 
-    A case that `awaits_imports` has a verdict that only further imports can confirm.
+    A case that `awaits_imports` has a verdict that only further imports can confirm. If its
+    `imports_disagree`, one of them has an odd layout, and must not outweigh the others.
     """
 
     pairs: int = 0
     present: Counter[int] = field(default_factory=Counter)
     awaits_imports: bool = False
+    imports_disagree: bool = False
 
     def open_lanes(self, lanes: int) -> list[int]:
         """List the lanes whose imports may give another pair, the least used first."""
@@ -33,7 +35,9 @@ class ImportUse:
 
     def _most_in(self, lane: int) -> int:
         if self.awaits_imports:
-            return _PAIRS_AN_IMPORT_IN_DOUBT
+            return _PAIRS_IF_AWAITING
+        if self.imports_disagree:
+            return _PAIRS_IF_DISAGREEING
         if from_others := self.pairs - self.present[lane]:
             return max(from_others, _PAIRS_AN_IMPORT)
         return PAIRS_FOR_SAME

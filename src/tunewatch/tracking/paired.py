@@ -69,6 +69,12 @@ class Paired:
         return any(map(layouts.awaits_imports, self.changes))
 
     @property
+    def imports_disagree(self) -> bool:
+        """Whether an open wall time depends on the import."""
+        metrics = {row.metric for row in self.open_rows} - {"device_time"}
+        return any(layouts.imports_disagree(self.turns[m], self.imports[m]) for m in metrics)
+
+    @property
     def new_side_breaks(self) -> bool:
         """Whether the new side has failed so often, and the old never, that it is no chance."""
         return self.failures_of_new >= PAIRS_FOR_CHANGE

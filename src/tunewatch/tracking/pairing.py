@@ -136,8 +136,8 @@ class Pairing:
         return self._use_by(entry).open_lanes(self._lanes)
 
     def _use_by(self, entry: Entry) -> ImportUse:
-        own = self.results[entry]
-        return ImportUse(own.pairs, self._since_import[entry], own.awaits_imports)
+        own, present = self.results[entry], self._since_import[entry]
+        return ImportUse(own.pairs, present, own.awaits_imports, own.imports_disagree)
 
     def _wave(self, ready: Sequence[Entry]) -> list[Order]:
         """Plan the pairs that are to be built at once: as many as the cores and the GPU hold."""
