@@ -15,9 +15,8 @@ from dataclasses import replace
 from tunewatch.analysis.timings import BY_THE_MEAN, Pair, log_ratio_of
 from tunewatch.core.change import Change, Verdict
 
-# This is the largest log ratio that layouts have given equal code.
-_LARGEST_SHIFT = 0.09
-_LEAST_SHIFT = 0.025
+# An odd layout is taken to shift a log ratio by an amount between these two.
+_LEAST_SHIFT, _LARGEST_SHIFT = 0.025, 0.09
 # One import is enough for a change this large. Half of it would take four times as many.
 _SURE_CHANGE = 0.13
 _MOST_IMPORTS = 5
