@@ -19,6 +19,12 @@ def _running(body: str, top: str = "") -> str:
     )
 
 
+def _with_method(body: str, seconds: float, top: str = "") -> str:
+    """Write a module whose object `STORE` has a method `compact` that becomes slower."""
+    store = f"class Store:\n    def compact(self):\n        time.sleep(«0|{seconds}»)"
+    return _running(body, f"{store}\nSTORE = Store()\n{top}")
+
+
 # Each of these is a regression, of the metric beside it.
 FAULTS = {
     "one_in_five": ("time", _running("time.sleep(«0|0.006» if n % 5 == 0 else 0)")),
@@ -95,6 +101,33 @@ HIDDEN = {
         "compact",
         _running("n % 20 or compact()", "def compact():\n    time.sleep(«0|0.02»)"),
     ),
+    "rare_method": ("Store.compact", _with_method("n % 20 or STORE.compact()", 0.02)),
+    "method_in_pool": (
+        "Store.compact",
+        _with_method(
+            "POOL.submit(STORE.compact).result()",
+            0.0006,
+            "import concurrent.futures\nPOOL = concurrent.futures.ThreadPoolExecutor(1)",
+        ),
+    ),
+    "rare_method_in_thread": (
+        "Store.compact",
+        _with_method(
+            "n % 20 or aside(STORE.compact)",
+            0.02,
+            "import threading\ndef aside(work):\n"
+            "    (thread := threading.Thread(target=work)).start()\n    thread.join()",
+        ),
+    ),
+    "rare_method_in_process": (
+        "Store.compact",
+        _with_method(
+            "n % 20 or aside(STORE.compact)",
+            0.04,
+            "def aside(work):\n    if not os.fork():\n        work()\n        os._exit(0)\n"
+            "    os.wait()",
+        ),
+    ),
     "data_read_once": (
         "DELAY",
         _running(
@@ -153,6 +186,7 @@ HIDDEN = {
 # These take the same time, and need no pair to show it.
 HARMLESS = {
     "unused_function": _running("return X + 1", "def other():\n    return «1|2»"),
+    "idle_method": _with_method("n < 0 and STORE.compact()", 0.02),
     "comment": _running("return X + 1  # «one|two»", "«|\n\n__version__ = '2'»"),
     "docstring": _running("work()", "def work():\n    '«One.|Two.»'"),
     "library_handle": _running(

@@ -9,14 +9,13 @@ import pytest
 from planted_package import FAULTS, HARMLESS, HIDDEN
 from projects import Project
 
-from tunewatch.analysis.footprints import first_difference
-from tunewatch.runners.counting import counting_task, counts_of
+from tunewatch.runners.counting import counting_task, counts_of, watching_task
 from tunewatch.runners.lanes import run_in_lanes
 from tunewatch.runners.project import open_project
 from tunewatch.runners.run import Options
-from tunewatch.stacks.contents import first_differing_file
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.config import find_config
+from tunewatch.tracking.difference import Difference
 
 pytestmark = pytest.mark.outer
 
@@ -58,19 +57,34 @@ def test_a_change_that_a_case_does_not_run_leaves_it_the_same(compared, change):
     )
 
 
+def test_a_method_that_never_runs_is_watched_for_and_not_timed(compared):
+    row = compared[0]["idle_method", "time"]
+    assert (row["verdict"], row["pairs"]) == ("same", 0)
+    assert "The methods that differ did not run in" in row["reason"]
+
+
+def surveys(targets, make_task, entries):
+    """Yield each case's surveys without their times, so that the rest must show a change."""
+    tasks = deque(make_task(targets, entry) for entry in entries)
+    for task, sides in run_in_lanes([targets], tasks):
+        counts = counts_of(sides)
+        assert [count.outcome.status for count in counts] == ["ok", "ok"], counts
+        found = [count.survey for count in counts]
+        yield task.entry, [replace(s, footprint=replace(s.footprint, seconds=0)) for s in found]
+
+
 def differences(project, patterns):
     with project.entered(), open_project(find_config(project.folder), Options()) as opened:
         entries = opened.select(patterns).entries
         targets = opened.prepare_pair(Side(commit="HEAD~1"), Side(commit="HEAD"))
-        tasks = deque(counting_task(targets, entry) for entry in entries)
-        counted = {task.entry: counts_of(sides) for task, sides in run_in_lanes([targets], tasks)}
-    found = {}
-    for entry, counts in counted.items():
-        assert [count.outcome.status for count in counts] == ["ok", "ok"], counts
-        # The quickest call's time is left out, so that the rest alone must show the change.
-        old, new = (replace(count.survey.footprint, seconds=0) for count in counts)
-        found[entry.case.params["change"]] = first_difference(old, new, first_differing_file)
-    return found
+        found = {
+            entry: Difference(counted, is_screened=False, threshold=0.05)
+            for entry, counted in surveys(targets, counting_task, entries)
+        }
+        to_watch = [entry for entry in entries if found[entry].needs_watch]
+        for entry, watched in surveys(targets, watching_task, to_watch):
+            found[entry].add_watch(watched)
+    return {entry.case.params["change"]: each.reason for entry, each in found.items()}
 
 
 def test_the_footprints_name_each_hidden_change_and_no_harmless_one(planted):

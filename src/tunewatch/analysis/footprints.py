@@ -1,6 +1,7 @@
 """Find out from two footprints whether a case's time can have changed, and why it may have."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 from tunewatch.core.errors import count_of
 from tunewatch.core.footprint import Footprint
@@ -19,6 +20,13 @@ def first_difference(old: Footprint, new: Footprint, compare_files: CompareFiles
     return next(_differences(old, new, compare_files), None)
 
 
+def only_unrun_code_differs(old: Footprint, new: Footprint, compare_files: CompareFiles) -> bool:
+    """Say whether code differs that did not run, and nothing else but perhaps values."""
+    if old.code == new.code:
+        return False
+    return first_difference(_of_what_ran(old), _of_what_ran(new), compare_files) is None
+
+
 def sign_of_change(old: Footprint, new: Footprint, threshold: float) -> str | None:
     """Say why a screened case must be timed, or return None if it does about as much work."""
     if work_ratio(old, new) > 1 + threshold:
@@ -26,14 +34,17 @@ def sign_of_change(old: Footprint, new: Footprint, threshold: float) -> str | No
     return FAR_APART if _are_far_apart(old, new) else None
 
 
-def basis_of(footprint: Footprint) -> str:
+def basis_of(footprint: Footprint, watched_calls: int = 0) -> str:
     """Say on what basis a case with this footprint on both sides is the same."""
     functions = count_of(len(footprint.code), "function")
     operators = count_of(sum(footprint.operators.values()), "operator call")
-    return (
+    basis = (
         f"it runs nothing that differs: {functions}, {operators}, and the values, files and "
         "settings that they use are equal"
     )
+    if watched_calls:
+        return f"{basis}. The methods that differ did not run in {watched_calls:,} calls"
+    return basis
 
 
 def work_ratio(old: Footprint, new: Footprint) -> float:
@@ -59,6 +70,11 @@ def explain_calls(old: Footprint, new: Footprint, slower: bool) -> str | None:
         f"a call makes {after:,} Python calls in place of {before:,}, "
         f"with {abs(gains[most]):,} {'more' if slower else 'fewer'} of {most}"
     )
+
+
+def _of_what_ran(footprint: Footprint) -> Footprint:
+    code = {name: digest for name, digest in footprint.code.items() if name in footprint.calls}
+    return replace(footprint, code=code, values={})
 
 
 def _differences(old: Footprint, new: Footprint, compare_files: CompareFiles) -> Iterator[str]:

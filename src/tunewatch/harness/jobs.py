@@ -77,6 +77,24 @@ def count_case(effort: Json, moved: list[str], is_screened: bool, **case: Any) -
     return _attempt(_among_others(count), **case, set_up=False)
 
 
+def watch_case(moved: list[str], **case: Any) -> Json:
+    """Give an outcome with a `survey` whose footprint has only the methods that ever run."""
+
+    def watch(instance: Benchmark, values: Values) -> Json:
+        from tunewatch.harness.idle_methods import MethodWatch
+
+        methods = MethodWatch({Path(case["suite"]).name, *moved})
+        # The other side is watched at the same time, and needs a core too.
+        with sharing.at_most_threads(1), contextlib.ExitStack() as set_up:
+            with methods.early.counting():
+                set_up.enter_context(_set_up(instance, values))
+                built = instance.trial(*values)
+            survey = methods.survey(built)
+        return asdict(Outcome(Status.OK)) | {"survey": asdict(survey)}
+
+    return _attempt(_among_others(watch), **case, set_up=False)
+
+
 def profile_case(trace: str, with_allocations: bool, **case: Any) -> Json:
     """Give an outcome with one case's `profile`, and write its Chrome trace to `trace`."""
 

@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 _MOST_TIMED_CALLS, _TIMED_SECONDS = 20, 0.02
 
 
+def roots_of(step: Step) -> dict[str, object]:
+    """Return the functions from which a footprint starts, by their names."""
+    return {"the step": step.run, "its reset": step.reset, "its timings": step.timings}
+
+
 class Surveyor:
     """A watcher of one case from its build on. The `moved` packages may differ between sides.
 
@@ -61,9 +66,7 @@ class Surveyor:
         from tunewatch.meters.footprint import take_footprint
 
         self._built = built
-        roots = {"the step": step.run, "its reset": step.reset, "its timings": step.timings}
-        if self._is_screened:
-            roots = {}
+        roots = {} if self._is_screened else roots_of(step)
         if step.external:
             self._footprint = Footprint(blind="it works in another process")
         else:

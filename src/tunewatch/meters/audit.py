@@ -1,10 +1,11 @@
-"""Notice the files that this process opens, and the processes that it starts."""
+"""Notice the files that this process opens, and the processes and threads that it starts."""
 
 import sys
 from pathlib import PurePath
 from typing import Any
 
 _STARTS_PROCESS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork")
+_STARTS_THREAD = ("_thread.start_new_thread", "_thread.start_joinable_thread")
 
 
 class Audit:
@@ -12,7 +13,7 @@ class Audit:
 
     def __init__(self) -> None:
         self.files: set[str] = set()
-        self.processes = 0
+        self.processes = self.threads = 0
         sys.addaudithook(self._note)
 
     def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -21,3 +22,5 @@ class Audit:
                 self.files.add(path)
         elif event in _STARTS_PROCESS:
             self.processes += 1
+        elif event in _STARTS_THREAD:
+            self.threads += 1

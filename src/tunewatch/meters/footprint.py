@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from types import CodeType
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -39,11 +40,17 @@ class Taken(NamedTuple):
 
 
 def take_footprint(
-    call: Call, roots: Mapping[str, object], followed: Collection[str], audit: Audit, compiled: bool
+    call: Call,
+    roots: Mapping[str, object],
+    followed: Collection[str],
+    audit: Audit,
+    compiled: bool,
+    ran_before: Collection[CodeType] | None = None,
 ) -> Taken:
     """Make one call, and describe it. `roots` are the step's functions, by their names.
 
     Without roots it only counts the calls, which is far quicker than reading what they can reach.
+    With the functions that `ran_before`, it leaves out the methods that have never run.
     """
     state, processes = process_state(), audit.processes
     calls = PythonCalls()
@@ -67,7 +74,7 @@ def take_footprint(
     elif audit.processes > processes or descendants(os.getpid()):
         found = replace(found, blind="it works with another process")
     else:
-        reach = Reach({*calls.counts, *_running_in_other_threads()}, followed)
+        reach = Reach({*calls.counts, *_running_in_other_threads()}, followed, ran_before)
         walk = functools.partial(reach.walk, roots, names, {name for _, name in calls.imports})
         found = _with_reach(found, reach, walk, audit)
     return Taken(found, calls, rounding_error_of_products(events, call.on_gpu))

@@ -158,6 +158,11 @@ class Target:
         }
         return self.server.start("count_case", arguments, self.run.timeout(entry))
 
+    def start_watching(self, entry: Entry, moved: Collection[str]) -> StartedJob:
+        """Start to find out which methods a case ever calls, and to survey only those."""
+        arguments = self._arguments(entry) | {"moved": sorted(moved)}
+        return self.server.start("watch_case", arguments, self.run.timeout(entry))
+
     def start_observing(self, entry: Entry, nudge: float, after: int) -> StartedJob:
         """Start to find out what a case computes in the call that comes `after` so many."""
         arguments = self._arguments(entry) | {"nudge": nudge, "after": after}

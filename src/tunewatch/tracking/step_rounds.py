@@ -13,12 +13,12 @@ from tunewatch.core.metric import BUILT_IN_PAIR, METRICS, NOT_TIMED, NUMERICS, S
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
 from tunewatch.core.stopping import check_deadline
-from tunewatch.runners.counting import Count, counting_task, counts_of
+from tunewatch.runners.counting import Count, counting_task, counts_of, watching_task
 from tunewatch.runners.lanes import Done, Task
 from tunewatch.runners.order import either_order
 from tunewatch.runners.target import Target
-from tunewatch.stacks.contents import first_differing_file
 from tunewatch.suite.selection import Entry
+from tunewatch.tracking.difference import Difference
 from tunewatch.tracking.findings import Limits, Metrics
 from tunewatch.tracking.ledger import Judged, versions_of
 from tunewatch.tracking.numerics import StepNumerics
@@ -76,7 +76,7 @@ class StepRounds:
             doubted = [row.metric for row in self._counted() if _is_in_doubt(row)]
             is_enough = 1 + len(self._recounted) >= _COUNTS_OF_GROWTH or self._has_failed()
             return doubted == [_GROWTH] and not is_enough
-        is_far_apart = self._difference == footprints.FAR_APART and self._can_differ()
+        is_far_apart = self._difference.reason == footprints.FAR_APART and self._can_differ()
         return is_far_apart or needs_another_round(self._counted())
 
     @property
@@ -89,6 +89,11 @@ class StepRounds:
         is_in_doubt = any(map(_is_in_doubt, self._counted()))
         lacks_clocks = self._can_differ() and not self._counts_show_clocks()
         return self._has_failed() or is_in_doubt or lacks_clocks
+
+    @property
+    def _needs_watch(self) -> bool:
+        """Whether a long watch may spare the case its pairs."""
+        return self._difference.needs_watch and bool(self.to_time) and not self._must_be_timed()
 
     @property
     def _needs_numerics(self) -> bool:
@@ -129,7 +134,7 @@ class StepRounds:
             return "it did not run when it was counted"
         if metric := next(differing, NUMERICS if self._needs_numerics else None):
             return f"its {metric} may differ"
-        return self._difference or "every case is to be timed"
+        return self._difference.reason or "every case is to be timed"
 
     def add_round(self, records: Sequence[Record]) -> None:
         """Take each side's record of a full measurement, if there are any."""
@@ -141,19 +146,25 @@ class StepRounds:
         """Return the untimed job that the case needs next, if there is one before any round."""
         if self._needs_recount:
             return counting_task(self._targets, self.entry)
+        if self._needs_watch:
+            return watching_task(self._targets, self.entry)
         return self._numerics.next_task() if self._needs_numerics and not self.needs_round else None
 
     def add_task(self, sides: Sequence[Done]) -> None:
         """Take what both sides made of `next_task`."""
-        if not self._needs_recount:
+        if self._needs_recount:
+            self._add_recount(counts_of(sides))
+        elif self._needs_watch:
+            self._difference.add_watch([count.survey for count in counts_of(sides)])
+        else:
             self._numerics.add(sides)
-            return
-        counts = counts_of(sides)
+
+    def _add_recount(self, counts: Sequence[Count]) -> None:
         if self._recounted:
             self._recounted.append([_only_growth(count.outcome) for count in counts])
             return
         self._recounted.append([count.outcome for count in counts])
-        if self._difference == footprints.FAR_APART:
+        if self._difference.reason == footprints.FAR_APART:
             self._difference = self._difference_of(counts)
 
     def measure_rounds(self) -> None:
@@ -244,17 +255,19 @@ class StepRounds:
         return [name for name in [*left_out, *own] if self._wants(name)]
 
     def _can_differ(self) -> bool:
+        return self._must_be_timed() or self._difference.reason is not None
+
+    def _must_be_timed(self) -> bool:
+        """Say whether the case is to be timed whatever its footprints show."""
         rows = [*self._counted(), *filter(None, [self._numerics.found])]
         # These are no part of a warm call.
         rows = [row for row in rows if row.metric not in ("first_call_time", "host_memory")]
         has_moved = any(row.verdict.is_change or row.reason == UNCONFIRMED for row in rows)
-        return bool(self._limits.time_all or has_moved or self._difference)
+        return self._limits.time_all or has_moved
 
-    def _difference_of(self, counts: Sequence[Count]) -> str | None:
-        old, new = (count.survey.footprint for count in counts)
-        if self.entry.is_screened:
-            return footprints.sign_of_change(old, new, self._limits.thresholds.of("time"))
-        return footprints.first_difference(old, new, first_differing_file)
+    def _difference_of(self, counts: Sequence[Count]) -> Difference:
+        surveys = [count.survey for count in counts]
+        return Difference(surveys, self.entry.is_screened, self._limits.thresholds.of("time"))
 
     def _measure_round(self) -> None:
         check_deadline(self._limits.deadline)
@@ -279,9 +292,8 @@ class StepRounds:
             if name in counted or not (self.rounds or paired.clocked)
         }
         if not self._can_differ():
-            basis = footprints.basis_of(new)
             return [
-                Change(case, name, Verdict.SAME, row.unit, reason=basis)
+                Change(case, name, Verdict.SAME, row.unit, reason=self._difference.basis)
                 for name, row in rows.items()
             ]
         rows |= {row.metric: row for row in paired.changes}
