@@ -113,6 +113,24 @@ def test_a_long_comparison_only_bounds_a_change_just_short_of_the_threshold(
     assert max(row["pairs"] for row in stored_rows(world) if row["metric"] == "time") <= most_pairs
 
 
+@pytest.mark.parametrize(
+    ("device_time", "factor", "verdict"),
+    [(0.003, 1, "inconclusive"), (0.003, 1.05, "regressed"), (0.03, 1, "same")],
+)
+def test_a_long_comparison_only_bounds_the_device_time_of_a_step_that_hardly_uses_the_gpu(
+    compare, world, monkeypatch, device_time, factor, verdict
+):
+    monkeypatch.setattr("tunewatch.tracking.pairing._SECONDS_FOR_ALL", -1)
+    world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
+    world.speeds_of_new = (0.988, 1.012, 0.994, 1.006, 1)
+    found = compare(
+        {"seconds": 0.3, "device_time": device_time}, {"device_time": device_time * factor}
+    )
+    assert found == {("time", "same"), ("device_time", verdict)}
+    pairs = {row["pairs"] for row in stored_rows(world) if row["metric"] == "device_time"}
+    assert (pairs == {3}) == (verdict == "inconclusive")
+
+
 def test_one_percent_is_caught_in_a_step_that_keeps_the_gpu_busy(compare):
     found = compare({"device_time": 0.0038}, {"device_time": 0.003838})
     assert found == {("time", "same"), ("device_time", "regressed")}

@@ -71,8 +71,11 @@ class Paired:
     @property
     def imports_disagree(self) -> bool:
         """Whether an open wall time depends on the import."""
-        metrics = {row.metric for row in self.open_rows} - {"device_time"}
-        return any(layouts.imports_disagree(self.turns[m], self.imports[m]) for m in metrics)
+        return any(
+            layouts.imports_disagree(self.turns[row.metric], self.imports[row.metric])
+            for row in self.open_rows
+            if row.metric != "device_time"
+        )
 
     @property
     def new_side_breaks(self) -> bool:

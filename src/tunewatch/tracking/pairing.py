@@ -31,7 +31,7 @@ from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits, Metrics
 from tunewatch.tracking.imports import ImportUse
 from tunewatch.tracking.paired import Paired, ToTime
-from tunewatch.tracking.resting import may_rest, rules_out_loss
+from tunewatch.tracking.resting import may_leave_device_time, may_rest, rules_out_loss
 from tunewatch.tracking.waves import Wave
 
 # A case that looks changed waits this long at most for the restart that it needs.
@@ -293,6 +293,8 @@ class Pairing:
         """List the clocks that have not yet decided all of their metrics."""
         own = self.results[entry]
         undecided = {row.metric for row in own.open_rows} | (own.turns.keys() - self._judged(entry))
+        if self._seconds > _SECONDS_FOR_ALL and may_leave_device_time(own, self._limits):
+            undecided.remove("device_time")
         on_device = {metric == "device_time" for metric in undecided}
         clocks = self._cases[entry].clocks
         return [clock for clock in clocks if (clock != "time") in on_device] or clocks
