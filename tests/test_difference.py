@@ -47,3 +47,8 @@ def test_a_watch_that_fails_or_differs_leaves_the_case_to_be_timed(new):
     difference = difference_from(NEW)
     difference.add_watch([Survey(WATCHED), new])
     assert (difference.reason, difference.needs_watch) == ("the code of merge differs", False)
+
+
+def test_the_reason_names_code_that_ran_before_code_that_did_not():
+    difference = difference_from(replace(NEW, code={"step": "b", "merge": "b"}))
+    assert difference.reason == "the code of step differs"

@@ -87,7 +87,9 @@ def _differences(old: Footprint, new: Footprint, compare_files: CompareFiles) ->
         "the value of {} differs": (old.values, new.values),
     }
     for sentence, sides in kinds.items():
-        yield from (sentence.format(name[:120]) for name in _differing(*sides))
+        # A function that ran is the likelier cause, so it is named first.
+        names = sorted(_differing(*sides), key=lambda name: name not in new.calls)
+        yield from (sentence.format(name[:120]) for name in names)
     for before, after in ((old.files, new.files), (old.folders, new.folders)):
         yield from (f"only one side uses {name}" for name in sorted(before.keys() ^ after.keys()))
         for name in _differing(before, after):
