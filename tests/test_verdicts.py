@@ -12,7 +12,7 @@ from tunewatch.analysis.energy import judge_energy
 from tunewatch.analysis.operators import changed_operators
 from tunewatch.analysis.rounds import judge_rounds, needs_another_round
 from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.analysis.timings import BY_THE_MEAN, judge_timings
+from tunewatch.analysis.timings import BY_THE_MEAN, judge_gpu_timings, judge_timings
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.metric import Measurement
@@ -253,3 +253,22 @@ def test_more_flops_are_put_down_to_the_operator_that_counts_them():
         ("aten::mm", "grew"),
         ("aten::view", "grew"),
     ]
+
+
+def slow_pair(ratio, turns):
+    return [(0.3, 0.3 * ratio * (1.03 if turn % 2 else 0.97)) for turn in range(turns)]
+
+
+def test_on_a_gpu_two_slow_pairs_bound_a_time_that_they_do_not_decide():
+    timings = {(CASE, "time"): [slow_pair(1.03, 20), slow_pair(1.045, 20)]}
+    (plain,), (row,) = (
+        judge(timings, Thresholds()) for judge in (judge_timings, judge_gpu_timings)
+    )
+    assert row.verdict == plain.verdict == "inconclusive"
+    assert 1 < row.interval[0] < row.interval[1] < 1.075 < plain.interval[1]
+
+
+def test_on_a_gpu_a_pair_with_more_turns_weighs_more():
+    timings = {(CASE, "time"): [slow_pair(1, 20), slow_pair(1.02, 6)]}
+    (row,) = judge_gpu_timings(timings, Thresholds())
+    assert row.verdict == "same" and 1 < row.ratio < 1.008

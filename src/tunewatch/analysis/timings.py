@@ -105,7 +105,8 @@ def judge_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
 def judge_gpu_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
     """Judge times on a GPU, where a steady step may be `same` on fewer pairs.
 
-    Pairs are costly there, so the interval starts from what is known of processes in general.
+    Pairs are costly there, so the interval starts from what is known of processes in general. A
+    time that stays open gets that interval too, unless its own pairs give a narrower one.
     """
     rows = {(row.case, row.metric): row for row in judge_timings(timings, thresholds)}
     for key, pairs in timings.items():
@@ -116,11 +117,14 @@ def judge_gpu_timings(timings: Timings, thresholds: Thresholds) -> list[Change]:
             continue
         spread = _SPREAD_OF_STEADY_STEPS.get(key[1], _SPREAD_OF_STEADY_STEPS["time"])
         evidence = _Evidence(_across_runs(pairs, spread), chance=1, of_means=False)
-        if (
-            row := _change(*key, pairs, evidence, limit, False, _OF_SCRIPTS)
-        ).verdict is Verdict.SAME:
+        row = _change(*key, pairs, evidence, limit, False, _OF_SCRIPTS)
+        if row.verdict is Verdict.SAME or (key in rows and _width(row) < _width(rows[key])):
             rows[key] = row
     return list(rows.values())
+
+
+def _width(row: Change) -> float:
+    return row.interval[1] / row.interval[0] if row.interval else math.inf
 
 
 def _is_steady(timings: Timings, case: Case, metric: str) -> bool:
@@ -273,17 +277,25 @@ def _across(pairs: Sequence[Pair]) -> _Estimate:
 
 
 def _across_runs(pairs: Sequence[Pair], spread: float) -> _Estimate:
-    """Estimate a log ratio from as few as one pair, with what is known of processes in general."""
+    """Estimate a log ratio from as few as one pair, with what is known of processes in general.
+
+    A pair with more turns is less noisy, and so weighs more.
+    """
     ratios = [[math.log(max(b, _SHORTEST) / max(a, _SHORTEST)) for a, b in pair] for pair in pairs]
     each = [
         _trimmed(own) if len(own) > 1 else _Estimate(own[0], _USUAL_STEP_SPREAD, 0)
         for own in ratios
     ]
-    values = [one.value for one in each]
-    believed = spread**2 + statistics.fmean(one.error**2 for one in each)
-    squares = len(values) * statistics.pvariance(values) + _WEIGHT_OF_BELIEF * believed
+    values, turns = [one.value for one in each], [*map(len, pairs)]
+    of_one_turn = statistics.fmean(
+        [one.error**2 * count for one, count in zip(each, turns, strict=True)], turns
+    )
+    weights = [1 / (spread**2 + of_one_turn / count) for count in turns]
+    mean = statistics.fmean(values, weights)
+    squares = sum(weight * (x - mean) ** 2 for x, weight in zip(values, weights, strict=True))
     freedom = len(values) - 1 + _WEIGHT_OF_BELIEF
-    return _Estimate(statistics.fmean(values), math.sqrt(squares / freedom / len(values)), freedom)
+    error = math.sqrt((squares + _WEIGHT_OF_BELIEF) / freedom / sum(weights))
+    return _Estimate(mean, error, freedom)
 
 
 def _trimmed(values: list[float]) -> _Estimate:
