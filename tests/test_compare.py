@@ -48,7 +48,12 @@ class Work(tunewatch.Benchmark):
             time.sleep(seconds)
             return torch.zeros(size, dtype=torch.uint8)
 
-        return tunewatch.Step(run, reset=lambda: print(NEW, os.getpid(), os.getppid(), file=log))
+        def reset():
+            print(NEW, os.getpid(), os.getppid(), file=log)
+            with open(f"{scratch}/{kind}.folders", "a") as folders:
+                print(os.getpid(), os.getcwd(), file=folders)
+
+        return tunewatch.Step(run, reset, writes_files=kind != "slower")
 """
 
 
@@ -66,6 +71,16 @@ def compared(tmp_path_factory):
         for each in json.loads(done.stdout)["changes"]
     }
     return project, scratch, rows
+
+
+@pytest.mark.parametrize(("kind", "calls"), [("slower", 1), ("equal", 0), ("hungrier", 0)])
+def test_only_the_first_call_of_a_step_that_writes_no_file_shares_a_folder(compared, kind, calls):
+    project, scratch, _ = compared
+    lines = [line.split(" ", 1) for line in (scratch / f"{kind}.folders").read_text().splitlines()]
+    assert len(lines) > 20
+    for process in {process for process, _ in lines}:
+        shared = [Path(folder) == project.folder for each, folder in lines if each == process]
+        assert shared[:calls] == [True] * calls and not any(shared[calls:])
 
 
 def test_every_case_and_metric_has_a_verdict(compared):

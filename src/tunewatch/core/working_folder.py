@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 _JOB_FOLDER = "TUNEWATCH_JOB_FOLDER"
+_COMMON_FOLDER = "TUNEWATCH_COMMON_FOLDER"
 _MOST_LINKS = 1000
 # asv writes the second one itself.
 _NOT_LINKED = (".git", "cache.pickle")
@@ -21,9 +22,28 @@ def enter(job_folder: Path, given: str | None) -> None:
         link_entries(Path(project))
 
 
+def allow_common_folder() -> None:
+    """Let `in_common_folder` take this job to the project's folder.
+
+    CUDA's cache finds a compiled kernel only from the folder in which it was compiled. So in
+    folders of their own, all jobs would spend seconds on the same attention kernels.
+    """
+    os.environ[_COMMON_FOLDER] = os.environ.get("ASV_CONF_DIR", "")
+
+
+def in_common_folder() -> contextlib.AbstractContextManager[None]:
+    """Go to the folder that all jobs share for now, if this job may. Nothing may write there."""
+    return contextlib.chdir(os.environ.get(_COMMON_FOLDER) or os.curdir)
+
+
 def job_folder() -> Path:
     """Return the folder that tunewatch keeps this job's files in."""
     return Path(os.environ[_JOB_FOLDER])
+
+
+def folder_to_write_in() -> Path:
+    """Return the job's own folder, wherever it now runs. Outside a job, that is the current one."""
+    return Path(os.environ.get(_JOB_FOLDER) or Path.cwd())
 
 
 def without_job_folder(text: str) -> str:

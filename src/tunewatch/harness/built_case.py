@@ -27,6 +27,7 @@ from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Skip, Status
+from tunewatch.core.working_folder import in_common_folder
 from tunewatch.harness.failures import is_out_of_memory
 from tunewatch.harness.interpreter import interpret_triton
 from tunewatch.harness.stages import Stages
@@ -93,9 +94,13 @@ class BuiltCase:
         self._absent = {"startup_time": "it is measured only for a script"}
         self._left_out: Sequence[str] = ()
         self._shares_gpu = False
-        self.interpreted = self.compiled = False
+        self.interpreted = self.compiled = self.is_warm = False
         if not step.only_checked:
-            self._make_first_call()
+            with self._sharing_kernels():
+                self._make_first_call()
+
+    def _sharing_kernels(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self.step.writes_files else in_common_folder()
 
     def _make_first_call(self) -> None:
         step = self.step
@@ -173,7 +178,8 @@ class BuiltCase:
         return Profile(operators, kernels, flops, why_none, self.interpreted, allocations)
 
     def _check_only(self) -> Outcome:
-        fault = self._check_error()
+        with self._sharing_kernels():
+            fault = self._check_error()
         if error := self._metrics.get("error"):
             # The two ways agree or they do not, so no move within the tolerance is a change.
             error.details["least"] = error.details["tolerance"]
@@ -202,7 +208,8 @@ class BuiltCase:
     def _measure_on_gpu(self, effort: Effort) -> None:
         with self._stages.of("memory"):
             # What a step makes on first use, such as an optimiser's state, exists after two calls.
-            time_once(self.call)
+            if not self.is_warm:
+                time_once(self.call)
             try:
                 self._metrics |= memory.measure_gpu_memory(self.call)
             except Unavailable as error:

@@ -19,7 +19,7 @@ from tunewatch.core.settings import Effort
 from tunewatch.core.stack import imported_versions
 from tunewatch.core.status import Skip, Status
 from tunewatch.core.subject import Subject
-from tunewatch.core.working_folder import job_folder
+from tunewatch.core.working_folder import allow_common_folder, job_folder
 from tunewatch.harness import sharing
 from tunewatch.harness.benchmark import Benchmark
 from tunewatch.harness.failures import explain
@@ -136,6 +136,7 @@ def describe_script(**case: Any) -> Json:
 
 def take_turns(effort: Json, one_thread: bool, one_queue: bool = False, **case: Any) -> Json:
     """Build one case, and time its calls whenever the runner asks."""
+    allow_common_folder()
     if one_queue:
         sharing.use_one_queue()
     if one_thread:
@@ -229,6 +230,7 @@ def _among_others(work: Callable[[Benchmark, Values], Json]) -> Callable[[Benchm
     """Prepare untimed `work` for a GPU that other jobs use too."""
 
     def work_among_others(instance: Benchmark, values: Values) -> Json:
+        allow_common_folder()
         if instance.device == "cuda":
             sharing.use_one_queue()
             sharing.stop_autotuning()

@@ -21,6 +21,8 @@ class Step:
     model: what `--print-model` prints.
     external: the work happens in another process, where only the clocks and energy can see it.
     only_checked: `run` and `reference` are called once each, and `error` is the only metric.
+    writes_files: the step may write into the current folder. If it does not, the processes of a
+        comparison can share the kernels that CUDA compiles for it.
     """
 
     run: Callable[[], object]
@@ -34,6 +36,7 @@ class Step:
     model: object = None
     external: bool = False
     only_checked: bool = False
+    writes_files: bool = True
 
     def __post_init__(self) -> None:
         for name in ("run", "reset", "reference", "outputs", "timings", "figures"):

@@ -74,6 +74,7 @@ class Surveyor:
             self._footprint, calls, self._rounding_error = take_footprint(
                 built.call, roots, followed, self._audit, built.compiled
             )
+            built.is_warm = True
             self._calls.counts += calls.counts
             self._calls.imports |= calls.imports
         if step.outputs:
@@ -114,8 +115,10 @@ class Surveyor:
             result.observation(outcome.figures, [self._rounding_error]) for result in self._results
         ]
         late = replace(self._built.call, run=self._step.outputs or self._step.run)
+        # Such outputs are often costly, and a moment ago they were numbers like the reference's.
+        is_checked = self._step.outputs is not None and "error" in outcome.metrics
         # An interpreted step is too slow to have run for long.
-        nan = [] if self._built.interpreted else names_with_nan(late)
+        nan = [] if is_checked or self._built.interpreted else names_with_nan(late)
         return replace(
             survey, results=" ".join(digests), not_numbers=nan, observations=observations
         )

@@ -94,7 +94,15 @@ def encoder_step(
         return exact_outputs(shape, token_ids, labels, training)
 
     return Step(
-        run, reset, reference, batch * seq, _TOLERANCE, outputs, figures=figures, model=model
+        run,
+        reset,
+        reference,
+        batch * seq,
+        _TOLERANCE,
+        outputs,
+        figures=figures,
+        model=model,
+        writes_files=False,
     )
 
 

@@ -90,6 +90,7 @@ def generation_step(
         figures=generation.figures,
         model=target,
         external=engine.external,
+        writes_files=engine.external,
     )
 
 

@@ -76,7 +76,16 @@ def lora_step(
             return exact.outputs(token_ids, labels, phase)
 
     outputs = functools.partial(checked_outputs, base, run, adapters, phase)
-    return Step(run, reset, reference, batch * seq, _TOLERANCES[dtype], outputs, model=adapted)
+    return Step(
+        run,
+        reset,
+        reference,
+        batch * seq,
+        _TOLERANCES[dtype],
+        outputs,
+        model=adapted,
+        writes_files=False,
+    )
 
 
 def patch_with_liger(base: Any, device: str) -> None:

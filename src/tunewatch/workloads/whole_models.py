@@ -4,6 +4,7 @@ import functools
 
 import torch
 
+from tunewatch.core.working_folder import in_common_folder
 from tunewatch.harness.step import Step
 from tunewatch.workloads.equivalences import ways
 from tunewatch.workloads.equivalences.steps import naming_pair, tolerance_for
@@ -34,11 +35,15 @@ def model_step(provider: str, model: str, layers: int, dtype: str, seq: int, dev
         return {"the loss": loss} | ways.named("gradient", sketches(found), chosen)
 
     if not has_liger:
-        return Step(run, made.zero_grad, tokens=seq, outputs=outputs, model=made)
+        return Step(
+            run, made.zero_grad, tokens=seq, outputs=outputs, model=made, writes_files=False
+        )
     named = naming_pair(outputs, "Liger", "no Liger")
     reference = functools.cache(named)
-    reference()
+    with in_common_folder():
+        reference()
     patch_with_liger(made, device)
+    tolerance = tolerance_for(model, chosen, device)
     return Step(
-        run, made.zero_grad, reference, seq, tolerance_for(model, chosen, device), named, model=made
+        run, made.zero_grad, reference, seq, tolerance, named, model=made, writes_files=False
     )

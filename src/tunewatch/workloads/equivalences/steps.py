@@ -52,7 +52,9 @@ def agreement_step(
 ) -> Step:
     """Check one way against another, which goes first. A breach names both."""
     run, reference = (naming_pair(way, *names) for way in (checked, trusted))
-    return Step(run, reference=reference, tolerance=tolerance, only_checked=True)
+    return Step(
+        run, reference=reference, tolerance=tolerance, only_checked=True, writes_files=False
+    )
 
 
 def naming_pair(compute: Compute, checked: str, trusted: str) -> Compute:

@@ -27,7 +27,7 @@ def method_step(method: str, model: str, layers: int, dtype: str, seq: int, devi
         }
         return {"loss": loss, "gradients": joined(sketches(found))}
 
-    return Step(run, reset, tokens=seq, outputs=outputs, model=adapted)
+    return Step(run, reset, tokens=seq, outputs=outputs, model=adapted, writes_files=False)
 
 
 def use_step(method: str, use: str, model: str, layers: int, dtype: str, device: str) -> Step:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tunewatch.core.working_folder import folder_to_write_in
 from tunewatch.workloads.lora import add_adapters, seed_adapters
 from tunewatch.workloads.models import seeded_model
 from tunewatch.workloads.support import require_bitsandbytes
@@ -23,8 +24,8 @@ _QUANTIZED: dict[str, dict[str, object]] = {
 
 
 def new_folder() -> Path:
-    """Make a folder within the current one, which for a case is its own and temporary."""
-    return Path(tempfile.mkdtemp(dir=Path.cwd()))
+    """Make a folder, which for a case is removed when its process ends."""
+    return Path(tempfile.mkdtemp(dir=folder_to_write_in()))
 
 
 def save_checkpoint(model: str, layers: int, device: str) -> Path:

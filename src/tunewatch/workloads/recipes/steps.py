@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from tunewatch.core.working_folder import in_common_folder
 from tunewatch.harness.step import Step
 from tunewatch.workloads.recipes.data import draw_samples
 from tunewatch.workloads.recipes.loading import load_checkpoint, new_folder, save_checkpoint, tuned
@@ -55,7 +56,7 @@ def training_step(name: str, model: str, layers: int, batch: int, seq: int, devi
             "update": joined(learnt.update),
         }
 
-    return Step(run, reset, tokens=tokens, outputs=outputs)
+    return Step(run, reset, tokens=tokens, outputs=outputs, writes_files=False)
 
 
 def checkpoint_step(operation: str, model: str, layers: int, device: str) -> Step:
@@ -115,7 +116,8 @@ def _resuming_step(adapted: Any) -> Step:
     """Build a step that takes up a run from its checkpoint, and makes its last update."""
     samples, folder, trainers = draw_samples(_UPDATES, 8), new_folder(), list[Any]()
     saving = {"save_strategy": "steps", "save_steps": 1}
-    make_trainer(Recipe(), _copy_to_train(adapted), samples, 1, folder, **saving).train()
+    with in_common_folder():
+        make_trainer(Recipe(), _copy_to_train(adapted), samples, 1, folder, **saving).train()
     resuming = {"resume_from_checkpoint": str(folder / "checkpoint-1")}
 
     def reset() -> None:
