@@ -56,7 +56,7 @@ class World:
         self.live, self.most_live = [], 0
         # A call takes this much longer while so many processes call. Such calls are counted.
         self.hindrance_among = lambda processes: 1.05 if processes > 1 else 1
-        self.calls_among = Counter()
+        self.calls_among, self.time_on_one_thread = Counter(), 1
         self.tunes, self.most_that_fit = False, 100
         # This says of each process of a pair whether it had one queue to the GPU.
         self.had_one_queue = []
@@ -307,7 +307,8 @@ class _LiveJob:
             job._among = len(busy)
 
     def answer(self):
-        world, clock, self._question = self._world, self._question["clock"], None
+        world, question, self._question = self._world, self._question, None
+        clock = question["clock"]
         if clock == "waiting":
             return {"waiting": 0}
         if names := {"alone": {"time", "energy"}, "device_so_far": {"device_time"}}.get(clock):
@@ -322,4 +323,6 @@ class _LiveJob:
         seconds = self._metrics["time"].value * self._speed * world.chance.lognormvariate(0, 0.01)
         if self._slow_every and not self._calls % self._slow_every:
             seconds *= 5
+        if question["one_thread"]:
+            seconds *= world.time_on_one_thread
         return {"time": seconds * world.hindrance_among(self._among)}

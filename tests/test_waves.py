@@ -11,7 +11,9 @@ from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.metric import Measurement
 from tunewatch.core.status import Status
+from tunewatch.runners.own_times import OwnTimes
 from tunewatch.runners.pairs import Order, Pairs
+from tunewatch.runners.shared_turns import Sharing, SharingPair, _largest_group
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.imports import ImportUse
 from tunewatch.tracking.priority import mixed
@@ -85,6 +87,22 @@ def test_slow_pairs_call_together_as_far_as_they_do_not_hinder_each_other(
     assert all(old < 0.16 and new < 0.175 for old, new in turns), "a hindered turn was kept"
 
 
+@pytest.mark.parametrize(("on_one_thread", "level"), [(0.9, 0.135), (1.5, 0.15)])
+def test_sides_that_hinder_each_other_use_one_thread_unless_that_slows_them(
+    compare, world, on_one_thread, level
+):
+    world.hindrance_among = lambda processes: 2 if processes > 1 else 1
+    world.time_on_one_thread = on_one_thread
+    assert compare({"seconds": 0.15}) == {("time", "same"), ("device_time", "same")}
+    levels = [row["old"] for row in stored_rows(world) if row["metric"] == "time"]
+    assert levels == pytest.approx([level] * 2, rel=0.01)
+
+
+def test_a_pair_that_bears_many_others_joins_one_that_bears_few():
+    waiting = [SharingPair([], Sharing([1, 1], most)) for most in (3, 2, 3, 1)]
+    assert _largest_group(waiting) == waiting[:2]
+
+
 def test_one_slow_call_in_twenty_is_caught_among_other_pairs(compare, world):
     found = compare({"seconds": 0.15}, {"slow_every": 20})
     assert found == {("time", "regressed"), ("device_time", "same")}
@@ -101,7 +119,7 @@ def test_a_step_that_keeps_the_gpu_busy_needs_few_pairs(compare, world, device_t
 
 @pytest.mark.parametrize(
     ("factor", "verdict", "most_pairs"),
-    [(1.049, "inconclusive", 8), (1.065, "regressed", 12), (1.08, "regressed", 8)],
+    [(1.049, "inconclusive", 4), (1.065, "regressed", 12), (1.08, "regressed", 8)],
 )
 def test_a_long_comparison_only_bounds_a_change_just_short_of_the_threshold(
     compare, world, monkeypatch, factor, verdict, most_pairs
@@ -161,6 +179,16 @@ def test_a_change_of_power_is_read_again_in_a_pair_and_needs_no_round(compare, w
         "improved"
     }
     assert len(world.jobs) == 4
+
+
+@pytest.mark.parametrize(("energy", "readings"), [(1.08, 0), (1.3, 2)])
+def test_power_is_read_again_only_if_the_energy_may_have_changed(
+    compare, monkeypatch, energy, readings
+):
+    rereads, reread = [], OwnTimes.reread_power
+    monkeypatch.setattr(OwnTimes, "reread_power", lambda *given: rereads.append(reread(*given)))
+    found = compare({"energy": 1.0}, {"device_time": 0.00206, "energy": energy})
+    assert ("device_time", "regressed") in found and len(rereads) == readings
 
 
 def test_a_change_rests_on_pairs_from_more_than_one_import():

@@ -51,6 +51,19 @@ def test_a_case_that_nobody_asked_for_is_timed_only_if_a_count_moves(compare, wo
     )
 
 
+def test_its_pairs_give_a_verdict_and_no_record_of_times(compare, world, monkeypatch):
+    world.plug_in_gpu(monkeypatch)
+    on_gpu = {"device_time": 0.002, "energy": 1.0}
+    world.install("fastlib", "1.0", **USUAL, **on_gpu)
+    world.release("fastlib", "1.1", size=20_000, seconds=0.006, **on_gpu)
+    rows = compare("installed", "fastlib==1.1")
+    assert classes(row for row in rows if row["metric"] == "energy") == {"Uses"}
+    slower = (row for row in rows if (row["metric"], row["verdict"]) == ("time", "regressed"))
+    assert classes(slower) == {"Uses", "ForFast"}
+    timed = (record for record in world.project.records() if "time" in record.outcome.metrics)
+    assert {record.case.benchmark for record in timed} == {"cases.Uses"}
+
+
 def test_a_case_that_nobody_asked_for_is_timed_if_its_calls_are_far_slower(compare, world):
     world.release("fastlib", "1.1", size=10_000, seconds=0.02)
     rows = compare("installed", "fastlib==1.1")

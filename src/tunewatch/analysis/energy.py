@@ -14,9 +14,12 @@ _POWER_MARGIN = 1.03
 _NOTABLE_POWER = 1.05
 
 
-def needs_second_reading(rounds: Sequence[Round]) -> bool:
+def needs_second_reading(rounds: Sequence[Round], time: Change, threshold: float) -> bool:
+    """Say whether the energy may have moved by the threshold, on one notable reading of power."""
     powers = _power_ratios(rounds)
-    return len(powers) == 1 and max(powers[0], 1 / powers[0]) > _NOTABLE_POWER
+    if len(powers) != 1 or max(powers[0], 1 / powers[0]) <= _NOTABLE_POWER:
+        return False
+    return abs(math.log(powers[0] * (time.ratio or 1))) >= math.log1p(threshold)
 
 
 def judge_energy(row: Change, time: Change, rounds: Sequence[Round], threshold: float) -> Change:
@@ -32,7 +35,7 @@ def judge_energy(row: Change, time: Change, rounds: Sequence[Round], threshold: 
         return replace(row, verdict=Verdict.SAME, reason=None)
     if time.verdict is Verdict.INCONCLUSIVE or abs(math.log(ratio)) < limit or nearest < limit / 2:
         return replace(row, reason=f"its time and power do not show a move of {threshold:.0%}")
-    if needs_second_reading(rounds):
+    if needs_second_reading(rounds, time, threshold):
         return row.left_open(UNCONFIRMED)
     return replace(row, verdict=Verdict.REGRESSED if ratio > 1 else Verdict.IMPROVED, reason=None)
 

@@ -1,11 +1,10 @@
 """Time one side of a comparison, one turn at a time."""
 
+import contextlib
 import gc
 import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
-
-import torch
 
 from tunewatch.core.record import Outcome
 from tunewatch.core.settings import Effort
@@ -17,8 +16,6 @@ from tunewatch.meters.contention import helpers_waiting
 from tunewatch.meters.device_time import DeviceTurns
 from tunewatch.meters.wall_time import time_once
 
-_LEAST_SHARES_OF_CORES = 4
-
 
 class TurnTimer:
     def __init__(self, built: BuiltCase, effort: Effort) -> None:
@@ -29,13 +26,12 @@ class TurnTimer:
         self._device: DeviceTurns | None = None
         self._wall_seconds: float | None = None
 
-    def take(self, clock: str, calls: int, processes: int = 1) -> Mapping[str, object]:
+    def take(self, clock: str, calls: int, one_thread: bool = False) -> Mapping[str, object]:
         """Return the mean seconds of some calls by metric, or nothing if the clock fails.
 
-        The clock is "time" or a method of `device_time`, and so many `processes` call at once.
-        Three more names take no turn. "waiting" reads how long other work has kept torch's threads
-        from their cores. "alone" gives an outcome with the time and energy, and "device_so_far"
-        one with the turns' `device_time`.
+        The clock is "time" or a method of `device_time`. Three more names take no turn. "waiting"
+        reads how long other work has kept torch's threads from their cores. "alone" gives an
+        outcome with the time and energy, and "device_so_far" one with the turns' `device_time`.
         """
         others: dict[str, Callable[[], Mapping[str, object]]] = {
             "waiting": lambda: {"waiting": helpers_waiting()},
@@ -44,10 +40,7 @@ class TurnTimer:
         }
         if clock in others:
             return others[clock]()
-        if processes == 1:
-            return self._turn(clock, calls)
-        # With all the cores for each process, one's idle threads would spin in the others' way.
-        with at_most_threads(torch.get_num_threads() // max(processes, _LEAST_SHARES_OF_CORES)):
+        with at_most_threads(1) if one_thread else contextlib.nullcontext():
             return self._turn(clock, calls)
 
     def _alone(self) -> dict[str, object]:

@@ -68,12 +68,16 @@ def take_trace(call: Call, opener: str | None = None) -> Trace:
     assert recording.profiler is not None
     # The raw events are used, as torch's own event tree takes seconds for a whole model.
     events = recording.profiler.kineto_results.events()
-    is_annotation = annotation_test(events)
-    on_gpu = [e for e in events if e.device_type() == DeviceType.CUDA and not is_annotation(e)]
+    is_annotation, gpu = annotation_test(events), DeviceType.CUDA
+    on_gpu, on_host = [], []
+    for event in events:
+        if event.device_type() != gpu:
+            on_host.append((event.name(), event.correlation_id()))
+        elif not is_annotation(event):
+            on_gpu.append(event)
     activities = sorted(Activity(event.start_ns(), end_ns(event), event.name()) for event in on_gpu)
     if not activities:
         raise NothingTraced("the profiler saw no work on the GPU")
-    on_host = [(e.name(), e.correlation_id()) for e in events if e.device_type() != DeviceType.CUDA]
     lacks_opener = opener is not None and opener not in activities[0].name
     if count_lost_events(on_host, activities) > lacks_opener:
         raise NothingTraced(LOST_EVENTS)

@@ -15,7 +15,13 @@ from tunewatch.runners.job import LiveJob
 from tunewatch.runners.lanes import Lane, cases_at_once, import_lanes
 from tunewatch.runners.order import either_order
 from tunewatch.runners.own_times import BySide, OwnTimes
-from tunewatch.runners.shared_turns import Sharing, SharingPair, take_shared_turns, try_sharing
+from tunewatch.runners.shared_turns import (
+    Sharing,
+    SharingPair,
+    may_use_one_thread,
+    take_shared_turns,
+    try_sharing,
+)
 from tunewatch.runners.turns import (
     Conversation,
     Enough,
@@ -199,8 +205,11 @@ class Pairs:
             raise shared.failure
         if shared and shared.is_done:
             clocks, earlier = [clock for clock in clocks if clock != "time"], shared.readings
+        conversation = self._conversation(order, jobs)
+        if shared and not shared.is_done:
+            conversation.one_thread = may_use_one_thread(jobs, shared.sharing)
         # A slow call needs no warm-up.
-        old, new = self._conversation(order, jobs).readings(clocks, is_warm=shared is not None)
+        old, new = conversation.readings(clocks, is_warm=shared is not None)
         self._note_device(order, dict(enumerate(jobs)))
         return by_metric(earlier[0] + old, earlier[1] + new)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from tunewatch.core.metric import TURNS_FOR_MEAN
 from tunewatch.runners.job import LiveJob
 from tunewatch.runners.order import either_order
-from tunewatch.runners.turns import PairFailed, Reading
+from tunewatch.runners.turns import PairFailed, Reading, ask_each
 
 _MOST_HINDRANCE, _TRIES_TO_SHARE, _TURNS_TO_TELL = 1.2, 3, 2
 _USUAL_TURNS = 10
@@ -20,11 +20,13 @@ _USUAL_TURNS = 10
 class Sharing:
     """Each side's seconds when it is `alone`, and how many pairs may call along with a case's.
 
-    `most_pairs` counts its own pair too, and is 0 if even its two sides hinder each other.
+    `most_pairs` counts its own pair too, and is 0 if even its two sides hinder each other. They
+    then take turns, on `one_thread` if that is found to do.
     """
 
     alone: Sequence[float]
     most_pairs: int
+    one_thread: bool | None = None
 
     def allows(self, seconds: Sequence[float]) -> bool:
         sides = zip(seconds, self.alone, strict=True)
@@ -66,22 +68,41 @@ def try_sharing(jobs: Sequence[LiveJob], alone: Sequence[float], most_pairs: int
     return Sharing(alone, most_pairs=0)
 
 
+def may_use_one_thread(jobs: Sequence[LiveJob], sharing: Sharing) -> bool:
+    """Find out once whether a case does without torch's helper threads.
+
+    Each call that wakes them waits for the slowest, which makes its time far less steady.
+    """
+    if sharing.one_thread is None:
+        readings = ask_each(jobs, "time", one_thread=True)
+        sharing.one_thread = sharing.allows([each["time"] for each in readings])
+    return sharing.one_thread
+
+
 def take_shared_turns(pairs: Sequence[SharingPair]) -> None:
     """Take the pairs' turns, some at a time. A hindered pair starts again, among fewer."""
     # Each turn lasts as long as its slowest call, so pairs of like speed go together.
     by_speed = sorted(pairs, key=lambda pair: max(pair.sharing.alone), reverse=True)
     while waiting := [pair for pair in by_speed if pair.goes_on]:
-        size = waiting[0].sharing.most_pairs
-        group = [pair for pair in waiting if pair.sharing.most_pairs >= size][:size]
-        _take_turn(group)
+        _take_turn(group := _largest_group(waiting))
         for pair in group:
             can_tell = not pair.failure and len(pair.readings[0]) >= _TURNS_TO_TELL
             if can_tell and not pair.sharing.allows(pair.usual_seconds):
                 pair.readings, pair.sharing.most_pairs = [[], []], len(group) - 1
 
 
+def _largest_group(waiting: Sequence[SharingPair]) -> list[SharingPair]:
+    """Join each further pair to the first, unless that makes too many for one of them."""
+    group: list[SharingPair] = []
+    for pair in waiting:
+        if all(each.sharing.most_pairs > len(group) for each in [*group, pair]):
+            group.append(pair)
+    return group
+
+
 def _take_turn(group: Sequence[SharingPair]) -> None:
-    question = {"clock": "time", "calls": 1, "processes": 2 * len(group)}
+    # With more threads, one process's idle ones would spin in the others' way.
+    question = {"clock": "time", "calls": 1, "one_thread": True}
     for pair in group:
         for side in either_order():
             pair.jobs[side].send(question)

@@ -48,6 +48,7 @@ class Conversation:
     budget: float
     enough: Enough
     long: bool
+    one_thread: bool = False
 
     def readings(self, clocks: Sequence[str], is_warm: bool = False) -> list[list[Reading]]:
         """Return the readings of each job's turns, taken with one clock after another."""
@@ -62,7 +63,8 @@ class Conversation:
         calls = self._warm_up() if clock == "time" and not is_warm else 1
         began = time.monotonic()
         for count in range(1, _MOST_TURNS + 1):
-            for readings, reading in zip(own, ask_each(self.jobs, clock, calls), strict=True):
+            turn = ask_each(self.jobs, clock, calls, self.one_thread and clock == "time")
+            for readings, reading in zip(own, turn, strict=True):
                 readings.append(reading)
             seconds = time.monotonic() - began
             if count >= self._least_turns(clock, seconds / count) and self._finished(own, seconds):
@@ -84,7 +86,7 @@ class Conversation:
         affordable = int(_SECONDS_FOR_SLOW_CALLS / max(seconds_a_turn, _SHORTEST_TURN))
         if self.long:
             return max(TURNS_FOR_MEAN, min(affordable, 3 * TURNS_FOR_MEAN))
-        return TURNS_FOR_MEAN if affordable >= TURNS_FOR_MEAN else _LEAST_TURNS
+        return max(_LEAST_TURNS, min(affordable, TURNS_FOR_MEAN))
 
     def _finished(self, readings: list[list[Reading]], seconds: float) -> bool:
         budgets, count = seconds / self.budget, len(readings[0])
@@ -115,9 +117,11 @@ class Waiting:
         return self.share()
 
 
-def ask_each(jobs: Sequence[LiveJob], clock: str, calls: int = 1) -> list[Any]:
+def ask_each(
+    jobs: Sequence[LiveJob], clock: str, calls: int = 1, one_thread: bool = False
+) -> list[Any]:
     """Ask one job after the other, in random order."""
-    question = {"clock": clock, "calls": calls}
+    question = {"clock": clock, "calls": calls, "one_thread": one_thread}
     answers = {n: frozen(jobs[n], jobs[n].ask(question)) for n in either_order(len(jobs))}
     return [answers[n] for n in range(len(jobs))]
 

@@ -130,7 +130,10 @@ class Pairing:
         return by_urgency
 
     def _urgency(self, entry: Entry) -> tuple[bool, bool]:
-        return not self._looks_changed(entry), self.results[entry].pairs >= PAIRS_FOR_SAME
+        # If all cases begin before any goes on, their last pairs can share the same waves.
+        is_in_waves = self._at_once > 2 and math.isinf(self._limits.deadline)
+        has_had_enough = self.results[entry].pairs >= (1 if is_in_waves else PAIRS_FOR_SAME)
+        return not self._looks_changed(entry), has_had_enough
 
     def _lanes_for(self, entry: Entry) -> list[int]:
         return self._use_by(entry).open_lanes(self._lanes)
@@ -171,9 +174,11 @@ class Pairing:
         if self._judge is judge_gpu_timings and (case.is_slow or case.has_equal_work):
             count = _LEAST_PAIRS_A_WAVE
         orders = [usual] * count
-        # A screened case is timed for its counts, so nothing hints at rare slow calls.
+        # A screened case is timed for its counts alone. Nothing hints at rare slow calls, and
+        # nobody has asked for a record of its times.
+        is_asked_for = not entry.is_screened
         orders[0] = usual._replace(
-            long=not entry.is_screened, is_first=True, for_record=case.is_unrecorded
+            long=is_asked_for, is_first=True, for_record=is_asked_for and case.is_unrecorded
         )
         return orders
 
@@ -181,14 +186,21 @@ class Pairing:
         own, usual = self.results[entry], self._usual_order(entry)
         looks_changed = self._looks_changed(entry)
         goal = PAIRS_FOR_CHANGE if looks_changed else PAIRS_FOR_SAME
-        missing = max(goal - own.pairs, _LEAST_PAIRS_A_WAVE)
+        # A slow pair costs more than its share of another wave.
+        is_costly = self._cases[entry].is_slow and not looks_changed
+        missing = max(goal - own.pairs, 1 if is_costly else _LEAST_PAIRS_A_WAVE)
         orders = [usual] * min(missing, self._most_pairs(entry) - own.pairs)
-        if looks_changed and needs_second_reading(own.power_readings):
+        if looks_changed and self._doubts_power(own):
             orders[0] = usual._replace(rereads_power=True)
         if own.pairs + len(orders) == PAIRS_FOR_CHANGE:
             # Each of many cases needs strong evidence, which often takes one pair more.
             orders.append(usual._replace(is_spare=True))
         return orders
+
+    def _doubts_power(self, own: Paired) -> bool:
+        threshold = self._limits.thresholds.of("energy")
+        times = (row for row in own.changes if row.metric == "time")
+        return any(needs_second_reading(own.power_readings, row, threshold) for row in times)
 
     def _most_pairs(self, entry: Entry) -> int:
         """Return the limit. It is doubled if only `device_time` is open, and it looks changed."""

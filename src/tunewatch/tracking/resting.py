@@ -45,11 +45,11 @@ def may_rest(entry: Entry, case: ToTime, own: Paired, limits: Limits) -> bool:
     # A clear gain goes on to its verdict.
     if any(row.interval and row.interval[1] < 1 - threshold_of(row.metric) for row in rows):
         return False
-    if own.pairs >= PAIRS_FOR_CHANGE and all(
-        _is_just_short(row, threshold_of(row.metric)) for row in rows
-    ):
-        return True
     is_near = all((row.ratio or 1) - 1 < threshold_of(row.metric) / 2 for row in rows)
+    # A slow step's pairs are costly, and two more will hardly decide a time that is not near.
+    has_tried = own.pairs >= PAIRS_FOR_CHANGE or (case.is_slow and not is_near)
+    if has_tried and all(_is_just_short(row, threshold_of(row.metric)) for row in rows):
+        return True
     if entry.is_screened:
         return is_near or all(row.interval and row.interval[0] <= 1 for row in rows)
     return is_near and case.has_equal_work

@@ -193,6 +193,8 @@ class StepRounds:
             rows |= {row.metric: row for row in self._times(rows)}
             if self.entry.is_screened and not self._can_differ():
                 rows = {name: row for name, row in rows.items() if not _needs_pairs(row)}
+            if self.entry.is_screened and not self.rounds:
+                rows.pop("energy", None)
             if "energy" in rows and "time" in rows:
                 threshold = self._limits.thresholds.of("energy")
                 readings = [*paired.power_readings, *self.rounds]
