@@ -141,8 +141,8 @@ class Pairs:
         with contextlib.ExitStack() as live:
             for side in either_order():
                 started[side] = job = live.enter_context(self._go_live(order, side, 2))
-                # Autotuning needs the card to itself.
-                if on_gpu:
+                # Autotuning needs the card to itself, and spinning threads need the cores.
+                if on_gpu or order.entry not in self.crowded:
                     frozen(job, job.ready())
             jobs = [started[0], started[1]]
             for job in jobs:
