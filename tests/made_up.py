@@ -57,6 +57,8 @@ class World:
         # A call takes this much longer while so many processes call. Such calls are counted.
         self.hindrance_among = lambda processes: 1.05 if processes > 1 else 1
         self.calls_among, self.time_on_one_thread = Counter(), 1
+        # A test may set this to a function that says how long threads have waited for a core.
+        self.seconds_waited = lambda: 0
         self.tunes, self.most_that_fit = False, 100
         # This says of each process of a pair whether it had one queue to the GPU.
         self.had_one_queue = []
@@ -310,7 +312,7 @@ class _LiveJob:
         world, question, self._question = self._world, self._question, None
         clock = question["clock"]
         if clock == "waiting":
-            return {"waiting": 0}
+            return {"waiting": world.seconds_waited()}
         if names := {"alone": {"time", "energy"}, "device_so_far": {"device_time"}}.get(clock):
             own = {name: self._metrics[name] for name in names & self._metrics.keys()}
             return asdict(Outcome(Status.OK, metrics=own))

@@ -127,3 +127,13 @@ def test_the_rounds_of_a_method_need_as_many_imports(ratio, imports, verdict):
     entry = Entry(Case("cases", {}), "1", None, method="time_it")
     rounds = [[ran(1 + place / 1000), ran(ratio)] for place in range(len(imports))]
     assert judge_methods({entry: rounds}, Thresholds(), imports)[entry].verdict == verdict
+
+
+def test_a_case_that_starts_again_on_one_thread_may_use_its_imports_again(compare, world):
+    started, waited = [], itertools.count()
+    world.on_pair = started.append
+    # The threads begin to wait in the fifth pair, which would have given the verdict.
+    world.seconds_waited = lambda: next(waited) if len(started) > 8 else 0
+    row = compare(1.2)
+    assert (row["verdict"], row["one_thread"], row["pairs"]) == ("regressed", True, 5)
+    assert world.imports == 4

@@ -274,6 +274,8 @@ class Pairing:
         if was_crowded != (order.entry in self._pairs.crowded):
             own.turns.clear()
             own.imports.clear()
+            own.pairs = 0
+            self._since_import[order.entry].clear()
         self._note(order, turns)
 
     def _note(self, order: Order, found: dict[str, Turns]) -> None:
