@@ -287,7 +287,7 @@ class _LiveJob:
     def __init__(self, world, metrics, speed, slow_every):
         self._world, self._metrics, self._speed = world, metrics, speed
         self._fits, self._slow_every = len(world.live) < world.most_that_fit, slow_every
-        self._question, self._among, self._calls = None, 1, 0
+        self._question, self._among, self._calls, self.core = None, 1, 0, None
 
     def ready(self):
         return self._fits or None

@@ -3,6 +3,7 @@
 import cProfile
 import importlib
 import itertools
+import os
 import sys
 import time
 
@@ -14,6 +15,7 @@ from tunewatch.core.metric import METRICS, OF_COMPILER
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.harness.built_case import BuiltCase
+from tunewatch.meters import contention
 from tunewatch.meters.call import Call
 from tunewatch.meters.flops import measure_flops
 from tunewatch.meters.growth import measure_growth
@@ -239,3 +241,16 @@ def test_modules_that_are_imported_later_or_again_are_found_by_their_files(tmp_p
         assert modules_by_file()[str(file)] is vars(module)
         del sys.modules["latecomer"]
     assert modules_by_file()[pytest.__file__] is vars(pytest)
+
+
+def test_a_move_to_a_core_leaves_the_thread_free_and_passes_over_a_forbidden_one(monkeypatch):
+    allowed, seen, set_affinity = os.sched_getaffinity(0), [], os.sched_setaffinity
+
+    def noting(thread, cores):
+        set_affinity(thread, cores)
+        seen.append(contention.present_core() if len(cores) == 1 else cores)
+
+    monkeypatch.setattr(os, "sched_setaffinity", noting)
+    for core in (max(allowed), min(allowed), max(allowed) + 1):
+        contention.move_to(core)
+    assert seen[::2] == [max(allowed), min(allowed)] and os.sched_getaffinity(0) == allowed

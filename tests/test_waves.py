@@ -1,5 +1,6 @@
 """How counting and pairs share a GPU, on made-up measurements."""
 
+import itertools
 import json
 from collections import Counter
 from types import SimpleNamespace
@@ -11,9 +12,11 @@ from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.metric import Measurement
 from tunewatch.core.status import Status
+from tunewatch.runners.job import LiveJob
 from tunewatch.runners.own_times import OwnTimes
 from tunewatch.runners.pairs import Order, Pairs
 from tunewatch.runners.shared_turns import Sharing, SharingPair, _largest_group
+from tunewatch.runners.turns import ask_each
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.imports import ImportUse
 from tunewatch.tracking.priority import mixed
@@ -96,6 +99,21 @@ def test_sides_that_hinder_each_other_use_one_thread_unless_that_slows_them(
     assert compare({"seconds": 0.15}) == {("time", "same"), ("device_time", "same")}
     levels = [row["old"] for row in stored_rows(world) if row["metric"] == "time"]
     assert levels == pytest.approx([level] * 2, rel=0.01)
+
+
+def test_each_turn_begins_on_the_core_on_which_the_other_side_ended():
+    moves, cores = [], itertools.count(1)
+
+    def job():
+        def answer(**_):
+            moves[-1].append(core := next(cores))
+            return {"time": 1.0, "core": core}
+
+        pipes = SimpleNamespace(ask=lambda asked: moves.append([asked["core"]]), answer=answer)
+        return LiveJob(pipes, SimpleNamespace(closed=False, fileno=int), None)
+
+    assert ask_each([job(), job()], "time") == [{"time": 1.0}] * 2
+    assert moves == [[None, 1], [1, 2]]
 
 
 def test_a_pair_that_bears_many_others_joins_one_that_bears_few():

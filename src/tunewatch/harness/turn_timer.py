@@ -6,13 +6,15 @@ import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 
+import torch
+
 from tunewatch.core.record import Outcome
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.harness.built_case import BuiltCase
 from tunewatch.harness.sharing import at_most_threads
 from tunewatch.meters.call import Unavailable
-from tunewatch.meters.contention import helpers_waiting
+from tunewatch.meters.contention import helpers_waiting, move_to, present_core
 from tunewatch.meters.device_time import DeviceTurns
 from tunewatch.meters.wall_time import time_once
 
@@ -26,12 +28,16 @@ class TurnTimer:
         self._device: DeviceTurns | None = None
         self._wall_seconds: float | None = None
 
-    def take(self, clock: str, calls: int, one_thread: bool = False) -> Mapping[str, object]:
+    def take(
+        self, clock: str, calls: int, one_thread: bool = False, core: int | None = None
+    ) -> Mapping[str, object]:
         """Return the mean seconds of some calls by metric, or nothing if the clock fails.
 
         The clock is "time" or a method of `device_time`. Three more names take no turn. "waiting"
         reads how long other work has kept torch's threads from their cores. "alone" gives an
         outcome with the time and energy, and "device_so_far" one with the turns' `device_time`.
+
+        A turn begins on this `core`, and its answer names the "core" on which it ended.
         """
         others: dict[str, Callable[[], Mapping[str, object]]] = {
             "waiting": lambda: {"waiting": helpers_waiting()},
@@ -41,7 +47,10 @@ class TurnTimer:
         if clock in others:
             return others[clock]()
         with at_most_threads(1) if one_thread else contextlib.nullcontext():
-            return self._turn(clock, calls)
+            # A process with one thread is no steadier for it.
+            if core is not None and torch.get_num_threads() > 1:
+                move_to(core)
+            return self._turn(clock, calls) | {"core": present_core()}
 
     def _alone(self) -> dict[str, object]:
         """Measure the clocks for a record. The verdict rests on the turns, so few samples do."""

@@ -1,6 +1,7 @@
-"""Deal with other work on the cores that torch's helper threads need."""
+"""Deal with other work on the cores that a case's threads need."""
 
 import contextlib
+import ctypes
 import functools
 import os
 import threading
@@ -15,6 +16,17 @@ def helpers_waiting() -> float:
             with contextlib.suppress(OSError):
                 waits.append(int(file.read_bytes().split()[1]) / 1e9)
     return max(waits, default=0.0)
+
+
+def present_core() -> int:
+    return int(ctypes.CDLL(None).sched_getcpu())
+
+
+def move_to(core: int) -> None:
+    """Move this thread to a core, if it may use it. The scheduler is free to move it on."""
+    if core in (allowed := os.sched_getaffinity(0)):
+        os.sched_setaffinity(0, {core})
+        os.sched_setaffinity(0, allowed)
 
 
 @functools.cache

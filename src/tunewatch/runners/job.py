@@ -39,6 +39,8 @@ class LiveJob:
     def __init__(self, pipes: Pipes, channel: Channel | None, ending: Callable[[], Ending]) -> None:
         self._pipes, self._channel, self.ending = pipes, channel, ending
         self._pid: int | None = None
+        # This is where its last turn ended.
+        self.core: int | None = None
 
     def ready(self) -> int | None:
         self._pid = self._pid or self.answer()
@@ -61,6 +63,8 @@ class LiveJob:
         answer = self._pipes.answer(unless_readable=self._channel.fileno())
         if answer is None:
             self._pid = None
+        elif isinstance(answer, dict):
+            self.core = answer.pop("core", self.core)
         return answer
 
     def freeze(self) -> None:

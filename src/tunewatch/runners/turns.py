@@ -120,9 +120,14 @@ class Waiting:
 def ask_each(
     jobs: Sequence[LiveJob], clock: str, calls: int = 1, one_thread: bool = False
 ) -> list[Any]:
-    """Ask one job after the other, in random order."""
-    question = {"clock": clock, "calls": calls, "one_thread": one_thread}
-    answers = {n: frozen(jobs[n], jobs[n].ask(question)) for n in either_order(len(jobs))}
+    """Ask one job after the other, in random order.
+
+    Each goes on where the one before has ended, as the cores of a shared host differ in speed.
+    """
+    question, answers = {"clock": clock, "calls": calls, "one_thread": one_thread}, {}
+    for n in either_order(len(jobs)):
+        other = jobs[n - 1]
+        answers[n] = frozen(jobs[n], jobs[n].ask(question | {"core": other.core}))
     return [answers[n] for n in range(len(jobs))]
 
 
