@@ -11,6 +11,7 @@ import tunewatch
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.metric import Measurement
+from tunewatch.core.pipes import LAST_CORE
 from tunewatch.core.status import Status
 from tunewatch.runners.job import LiveJob
 from tunewatch.runners.own_times import OwnTimes
@@ -107,12 +108,12 @@ def test_each_turn_begins_on_the_core_on_which_the_other_side_ended():
     def job():
         def answer(**_):
             moves[-1].append(core := next(cores))
-            return {"time": 1.0, "core": core}
+            return {"time": 1.0, "core": 0.5, LAST_CORE: core}
 
         pipes = SimpleNamespace(ask=lambda asked: moves.append([asked["core"]]), answer=answer)
         return LiveJob(pipes, SimpleNamespace(closed=False, fileno=int), None)
 
-    assert ask_each([job(), job()], "time") == [{"time": 1.0}] * 2
+    assert ask_each([job(), job()], "time") == [{"time": 1.0, "core": 0.5}] * 2
     assert moves == [[None, 1], [1, 2]]
 
 

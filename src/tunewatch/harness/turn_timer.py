@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 
 import torch
 
+from tunewatch.core.pipes import LAST_CORE
 from tunewatch.core.record import Outcome
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
@@ -37,7 +38,7 @@ class TurnTimer:
         reads how long other work has kept torch's threads from their cores. "alone" gives an
         outcome with the time and energy, and "device_so_far" one with the turns' `device_time`.
 
-        A turn begins on this `core`, and its answer names the "core" on which it ended.
+        A turn begins on this `core`, and its answer names the core on which it ended.
         """
         others: dict[str, Callable[[], Mapping[str, object]]] = {
             "waiting": lambda: {"waiting": helpers_waiting()},
@@ -50,7 +51,7 @@ class TurnTimer:
             # A process with one thread is no steadier for it.
             if core is not None and torch.get_num_threads() > 1:
                 move_to(core)
-            return self._turn(clock, calls) | {"core": present_core()}
+            return self._turn(clock, calls) | {LAST_CORE: present_core()}
 
     def _alone(self) -> dict[str, object]:
         """Measure the clocks for a record. The verdict rests on the turns, so few samples do."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tunewatch.core.pipes import Pipes
+from tunewatch.core.pipes import LAST_CORE, Pipes
 from tunewatch.core.record import LOG_LIMIT, Outcome
 from tunewatch.core.status import Status
 from tunewatch.runners.server_process import Channel
@@ -64,7 +64,7 @@ class LiveJob:
         if answer is None:
             self._pid = None
         elif isinstance(answer, dict):
-            self.core = answer.pop("core", self.core)
+            self.core = answer.pop(LAST_CORE, self.core)
         return answer
 
     def freeze(self) -> None:
