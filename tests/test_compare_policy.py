@@ -4,6 +4,7 @@ import itertools
 import json
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -105,6 +106,35 @@ def test_an_interrupted_comparison_has_its_finished_verdicts_and_goes_on(compare
     *_, whole = tunewatch.load_history(project=project.folder).comparisons
     assert [case["conclusion"] for case in whole["cases"]] == ["same"] * 3
     assert len(whole["timings"]) == 3 and not any(project.folder.glob("history/*/unfinished/*"))
+
+
+def test_a_comparison_of_other_cases_leaves_the_saved_verdicts_alone(compare, world):
+    def interrupt(params):
+        if params["kind"] == "second":
+            raise KeyboardInterrupt
+
+    world.traits["fastlib", "1.1"] = world.traits["fastlib", "1.0"] | {"edited": True}
+    world.kinds, world.on_pair = ["first", "second", "third"], interrupt
+    with pytest.raises(tunewatch.Interrupted):
+        compare()
+    compare(bench="third")
+    timed = []
+    world.on_pair = timed.append
+    compare()
+    assert {params["kind"] for params in timed} == {"second", "third"}
+
+
+def test_a_verdict_is_saved_though_its_folder_is_removed_just_then(compare, monkeypatch):
+    removed, make = [], Path.mkdir
+
+    def make_and_remove(folder, *given, **options):
+        make(folder, *given, **options)
+        if folder.parent.name == "unfinished" and options.get("parents") and not removed:
+            folder.rmdir()
+            removed.append(folder)
+
+    monkeypatch.setattr(Path, "mkdir", make_and_remove)
+    assert compare()["time"]["verdict"] == "regressed" and removed
 
 
 def test_saved_verdicts_do_not_outlive_a_change_of_the_thresholds(compare, world):

@@ -1,7 +1,6 @@
 """Keep a comparison's verdicts as they come: print them, and save them until it has finished."""
 
 import contextlib
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ import msgspec
 from tunewatch.analysis.conclusions import conclude
 from tunewatch.analysis.numerics.verdict import without_false_gains
 from tunewatch.core.change import UNCONFIRMED, Change, Verdict
+from tunewatch.core.errors import UsageError
 from tunewatch.core.record import Outcome
 from tunewatch.history import Journal
 from tunewatch.runners.target import Target
@@ -90,7 +90,7 @@ class Ledger:
         self._final.add(entry)
         # Nothing tells whether a script's data has changed by the next attempt.
         if self._saved and not entry.is_script:
-            self._saved.add({"entry": _key(entry), "judged": msgspec.to_builtins(judged)})
+            _save(self._saved, {"entry": _key(entry), "judged": msgspec.to_builtins(judged)})
         name = " ".join(filter(None, [str(entry.case), entry.method]))
         for found in conclude(judged.changes, {}, self._limits.small_price):
             position = f"[{len(self._final)}/{len(self._entries)}]"
@@ -113,9 +113,34 @@ class Ledger:
         return found
 
     def close(self) -> None:
-        """Drop what was saved, now that the whole comparison is in the history."""
-        if self._saved:
-            shutil.rmtree(self._saved.folder, ignore_errors=True)
+        """Drop what was saved, now that the whole comparison is in the history.
+
+        The verdicts on other entries stay, as they belong to another comparison of these sides.
+        """
+        if not self._saved:
+            return
+        spent = {None, *map(_key, self._entries)}
+        for file in self._saved.files():
+            if _entry_in(self._saved, file) in spent:
+                file.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self._saved.folder.rmdir()
+
+
+def _save(saved: Journal, verdict: dict[str, object]) -> None:
+    try:
+        saved.add(verdict)
+    except UsageError:
+        # Another comparison of these sides may have removed the empty folder just now.
+        saved.add(verdict)
+
+
+def _entry_in(saved: Journal, file: Path) -> str | None:
+    """Return the key of a saved verdict's entry, or None if the file is damaged."""
+    try:
+        return str(saved.read(file)["entry"])
+    except (ValueError, KeyError):
+        return None
 
 
 def _key(entry: Entry) -> str:
