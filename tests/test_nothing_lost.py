@@ -60,7 +60,7 @@ def calls(project):
 
 def processes_of(project):
     mark, found = f"HOME={project.home}\0".encode(), []
-    for file in Path("/proc").glob("[0-9]*/environ"):
+    for file in (folder / "environ" for folder in Path("/proc").glob("[0-9]*")):
         with contextlib.suppress(OSError):
             if mark in file.read_bytes():
                 found.append(file.parent.name)

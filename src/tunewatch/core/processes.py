@@ -46,11 +46,12 @@ def children(parent: int) -> list[int]:
 
 def _children_by_parent() -> defaultdict[int, list[int]]:
     by_parent = defaultdict[int, list[int]](list)
-    for file in Path("/proc").glob("[0-9]*/stat"):
+    # `glob` would look into each folder, and may raise if that process ends just then.
+    for folder in (each for each in Path("/proc").iterdir() if each.name.isdecimal()):
         with contextlib.suppress(OSError, IndexError):
             # The program's name stands in brackets, and may hold any character.
-            parent = file.read_bytes().rpartition(b")")[2].split()[1]
-            by_parent[int(parent)].append(int(file.parent.name))
+            parent = (folder / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            by_parent[int(parent)].append(int(folder.name))
     return by_parent
 
 

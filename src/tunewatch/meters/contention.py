@@ -11,10 +11,10 @@ from pathlib import Path
 def helpers_waiting() -> float:
     """Return the longest wait of any helper so far, or 0 if the scheduler does not say."""
     waits = []
-    for file in Path("/proc/self/task").glob("*/schedstat"):
-        if file.parent.name != str(os.getpid()):
+    for thread in Path("/proc/self/task").glob("*"):
+        if thread.name != str(os.getpid()):
             with contextlib.suppress(OSError):
-                waits.append(int(file.read_bytes().split()[1]) / 1e9)
+                waits.append(int((thread / "schedstat").read_bytes().split()[1]) / 1e9)
     return max(waits, default=0.0)
 
 

@@ -202,6 +202,8 @@ class ForkServer:
             if process is self._process or process in self._spent:
                 # If a signal is ending the whole run, it gets here before this becomes a record.
                 time.sleep(0.2)
+                # A failing server closes the channel before it prints why.
+                lost = channel.lost()
             if process is self._process:
                 self._stop()
             return self._lost_ending(lost)

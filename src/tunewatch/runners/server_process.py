@@ -52,8 +52,11 @@ class Channel:
             self._socket.settimeout(patience)
             reply: dict[str, Any] = json.loads(self._replies.readline())
         except (OSError, ValueError) as error:
-            raise ServerLost(tail_of(self._log, LOG_LIMIT)) from error
+            raise self.lost() from error
         return reply
+
+    def lost(self) -> ServerLost:
+        return ServerLost(tail_of(self._log, LOG_LIMIT))
 
     def close(self) -> None:
         # This wakes any thread that waits for a reply, which would keep the file from closing.
