@@ -198,7 +198,8 @@ class ForkServer:
     ) -> Ending:
         try:
             reply = channel.receive()
-        except ServerLost as lost:
+        except ServerLost as error:
+            lost = error
             if process is self._process or process in self._spent:
                 # If a signal is ending the whole run, it gets here before this becomes a record.
                 time.sleep(0.2)
