@@ -15,11 +15,17 @@ _NOTABLE_POWER = 1.05
 
 
 def needs_second_reading(rounds: Sequence[Round], time: Change, threshold: float) -> bool:
-    """Say whether the energy may have moved by the threshold, on one notable reading of power."""
+    """Say whether the energy seems to have changed, and that rests on one reading of power."""
     powers = _power_ratios(rounds)
-    if len(powers) != 1 or max(powers[0], 1 / powers[0]) <= _NOTABLE_POWER:
+    if len(powers) != 1:
         return False
-    return abs(math.log(powers[0] * (time.ratio or 1))) >= math.log1p(threshold)
+    (power_ratio,) = powers
+    # A time that has no ratio yet is taken to be unchanged.
+    time_ratio = time.ratio or 1
+    energy_ratio = power_ratio * time_ratio
+    has_power_moved = max(power_ratio, 1 / power_ratio) > _NOTABLE_POWER
+    has_energy_moved = abs(math.log(energy_ratio)) >= math.log1p(threshold)
+    return has_power_moved and has_energy_moved
 
 
 def judge_energy(row: Change, time: Change, rounds: Sequence[Round], threshold: float) -> Change:

@@ -287,10 +287,11 @@ def _across_runs(pairs: Sequence[Pair], spread: float) -> _Estimate:
         for own in ratios
     ]
     values, turns = [one.value for one in each], [*map(len, pairs)]
-    of_one_turn = statistics.fmean(
+    # The noise of one turn is pooled over all pairs, as a short pair says little of its own.
+    variance_of_turn = statistics.fmean(
         [one.error**2 * count for one, count in zip(each, turns, strict=True)], turns
     )
-    weights = [1 / (spread**2 + of_one_turn / count) for count in turns]
+    weights = [1 / (spread**2 + variance_of_turn / count) for count in turns]
     mean = statistics.fmean(values, weights)
     squares = sum(weight * (x - mean) ** 2 for x, weight in zip(values, weights, strict=True))
     freedom = len(values) - 1 + _WEIGHT_OF_BELIEF

@@ -115,7 +115,7 @@ class Surveyor:
             result.observation(outcome.figures, [self._rounding_error]) for result in self._results
         ]
         late = replace(self._built.call, run=self._step.outputs or self._step.run)
-        # Such outputs are often costly, and a moment ago they were numbers like the reference's.
+        # Calling `outputs` is often costly, and measuring the error has just found no NaN in them.
         is_checked = self._step.outputs is not None and "error" in outcome.metrics
         # An interpreted step is too slow to have run for long.
         nan = [] if is_checked or self._built.interpreted else names_with_nan(late)

@@ -21,7 +21,7 @@ class Sharing:
     """Each side's seconds when it is `alone`, and how many pairs may call along with a case's.
 
     `most_pairs` counts its own pair too, and is 0 if even its two sides hinder each other. They
-    then take turns, on `one_thread` if that is found to do.
+    then take turns. `one_thread` says whether one thread is enough, and is None until it is tried.
     """
 
     alone: Sequence[float]
@@ -84,7 +84,8 @@ def take_shared_turns(pairs: Sequence[SharingPair]) -> None:
     # Each turn lasts as long as its slowest call, so pairs of like speed go together.
     by_speed = sorted(pairs, key=lambda pair: max(pair.sharing.alone), reverse=True)
     while waiting := [pair for pair in by_speed if pair.goes_on]:
-        _take_turn(group := _largest_group(waiting))
+        group = _largest_group(waiting)
+        _take_turn(group)
         for pair in group:
             can_tell = not pair.failure and len(pair.readings[0]) >= _TURNS_TO_TELL
             if can_tell and not pair.sharing.allows(pair.usual_seconds):

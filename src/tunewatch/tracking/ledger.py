@@ -119,11 +119,13 @@ class Ledger:
         """
         if not self._saved:
             return
-        spent = {None, *map(_key, self._entries)}
-        for file in self._saved.files():
-            if _entry_in(self._saved, file) in spent:
-                file.unlink(missing_ok=True)
+        own_keys = {*map(_key, self._entries)}
+        # The folder may be gone already, or may still hold the other comparison's verdicts.
         with contextlib.suppress(OSError):
+            for file in self._saved.files():
+                key = _entry_in(self._saved, file)
+                if key is None or key in own_keys:
+                    file.unlink(missing_ok=True)
             self._saved.folder.rmdir()
 
 
