@@ -31,10 +31,13 @@ def show(browser, project):
     site = (project.folder / "html").as_uri()
     with watched_page(browser, site) as page:
 
-        def show(view=""):
+        def show(view="", afresh=False):
+            # A page that stayed open would ask for data files that publishing removes.
+            page.goto("about:blank")
+            if afresh:
+                shutil.rmtree(project.folder / "html")
             project.tunewatch("publish", "--no-asv")
             page.goto(f"{site}/index.html#/{view}")
-            page.reload()
             page.locator("h1").wait_for()
             return page
 
@@ -156,7 +159,7 @@ def test_a_refuted_step_is_no_change(show, ask, world):
     assert page.locator(".delta").count() == 0
 
 
-def test_a_points_link_outlasts_a_merge(show, history, project):
+def test_a_points_link_outlasts_a_merge(show, history):
     for night in (5, 6):
         history.add(record(night))
     (page := show()).locator("article td a").click()
@@ -164,8 +167,7 @@ def test_a_points_link_outlasts_a_merge(show, history, project):
     view = page.url.partition("#/")[2]
     for night in range(3):
         history.add(record(night))
-    shutil.rmtree(project.folder / "html")
-    expect(show(view).locator(".point dl")).to_contain_text("00000005")
+    expect(show(view, afresh=True).locator(".point dl")).to_contain_text("00000005")
 
 
 def test_the_example_names_its_fix_and_its_open_regressions(example):
