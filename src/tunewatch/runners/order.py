@@ -1,4 +1,4 @@
-"""Choose which side goes first."""
+"""Leave to chance which side goes first, and how long a turn is."""
 
 import random
 
@@ -8,3 +8,7 @@ _CHANCE = random.Random()
 
 def either_order(count: int = 2) -> list[int]:
     return _CHANCE.sample(range(count), count)
+
+
+def toss() -> int:
+    return _CHANCE.randrange(2)

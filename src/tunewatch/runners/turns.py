@@ -4,17 +4,19 @@ import functools
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tunewatch.core.metric import TURNS_FOR_MEAN
 from tunewatch.runners.job import LiveJob
-from tunewatch.runners.order import either_order
+from tunewatch.runners.order import either_order, toss
 
 # The first call after a switch of process finds the caches cold, so short calls go in a row.
 _SHORTEST_TURN = 0.001
 _MOST_CALLS_A_TURN = 100
+# A side that goes twice in a row finds the caches warm, so an order is kept for this long.
+_SECONDS_AN_ORDER = 0.05
 _WARMUP_TURNS = 8
 _LEAST_TURNS, _MOST_TURNS = 5, 2000
 # A slow turn on the device adds up thousands of kernels, and repeats to a part in a thousand.
@@ -61,9 +63,10 @@ class Conversation:
     def _with_clock(self, clock: str, is_warm: bool) -> list[list[Reading]]:
         own: list[list[Reading]] = [[] for _ in self.jobs]
         calls = self._warm_up() if clock == "time" and not is_warm else 1
-        began = time.monotonic()
+        orders = _orders(len(self.jobs), _SECONDS_AN_ORDER if clock == "time" else 0)
+        one_thread, began = self.one_thread and clock == "time", time.monotonic()
         for count in range(1, _MOST_TURNS + 1):
-            turn = ask_each(self.jobs, clock, calls, self.one_thread and clock == "time")
+            turn = ask_each(self.jobs, clock, _varied(calls), one_thread, next(orders))
             for readings, reading in zip(own, turn, strict=True):
                 readings.append(reading)
             seconds = time.monotonic() - began
@@ -117,15 +120,33 @@ class Waiting:
         return self.share()
 
 
+def _orders(jobs: int, seconds: float) -> Iterator[list[int]]:
+    """Yield random orders of some jobs, each until so many `seconds` have passed."""
+    while True:
+        order, until = either_order(jobs), time.monotonic() + seconds
+        yield order
+        while time.monotonic() < until:
+            yield order
+
+
+def _varied(calls: int) -> int:
+    """Vary a row of calls. Its first is not timed, and a regular slow call could always be that."""
+    return calls + toss() if calls > 1 else calls
+
+
 def ask_each(
-    jobs: Sequence[LiveJob], clock: str, calls: int = 1, one_thread: bool = False
+    jobs: Sequence[LiveJob],
+    clock: str,
+    calls: int = 1,
+    one_thread: bool = False,
+    order: Sequence[int] = (),
 ) -> list[Any]:
-    """Ask one job after the other, in random order.
+    """Ask one job after the other, in this `order` or else in a random one.
 
     Each goes on where the one before has ended, as the cores of a shared host differ in speed.
     """
     question, answers = {"clock": clock, "calls": calls, "one_thread": one_thread}, {}
-    for n in either_order(len(jobs)):
+    for n in order or either_order(len(jobs)):
         other = jobs[n - 1]
         answers[n] = frozen(jobs[n], jobs[n].ask(question | {"core": other.core}))
     return [answers[n] for n in range(len(jobs))]
