@@ -12,7 +12,7 @@ from tunewatch.analysis.energy import judge_energy
 from tunewatch.analysis.operators import changed_operators
 from tunewatch.analysis.rounds import judge_rounds, needs_another_round
 from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.analysis.timings import BY_THE_MEAN, judge_gpu_timings, judge_timings
+from tunewatch.analysis.timings import BY_THE_MEAN, judge_gpu_timings, judge_timings, log_ratio_of
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.metric import Measurement
@@ -60,6 +60,25 @@ def test_equal_code_raises_no_alarm_however_much_processes_differ():
     assert verdicts(1.0) == {"same": 100}
     wild = verdicts(1.0, between=0.2)
     assert wild["regressed"] + wild["improved"] <= 2 and wild["inconclusive"] > 80
+
+
+def spread_of(pairs):
+    return statistics.fmean(log_ratio_of(each) ** 2 for each in pairs) ** 0.5
+
+
+def test_a_pair_uses_every_turn_where_noise_goes_both_ways():
+    chance = random.Random(0)
+
+    def turn():
+        return chance.lognormvariate(0, 0.1), chance.lognormvariate(0, 0.1)
+
+    # The best of five gives 3.0% here, and the trimmed mean of all turns 1.9%.
+    assert spread_of([turn() for _ in range(60)] for _ in range(200)) < 0.022
+
+
+def test_a_pair_uses_the_best_of_five_where_many_turns_stall():
+    chance = random.Random(0)
+    assert spread_of(pair(chance, 1, between=0) for _ in range(200)) < 0.005
 
 
 def test_a_tenth_is_found_in_either_direction():

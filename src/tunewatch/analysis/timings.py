@@ -31,6 +31,8 @@ _LOOKS = 5
 _LOOKS_AT_MEANS = 4
 _TRIMMED_SHARE = 0.2
 _NEIGHBOURS, _LEAST_GROUPS = 5, 5
+# A few groups often agree by luck, so their estimate must be this many times as precise to be used.
+_GAIN_BY_GROUPS = 2
 _PAIR_PRECISION = 0.3
 _SHORTEST = 1e-9
 # The same kernels can differ by this much between two processes, however short they are.
@@ -93,7 +95,7 @@ def is_mostly_on_gpu(timings: Timings, case: Case, metric: str) -> bool:
 
 
 def has_slow_calls(pairs: Sequence[Pair], threshold: float) -> bool:
-    """Say whether one side's mean seems to be raised by calls that the best of five leaves out."""
+    """Say whether one side's mean seems to be raised by calls that the usual ratio leaves out."""
     return _of_means(pairs, math.log1p(threshold), _OF_STEPS) is not None
 
 
@@ -257,8 +259,17 @@ def _chance(found: _Estimate, limit: float) -> float:
 
 
 def _within(pair: Pair) -> _Estimate:
-    """Estimate one pair's log ratio from each side's best of a few turns: noise only adds time."""
-    size = max(1, min(_NEIGHBOURS, len(pair) // _LEAST_GROUPS))
+    """Estimate one pair's log ratio, turn by turn unless many turns have stalled.
+
+    A stall only adds time, so each side's best of a few turns is then the steadier figure.
+    """
+    by_turn = _of_best(pair, 1)
+    by_group = _of_best(pair, max(1, min(_NEIGHBOURS, len(pair) // _LEAST_GROUPS)))
+    return by_group if _GAIN_BY_GROUPS * by_group.error < by_turn.error else by_turn
+
+
+def _of_best(pair: Pair, size: int) -> _Estimate:
+    """Estimate a log ratio from each side's best time in each group of `size` turns."""
     groups = (
         zip(*pair[start : start + size], strict=True)
         for start in range(0, len(pair) - size + 1, size)
