@@ -11,6 +11,8 @@ from projects import is_running, wait_for
 from tunewatch.core.device import Device
 from tunewatch.core.status import Status
 from tunewatch.runners.fork_server import ForkServer
+from tunewatch.runners.job import Ending
+from tunewatch.runners.server_process import Channel
 
 pytestmark = pytest.mark.outer
 
@@ -63,6 +65,28 @@ def test_a_time_limit_ends_only_its_own_job(server, tmp_path):
     patient, late = Waiting(server, tmp_path / "patient"), Waiting(server, tmp_path / "late", 1)
     assert late.outcome().status is Status.TIMEOUT
     assert patient.let_go() is Status.OK
+
+
+@pytest.mark.parametrize("server", [True], indirect=True)
+def test_the_compiler_is_started_only_where_a_job_has_compiled(server, monkeypatch):
+    asked, request, ending = [], Channel.request, ForkServer._ending
+
+    def noted(channel, prime_compiler, **message):
+        asked.append(prime_compiler)
+        return request(channel, prime_compiler=False, **message)
+
+    def as_if_compiled(*arguments):
+        return Ending(ending(*arguments).result | {"prime_compiler": True}, "")
+
+    def run(*preloads):
+        server.run("list_parameters", {"suite": "", "benchmarks": [], "preloads": preloads}, 60)
+        return asked[-1]
+
+    monkeypatch.setattr(Channel, "request", noted)
+    monkeypatch.setattr(ForkServer, "_ending", as_if_compiled)
+    assert [run(), run(), run("json"), run("json")] == [False, True, False, True]
+    server.close()
+    assert not run()
 
 
 def test_closing_ends_every_job(server, tmp_path):

@@ -148,9 +148,10 @@ def take_turns(effort: Json, one_thread: bool, one_queue: bool = False, **case: 
         with contextlib.ExitStack() as set_up:
             with sharing.one_thread(instance.device):
                 set_up.enter_context(_set_up(instance, values))
-            timer = TurnTimer(instance.trial(*values), Effort(**effort))
-            answer_questions(job_folder(), timer.take)
-        return asdict(Outcome(Status.OK))
+            built, chosen = instance.trial(*values), Effort(**effort)
+            answer_questions(job_folder(), TurnTimer(built, chosen).take)
+        should_prime = _should_prime(built.compiled, instance.device, chosen)
+        return asdict(Outcome(Status.OK)) | {"prime_compiler": should_prime}
 
     return _attempt(serve, **case, set_up=False)
 

@@ -14,7 +14,18 @@ from tunewatch.core.stack import imported_versions
 from tunewatch.meters.python_calls import modules_by_file
 
 _CUDA_NOT_INITIALIZED = 3
-_IMPORTED_BY_COMPILING = ("torch._inductor.compile_fx", "torch.distributed.tensor.experimental")
+_IMPORTED_BY_COMPARING = (
+    "tunewatch.harness.survey",
+    "tunewatch.harness.turn_timer",
+    "tunewatch.meters.binaries",
+    "tunewatch.meters.footprint",
+)
+_IMPORTED_BY_COMPILING = (
+    "torch._inductor.compile_fx",
+    "torch.distributed.tensor.experimental",
+    "sympy.physics.units",
+    "sympy.tensor.tensor",
+)
 
 
 def preload(modules: Sequence[str], capability: Sequence[int] | None) -> list[str]:
@@ -32,6 +43,8 @@ def preload(modules: Sequence[str], capability: Sequence[int] | None) -> list[st
     # Every case needs these: the FLOP counter imports torch.compile's tracer.
     if _try_to_import("tunewatch.harness.built_case") and _try_to_import("torch._dynamo"):
         with _one_thread():
+            for module in _IMPORTED_BY_COMPARING:
+                _try_to_import(module)
             if capability is not None:
                 if unsafe := _import_without_cuda(modules, capability):
                     return unsafe

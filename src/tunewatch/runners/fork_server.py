@@ -61,7 +61,8 @@ class ForkServer:
         self._branches = Branches()
         self._subject = Subject()
         self._commit_variables: dict[str, str] = {}
-        self._prime_compiler = False
+        # Starting the compiler takes seconds, so only a branch whose jobs have compiled does it.
+        self._has_compiled: set[Modules] = set()
         self._twins: dict[Hashable, ForkServer] = {}
         # This is None until the server has finished importing.
         self._packages_sought: set[str] | None = None
@@ -175,12 +176,19 @@ class ForkServer:
             timeout=timeout,
             folder=folder,
             cwd=cwd,
-            prime_compiler=self._prime_compiler and self._shared,
+            prime_compiler=modules in self._has_compiled and self._shared,
         )
         if not self._shared:
             self._spent.append(process)
             self._process = self._packages_sought = None
-        return StartedJob(channel, lambda: self._ending(process, channel, folder, timeout))
+
+        def ending() -> Ending:
+            found = self._ending(process, channel, folder, timeout)
+            if found.result and found.result.get("prime_compiler"):
+                self._has_compiled.add(modules)
+            return found
+
+        return StartedJob(channel, ending)
 
     def _begin_branch(self, modules: Modules) -> None:
         process = self._started()
@@ -217,7 +225,6 @@ class ForkServer:
         file = Path(folder, "result")
         if reply["exit_code"] == 0 and file.exists():
             result = json.loads(scrubbed(file.read_text(), self._variables))
-            self._prime_compiler |= bool(result.get("prime_compiler"))
             _require_room(folder, str(result.get("reason")))
             return Ending(result, output)
         _require_room(folder, output)
@@ -276,6 +283,7 @@ def close_together(servers: Iterable[ForkServer]) -> None:
             process.begin_stopping()
     for server in every:
         server._stop()
+        server._has_compiled.clear()
         while server._spent:
             server._spent.pop().stop()
 
