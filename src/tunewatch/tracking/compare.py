@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -131,8 +130,8 @@ class _Comparison:
             likeliest_first(lanes, entries),
             Pairing(lanes, self._limits, self._metrics),
         )
-        # Each group ends with idle cores, which is worth it only if the time may run out.
-        if cases_at_once(lanes) > 2 and math.isinf(self._limits.deadline):
+        # Each group would end with idle cores.
+        if pairing.goes_broad:
             groups = [mixed([*itertools.chain(*groups)], cases_at_once(lanes))]
         cases: dict[Entry, StepRounds] = {}
         for group in groups:

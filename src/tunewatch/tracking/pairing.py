@@ -69,6 +69,8 @@ class Pairing:
         # This is the time by which a waiting case must get its restart.
         self._restart_by = math.inf
         self._lanes, self._at_once = len(lanes), cases_at_once(lanes)
+        # With many cores and no budget, keeping them busy matters more than an early verdict.
+        self.goes_broad = self._at_once > 2 and math.isinf(limits.deadline)
         self._cases: dict[Entry, ToTime] = {}
         self._shares: dict[Entry, float] = {}
         self._undecided: list[Entry] = []
@@ -131,8 +133,7 @@ class Pairing:
 
     def _urgency(self, entry: Entry) -> tuple[bool, bool]:
         # If all cases begin before any goes on, their last pairs can share the same waves.
-        is_in_waves = self._at_once > 2 and math.isinf(self._limits.deadline)
-        has_had_enough = self.results[entry].pairs >= (1 if is_in_waves else PAIRS_FOR_SAME)
+        has_had_enough = self.results[entry].pairs >= (1 if self.goes_broad else PAIRS_FOR_SAME)
         return not self._looks_changed(entry), has_had_enough
 
     def _lanes_for(self, entry: Entry) -> list[int]:
