@@ -274,9 +274,11 @@ def _of_best(pair: Pair, size: int) -> _Estimate:
         zip(*pair[start : start + size], strict=True)
         for start in range(0, len(pair) - size + 1, size)
     )
-    return _trimmed(
-        [math.log(max(min(new), _SHORTEST) / max(min(old), _SHORTEST)) for old, new in groups]
-    )
+    return _trimmed([_log_ratio(min(old), min(new)) for old, new in groups])
+
+
+def _log_ratio(old: float, new: float) -> float:
+    return math.log(max(new, _SHORTEST) / max(old, _SHORTEST))
 
 
 def _across(pairs: Sequence[Pair]) -> _Estimate:
@@ -292,10 +294,11 @@ def _across_runs(pairs: Sequence[Pair], spread: float) -> _Estimate:
 
     A pair with more turns is less noisy, and so weighs more.
     """
-    ratios = [[math.log(max(b, _SHORTEST) / max(a, _SHORTEST)) for a, b in pair] for pair in pairs]
     each = [
-        _trimmed(own) if len(own) > 1 else _Estimate(own[0], _USUAL_STEP_SPREAD, 0)
-        for own in ratios
+        _of_best(pair, 1)
+        if len(pair) > 1
+        else _Estimate(_log_ratio(*pair[0]), _USUAL_STEP_SPREAD, 0)
+        for pair in pairs
     ]
     values, turns = [one.value for one in each], [*map(len, pairs)]
     # The noise of one turn is pooled over all pairs, as a short pair says little of its own.
