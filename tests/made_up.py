@@ -14,6 +14,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import tunewatch
 from tunewatch.core.device import Device, Gpu
 from tunewatch.core.footprint import Footprint, Survey
 from tunewatch.core.metric import METRICS, NOT_SELECTED, NOT_TIMED, Measurement
@@ -25,6 +26,7 @@ from tunewatch.stacks.sides import pinned_version
 from tunewatch.suite.pinning import files_at
 
 OWN_FILE = "traits.json"
+USUAL_ON_GPU = {"seconds": 0.004, "device_time": 0.002, "reserved_memory": 1 << 30}
 
 
 class World:
@@ -50,12 +52,17 @@ class World:
         self.speed_of_import = lambda versions: 1
         # This counts the imports that pairs have come from.
         self.imports = 0
-        # This is called for each process of a pair.
+        # These are called for each process of a pair, and each untimed job.
         self.on_pair = lambda params: None
+        self.on_job = lambda function: None
+        # If this gives "ends" for a question, the process does. Anything else loses the answer.
+        self.on_question = lambda clock: None
+        # A slow call takes this much longer, and comes after so many more calls.
+        self.slow_factor, self.slow_phase = 5, 0
         # These are the processes of pairs: those alive now, and the most that ever were at once.
         self.live, self.most_live = [], 0
-        # A call takes this much longer while so many processes call. Such calls are counted.
-        self.hindrance_among = lambda processes: 1.05 if processes > 1 else 1
+        # A call takes at least these seconds while so many processes call. Such calls are counted.
+        self.least_seconds_among = lambda processes: 0
         self.calls_among, self.time_on_one_thread = Counter(), 1
         # A test may set this to a function that says how long threads have waited for a core.
         self.seconds_waited = lambda: 0
@@ -130,6 +137,7 @@ class World:
                 details = {"method": "kernel_sum"} if name == "device_time" else {}
                 if name == "launches":
                     details = {"streams": max(t.get("streams", 1) for t in parts.values())}
+                    details["by_name"] = {"kernel": total}
                 if name == "energy":
                     details = {
                         "mean_watts": total / sum(t.get("seconds", 0) for t in parts.values())
@@ -145,6 +153,30 @@ class World:
         seconds = sum(traits.get("seconds", 0) for traits in used.values())
         footprint = Footprint(values=values, seconds=seconds)
         return Survey(footprint, [*used.keys() & versions.keys()], tunes=self.tunes)
+
+
+def compare_on_gpu(
+    world, monkeypatch, old=(), new=(), free_bytes=80 << 30, kinds=("first", "second")
+):
+    """Compare two releases with these traits, and return the verdicts on their times."""
+    world.plug_in_gpu(monkeypatch, free_bytes)
+    world.kinds = list(kinds)
+    world.install("fastlib", "1.0", **USUAL_ON_GPU | dict(old))
+    world.release("fastlib", "1.1", **USUAL_ON_GPU | dict(old) | dict(new), edited=True)
+    with world.project.entered():
+        rows = tunewatch.compare("installed", "fastlib==1.1", project=world.project.folder).rows
+    return {(row["metric"], row["verdict"]) for row in rows if "time" in row["metric"]}
+
+
+def stored_turns(world, metric):
+    (file,) = world.project.folder.rglob("journal/turns/**/*.json")
+    timings = json.loads(file.read_text())["timings"]
+    return [pair for each in timings if each["metric"] == metric for pair in each["turns"]]
+
+
+def stored_rows(world):
+    (comparison,) = tunewatch.load_history(project=world.project.folder).comparisons
+    return comparison["changes"]
 
 
 def _methods(kinds, wide_for, only_checked):
@@ -217,9 +249,10 @@ class _Server:
         return Ending(asdict(self._measure(arguments["effort"])), "")
 
     def start(self, function, arguments, timeout):
+        self._world.on_job(function)
         if failure := self._world.failure_in_counting(arguments["params"]):
             return StartedJob(None, lambda: Ending(None, "", Outcome(failure, "it is made up")))
-        outcome = self._measure(arguments["effort"])
+        outcome = self._measure(arguments.get("effort", {"leave_out": []}))
         if fault := self._world.wrong.get(arguments["benchmark"]):
             outcome = replace(outcome, status=self._world.status_of_wrong, reason=fault)
         if arguments["benchmark"].removeprefix("cases.") in self._world.only_checked:
@@ -311,20 +344,31 @@ class _LiveJob:
     def answer(self):
         world, question, self._question = self._world, self._question, None
         clock = question["clock"]
+        if instead := world.on_question(clock):
+            self._fits = instead != "ends"
+            return {} if self._fits else None
+        if not self._fits:
+            return None
         if clock == "waiting":
             return {"waiting": world.seconds_waited()}
         if names := {"alone": {"time", "energy"}, "device_so_far": {"device_time"}}.get(clock):
             own = {name: self._metrics[name] for name in names & self._metrics.keys()}
             return asdict(Outcome(Status.OK, metrics=own))
+        if clock == "prepare":
+            return {}
+        if clock == "end_trace":
+            return self._traced
         if clock != "time":
             assert self._among == 1, "a device's clock needs it to itself"
             noise = world.chance.lognormvariate(0, 0.001)
-            return {"device_time": self._metrics["device_time"].value * self._speed * noise}
+            self._traced = {"device_time": self._metrics["device_time"].value * self._speed * noise}
+            return {} if clock == "begin_trace" else self._traced
         world.calls_among[self._among] += 1
         self._calls += 1
         seconds = self._metrics["time"].value * self._speed * world.chance.lognormvariate(0, 0.01)
-        if self._slow_every and not self._calls % self._slow_every:
-            seconds *= 5
+        if self._slow_every and not (self._calls + world.slow_phase) % self._slow_every:
+            seconds *= world.slow_factor
         if question["one_thread"]:
             seconds *= world.time_on_one_thread
-        return {"time": seconds * world.hindrance_among(self._among)}
+        # A wait for the GPU takes up whatever time the host has to spare.
+        return {"time": max(seconds, world.least_seconds_among(self._among))}

@@ -10,6 +10,9 @@ from projects import ROOT, Project
 from tunewatch.core.device import choose_device
 from tunewatch.core.metric import METRICS, OF_COMPILER
 from tunewatch.core.settings import DEFAULT_PRELOAD, Effort
+from tunewatch.harness.built_case import BuiltCase
+from tunewatch.harness.step import Step
+from tunewatch.harness.turn_timer import TurnTimer
 from tunewatch.meters import device_clocks, device_time
 from tunewatch.meters.call import Call, Unavailable
 from tunewatch.meters.energy import measure_energy
@@ -61,9 +64,26 @@ def test_device_time_leaves_out_the_gaps_of_the_host():
     assert on_device(with_gap).value == pytest.approx(2 * on_device(spin).value, rel=0.03)
 
 
+def test_a_turn_in_parts_gives_the_time_of_a_whole_one_with_one_reset():
+    events = []
+
+    def run():
+        events.append("run")
+        spin()
+
+    timer = TurnTimer(BuiltCase(Step(run, lambda: events.append("reset")), "cuda"), EFFORT)
+    timer.take("time", 1)
+    timer.take("prepare", 1)
+    timer.take("begin_trace", 1)
+    time.sleep(0.2)
+    in_parts = timer.take("end_trace", 1)["device_time"]
+    assert in_parts == pytest.approx(timer.take("kernel_sum", 1)["device_time"], rel=0.03)
+    assert events == ["reset", "run"] * 4
+
+
 @pytest.fixture
 def without_profiler(monkeypatch):
-    def blind(call):
+    def blind(*_):
         raise NothingTraced
 
     monkeypatch.setattr(device_clocks, "trace_gpu", blind)

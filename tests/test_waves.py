@@ -1,13 +1,13 @@
 """How counting and pairs share a GPU, on made-up measurements."""
 
+import functools
 import itertools
-import json
 from collections import Counter
 from types import SimpleNamespace
 
 import pytest
+from made_up import compare_on_gpu, stored_rows
 
-import tunewatch
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.metric import Measurement
@@ -16,28 +16,16 @@ from tunewatch.core.status import Status
 from tunewatch.runners.job import LiveJob
 from tunewatch.runners.own_times import OwnTimes
 from tunewatch.runners.pairs import Order, Pairs
-from tunewatch.runners.shared_turns import Sharing, SharingPair, _largest_group
 from tunewatch.runners.turns import ask_each
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.imports import ImportUse
 from tunewatch.tracking.priority import mixed
 from tunewatch.tracking.waves import Wave
 
-USUAL = {"seconds": 0.004, "device_time": 0.002, "reserved_memory": 1 << 30}
-
 
 @pytest.fixture
 def compare(world, monkeypatch):
-    def verdicts(old=(), new=(), free_bytes=80 << 30, kinds=("first", "second")):
-        world.plug_in_gpu(monkeypatch, free_bytes)
-        world.kinds = list(kinds)
-        world.install("fastlib", "1.0", **USUAL | dict(old))
-        world.release("fastlib", "1.1", **USUAL | dict(old) | dict(new), edited=True)
-        with world.project.entered():
-            rows = tunewatch.compare("installed", "fastlib==1.1", project=world.project.folder).rows
-        return {(row["metric"], row["verdict"]) for row in rows if "time" in row["metric"]}
-
-    return verdicts
+    return functools.partial(compare_on_gpu, world, monkeypatch)
 
 
 def test_the_pairs_of_two_cases_are_built_at_once_and_give_the_records(compare, world):
@@ -68,40 +56,6 @@ def test_a_pair_that_fails_in_a_wave_is_not_held_against_the_release(compare, wo
     assert compare() == {("time", "same"), ("device_time", "same")}
 
 
-@pytest.mark.parametrize(("hindrance", "is_shared"), [(1.05, True), (1.9, False)])
-def test_slow_sides_call_at_once_unless_they_hinder_each_other(
-    compare, world, hindrance, is_shared
-):
-    world.hindrance_among = lambda processes: hindrance if processes > 1 else 1
-    found = compare({"seconds": 0.15}, {"seconds": 0.165})
-    assert found == {("time", "regressed"), ("device_time", "same")}
-    levels = [row["old"] for row in stored_rows(world) if row["metric"] == "time"]
-    assert levels == pytest.approx([0.15 * (hindrance if is_shared else 1)] * 2, rel=0.01)
-
-
-@pytest.mark.parametrize(("most_unhindered", "most_at_once"), [(16, 6), (4, 4), (2, 2), (1, 1)])
-def test_slow_pairs_call_together_as_far_as_they_do_not_hinder_each_other(
-    compare, world, most_unhindered, most_at_once
-):
-    world.hindrance_among = lambda processes: 1.0 if processes <= most_unhindered else 1.5
-    found = compare({"seconds": 0.15}, {"seconds": 0.165})
-    assert found == {("time", "regressed"), ("device_time", "same")}
-    assert max(n for n, calls in world.calls_among.items() if calls > 30) == most_at_once
-    turns = [turn for pair in stored_turns(world, "time") for turn in pair]
-    assert all(old < 0.16 and new < 0.175 for old, new in turns), "a hindered turn was kept"
-
-
-@pytest.mark.parametrize(("on_one_thread", "level"), [(0.9, 0.135), (1.5, 0.15)])
-def test_sides_that_hinder_each_other_use_one_thread_unless_that_slows_them(
-    compare, world, on_one_thread, level
-):
-    world.hindrance_among = lambda processes: 2 if processes > 1 else 1
-    world.time_on_one_thread = on_one_thread
-    assert compare({"seconds": 0.15}) == {("time", "same"), ("device_time", "same")}
-    levels = [row["old"] for row in stored_rows(world) if row["metric"] == "time"]
-    assert levels == pytest.approx([level] * 2, rel=0.01)
-
-
 def test_each_turn_begins_on_the_core_on_which_the_other_side_ended():
     moves, cores = [], itertools.count(1)
 
@@ -115,17 +69,6 @@ def test_each_turn_begins_on_the_core_on_which_the_other_side_ended():
 
     assert ask_each([job(), job()], "time") == [{"time": 1.0, "core": 0.5}] * 2
     assert moves == [[None, 1], [1, 2]]
-
-
-def test_a_pair_that_bears_many_others_joins_one_that_bears_few():
-    waiting = [SharingPair([], Sharing([1, 1], most)) for most in (3, 2, 3, 1)]
-    assert _largest_group(waiting) == waiting[:2]
-
-
-def test_one_slow_call_in_twenty_is_caught_among_other_pairs(compare, world):
-    found = compare({"seconds": 0.15}, {"slow_every": 20})
-    assert found == {("time", "regressed"), ("device_time", "same")}
-    assert max(world.calls_among) == 6
 
 
 @pytest.mark.parametrize(("device_time", "is_steady"), [(0.0038, True), (0.002, False)])
@@ -204,8 +147,8 @@ def test_a_change_of_power_is_read_again_in_a_pair_and_needs_no_round(compare, w
 def test_power_is_read_again_only_if_the_energy_may_have_changed(
     compare, monkeypatch, energy, readings
 ):
-    rereads, reread = [], OwnTimes.reread_power
-    monkeypatch.setattr(OwnTimes, "reread_power", lambda *given: rereads.append(reread(*given)))
+    rereads, reread = [], OwnTimes.read_power
+    monkeypatch.setattr(OwnTimes, "read_power", lambda *given: rereads.append(reread(*given)))
     found = compare({"energy": 1.0}, {"device_time": 0.00206, "energy": energy})
     assert ("device_time", "regressed") in found and len(rereads) == readings
 
@@ -217,17 +160,6 @@ def test_a_change_rests_on_pairs_from_more_than_one_import():
     wave = Wave(lanes=3, room=100)
     wave.add([order] * 4, memory=1, use=ImportUse(1, Counter([0])))
     assert [each.lane for each in wave.orders] == [1, 2, 0, 1]
-
-
-def stored_turns(world, metric):
-    (file,) = world.project.folder.rglob("journal/turns/**/*.json")
-    timings = json.loads(file.read_text())["timings"]
-    return [pair for each in timings if each["metric"] == metric for pair in each["turns"]]
-
-
-def stored_rows(world):
-    (comparison,) = tunewatch.load_history(project=world.project.folder).comparisons
-    return comparison["changes"]
 
 
 @pytest.mark.parametrize(("device_time", "verdict"), [(0.027, "same"), (0.0273, "regressed")])
@@ -291,6 +223,33 @@ def test_a_growth_must_show_in_five_counts_and_needs_no_round(
     (row,) = (row for row in stored_rows(world) if row["metric"] == "memory_growth")
     assert row["verdict"] == verdict and len(world.jobs) == 2 * counts
     assert all(record.outcome.absent.get("time") is None for record in world.project.records())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ([27_776, 14_384], [36_480, 9200], "same"),
+        ([36_480, 9200, 9200], [27_776, 14_384, 10_000], "same"),
+        ([36_480, *[9200] * 8], [20_000] * 9, "inconclusive"),
+    ],
+)
+def test_a_growth_whose_counts_disagree_is_counted_only_while_it_may_be_a_loss(
+    compare, world, monkeypatch, old, new, verdict
+):
+    left, outcome, jobs = {"1.0": list(old), "1.1": list(new)}, world.outcome, []
+
+    def varying(versions, own):
+        found = outcome(versions, own)
+        if readings := left[versions["fastlib"]]:
+            found.metrics["memory_growth"] = Measurement(readings.pop(0), "bytes")
+        return found
+
+    monkeypatch.setattr(world, "outcome", varying)
+    world.on_job = jobs.append
+    compare(kinds=["only"])
+    (row,) = (row for row in stored_rows(world) if row["metric"] == "memory_growth")
+    assert row["verdict"] == verdict and len(world.jobs) == 2 * len(old)
+    assert jobs == ["count_case"] * 2 + ["count_growth"] * 2 * (len(old) - 1)
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(0.97, "inconclusive"), (1.03, "regressed")])

@@ -7,11 +7,22 @@ from dataclasses import replace
 
 from tunewatch.analysis.rounds import Round
 from tunewatch.core.change import UNCONFIRMED, Change, Verdict
+from tunewatch.core.metric import POWER_NOT_READ
 
 # One reading of the card's power is this uncertain, as a factor.
 _POWER_MARGIN = 1.03
 # A change of power beyond this factor must show in a second round.
 _NOTABLE_POWER = 1.05
+
+
+def judge_energy_by_times(time: Change, device_time: Change | None, threshold: float) -> Change:
+    """Judge the energy of equal kernels. It follows the time spent idle and the time at work."""
+    intervals = [time.interval, device_time.interval if device_time else None]
+    bounds = (ratio for interval in intervals for ratio in interval or [math.inf])
+    if all(abs(math.log(ratio)) < math.log1p(threshold) for ratio in bounds):
+        reason = f"it launches the same kernels, and neither of its times moved by {threshold:.0%}"
+        return Change(time.case, "energy", Verdict.SAME, "J", reason=reason)
+    return Change(time.case, "energy", Verdict.INCONCLUSIVE, "J", reason=POWER_NOT_READ)
 
 
 def needs_second_reading(rounds: Sequence[Round], time: Change, threshold: float) -> bool:

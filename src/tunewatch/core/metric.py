@@ -100,6 +100,7 @@ NUMERICS = "numerics"
 NOT_SELECTED = "its method was not selected"
 NOT_TIMED = "a comparison only counted this case"
 BUILT_IN_PAIR = "a comparison built this case beside others"
+POWER_NOT_READ = "its power was not read, as both sides launch the same kernels"
 INTERPRETED = "Triton kernels run in an interpreter on a CPU, so their time means nothing"
 
 # A pair of processes needs this many turns to show one slow call in twenty.

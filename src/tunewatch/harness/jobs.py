@@ -95,6 +95,20 @@ def watch_case(moved: list[str], **case: Any) -> Json:
     return _attempt(_among_others(watch), **case, set_up=False)
 
 
+def count_growth(**case: Any) -> Json:
+    """Give an outcome with nothing but one case's `memory_growth`."""
+
+    def count(instance: Benchmark, values: Values) -> Json:
+        from tunewatch.meters.growth import measure_growth_once_warm
+
+        # The other side is counted at the same time, and needs a core too.
+        with sharing.at_most_threads(1), _set_up(instance, values):
+            growth = measure_growth_once_warm(instance.trial(*values).call)
+        return asdict(Outcome(Status.OK, metrics={"memory_growth": growth}))
+
+    return _attempt(_among_others(count), **case, set_up=False)
+
+
 def profile_case(trace: str, with_allocations: bool, **case: Any) -> Json:
     """Give an outcome with one case's `profile`, and write its Chrome trace to `trace`."""
 

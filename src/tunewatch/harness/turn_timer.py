@@ -28,6 +28,8 @@ class TurnTimer:
         gc.freeze()
         self._device: DeviceTurns | None = None
         self._wall_seconds: float | None = None
+        self._call, self._is_prepared = replace(built.call, reset=self._reset), False
+        self._read_trace: Callable[[], float] | None = None
 
     def take(
         self, clock: str, calls: int, one_thread: bool = False, core: int | None = None
@@ -38,12 +40,18 @@ class TurnTimer:
         reads how long other work has kept torch's threads from their cores. "alone" gives an
         outcome with the time and energy, and "device_so_far" one with the turns' `device_time`.
 
+        A turn may also come in parts. "prepare" makes the next call's reset. "begin_trace" makes a
+        call for a sum of kernels, and "end_trace" gives its `device_time`.
+
         A turn begins on this `core`, and its answer names the core on which it ended.
         """
         others: dict[str, Callable[[], Mapping[str, object]]] = {
             "waiting": lambda: {"waiting": helpers_waiting()},
             "alone": self._alone,
             "device_so_far": self._device_so_far,
+            "prepare": self._prepare,
+            "begin_trace": self._begin_trace,
+            "end_trace": self._end_trace,
         }
         if clock in others:
             return others[clock]()
@@ -69,12 +77,36 @@ class TurnTimer:
         return {name: statistics.fmean(each[name] for each in readings) for name in readings[0]}
 
     def _read(self, clock: str) -> dict[str, float]:
-        call = self._built.call
         if clock == "time":
-            self._wall_seconds = time_once(call)
+            self._wall_seconds = time_once(self._call)
             return {"time": self._wall_seconds, **(self._built.step.timings or dict)()}
-        self._device = self._device or DeviceTurns(call, self._effort, clock, self._wall_seconds)
-        return {"device_time": self._device.time_once()}
+        return {"device_time": self._device_turns(clock).time_once()}
+
+    def _device_turns(self, clock: str) -> DeviceTurns:
+        if self._device is None:
+            self._device = DeviceTurns(self._call, self._effort, clock, self._wall_seconds)
+        return self._device
+
+    def _prepare(self) -> dict[str, float]:
+        self._call.prepare()
+        self._is_prepared = True
+        return {}
+
+    def _reset(self) -> None:
+        if not self._is_prepared:
+            self._built.call.reset()
+        self._is_prepared = False
+
+    def _begin_trace(self) -> dict[str, float]:
+        self._read_trace = self._device_turns("kernel_sum").begin()
+        return {}
+
+    def _end_trace(self) -> dict[str, float]:
+        assert self._read_trace is not None
+        try:
+            return {"device_time": self._read_trace()}
+        except Unavailable:
+            return {}
 
     def _device_so_far(self) -> dict[str, object]:
         measured = self._device and self._device.measurement()

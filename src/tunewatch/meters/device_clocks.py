@@ -14,7 +14,7 @@ from dataclasses import replace
 import torch
 
 from tunewatch.meters.call import Call, Unavailable
-from tunewatch.meters.gpu_trace import Activity, NothingTraced, busy_seconds, trace_gpu
+from tunewatch.meters.gpu_trace import Activity, NothingTraced, begin_trace, busy_seconds, trace_gpu
 from tunewatch.meters.wall_time import time_once
 
 _FLUSH_TIMES_L2 = 4
@@ -69,7 +69,17 @@ class KernelSum(_Clock):
         self._on_trace, self._busy_seconds = on_trace, self._wall_seconds
 
     def time_once(self) -> float:
-        activities = self._trace()
+        # One lost trace must not pass for a profiler that does not work.
+        with contextlib.suppress(NothingTraced):
+            return self._seconds_of(trace_gpu(self._held_call(), _SPIN_KERNEL))
+        return self._seconds_of(trace_gpu(self._held_call(), _SPIN_KERNEL))
+
+    def begin(self) -> Callable[[], float]:
+        """Make a call, and return the function that reads its time. That needs only the host."""
+        end = begin_trace(self._held_call(), _SPIN_KERNEL)
+        return lambda: self._seconds_of(end().activities)
+
+    def _seconds_of(self, activities: list[Activity]) -> float:
         spins = (each for each in activities if _SPIN_KERNEL in each.name)
         if ours := next(spins, None):
             activities.remove(ours)
@@ -80,7 +90,7 @@ class KernelSum(_Clock):
         self._busy_seconds = busy_seconds(activities)
         return self._busy_seconds
 
-    def _trace(self) -> list[Activity]:
+    def _held_call(self) -> Call:
         idle_in_call = max(0.0, self._wall_seconds - self._busy_seconds)
         rest = min(_REST_TIMES_CALL * self._busy_seconds - idle_in_call, _LONGEST_REST)
         lead = min(_LEAD_TIMES_CALL * self._wall_seconds + _LEAD_MARGIN, _LONGEST_LEAD)
@@ -93,11 +103,7 @@ class KernelSum(_Clock):
             self._hold(max(rest, lead))
             self._call.run()
 
-        held = replace(self._call, run=run, reset=reset)
-        # One lost trace must not pass for a profiler that does not work.
-        with contextlib.suppress(NothingTraced):
-            return trace_gpu(held, _SPIN_KERNEL)
-        return trace_gpu(held, _SPIN_KERNEL)
+        return replace(self._call, run=run, reset=reset)
 
 
 class HeldStream(_Clock):

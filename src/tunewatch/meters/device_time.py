@@ -1,5 +1,6 @@
 """`device_time`: the GPU's own time for one call, with a cold L2 cache."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -40,13 +41,19 @@ class DeviceTurns:
     def __init__(self, call: Call, effort: Effort, method: str, wall_seconds: float | None) -> None:
         clock = {"held_stream": HeldStream, "kernel_sum": KernelSum}[method]
         self._effort, self._method, self._conditions = effort, method, Conditions()
-        self._take = self._conditions.observing(
-            clock(call, effort.flush_l2, wall_seconds=wall_seconds).time_once
-        )
+        self._clock = clock(call, effort.flush_l2, wall_seconds=wall_seconds)
         self._samples: list[float] = []
 
     def time_once(self) -> float:
-        self._samples.append(float(f"{self._take():.6g}"))
+        return self._keep(self._clock.time_once)
+
+    def begin(self) -> Callable[[], float]:
+        """Make a call for a sum of kernels, and return the function that reads its time."""
+        assert isinstance(self._clock, KernelSum)
+        return functools.partial(self._keep, self._clock.begin())
+
+    def _keep(self, take: Callable[[], float]) -> float:
+        self._samples.append(float(f"{self._conditions.observing(take)():.6g}"))
         return self._samples[-1]
 
     def measurement(self) -> Measurement | None:

@@ -1,5 +1,6 @@
 """Trace what the GPU does during one call, with torch's profiler."""
 
+import contextlib
 import math
 import operator
 import warnings
@@ -60,14 +61,29 @@ def trace_gpu(call: Call, opener: str | None = None) -> list[Activity]:
 
 def take_trace(call: Call, opener: str | None = None) -> Trace:
     """Trace one call as `trace_gpu` does, and count its streams too."""
+    return begin_trace(call, opener)()
+
+
+def begin_trace(call: Call, opener: str | None = None) -> Callable[[], Trace]:
+    """Make the call, and return the function that ends its trace. That needs only the host."""
     warnings.filterwarnings("ignore", ".*Profiler clears events")
     call.prepare()
-    with profile(activities=[ProfilerActivity.CUDA]) as recording:
+    with contextlib.ExitStack() as until_failure:
+        recording = until_failure.enter_context(profile(activities=[ProfilerActivity.CUDA]))
         call.run()
         call.synchronize()
-    assert recording.profiler is not None
-    # The raw events are used, as torch's own event tree takes seconds for a whole model.
-    events = recording.profiler.kineto_results.events()
+        profiling = until_failure.pop_all()
+
+    def end() -> Trace:
+        profiling.close()
+        assert recording.profiler is not None
+        # The raw events are used, as torch's own event tree takes seconds for a whole model.
+        return _trace_of(recording.profiler.kineto_results.events(), opener)
+
+    return end
+
+
+def _trace_of(events: Sequence[Any], opener: str | None) -> Trace:
     is_annotation, gpu = annotation_test(events), DeviceType.CUDA
     on_gpu, on_host = [], []
     for event in events:

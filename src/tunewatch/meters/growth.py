@@ -11,6 +11,8 @@ from tunewatch.meters.call import Call
 _WINDOWS, _WINDOW_SECONDS, _MOST_CALLS = 3, 0.03, 20
 # Python's own caches and free lists move the level by about this much.
 _RESOLUTION = 2048
+# A full count has made about as many calls by the time that it measures the growth.
+_CALLS_TO_WARM_UP = 3
 
 
 def measure_growth(call: Call) -> Measurement:
@@ -28,6 +30,14 @@ def measure_growth(call: Call) -> Measurement:
         if rates[-1] < _RESOLUTION:
             return Measurement(0, "bytes")
     return Measurement(min(rates), "bytes")
+
+
+def measure_growth_once_warm(call: Call) -> Measurement:
+    for _ in range(_CALLS_TO_WARM_UP):
+        call.prepare()
+        call.run()
+    call.synchronize()
+    return measure_growth(call)
 
 
 def _level(call: Call) -> int:

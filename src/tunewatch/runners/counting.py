@@ -24,6 +24,10 @@ def counting_task(targets: Sequence[Target], entry: Entry, only_new: bool = Fals
     return Task(entry, lambda target: target.start_counting(entry, moved), only_new)
 
 
+def growth_task(entry: Entry) -> Task:
+    return Task(entry, lambda target: target.start_counting_growth(entry))
+
+
 def watching_task(targets: Sequence[Target], entry: Entry) -> Task:
     moved = _moved_packages(targets)
     return Task(entry, lambda target: target.start_watching(entry, moved))

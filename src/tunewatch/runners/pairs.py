@@ -15,13 +15,8 @@ from tunewatch.runners.job import LiveJob
 from tunewatch.runners.lanes import Lane, cases_at_once, import_lanes
 from tunewatch.runners.order import either_order
 from tunewatch.runners.own_times import BySide, OwnTimes
-from tunewatch.runners.shared_turns import (
-    Sharing,
-    SharingPair,
-    may_use_one_thread,
-    take_shared_turns,
-    try_sharing,
-)
+from tunewatch.runners.shared_calls import look_for_slow_calls, warm_up
+from tunewatch.runners.slow_pairs import SlowPair, Threads, slow_turn, usual_seconds
 from tunewatch.runners.turns import (
     Conversation,
     Enough,
@@ -35,16 +30,21 @@ from tunewatch.runners.turns import (
 from tunewatch.suite.selection import Entry
 
 _MOST_WAITING = 0.15
-# Calls that are timed at once keep about this share of the cores busy.
-_SHARE_OF_BUSY_CORES = 1 / 3
+# The card reaches its clocks within such a call, so a turn of it is as good as a sample.
+_SECONDS_AS_SAMPLE = 0.1
+# The pairs that look for slow calls keep this share of the cores busy.
+_SHARE_OF_BUSY_CORES = 1 / 2
 
 
 class Order(NamedTuple):
     """One pair to take, in a lane. `TurnTimer` knows the `clocks`.
 
     A `long` pair looks for slow calls. A case's pair that `is_first` may be `for_record`, and then
-    also times each side by itself. One that `rereads_power` does so a second time. One that
-    `is_spare` may not be needed. With `one_queue` to the GPU, its processes start sooner.
+    also times each side by itself. One that `reads_power` does so again. One that `is_spare` may
+    not be needed. With `one_queue` to the GPU, its processes start sooner.
+
+    One that `is_slow` is timed as a `SlowPair`. If it also `has_equal_kernels` on both sides, its
+    turns may serve for the record, and no power is read then.
     """
 
     entry: Entry
@@ -53,9 +53,11 @@ class Order(NamedTuple):
     long: bool = False
     is_first: bool = False
     for_record: bool = False
-    rereads_power: bool = False
+    reads_power: bool = False
     is_spare: bool = False
     one_queue: bool = False
+    is_slow: bool = False
+    has_equal_kernels: bool = False
 
 
 Revise = Callable[[Order], Order | None]
@@ -74,7 +76,9 @@ class Pairs:
     own_times: dict[Entry, OwnTimes] = field(default_factory=lambda: defaultdict(OwnTimes))
     # Each lane's present import has a number of its own.
     imports: list[int] = field(init=False)
-    _sharing: dict[Entry, Sharing] = field(default_factory=dict)
+    _threads: dict[Entry, Threads] = field(default_factory=lambda: defaultdict(Threads))
+    # These cases seemed slow only while they were counted among others.
+    _quick: set[Entry] = field(default_factory=set)
     _too_large: set[Entry] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -108,24 +112,20 @@ class Pairs:
                 for order in orders
             ]
             are_ready = [all([*map(_is_ready, jobs)]) for jobs in pairs]
-            shared: dict[int, SharingPair] = {}
-            for place in itertools.compress(range(len(orders)), are_ready):
-                order, jobs = orders[place], pairs[place]
-                try:
-                    self._begin_pair(order, jobs)
-                except PairFailed:
-                    are_ready[place] = False
-                    continue
-                if not order.is_spare and (pair := self._sharing_pair(order, jobs)):
-                    shared[place] = pair
-            take_shared_turns([*shared.values()])
+            slow = {
+                place: pair
+                for place in itertools.compress(range(len(orders)), are_ready)
+                if (pair := self._slow_pair(orders[place], pairs[place]))
+            }
+            warm_up([*slow.values()])
+            self._begin_slow_pairs([(orders[place], pair) for place, pair in slow.items()])
             for place, (order, jobs) in enumerate(zip(orders, pairs, strict=True)):
                 if (revised := revise(order)) is None:
                     continue
                 turns = None
                 with contextlib.suppress(PairFailed):
                     if are_ready[place]:
-                        turns = self._finish_pair(revised, jobs, shared.get(place))
+                        turns = self._finish_pair(revised, jobs, slow.get(place))
                 note(order, turns)
             for job in itertools.chain(*pairs):
                 job.send(None)
@@ -147,9 +147,11 @@ class Pairs:
             jobs = [started[0], started[1]]
             for job in jobs:
                 frozen(job, job.ready())
-            self._begin_pair(order, jobs)
+            if slow := self._slow_pair(order, jobs):
+                self._begin_slow_pairs([(order, slow)])
             if on_gpu or order.entry in self.crowded:
-                return self._finish_pair(order, jobs)
+                return self._finish_pair(order, jobs, slow)
+            self._time_alone(order, dict(enumerate(jobs)))
             waiting = Waiting(jobs)
             if (order.is_first or order.long) and waiting.after_glance() > 2 * _MOST_WAITING:
                 return None
@@ -178,38 +180,54 @@ class Pairs:
                 failure.is_new_side |= failure.job is job and side == 1
                 raise
 
-    def _begin_pair(self, order: Order, jobs: Sequence[LiveJob]) -> None:
-        """Time each side by itself if need be, and learn whether the sides may call at once."""
-        entry, own = order.entry, self.own_times[order.entry]
-        if self._time_alone(order, dict(enumerate(jobs))) and self.lanes[0][0].run.device.gpu:
-            alone = [side.metrics["time"].value for side in own.clocked]
-            if min(alone) >= SLOW_STEP:
-                most_pairs = math.ceil(cases_at_once(self.lanes) * _SHARE_OF_BUSY_CORES)
-                self._sharing[entry] = try_sharing(jobs, alone, most_pairs)
-        if order.rereads_power:
-            own.reread_power(jobs)
+    def _is_slow(self, order: Order) -> bool:
+        return order.is_slow and order.entry not in self._quick
 
-    def _sharing_pair(self, order: Order, jobs: Sequence[LiveJob]) -> SharingPair | None:
-        if "time" in order.clocks and order.entry in self._sharing:
-            return SharingPair(jobs, self._sharing[order.entry], order.long)
+    def _slow_pair(self, order: Order, jobs: Sequence[LiveJob]) -> SlowPair | None:
+        if self._is_slow(order) and "time" in order.clocks:
+            return SlowPair(jobs, self._threads[order.entry], self.enough)
         return None
 
+    def _begin_slow_pairs(self, pairs: Sequence[tuple[Order, SlowPair]]) -> None:
+        """Take the turns of first pairs that are long, and have them look for slow calls together.
+
+        A pair that fails here fails again when it is finished.
+        """
+        begun = []
+        for order, pair in pairs:
+            if order.is_first and order.long:
+                with contextlib.suppress(PairFailed):
+                    self._begin_slow_pair(order, pair)
+                    begun.append(pair)
+        look_for_slow_calls(begun, math.ceil(cases_at_once(self.lanes) * _SHARE_OF_BUSY_CORES))
+
+    def _begin_slow_pair(self, order: Order, pair: SlowPair) -> None:
+        own = self.own_times[order.entry]
+        if not order.has_equal_kernels and self._time_alone(order, dict(enumerate(pair.jobs))):
+            pair.is_warm, pair.threads.seconds = True, own.seconds
+        pair.begin()
+        seconds = max(usual_seconds(pair.turns))
+        if order.is_first and seconds < SLOW_STEP:
+            self._quick.add(order.entry)
+            return
+        if order.for_record and not own.clocked and seconds >= _SECONDS_AS_SAMPLE:
+            own.note_turns(pair.readings, self.lanes[0][0].run.effort)
+        pair.make_precise()
+
     def _finish_pair(
-        self, order: Order, jobs: Sequence[LiveJob], shared: SharingPair | None = None
+        self, order: Order, jobs: Sequence[LiveJob], slow: SlowPair | None = None
     ) -> dict[str, Turns]:
-        """Take the turns for which the pair needs the device to itself."""
         clocks, earlier = order.clocks, [list[Reading](), list[Reading]()]
-        if not shared and (shared := self._sharing_pair(order, jobs)):
-            take_shared_turns([shared])
-        if shared and shared.failure:
-            raise shared.failure
-        if shared and shared.is_done:
-            clocks, earlier = [clock for clock in clocks if clock != "time"], shared.readings
-        conversation = self._conversation(order, jobs)
-        if shared and not shared.is_done:
-            conversation.one_thread = may_use_one_thread(jobs, shared.sharing)
-        # A slow call needs no warm-up.
-        old, new = conversation.readings(clocks, is_warm=shared is not None)
+        if order.reads_power:
+            self.own_times[order.entry].read_power(jobs)
+        if slow and not slow.turns and "time" in clocks and self._is_slow(order):
+            self._begin_slow_pair(order, slow)
+        if slow and slow.turns and self._is_slow(order):
+            if order.long:
+                slow.make_long()
+            clocks, earlier = [clock for clock in clocks if clock != "time"], slow.readings
+        self._time_alone(order, dict(enumerate(jobs)))
+        old, new = self._conversation(order, jobs).readings(clocks)
         self._note_device(order, dict(enumerate(jobs)))
         return by_metric(earlier[0] + old, earlier[1] + new)
 
@@ -223,7 +241,9 @@ class Pairs:
             self.own_times[order.entry].note_device(jobs)
 
     def _conversation(self, order: Order, jobs: Sequence[LiveJob]) -> Conversation:
-        return Conversation(jobs, self.lanes[0][0].run.effort.budget, self.enough, order.long)
+        budget = self.lanes[0][0].run.effort.budget
+        take_turn = slow_turn if self._is_slow(order) and len(jobs) == 2 else None
+        return Conversation(jobs, budget, self.enough, order.long, take_turn)
 
 
 def _is_ready(job: LiveJob) -> bool:

@@ -158,6 +158,9 @@ class Target:
         }
         return self.server.start("count_case", arguments, self.run.timeout(entry))
 
+    def start_counting_growth(self, entry: Entry) -> StartedJob:
+        return self.server.start("count_growth", self._arguments(entry), self.run.timeout(entry))
+
     def start_watching(self, entry: Entry, moved: Collection[str]) -> StartedJob:
         """Start to find out which methods a case ever calls, and to survey only those."""
         arguments = self._arguments(entry) | {"moved": sorted(moved)}

@@ -19,6 +19,8 @@ _MOST_CALLS_A_TURN = 100
 _SECONDS_AN_ORDER = 0.05
 _WARMUP_TURNS = 8
 _LEAST_TURNS, _MOST_TURNS = 5, 2000
+# Only a slow step on a GPU is steady enough for so few.
+FEWEST_TURNS = 3
 # A slow turn on the device adds up thousands of kernels, and repeats to a part in a thousand.
 _SLOW_DEVICE_TURN, _LEAST_SLOW_DEVICE_TURNS = 0.25, 2
 _TURNS_BETWEEN_CHECKS = 10
@@ -43,30 +45,34 @@ class PairFailed(Exception):
 class Conversation:
     """The live `jobs` of one case. `enough` says whether a pair's turns are precise enough.
 
-    A `long` one has enough turns to show one slow call in twenty, however slow the step is.
+    A `long` one has enough turns to show one slow call in twenty, however slow the step is. With
+    `take_turn`, that function takes each turn, of one call.
     """
 
     jobs: Sequence[LiveJob]
     budget: float
     enough: Enough
     long: bool
-    one_thread: bool = False
+    take_turn: Callable[[Sequence[LiveJob], str], Sequence[Reading]] | None = None
 
-    def readings(self, clocks: Sequence[str], is_warm: bool = False) -> list[list[Reading]]:
+    def readings(self, clocks: Sequence[str]) -> list[list[Reading]]:
         """Return the readings of each job's turns, taken with one clock after another."""
         every: list[list[Reading]] = [[] for _ in self.jobs]
         for clock in clocks:
-            for readings, more in zip(every, self._with_clock(clock, is_warm), strict=True):
+            for readings, more in zip(every, self._with_clock(clock), strict=True):
                 readings += more
         return every
 
-    def _with_clock(self, clock: str, is_warm: bool) -> list[list[Reading]]:
+    def _with_clock(self, clock: str) -> list[list[Reading]]:
         own: list[list[Reading]] = [[] for _ in self.jobs]
-        calls = self._warm_up() if clock == "time" and not is_warm else 1
+        calls = self._warm_up() if clock == "time" else 1
         orders = _orders(len(self.jobs), _SECONDS_AN_ORDER if clock == "time" else 0)
-        one_thread, began = self.one_thread and clock == "time", time.monotonic()
+        began = time.monotonic()
         for count in range(1, _MOST_TURNS + 1):
-            turn = ask_each(self.jobs, clock, _varied(calls), one_thread, next(orders))
+            if self.take_turn:
+                turn = self.take_turn(self.jobs, clock)
+            else:
+                turn = ask_each(self.jobs, clock, _varied(calls), order=next(orders))
             for readings, reading in zip(own, turn, strict=True):
                 readings.append(reading)
             seconds = time.monotonic() - began
@@ -152,6 +158,22 @@ def ask_each(
     return [answers[n] for n in range(len(jobs))]
 
 
+def ask_together(jobs: Sequence[LiveJob], clock: str) -> list[Any]:
+    send_to(jobs, clock)
+    return answers_of(jobs)
+
+
+def send_to(jobs: Sequence[LiveJob], clock: str, one_thread: bool = False) -> None:
+    for job in jobs:
+        job.send({"clock": clock, "calls": 1, "one_thread": one_thread})
+
+
+def answers_of(jobs: Sequence[LiveJob]) -> list[Any]:
+    """Wait for all of the jobs, even if one has ended, so that none works on unseen."""
+    answers = [job.answer() for job in jobs]
+    return [*map(frozen, jobs, answers)]
+
+
 def frozen(job: LiveJob, answer: T | None) -> T:
     """Return a job's answer, and stop the job until its next question."""
     if answer is None:
@@ -172,5 +194,5 @@ def by_metric(old: list[Reading], new: list[Reading]) -> dict[str, Turns]:
     return {
         metric: each
         for metric, each in turns.items()
-        if len(each) >= (_LEAST_SLOW_DEVICE_TURNS if metric == "device_time" else _LEAST_TURNS)
+        if len(each) >= (_LEAST_SLOW_DEVICE_TURNS if metric == "device_time" else FEWEST_TURNS)
     }

@@ -24,6 +24,7 @@ class ToTime:
     is_slow: a call seems to keep the host busy for long.
     is_unrecorded: no record has its times, so the first pair measures them.
     has_one_stream: both sides give all their work to one stream of the GPU.
+    has_equal_kernels: both sides launch each kernel equally often, and those are timed too.
     can_gain: a lower time would count as a gain, as the numerics have not changed.
     """
 
@@ -33,6 +34,7 @@ class ToTime:
     is_slow: bool = False
     is_unrecorded: bool = False
     has_one_stream: bool = False
+    has_equal_kernels: bool = False
     can_gain: bool = True
 
 
@@ -94,6 +96,12 @@ def memory_of_pair(counts: Sequence[Count]) -> float | None:
 def has_one_stream(counts: Sequence[Count]) -> bool:
     launches = [count.outcome.metrics.get("launches") for count in counts]
     return all(each and each.details.get("streams") == 1 for each in launches)
+
+
+def has_equal_kernels(counts: Sequence[Count]) -> bool:
+    launches = (count.outcome.metrics.get("launches") for count in counts)
+    old, new = (each and each.details.get("by_name") for each in launches)
+    return bool(old) and old == new
 
 
 def clocks_for(old: Outcome, new: Outcome, metrics: Metrics) -> list[str]:

@@ -25,6 +25,7 @@ from tunewatch.core.status import Status
 from tunewatch.core.stopping import check_deadline
 from tunewatch.runners.lanes import Lane, cases_at_once, widened
 from tunewatch.runners.neighbours import free_memory_on
+from tunewatch.runners.own_times import lacks_power
 from tunewatch.runners.pairs import Order, Pairs
 from tunewatch.runners.turns import PairFailed, Turns
 from tunewatch.suite.selection import Entry
@@ -191,15 +192,18 @@ class Pairing:
         is_costly = self._cases[entry].is_slow and not looks_changed
         missing = max(goal - own.pairs, 1 if is_costly else _LEAST_PAIRS_A_WAVE)
         orders = [usual] * min(missing, self._most_pairs(entry) - own.pairs)
-        if looks_changed and self._doubts_power(own):
-            orders[0] = usual._replace(rereads_power=True)
         if own.pairs + len(orders) == PAIRS_FOR_CHANGE:
             # Each of many cases needs strong evidence, which often takes one pair more.
             orders.append(usual._replace(is_spare=True))
         return orders
 
-    def _doubts_power(self, own: Paired) -> bool:
-        threshold = self._limits.thresholds.of("energy")
+    def _doubts_power(self, entry: Entry) -> bool:
+        """Say whether the energy may have changed, and too few readings of power show it."""
+        own, threshold = self.results[entry], self._limits.thresholds.of("energy")
+        if not self._looks_changed(entry):
+            return False
+        if lacks_power(own.clocked):
+            return any(abs((row.ratio or 1) - 1) > threshold / 2 for row in own.changes)
         times = (row for row in own.changes if row.metric == "time")
         return any(needs_second_reading(own.power_readings, row, threshold) for row in times)
 
@@ -213,8 +217,17 @@ class Pairing:
     def _usual_order(self, entry: Entry) -> Order:
         pairs = self.results[entry].turns.get("time", [])
         is_long = has_slow_calls(pairs, self._limits.thresholds.in_pairs("time"))
-        one_queue = self._cases[entry].has_one_stream
-        return Order(entry, 0, self._open_clocks(entry), is_long, one_queue=one_queue)
+        case = self._cases[entry]
+        return Order(
+            entry,
+            0,
+            self._open_clocks(entry),
+            is_long,
+            reads_power=self._doubts_power(entry),
+            one_queue=case.has_one_stream,
+            is_slow=case.is_slow and bool(self._run.device.gpu),
+            has_equal_kernels=case.has_equal_kernels,
+        )
 
     def _revised(self, order: Order) -> Order | None:
         """Bring an order up to date with the pairs of its wave that have been judged since."""
@@ -224,7 +237,8 @@ class Pairing:
         if self._is_final(order.entry):
             return None
         usual = self._usual_order(order.entry)
-        return order._replace(clocks=usual.clocks, long=order.long or usual.long)
+        is_long = order.long or usual.long
+        return order._replace(clocks=usual.clocks, long=is_long, reads_power=usual.reads_power)
 
     def _looks_changed(self, entry: Entry) -> bool:
         return any(

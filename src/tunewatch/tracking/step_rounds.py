@@ -6,16 +6,17 @@ from dataclasses import replace
 
 from tunewatch.analysis import footprints
 from tunewatch.analysis.counts import is_timed
-from tunewatch.analysis.energy import judge_energy
+from tunewatch.analysis.energy import judge_energy, judge_energy_by_times
 from tunewatch.analysis.rounds import AGREEING_ROUNDS, Round, judge_rounds, needs_another_round
 from tunewatch.core.change import NOT_REPEATED, UNCONFIRMED, Change, Verdict
 from tunewatch.core.metric import BUILT_IN_PAIR, METRICS, NOT_TIMED, NUMERICS, SLOW_STEP, VARYING
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
 from tunewatch.core.stopping import check_deadline
-from tunewatch.runners.counting import Count, counting_task, counts_of, watching_task
+from tunewatch.runners.counting import Count, counting_task, counts_of, growth_task, watching_task
 from tunewatch.runners.lanes import Done, Task
 from tunewatch.runners.order import either_order
+from tunewatch.runners.own_times import lacks_power
 from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.difference import Difference
@@ -27,6 +28,7 @@ from tunewatch.tracking.paired import (
     ToTime,
     clocks_for,
     clocks_of,
+    has_equal_kernels,
     has_one_stream,
     memory_of_pair,
 )
@@ -34,6 +36,8 @@ from tunewatch.tracking.paired import (
 _MOST_ROUNDS = 4
 # Other jobs do not disturb this metric, but it varies, so a change must show in this many counts.
 _GROWTH, _COUNTS_OF_GROWTH = "memory_growth", 5
+# If its counts disagree, each side's best may still come to agree within this many.
+_MOST_COUNTS_OF_GROWTH = 9
 
 
 class StepRounds:
@@ -73,11 +77,13 @@ class StepRounds:
         if self.rounds or not has_run:
             return False
         if self._recounted:
-            doubted = [row.metric for row in self._counted() if _is_in_doubt(row)]
-            is_enough = 1 + len(self._recounted) >= _COUNTS_OF_GROWTH or self._has_failed()
-            return doubted == [_GROWTH] and not is_enough
-        is_far_apart = self._difference.reason == footprints.FAR_APART and self._can_differ()
-        return is_far_apart or needs_another_round(self._counted())
+            is_enough = 1 + len(self._recounted) >= _MOST_COUNTS_OF_GROWTH or self._has_failed()
+            return self._doubted() == {_GROWTH} and not is_enough
+        return self._is_far_apart() or needs_another_round(self._counted())
+
+    @property
+    def _recounts_only_growth(self) -> bool:
+        return bool(self._recounted) or (self._doubted() == {_GROWTH} and not self._is_far_apart())
 
     @property
     def needs_round(self) -> bool:
@@ -86,7 +92,7 @@ class StepRounds:
             return False
         if self.rounds:
             return needs_another_round(self._counted())
-        is_in_doubt = any(map(_is_in_doubt, self._counted()))
+        is_in_doubt = bool(self._doubted() - {_GROWTH})
         lacks_clocks = self._can_differ() and not self._counts_show_clocks()
         return self._has_failed() or is_in_doubt or lacks_clocks
 
@@ -124,6 +130,7 @@ class StepRounds:
             is_slow,
             is_unrecorded=not self.rounds,
             has_one_stream=has_one_stream(self._counts),
+            has_equal_kernels="kernel_sum" in clocks and has_equal_kernels(self._counts),
             can_gain=numerics is None or numerics.verdict is not Verdict.CHANGED,
         )
 
@@ -144,6 +151,8 @@ class StepRounds:
 
     def next_task(self) -> Task | None:
         """Return the untimed job that the case needs next, if there is one before any round."""
+        if self._needs_recount and self._recounts_only_growth:
+            return growth_task(self.entry)
         if self._needs_recount:
             return counting_task(self._targets, self.entry)
         if self._needs_watch:
@@ -160,8 +169,8 @@ class StepRounds:
             self._numerics.add(sides)
 
     def _add_recount(self, counts: Sequence[Count]) -> None:
-        if self._recounted:
-            self._recounted.append([_only_growth(count.outcome) for count in counts])
+        if self._recounts_only_growth:
+            self._recounted.append([*map(_with_new_growth, self._counts, counts)])
             return
         self._recounted.append([count.outcome for count in counts])
         if self._difference.reason == footprints.FAR_APART:
@@ -195,10 +204,8 @@ class StepRounds:
                 rows = {name: row for name, row in rows.items() if not _needs_pairs(row)}
             if self.entry.is_screened and not self.rounds:
                 rows.pop("energy", None)
-            if "energy" in rows and "time" in rows:
-                threshold = self._limits.thresholds.of("energy")
-                readings = [*paired.power_readings, *self.rounds]
-                rows["energy"] = judge_energy(rows["energy"], rows["time"], readings, threshold)
+            if "time" in rows and (energy := self._energy(rows)):
+                rows["energy"] = energy
         changes = [*rows.values(), *filter(None, [self._numerics.found])]
         if self._needs_numerics:
             changes.append(Change(self.entry.case, NUMERICS, Verdict.INCONCLUSIVE))
@@ -207,6 +214,15 @@ class StepRounds:
         return Judged(
             changes, packages, versions, paired.turns, paired.rate, imports=paired.imports
         )
+
+    def _energy(self, rows: dict[str, Change]) -> Change | None:
+        threshold, paired = self._limits.thresholds.of("energy"), self.paired
+        if "energy" in rows:
+            readings = [*paired.power_readings, *self.rounds]
+            return judge_energy(rows["energy"], rows["time"], readings, threshold)
+        if "energy" in self._untimed() and lacks_power(paired.clocked):
+            return judge_energy_by_times(rows["time"], rows.get("device_time"), threshold)
+        return None
 
     def _wants(self, metric: str) -> bool:
         return self._metrics is None or metric in self._metrics
@@ -233,7 +249,13 @@ class StepRounds:
         is_status = rows[0].verdict is Verdict.BROKEN or not all(
             outcome.status is Status.OK for outcome in self._outcomes()[-1]
         )
-        return [row for row in rows if is_status or self._wants(row.metric)]
+        return [_without_chance_gain(row) for row in rows if is_status or self._wants(row.metric)]
+
+    def _doubted(self) -> set[str]:
+        return {row.metric for row in self._counted() if _is_in_doubt(row)}
+
+    def _is_far_apart(self) -> bool:
+        return self._difference.reason == footprints.FAR_APART and self._can_differ()
 
     def _has_failed(self) -> bool:
         counted = [*(count.outcome for count in self._counts), *itertools.chain(*self._recounted)]
@@ -320,8 +342,18 @@ def _is_in_doubt(row: Change) -> bool:
     return row.reason == UNCONFIRMED or (row.metric in VARYING and row.reason == NOT_REPEATED)
 
 
-def _only_growth(outcome: Outcome) -> Outcome:
-    return replace(outcome, metrics={n: m for n, m in outcome.metrics.items() if n == _GROWTH})
+def _without_chance_gain(row: Change) -> Change:
+    """Call a growth the same if the new side's best is the lower, and that did not repeat."""
+    if row.metric == _GROWTH and row.reason == NOT_REPEATED and (row.new or 0) < (row.old or 0):
+        return replace(row, verdict=Verdict.SAME, reason=f"it was lower, but {NOT_REPEATED}")
+    return row
+
+
+def _with_new_growth(first: Count, again: Count) -> Outcome:
+    """Return the first outcome with only the growth that was counted again, unless that failed."""
+    if again.outcome.status is not Status.OK:
+        return again.outcome
+    return replace(first.outcome, metrics={_GROWTH: again.outcome.metrics[_GROWTH]})
 
 
 def _needs_pairs(row: Change) -> bool:
