@@ -64,6 +64,8 @@ class World:
         # A call takes at least these seconds while so many processes call. Such calls are counted.
         self.least_seconds_among = lambda processes: 0
         self.calls_among, self.time_on_one_thread = Counter(), 1
+        # A call takes this many times longer while any other process calls.
+        self.hindrance = 1
         # A test may set this to a function that says how long threads have waited for a core.
         self.seconds_waited = lambda: 0
         self.tunes, self.most_that_fit = False, 100
@@ -371,4 +373,6 @@ class _LiveJob:
         if question["one_thread"]:
             seconds *= world.time_on_one_thread
         # A wait for the GPU takes up whatever time the host has to spare.
-        return {"time": max(seconds, world.least_seconds_among(self._among))}
+        delay, hindrance = question.get("delay", 0), world.hindrance if self._among > 1 else 1
+        least = world.least_seconds_among(self._among)
+        return {"time": max(hindrance * seconds + delay, least) - delay}

@@ -35,17 +35,38 @@ def rows_of(world, metric):
     return [row for row in stored_rows(world) if row["metric"] == metric]
 
 
-def test_a_loss_is_caught_though_sides_that_call_at_once_end_together(compare, world):
-    hold_up(world, 0.175)
-    assert compare(SLOW, {"seconds": 0.165}) == SLOWER
-    assert all(old < 0.16 for pair in stored_turns(world, "time") for old, _ in pair)
+@pytest.mark.parametrize("held_up_to", [0, 0.155, 0.16, 0.165, 0.17, 0.18, 0.2, 0.25])
+@pytest.mark.parametrize("loss", [1.07, 1.1, 1.2])
+def test_a_loss_cannot_hide_in_the_wait_for_a_shared_card(compare, world, held_up_to, loss):
+    hold_up(world, held_up_to)
+    assert compare(SLOW, {"seconds": 0.15 * loss}) == SLOWER
+    assert [row["ratio"] for row in rows_of(world, "time")] == pytest.approx([loss] * 2, abs=0.02)
 
 
-def test_equal_sides_need_few_turns_with_the_card_to_themselves(compare, world):
-    assert compare(SLOW, kinds="abcdef") == SAME
+@pytest.mark.parametrize("hindrance", [1, 1.3])
+def test_equal_sides_need_few_turns_with_the_card_to_themselves(compare, world, hindrance):
+    world.hindrance = hindrance
+    assert compare(SLOW | {"launches": 10}, kinds="abcdef") == SAME
+    assert {len(pair) for pair in stored_turns(world, "time")} == {20, 6}
+    assert world.calls_among[1] == 6 * 2 * 3
+    assert [row["old"] for row in rows_of(world, "time")] == pytest.approx([0.15] * 6, rel=0.02)
+    # All twelve pairs warm up at once, and four call at once.
+    assert sorted(world.calls_among)[-2:] == [8, 24]
+
+
+@pytest.mark.parametrize(("hindrance", "held_up_to"), [(1.7, 0), (1, 0.17)])
+def test_calls_that_could_hide_a_loss_only_look_for_slow_ones(
+    compare, world, hindrance, held_up_to
+):
+    world.hindrance = hindrance
+    hold_up(world, held_up_to)
+    assert compare(SLOW) == SAME
     assert {len(pair) for pair in stored_turns(world, "time")} == {4}
-    # Four pairs look for slow calls at once, and all twelve warm up at once.
-    assert world.calls_among[8] == 8 * 16 and world.calls_among[24] == 24
+
+
+def test_a_change_is_confirmed_with_the_card_to_itself(compare, world):
+    assert compare(SLOW, {"seconds": 0.165}, kinds=["only"]) == SLOWER
+    assert [len(pair) for pair in stored_turns(world, "time")][:5] == [20, 6, 4, 4, 4]
 
 
 @pytest.mark.parametrize("held_up_to", [0, 0.28, 1.0])
@@ -70,7 +91,7 @@ def test_a_slow_call_is_caught_in_a_case_that_is_built_alone(compare, world):
 
 @pytest.mark.parametrize(("on_one_thread", "level"), [(0.9, 0.135), (1.5, 0.15)])
 def test_a_slow_step_uses_one_thread_unless_that_slows_it(compare, world, on_one_thread, level):
-    world.time_on_one_thread = on_one_thread
+    world.time_on_one_thread, world.hindrance = on_one_thread, 2
     assert compare(SLOW | {"launches": 10}) == SAME
     assert [row["old"] for row in rows_of(world, "time")] == pytest.approx([level] * 2, rel=0.02)
     recorded = [record.outcome.metrics["time"].value for record in world.project.records()]

@@ -15,7 +15,8 @@ from tunewatch.core.pipes import LAST_CORE
 from tunewatch.core.status import Status
 from tunewatch.runners.job import LiveJob
 from tunewatch.runners.own_times import OwnTimes
-from tunewatch.runners.pairs import Order, Pairs
+from tunewatch.runners.pair_timer import Order
+from tunewatch.runners.pairs import Pairs
 from tunewatch.runners.turns import ask_each
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.imports import ImportUse

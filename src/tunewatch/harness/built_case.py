@@ -135,6 +135,9 @@ class BuiltCase:
             for name, meter in _OWN_METERS.items():
                 self._try(name, functools.partial(meter, self.call))
             fault = self._check_error()
+            if self._shares_gpu:
+                # The reference's memory would stay reserved, and other jobs need it.
+                torch.cuda.empty_cache()
             # FLOPs come last, since counting them runs compiled code uncompiled.
             self._try("flops", lambda: measure_flops(self.call))
         with self._stages.of("figures"):

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import statistics
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 
@@ -32,7 +33,12 @@ class TurnTimer:
         self._read_trace: Callable[[], float] | None = None
 
     def take(
-        self, clock: str, calls: int, one_thread: bool = False, core: int | None = None
+        self,
+        clock: str,
+        calls: int,
+        one_thread: bool = False,
+        core: int | None = None,
+        delay: float = 0,
     ) -> Mapping[str, object]:
         """Return the mean seconds of some calls by metric, or nothing if the clock fails.
 
@@ -43,7 +49,8 @@ class TurnTimer:
         A turn may also come in parts. "prepare" makes the next call's reset. "begin_trace" makes a
         call for a sum of kernels, and "end_trace" gives its `device_time`.
 
-        A turn begins on this `core`, and its answer names the core on which it ended.
+        A turn begins on this `core` and after this `delay`. Its answer names the core on which it
+        ended.
         """
         others: dict[str, Callable[[], Mapping[str, object]]] = {
             "waiting": lambda: {"waiting": helpers_waiting()},
@@ -59,6 +66,8 @@ class TurnTimer:
             # A process with one thread is no steadier for it.
             if core is not None and torch.get_num_threads() > 1:
                 move_to(core)
+            if delay:
+                time.sleep(delay)
             return self._turn(clock, calls) | {LAST_CORE: present_core()}
 
     def _alone(self) -> dict[str, object]:

@@ -103,7 +103,8 @@ def run_in_lanes(lanes: Sequence[Lane], queue: deque[Task]) -> Iterator[tuple[Ta
                 if not any(done.needs_room for done in sides):
                     yield task, sides
                 elif may_try_again and _found_no_room(sides):
-                    queue.insert(at_once, task)
+                    # The longest cases begin early, so half the queue later there is more room.
+                    queue.insert(at_once if tries[task] == 1 else len(queue) // 2, task)
                 else:
                     crowded_out.append((task, sides))
             for task, sides in crowded_out:

@@ -1,8 +1,4 @@
-"""Time a step that keeps a GPU's host busy for long, in as few calls as a verdict allows.
-
-Processes that share a GPU hold each other up and tend to end together, so every timed call has
-the card to itself. The sides work at the same time only on what is not timed.
-"""
+"""Time a step that keeps a GPU's host busy for long, in as few calls as a verdict allows."""
 
 import math
 import statistics
@@ -34,7 +30,7 @@ def usual_seconds(turns: Sequence[Turn]) -> list[float]:
 
 
 def slow_turn(jobs: Sequence[LiveJob], clock: str, one_thread: bool = False) -> Turn:
-    """Take one turn. Both sides reset at the same time, and so they read their traces."""
+    """Take one turn. The sides reset at the same time, and also read their traces so."""
     ask_together(jobs, "prepare")
     if clock != "kernel_sum":
         return ask_each(jobs, clock, one_thread=one_thread)
@@ -44,72 +40,79 @@ def slow_turn(jobs: Sequence[LiveJob], clock: str, one_thread: bool = False) -> 
 
 
 @dataclass
-class Threads:
-    """What is known of one case's need for torch's helper threads.
+class SlowCase:
+    """What its pairs have shown of a case.
 
-    A call that wakes them waits for the slowest, which makes its time far less steady. `seconds`
-    are each side's with them, and `one_is_enough` is None until it has been tried.
+    seconds: each side's usual call, with the card to itself and all of torch's threads.
+    one_thread: whether one thread is enough, or None until that has been tried. A call that wakes
+        the others waits for the slowest, which makes its time far less steady.
+    shares_well: calls among other pairs have not yet proved useless for a verdict.
     """
 
     seconds: Sequence[float] = ()
-    one_is_enough: bool | None = None
+    one_thread: bool | None = None
+    shares_well: bool = True
 
     @property
-    def uses_one(self) -> bool:
-        return bool(self.seconds) and self.one_is_enough is not False
+    def uses_one_thread(self) -> bool:
+        return bool(self.seconds) and self.one_thread is not False
 
     def accepts(self, turn: Turn) -> bool:
         """Say whether a turn counts. The first on one thread does not if it was much slower."""
-        if not self.seconds or self.one_is_enough is not None:
+        if not self.seconds or self.one_thread is not None:
             return True
         sides = zip(usual_seconds([turn]), self.seconds, strict=True)
-        self.one_is_enough = all(own <= _MOST_COST_OF_ONE_THREAD * usual for own, usual in sides)
-        return self.one_is_enough
+        self.one_thread = all(own <= _MOST_COST_OF_ONE_THREAD * usual for own, usual in sides)
+        return self.one_thread
 
 
 @dataclass
 class SlowPair:
-    """A pair's live `jobs`, and its `turns` of the wall clock so far.
+    """A pair's live `jobs`. Its `turns` had the card to themselves, and its `shared_turns` did not.
 
     It `is_warm` once it has made a second call. `is_even` says whether its calls among other pairs
-    have ruled out a rare slow one, and is None if it has made none.
+    have ruled out a rare slow one, and is None if they have not looked for any.
     """
 
     jobs: Sequence[LiveJob]
-    threads: Threads
+    case: SlowCase
     enough: Enough
     turns: list[Turn] = field(default_factory=list)
+    shared_turns: list[Turn] = field(default_factory=list)
     is_warm: bool = False
     is_even: bool | None = None
 
     @property
     def readings(self) -> list[list[Reading]]:
-        return [[turn[side] for turn in self.turns] for side in (0, 1)]
+        return [[turn[side] for turn in self.turns + self.shared_turns] for side in (0, 1)]
 
     def begin(self) -> None:
         """Take the fewest turns. If they are the case's first, they have all of its threads."""
-        if not self.is_warm:
-            ask_each(self.jobs, "time")
-            self.is_warm = True
         self._take_until(FEWEST_TURNS)
-        self.threads.seconds = self.threads.seconds or usual_seconds(self.turns)
+        self.case.seconds = self.case.seconds or usual_seconds(self.turns)
 
-    def make_precise(self) -> None:
-        least = math.ceil(_LEAST_SECONDS / sum(usual_seconds(self.turns)))
+    def finish(self, long: bool) -> None:
+        """Take the turns that are missing. A `long` pair must have shown any rare slow call."""
+        if long and not self.is_even:
+            # The calls must come in a row, and a search among other pairs has broken this one.
+            self.shared_turns = []
+            self._take_until(TURNS_FOR_MEAN + (0 if self.is_even is None else len(self.turns)))
+        if self.shared_turns:
+            return
+        self.begin()
+        least = math.ceil(_LEAST_SECONDS / sum(self.case.seconds))
         least = max(FEWEST_TURNS, min(least, TURNS_FOR_MEAN))
         self._take_until(least)
         while len(self.turns) < _MOST_IN_LEAST * least and not self._is_precise():
             self._take_until(len(self.turns) + 1)
 
-    def make_long(self) -> None:
-        """Take enough turns in a row to show a rare slow call, unless one has been ruled out."""
-        if not self.is_even:
-            self._take_until(TURNS_FOR_MEAN + (0 if self.is_even is None else len(self.turns)))
-
     def _is_precise(self) -> bool:
         return all(self.enough(*each) for each in by_metric(*self.readings).items())
 
     def _take_until(self, count: int) -> None:
+        if not self.is_warm:
+            ask_each(self.jobs, "time")
+            self.is_warm = True
         while len(self.turns) < count:
-            if self.threads.accepts(turn := slow_turn(self.jobs, "time", self.threads.uses_one)):
+            if self.case.accepts(turn := slow_turn(self.jobs, "time", self.case.uses_one_thread)):
                 self.turns.append(turn)

@@ -163,9 +163,11 @@ def ask_together(jobs: Sequence[LiveJob], clock: str) -> list[Any]:
     return answers_of(jobs)
 
 
-def send_to(jobs: Sequence[LiveJob], clock: str, one_thread: bool = False) -> None:
+def send_to(
+    jobs: Sequence[LiveJob], clock: str, one_thread: bool = False, delay: float = 0
+) -> None:
     for job in jobs:
-        job.send({"clock": clock, "calls": 1, "one_thread": one_thread})
+        job.send({"clock": clock, "calls": 1, "one_thread": one_thread, "delay": delay})
 
 
 def answers_of(jobs: Sequence[LiveJob]) -> list[Any]:

@@ -26,7 +26,8 @@ from tunewatch.core.stopping import check_deadline
 from tunewatch.runners.lanes import Lane, cases_at_once, widened
 from tunewatch.runners.neighbours import free_memory_on
 from tunewatch.runners.own_times import lacks_power
-from tunewatch.runners.pairs import Order, Pairs
+from tunewatch.runners.pair_timer import Order
+from tunewatch.runners.pairs import Pairs
 from tunewatch.runners.turns import PairFailed, Turns
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits, Metrics
@@ -226,6 +227,8 @@ class Pairing:
             reads_power=self._doubts_power(entry),
             one_queue=case.has_one_stream,
             is_slow=case.is_slow and bool(self._run.device.gpu),
+            # A change is confirmed by pairs that have the card to themselves.
+            may_share=self.results[entry].pairs < PAIRS_FOR_SAME and not self._looks_changed(entry),
             has_equal_kernels=case.has_equal_kernels,
         )
 
@@ -297,7 +300,7 @@ class Pairing:
         entry, own = order.entry, self.results[order.entry]
         own.pairs += 1
         self._since_import[entry][order.lane] += 1
-        alone = self._pairs.own_times[entry]
+        alone = self._pairs.timer.own_times[entry]
         own.clocked, own.reread = alone.clocked, alone.reread
         for metric, turns in found.items():
             if self._metrics is None or metric in self._metrics:

@@ -38,6 +38,8 @@ _MOST_ROUNDS = 4
 _GROWTH, _COUNTS_OF_GROWTH = "memory_growth", 5
 # If its counts disagree, each side's best may still come to agree within this many.
 _MOST_COUNTS_OF_GROWTH = 9
+# A call that waits for a busy GPU may be slow on one side twice.
+_COUNTS_OF_FAR_APART = 3
 
 
 class StepRounds:
@@ -78,12 +80,12 @@ class StepRounds:
             return False
         if self._recounted:
             is_enough = 1 + len(self._recounted) >= _MOST_COUNTS_OF_GROWTH or self._has_failed()
-            return self._doubted() == {_GROWTH} and not is_enough
+            return (self._doubted() == {_GROWTH} or self._is_far_apart()) and not is_enough
         return self._is_far_apart() or needs_another_round(self._counted())
 
     @property
     def _recounts_only_growth(self) -> bool:
-        return bool(self._recounted) or (self._doubted() == {_GROWTH} and not self._is_far_apart())
+        return self._doubted() == {_GROWTH} and not self._is_far_apart()
 
     @property
     def needs_round(self) -> bool:
@@ -255,7 +257,9 @@ class StepRounds:
         return {row.metric for row in self._counted() if _is_in_doubt(row)}
 
     def _is_far_apart(self) -> bool:
-        return self._difference.reason == footprints.FAR_APART and self._can_differ()
+        """Say whether only the calls' times differ, and another count may put that to chance."""
+        is_open = 1 + len(self._recounted) < _COUNTS_OF_FAR_APART
+        return is_open and self._difference.reason == footprints.FAR_APART
 
     def _has_failed(self) -> bool:
         counted = [*(count.outcome for count in self._counts), *itertools.chain(*self._recounted)]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from tunewatch.runners.pairs import Order
+from tunewatch.runners.pair_timer import Order
 from tunewatch.tracking.imports import ImportUse
 
 
