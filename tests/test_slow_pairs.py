@@ -84,6 +84,12 @@ def test_one_somewhat_slower_call_in_five_is_caught(compare, world, phase):
     assert compare(SLOW, {"slow_every": 5}, kinds=["only"]) == SLOWER
 
 
+def test_one_stall_does_not_cost_a_long_pair_of_turns(compare, world):
+    world.slow_factor, world.slow_phase = 1.3, 996
+    assert compare(SLOW | {"launches": 10}, {"slow_every": 1000}, kinds=["only"]) == SAME
+    assert world.calls_among[1] == 2 * 3
+
+
 def test_a_slow_call_is_caught_in_a_case_that_is_built_alone(compare, world):
     world.tunes = True
     assert compare(SLOW, {"slow_every": 20}, kinds=["only"]) == SLOWER

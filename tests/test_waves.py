@@ -10,6 +10,7 @@ from made_up import compare_on_gpu, stored_rows
 
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
+from tunewatch.core.footprint import Footprint, Survey
 from tunewatch.core.metric import Measurement
 from tunewatch.core.pipes import LAST_CORE
 from tunewatch.core.status import Status
@@ -264,6 +265,21 @@ def test_a_case_whose_numerics_changed_is_timed_only_until_a_loss_is_ruled_out(
     assert ("device_time", verdict) in compare(new={"device_time": 0.002 * factor})
     pairs = {row["pairs"] for row in stored_rows(world) if row["metric"] == "device_time"}
     assert (pairs == {3}) == (factor < 1)
+
+
+@pytest.mark.parametrize(("far_counts", "is_timed"), [(2, False), (3, True)])
+def test_calls_that_are_far_apart_are_timed_only_if_three_counts_show_it(
+    compare, world, monkeypatch, far_counts, is_timed
+):
+    counts = itertools.count()
+
+    def survey(versions, own):
+        is_held_up = versions["fastlib"] == "1.1" and next(counts) < far_counts
+        return Survey(Footprint(seconds=0.02 if is_held_up else 0.004))
+
+    monkeypatch.setattr(world, "survey", survey)
+    assert compare(kinds=["only"]) == {("time", "same"), ("device_time", "same")}
+    assert len(world.jobs) == 6 and bool(world.most_live) == is_timed
 
 
 def test_classes_take_turns_and_the_small_ones_end_early():

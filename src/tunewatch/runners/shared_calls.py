@@ -22,7 +22,9 @@ _DELAY, _LEAST_RESPONSE = 0.08, 0.65
 # A usual call may take so many times longer than alone: for a verdict, and to show a slow call.
 _MOST_HINDRANCE, _MOST_HINDRANCE_OF_SEARCH = 1.5, 2.0
 # A call stands out if it moves the gap between the sides by this share of a usual one.
-_NOTABLE_GAP = 0.2
+_NOTABLE_GAP = 0.15
+# Twenty calls are 5% slower if they take one call longer. Half of that is worth a closer look.
+_MOST_EXCESS = 0.5
 
 
 @dataclass
@@ -44,7 +46,7 @@ class SharingPair:
         if TURNS_FOR_MEAN * sum(case.seconds) <= _SECONDS_WORTH_SHARING:
             return False
         if self.long:
-            return not self._has_uneven(_gaps(self.pair.turns))
+            return not self._has_slow_calls(_gaps(self.pair.turns), hindrance=1)
         return case.shares_well
 
     @property
@@ -61,7 +63,8 @@ class SharingPair:
         if len(self.rounds) < _ROUNDS_TO_TELL:
             return
         most = _MOST_HINDRANCE_OF_SEARCH if self.long else _MOST_HINDRANCE
-        is_clear = self._hindrance() <= most and not self._has_uneven(self._gaps_less(response=0.5))
+        hindrance, gaps = self._hindrance(), self._gaps_less(response=0.5)
+        is_clear = hindrance <= most and not self._has_slow_calls(gaps, hindrance)
         needed = max(_USUAL_ROUNDS, TURNS_FOR_MEAN - len(self.pair.turns) if self.long else 0)
         if not is_clear or len(self.rounds) >= needed:
             self.is_over, self.pair.is_even = True, is_clear if self.long else None
@@ -80,9 +83,13 @@ class SharingPair:
         """Return each side's usual call in the rounds in which it was not late."""
         return [usual_seconds(self.rounds[0::2])[0], usual_seconds(self.rounds[1::2])[1]]
 
-    def _has_uneven(self, gaps: Sequence[float]) -> bool:
-        usual, notable = statistics.median(gaps), _NOTABLE_GAP * min(self.pair.case.seconds)
-        return any(abs(gap - usual) > notable for gap in gaps)
+    def _has_slow_calls(self, gaps: Sequence[float], hindrance: float) -> bool:
+        """Say whether one side's calls stand out by enough. A hindrance may hide some of that."""
+        usual, seconds = statistics.median(gaps), min(self.pair.case.seconds)
+        shares = [(gap - usual) / seconds for gap in gaps]
+        of_new = sum(share for share in shares if share > _NOTABLE_GAP)
+        of_old = sum(-share for share in shares if share < -_NOTABLE_GAP)
+        return max(of_old, of_new) > _MOST_EXCESS * min(1, _MOST_HINDRANCE_OF_SEARCH - hindrance)
 
     def _gaps_less(self, response: float) -> list[float]:
         """Return the gaps without the delays, of which they show this share."""

@@ -187,7 +187,8 @@ class Pairing:
 
     def _further_orders(self, entry: Entry) -> list[Order]:
         own, usual = self.results[entry], self._usual_order(entry)
-        looks_changed = self._looks_changed(entry)
+        is_lower = all((row.ratio or 1) < 1 for row in own.open_rows)
+        looks_changed = self._looks_changed(entry) and (self._cases[entry].can_gain or not is_lower)
         goal = PAIRS_FOR_CHANGE if looks_changed else PAIRS_FOR_SAME
         # A slow pair costs more than its share of another wave.
         is_costly = self._cases[entry].is_slow and not looks_changed
