@@ -25,8 +25,8 @@ def enter(job_folder: Path, given: str | None) -> None:
 def allow_common_folder() -> None:
     """Let `in_common_folder` take this job to the project's folder.
 
-    In folders of their own, jobs seem to miss CUDA's cache, and each spends seconds on compiling
-    the same attention kernels.
+    In folders of their own, jobs miss CUDA's cache, and each spends seconds on compiling the same
+    attention kernels.
     """
     os.environ[_COMMON_FOLDER] = os.environ.get("ASV_CONF_DIR", "")
 
