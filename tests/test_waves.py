@@ -195,6 +195,18 @@ def test_a_count_that_finds_the_gpu_full_is_tried_among_others_before_it_runs_al
     assert started.count("first") == jobs and started.count("second") == 2
 
 
+def test_a_count_that_finds_the_gpu_full_twice_waits_for_half_of_the_others(compare, world):
+    started, left = [], [Status.OUT_OF_MEMORY] * 4
+
+    def fail(params):
+        started.append(params["kind"])
+        return left.pop() if left and params["kind"] == 0 else None
+
+    world.failure_in_counting = fail
+    compare({"unused": True}, kinds=range(80))
+    assert [place for place, kind in enumerate(started[::2]) if kind == 0] == [0, 16, 52]
+
+
 @pytest.mark.parametrize("streams", [1, 2])
 def test_pairs_have_one_queue_only_if_neither_side_uses_more_streams(compare, world, streams):
     compare({"launches": 10}, {"streams": streams})

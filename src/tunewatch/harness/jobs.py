@@ -26,6 +26,7 @@ from tunewatch.harness.failures import explain
 from tunewatch.harness.parameters import declared_values, describe_parameters
 from tunewatch.harness.script import Script
 from tunewatch.harness.stages import Stages
+from tunewatch.meters.contention import stop_spinning
 from tunewatch.meters.python_calls import PythonCalls
 
 Json = dict[str, Any]
@@ -101,8 +102,10 @@ def count_growth(**case: Any) -> Json:
     def count(instance: Benchmark, values: Values) -> Json:
         from tunewatch.meters.growth import measure_growth_once_warm
 
-        # The other side is counted at the same time, and needs a core too.
-        with sharing.at_most_threads(1), _set_up(instance, values):
+        # The other side is counted at the same time. One thread would hide a leak in the others.
+        if instance.device == "cpu":
+            stop_spinning()
+        with _set_up(instance, values):
             growth = measure_growth_once_warm(instance.trial(*values).call)
         return asdict(Outcome(Status.OK, metrics={"memory_growth": growth}))
 

@@ -23,8 +23,6 @@ _LANES_ON_GPU = 3
 _CASES_FOR_TWO_LANES = 40
 # A task that finds the GPU full is tried this often among others, each time with new neighbours.
 _TRIES_AMONG_OTHERS = 3
-# A job sleeps while CUDA starts and ends, so one more case fits for every so many.
-_CASES_FOR_ONE_MORE = 4
 
 Lane = Sequence[Target]
 
@@ -138,8 +136,7 @@ class _Work:
 
 def _at_once(lanes: Sequence[Lane], queue: deque[Task]) -> Iterator[tuple[Task, list[Done]]]:
     works, next_lanes = list[_Work](), itertools.cycle(lanes)
-    at_once = cases_at_once(lanes)
-    room = (at_once + at_once // _CASES_FOR_ONE_MORE) * len(lanes[0])
+    room = cases_at_once(lanes) * len(lanes[0])
     while queue or works:
         while queue and len(queue[0].targets_in(lanes[0])) <= room:
             works.append(_Work(next(next_lanes), queue.popleft()))

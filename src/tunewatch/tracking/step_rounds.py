@@ -19,6 +19,7 @@ from tunewatch.runners.order import either_order
 from tunewatch.runners.own_times import lacks_power
 from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
+from tunewatch.tracking import growth
 from tunewatch.tracking.difference import Difference
 from tunewatch.tracking.findings import Limits, Metrics
 from tunewatch.tracking.ledger import Judged, versions_of
@@ -34,10 +35,6 @@ from tunewatch.tracking.paired import (
 )
 
 _MOST_ROUNDS = 4
-# Other jobs do not disturb this metric, but it varies, so a change must show in this many counts.
-_GROWTH, _COUNTS_OF_GROWTH = "memory_growth", 5
-# If its counts disagree, each side's best may still come to agree within this many.
-_MOST_COUNTS_OF_GROWTH = 9
 # A call that waits for a busy GPU may be slow on one side twice.
 _COUNTS_OF_FAR_APART = 3
 
@@ -79,13 +76,13 @@ class StepRounds:
         if self.rounds or not has_run:
             return False
         if self._recounted:
-            is_enough = 1 + len(self._recounted) >= _MOST_COUNTS_OF_GROWTH or self._has_failed()
-            return (self._doubted() == {_GROWTH} or self._is_far_apart()) and not is_enough
+            is_enough = 1 + len(self._recounted) >= growth.MOST_COUNTS or self._has_failed()
+            return (self._doubted() == {growth.METRIC} or self._is_far_apart()) and not is_enough
         return self._is_far_apart() or needs_another_round(self._counted())
 
     @property
     def _recounts_only_growth(self) -> bool:
-        return self._doubted() == {_GROWTH} and not self._is_far_apart()
+        return self._doubted() == {growth.METRIC} and not self._is_far_apart()
 
     @property
     def needs_round(self) -> bool:
@@ -94,7 +91,7 @@ class StepRounds:
             return False
         if self.rounds:
             return needs_another_round(self._counted())
-        is_in_doubt = bool(self._doubted() - {_GROWTH})
+        is_in_doubt = bool(self._doubted() - {growth.METRIC})
         lacks_clocks = self._can_differ() and not self._counts_show_clocks()
         return self._has_failed() or is_in_doubt or lacks_clocks
 
@@ -172,7 +169,7 @@ class StepRounds:
 
     def _add_recount(self, counts: Sequence[Count]) -> None:
         if self._recounts_only_growth:
-            self._recounted.append([*map(_with_new_growth, self._counts, counts)])
+            self._recounted.append([*map(growth.with_new_growth, self._counts, counts)])
             return
         self._recounted.append([count.outcome for count in counts])
         if self._difference.reason == footprints.FAR_APART:
@@ -246,12 +243,14 @@ class StepRounds:
 
     def _counted(self) -> list[Change]:
         # Only a growth is counted that often, so other varying metrics stay open until a round.
-        agreeing = AGREEING_ROUNDS if self.rounds else _COUNTS_OF_GROWTH
+        agreeing = AGREEING_ROUNDS if self.rounds else growth.AGREEING_COUNTS
         rows = judge_rounds(self.entry.case, self._outcomes(), self._limits.thresholds, agreeing)
         is_status = rows[0].verdict is Verdict.BROKEN or not all(
             outcome.status is Status.OK for outcome in self._outcomes()[-1]
         )
-        return [_without_chance_gain(row) for row in rows if is_status or self._wants(row.metric)]
+        return [
+            growth.without_chance_gain(row) for row in rows if is_status or self._wants(row.metric)
+        ]
 
     def _doubted(self) -> set[str]:
         return {row.metric for row in self._counted() if _is_in_doubt(row)}
@@ -344,20 +343,6 @@ class StepRounds:
 
 def _is_in_doubt(row: Change) -> bool:
     return row.reason == UNCONFIRMED or (row.metric in VARYING and row.reason == NOT_REPEATED)
-
-
-def _without_chance_gain(row: Change) -> Change:
-    """Call a growth the same if the new side's best is the lower, and that did not repeat."""
-    if row.metric == _GROWTH and row.reason == NOT_REPEATED and (row.new or 0) < (row.old or 0):
-        return replace(row, verdict=Verdict.SAME, reason=f"it was lower, but {NOT_REPEATED}")
-    return row
-
-
-def _with_new_growth(first: Count, again: Count) -> Outcome:
-    """Return the first outcome with only the growth that was counted again, unless that failed."""
-    if again.outcome.status is not Status.OK:
-        return again.outcome
-    return replace(first.outcome, metrics={_GROWTH: again.outcome.metrics[_GROWTH]})
 
 
 def _needs_pairs(row: Change) -> bool:
