@@ -64,6 +64,8 @@ class World:
         # A call takes at least these seconds while so many processes call. Such calls are counted.
         self.least_seconds_among = lambda processes: 0
         self.calls_among, self.time_on_one_thread = Counter(), 1
+        # If this is set, a call on one thread takes so long on either side.
+        self.seconds_on_one_thread = None
         # A call takes this many times longer while any other process calls.
         self.hindrance = 1
         # A test may set this to a function that says how long threads have waited for a core.
@@ -371,7 +373,7 @@ class _LiveJob:
         if self._slow_every and not (self._calls + world.slow_phase) % self._slow_every:
             seconds *= world.slow_factor
         if question["one_thread"]:
-            seconds *= world.time_on_one_thread
+            seconds = world.seconds_on_one_thread or seconds * world.time_on_one_thread
         # A wait for the GPU takes up whatever time the host has to spare.
         delay, hindrance = question.get("delay", 0), world.hindrance if self._among > 1 else 1
         least = world.least_seconds_among(self._among)

@@ -77,6 +77,12 @@ def test_one_slow_call_in_twenty_is_caught_wherever_it_falls(compare, world, hel
     assert compare(SLOW, {"slow_every": 20}, kinds=["only"]) == SLOWER
 
 
+def test_a_slow_call_is_caught_if_it_is_the_first_on_one_thread(compare, world):
+    world.slow_phase = 15
+    step = {"seconds": 0.05, "launches": 10}
+    assert compare(step, {"slow_every": 20}, kinds=["only"]) == SLOWER
+
+
 @pytest.mark.parametrize("phase", range(5))
 def test_one_somewhat_slower_call_in_five_is_caught(compare, world, phase):
     hold_up(world, 0.2)
@@ -102,6 +108,12 @@ def test_a_slow_step_uses_one_thread_unless_that_slows_it(compare, world, on_one
     assert [row["old"] for row in rows_of(world, "time")] == pytest.approx([level] * 2, rel=0.02)
     recorded = [record.outcome.metrics["time"].value for record in world.project.records()]
     assert recorded == pytest.approx([0.15] * 4, rel=0.03)
+
+
+@pytest.mark.parametrize("loss", [1.15, 1.4])
+def test_a_side_that_no_longer_gains_from_its_threads_is_caught(compare, world, loss):
+    world.seconds_on_one_thread = 0.15 * loss
+    assert compare(SLOW | {"launches": 10}, {"seconds": 0.15 * loss}) == SLOWER
 
 
 def test_equal_kernels_in_equal_time_need_no_reading_of_power(compare, world, asked):

@@ -106,8 +106,10 @@ class SharingPair:
         if has_parts or response < _LEAST_RESPONSE or self._hindrance() > _MOST_HINDRANCE:
             return []
         alone, shared = self.pair.case.seconds[0], self._usual_seconds()[0]
-        shares = (gap / min(response, 1) / shared for gap in self._gaps_less(response))
-        return [[{"time": alone}, {"time": alone * (1 + share)}] for share in shares]
+        ratios = [1 + gap / min(response, 1) / shared for gap in self._gaps_less(response)]
+        if min(ratios) <= 0 or not self.pair.case.agrees_with(statistics.median(ratios)):
+            return []
+        return [[{"time": alone}, {"time": alone * ratio}] for ratio in ratios]
 
 
 def warm_up(pairs: Sequence[SlowPair]) -> None:

@@ -22,6 +22,8 @@ _LEAST_SECONDS = 1.0
 # A pair that is not yet precise takes up to this many times its least number of turns.
 _MOST_IN_LEAST = 2
 _MOST_COST_OF_ONE_THREAD = 1.2
+# Three turns with all threads give a ratio only to about this share.
+_MOST_DISAGREEMENT = 0.1
 
 
 def usual_seconds(turns: Sequence[Turn]) -> list[float]:
@@ -57,13 +59,17 @@ class SlowCase:
     def uses_one_thread(self) -> bool:
         return bool(self.seconds) and self.one_thread is not False
 
-    def accepts(self, turn: Turn) -> bool:
-        """Say whether a turn counts. The first on one thread does not if it was much slower."""
-        if not self.seconds or self.one_thread is not None:
-            return True
-        sides = zip(usual_seconds([turn]), self.seconds, strict=True)
-        self.one_thread = all(own <= _MOST_COST_OF_ONE_THREAD * usual for own, usual in sides)
-        return self.one_thread
+    def agrees_with(self, ratio: float) -> bool:
+        """Say whether a ratio on one thread is about that with all. A side may use them worse."""
+        old, new = self.seconds
+        return abs(math.log(ratio * old / new)) <= math.log1p(_MOST_DISAGREEMENT)
+
+    def note(self, turn: Turn) -> None:
+        """Learn from the first turn on one thread whether that is enough."""
+        if self.seconds and self.one_thread is None:
+            old, new = usual_seconds([turn])
+            cost = max(old / self.seconds[0], new / self.seconds[1])
+            self.one_thread = cost <= _MOST_COST_OF_ONE_THREAD and self.agrees_with(new / old)
 
 
 @dataclass
@@ -114,5 +120,5 @@ class SlowPair:
             ask_each(self.jobs, "time")
             self.is_warm = True
         while len(self.turns) < count:
-            if self.case.accepts(turn := slow_turn(self.jobs, "time", self.case.uses_one_thread)):
-                self.turns.append(turn)
+            self.turns.append(slow_turn(self.jobs, "time", self.case.uses_one_thread))
+            self.case.note(self.turns[-1])
