@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tunewatch.core.metric import Measurement
 from tunewatch.core.settings import Effort
@@ -42,6 +42,16 @@ def estimate(samples: list[float], effort: Effort, **details: object) -> Measure
         noisy=margin > effort.noise_limit * median,
         details=details,
     )
+
+
+def estimate_each(
+    readings: Sequence[Mapping[str, float]], effort: Effort
+) -> dict[str, Measurement]:
+    """Estimate each of the times that the calls have reported."""
+    return {
+        name: estimate([float(f"{each[name]:.6g}") for each in readings], effort)
+        for name in readings[-1]
+    }
 
 
 def median_margin(samples: Sequence[float]) -> float:

@@ -8,7 +8,7 @@ from tunewatch.core.settings import Effort
 from tunewatch.meters.call import Call
 from tunewatch.meters.load import Load
 from tunewatch.meters.nvml import Conditions
-from tunewatch.meters.sampling import estimate, sample
+from tunewatch.meters.sampling import estimate_each, sample
 
 # A card takes a tenth of a second under load to reach the clocks that it then keeps.
 _LEAD_IN_SECONDS = 0.15
@@ -49,7 +49,4 @@ def measure_time_and_parts(
     if taken := readings[-1].keys() & METRICS.keys():
         raise ValueError(f"Step's timings may not be called {min(taken)!r}: that is a metric")
     after_warmup = readings[-len(whole.samples) :]
-    return {"time": whole} | {
-        name: estimate([float(f"{each[name]:.6g}") for each in after_warmup], effort)
-        for name in readings[-1]
-    }
+    return {"time": whole} | estimate_each(after_warmup, effort)

@@ -6,7 +6,7 @@ from tunewatch.core.metric import POWER_NOT_READ
 from tunewatch.core.record import Outcome
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
-from tunewatch.meters.sampling import estimate
+from tunewatch.meters.sampling import estimate_each
 from tunewatch.runners.job import LiveJob
 from tunewatch.runners.turns import Reading, ask_each
 
@@ -37,8 +37,7 @@ class OwnTimes:
     def note_turns(self, readings: Sequence[Sequence[Reading]], effort: Effort) -> None:
         """Take each side's times from its turns, which give no power."""
         for side, own in enumerate(readings):
-            samples = {name: [float(f"{each[name]:.6g}") for each in own] for name in own[0]}
-            metrics = {name: estimate(seconds, effort) for name, seconds in samples.items()}
+            metrics = estimate_each(own, effort)
             self._by_side[side] = Outcome(Status.OK, None, metrics, {"energy": POWER_NOT_READ})
 
     def time_once(self, jobs: BySide) -> bool:
