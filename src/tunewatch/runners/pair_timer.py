@@ -83,14 +83,14 @@ class PairTimer:
         self, order: Order, jobs: Sequence[LiveJob], slow: SlowPair | None = None
     ) -> dict[str, Turns]:
         """Take the turns for which a pair needs the device to itself, and return all of its own."""
-        clocks, earlier = order.clocks, [list[Reading](), list[Reading]()]
+        clocks, wall_times = order.clocks, dict[str, Turns]()
         if order.reads_power:
             self.own_times[order.entry].read_power(jobs)
         if slow and "time" in clocks and self._is_slow(order):
             slow.finish(order.long)
-            clocks, earlier = [clock for clock in clocks if clock != "time"], slow.readings
+            clocks, wall_times = [clock for clock in clocks if clock != "time"], slow.by_metric
         old, new = self.readings(order, dict(enumerate(jobs)), clocks)
-        return by_metric(earlier[0] + old, earlier[1] + new)
+        return wall_times | by_metric(old, new)
 
     def readings(self, order: Order, jobs: BySide, clocks: Sequence[str]) -> list[list[Reading]]:
         """Return the readings of these sides' turns, and note what their records need."""

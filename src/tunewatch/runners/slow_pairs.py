@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from tunewatch.core.metric import TURNS_FOR_MEAN
 from tunewatch.runners.job import LiveJob
 from tunewatch.runners.turns import (
-    FEWEST_TURNS,
     Enough,
     Reading,
+    Turns,
     ask_each,
     ask_together,
     by_metric,
@@ -18,6 +18,8 @@ from tunewatch.runners.turns import (
 
 Turn = Sequence[Reading]
 
+# Only a slow step on a GPU is steady enough for so few.
+_FEWEST_TURNS = 3
 _LEAST_SECONDS = 1.0
 # A pair that is not yet precise takes up to this many times its least number of turns.
 _MOST_IN_LEAST = 2
@@ -92,9 +94,14 @@ class SlowPair:
     def readings(self) -> list[list[Reading]]:
         return [[turn[side] for turn in self.turns + self.shared_turns] for side in (0, 1)]
 
+    @property
+    def by_metric(self) -> dict[str, Turns]:
+        old, new = self.readings
+        return by_metric(old, new, least=_FEWEST_TURNS)
+
     def begin(self) -> None:
         """Take the fewest turns. If they are the case's first, they have all of its threads."""
-        self._take_until(FEWEST_TURNS)
+        self._take_until(_FEWEST_TURNS)
         self.case.seconds = self.case.seconds or usual_seconds(self.turns)
 
     def finish(self, long: bool) -> None:
@@ -107,13 +114,13 @@ class SlowPair:
             return
         self.begin()
         least = math.ceil(_LEAST_SECONDS / sum(self.case.seconds))
-        least = max(FEWEST_TURNS, min(least, TURNS_FOR_MEAN))
+        least = max(_FEWEST_TURNS, min(least, TURNS_FOR_MEAN))
         self._take_until(least)
         while len(self.turns) < _MOST_IN_LEAST * least and not self._is_precise():
             self._take_until(len(self.turns) + 1)
 
     def _is_precise(self) -> bool:
-        return all(self.enough(*each) for each in by_metric(*self.readings).items())
+        return all(self.enough(*each) for each in self.by_metric.items())
 
     def _take_until(self, count: int) -> None:
         if not self.is_warm:

@@ -19,8 +19,6 @@ _MOST_CALLS_A_TURN = 100
 _SECONDS_AN_ORDER = 0.05
 _WARMUP_TURNS = 8
 _LEAST_TURNS, _MOST_TURNS = 5, 2000
-# Only a slow step on a GPU is steady enough for so few.
-FEWEST_TURNS = 3
 # A slow turn on the device adds up thousands of kernels, and repeats to a part in a thousand.
 _SLOW_DEVICE_TURN, _LEAST_SLOW_DEVICE_TURNS = 0.25, 2
 _TURNS_BETWEEN_CHECKS = 10
@@ -185,7 +183,10 @@ def frozen(job: LiveJob, answer: T | None) -> T:
     return answer
 
 
-def by_metric(old: list[Reading], new: list[Reading]) -> dict[str, Turns]:
+def by_metric(
+    old: list[Reading], new: list[Reading], *, least: int = _LEAST_TURNS
+) -> dict[str, Turns]:
+    """Pair the readings up. A wall time with fewer than the `least` turns is left out."""
     sides: list[dict[str, list[float]]] = [defaultdict(list), defaultdict(list)]
     for values, readings in zip(sides, (old, new), strict=True):
         for metric, seconds in (item for reading in readings for item in reading.items()):
@@ -196,5 +197,5 @@ def by_metric(old: list[Reading], new: list[Reading]) -> dict[str, Turns]:
     return {
         metric: each
         for metric, each in turns.items()
-        if len(each) >= (_LEAST_SLOW_DEVICE_TURNS if metric == "device_time" else FEWEST_TURNS)
+        if len(each) >= (_LEAST_SLOW_DEVICE_TURNS if metric == "device_time" else least)
     }
