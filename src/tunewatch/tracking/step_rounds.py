@@ -6,17 +6,15 @@ from dataclasses import replace
 
 from tunewatch.analysis import footprints
 from tunewatch.analysis.counts import is_timed
-from tunewatch.analysis.energy import judge_energy, judge_energy_by_times
 from tunewatch.analysis.rounds import AGREEING_ROUNDS, Round, judge_rounds, needs_another_round
 from tunewatch.core.change import NOT_REPEATED, UNCONFIRMED, Change, Verdict
-from tunewatch.core.metric import BUILT_IN_PAIR, METRICS, NOT_TIMED, NUMERICS, SLOW_STEP, VARYING
+from tunewatch.core.metric import BUILT_IN_PAIR, NOT_TIMED, NUMERICS, SLOW_STEP, VARYING
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
 from tunewatch.core.stopping import check_deadline
 from tunewatch.runners.counting import Count, counting_task, counts_of, growth_task, watching_task
 from tunewatch.runners.lanes import Done, Task
 from tunewatch.runners.order import either_order
-from tunewatch.runners.own_times import lacks_power
 from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking import growth
@@ -33,6 +31,7 @@ from tunewatch.tracking.paired import (
     has_one_stream,
     memory_of_pair,
 )
+from tunewatch.tracking.timed_rows import TimedRows
 
 _MOST_ROUNDS = 4
 # A call that waits for a busy GPU may be slow on one side twice.
@@ -150,9 +149,9 @@ class StepRounds:
 
     def next_task(self) -> Task | None:
         """Return the untimed job that the case needs next, if there is one before any round."""
-        if self._needs_recount and self._recounts_only_growth:
-            return growth_task(self.entry)
         if self._needs_recount:
+            if self._recounts_only_growth:
+                return growth_task(self.entry)
             return counting_task(self._targets, self.entry)
         if self._needs_watch:
             return watching_task(self._targets, self.entry)
@@ -198,12 +197,15 @@ class StepRounds:
         """Return all that is known so far."""
         paired, rows = self.paired, {row.metric: row for row in self._counted()}
         if all(outcome.status is Status.OK for outcome in self._outcomes()[-1]):
-            rows |= {row.metric: row for row in self._times(rows)}
+            thresholds = self._limits.thresholds
+            timed = TimedRows(self.entry.case, self._untimed(), paired, self.rounds, thresholds)
+            basis = None if self._can_differ() else self._difference.basis
+            rows |= {row.metric: row for row in timed.of_times(rows, self._surveys, basis)}
             if self.entry.is_screened and not self._can_differ():
                 rows = {name: row for name, row in rows.items() if not _needs_pairs(row)}
             if self.entry.is_screened and not self.rounds:
                 rows.pop("energy", None)
-            if "time" in rows and (energy := self._energy(rows)):
+            if "time" in rows and (energy := timed.of_energy(rows)):
                 rows["energy"] = energy
         changes = [*rows.values(), *filter(None, [self._numerics.found])]
         if self._needs_numerics:
@@ -213,15 +215,6 @@ class StepRounds:
         return Judged(
             changes, packages, versions, paired.turns, paired.rate, imports=paired.imports
         )
-
-    def _energy(self, rows: dict[str, Change]) -> Change | None:
-        threshold, paired = self._limits.thresholds.of("energy"), self.paired
-        if "energy" in rows:
-            readings = [*paired.power_readings, *self.rounds]
-            return judge_energy(rows["energy"], rows["time"], readings, threshold)
-        if "energy" in self._untimed() and lacks_power(paired.clocked):
-            return judge_energy_by_times(rows["time"], rows.get("device_time"), threshold)
-        return None
 
     def _wants(self, metric: str) -> bool:
         return self._metrics is None or metric in self._metrics
@@ -305,40 +298,6 @@ class StepRounds:
         if not self.rounds and (earlier := target.earlier_record(self.entry)):
             return earlier
         return target.measure(self.entry, target.run.effort, target.run.timeout(self.entry))[0]
-
-    def _times(self, counted: dict[str, Change]) -> list[Change]:
-        """Return the rows of the times: from the pairs, or else from the footprints."""
-        case, (old, new) = self.entry.case, (survey.footprint for survey in self._surveys)
-        if (paired := self.paired).clocked:
-            clocked = judge_rounds(case, [paired.clocked], self._limits.thresholds)
-            counted = {row.metric: row for row in clocked if row.metric != "status"} | counted
-        rows = {
-            name: counted.get(name)
-            or Change(case, name, Verdict.INCONCLUSIVE, METRICS.get(name, METRICS["time"]).unit)
-            for name in self._untimed()
-            if name in counted or not (self.rounds or paired.clocked)
-        }
-        if not self._can_differ():
-            return [
-                Change(case, name, Verdict.SAME, row.unit, reason=self._difference.basis)
-                for name, row in rows.items()
-            ]
-        rows |= {row.metric: row for row in paired.changes}
-        if (row := rows.get("time")) and row.verdict.is_change:
-            calls = footprints.explain_calls(old, new, slower=row.verdict is Verdict.REGRESSED)
-            rows["time"] = replace(row, reason=row.reason or calls)
-        if failure := paired.failure:
-            reason = f"{failure.status} while taking turns: {failure.reason}"
-            timed = {**counted, **rows}.values()
-            verdict = Verdict.BROKEN if paired.new_side_breaks else Verdict.INCONCLUSIVE
-            return [
-                Change(case, row.metric, verdict, row.unit, row.old, row.new, reason=reason)
-                if row.verdict is Verdict.INCONCLUSIVE
-                else row
-                for row in timed
-                if is_timed(row.metric, row.unit)
-            ]
-        return list(rows.values())
 
 
 def _is_in_doubt(row: Change) -> bool:
