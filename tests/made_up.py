@@ -81,6 +81,7 @@ class World:
         self.only_checked = set()
         # A test may set this to a function of a case's parameters that gives a count's failure.
         self.failure_in_counting = lambda params: None
+        self.reason_of_failure = "it is made up"
         self.configure()
         self.commit()
         stand_ins = {
@@ -255,7 +256,8 @@ class _Server:
     def start(self, function, arguments, timeout):
         self._world.on_job(function)
         if failure := self._world.failure_in_counting(arguments["params"]):
-            return StartedJob(None, lambda: Ending(None, "", Outcome(failure, "it is made up")))
+            ending = Ending(None, "", Outcome(failure, self._world.reason_of_failure))
+            return StartedJob(None, lambda: ending)
         outcome = self._measure(arguments.get("effort", {"leave_out": []}))
         if fault := self._world.wrong.get(arguments["benchmark"]):
             outcome = replace(outcome, status=self._world.status_of_wrong, reason=fault)

@@ -195,6 +195,29 @@ def test_a_count_that_finds_the_gpu_full_is_tried_among_others_before_it_runs_al
     assert started.count("first") == jobs and started.count("second") == 2
 
 
+@pytest.mark.parametrize(
+    ("reason", "jobs"),
+    [
+        ("RuntimeError: CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling `cublasSgemm`", 4),
+        ("RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR", 4),
+        ("RuntimeError: cusolver error: CUSOLVER_STATUS_INTERNAL_ERROR", 4),
+        ("AcceleratorError: CUDA error: an illegal memory access was encountered", 3),
+    ],
+)
+def test_one_side_is_tried_among_others_again_only_if_a_cuda_library_gave_up(
+    compare, world, reason, jobs
+):
+    started, left = [], [Status.FAILED]
+
+    def fail(params):
+        started.append(params["kind"])
+        return left.pop() if left and params["kind"] == "first" else None
+
+    world.failure_in_counting, world.reason_of_failure = fail, reason
+    assert compare() == {("time", "same"), ("device_time", "same")}
+    assert started.count("first") == jobs
+
+
 def test_a_count_that_finds_the_gpu_full_twice_waits_for_half_of_the_others(compare, world):
     started, left = [], [Status.OUT_OF_MEMORY] * 4
 

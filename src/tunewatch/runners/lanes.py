@@ -1,6 +1,7 @@
 """Run many untimed jobs on two sides at once. A lane has a server for each side."""
 
 import itertools
+import re
 import select
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +24,8 @@ _LANES_ON_GPU = 3
 _CASES_FOR_TWO_LANES = 40
 # A task that finds the GPU full is tried this often among others, each time with new neighbours.
 _TRIES_AMONG_OTHERS = 3
+# On a full GPU, cuBLAS, cuDNN and their like give up with a status that need not name the memory.
+_STATUS_OF_CUDA_LIBRARY = re.compile(r"\bCU[A-Z]+_STATUS_")
 
 Lane = Sequence[Target]
 
@@ -113,9 +116,13 @@ def run_in_lanes(lanes: Sequence[Lane], queue: deque[Task]) -> Iterator[tuple[Ta
 
 
 def _found_no_room(sides: Sequence[Done]) -> bool:
-    """Say whether a full GPU is the likely cause. CUDA's libraries then fail in many ways."""
-    is_said = any(done.outcome.status is Status.OUT_OF_MEMORY for done in sides)
-    return is_said or all(done.needs_room for done in sides)
+    """Say whether a full GPU is the likely cause: an error points to it, or every side failed."""
+    is_hinted = any(
+        done.outcome.status is Status.OUT_OF_MEMORY
+        or _STATUS_OF_CUDA_LIBRARY.search(done.outcome.reason or "")
+        for done in sides
+    )
+    return is_hinted or all(done.needs_room for done in sides)
 
 
 class _Work:
