@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tunewatch.core.endings import CRASHED
+
 WITH_PLUGIN = {"plugins": [".tunewatch.runners.asv_plugin"], "environment_type": "overlay"}
 _COMMON = {"version": 1, "project": "check", "repo": ".", "branches": ["HEAD"]}
 _IDENTITY = ("-c", "user.name=check", "-c", "user.email=check@example.invalid")
@@ -43,7 +45,7 @@ class Scratch:
         """Run a module with its own home, where asv keeps its machine file, and Triton cache.
 
         If `shown`, its output is printed as it comes instead of returned. With `progress`, only
-        its standard error is.
+        its standard error is. Without `check`, only a crash of tunewatch ends the program.
         """
         home = {"HOME": str(self.folder), "TRITON_CACHE_DIR": str(self.folder / "triton")}
         variables = os.environ | home
@@ -58,7 +60,7 @@ class Scratch:
             command, cwd=self.folder, env=variables, stdout=stdout, stderr=stderr, text=True
         )
         output, errors = done.stdout or "", done.stderr or ""
-        if check and done.returncode:
+        if done.returncode == CRASHED or (check and done.returncode):
             sys.exit(f"{module} {arguments[0]} failed:\n{output[-3000:]}{errors[-3000:]}")
         return output
 

@@ -8,6 +8,7 @@ import planted_package
 import pytest
 from planted_package import FAULTS, HARMLESS, HIDDEN
 from projects import Project
+from scratch import Scratch
 
 from tunewatch.runners.counting import counting_task, counts_of, watching_task
 from tunewatch.runners.lanes import run_in_lanes
@@ -119,3 +120,10 @@ def test_a_leak_and_a_changed_kernel_are_caught_on_a_gpu(tmp_path):
     assert rows["leaked_tensors", "memory_growth"]["verdict"] == "regressed"
     assert rows["triton_kernel", "device_time"]["pairs"] > 0
     assert rows["unused_function", "time"]["pairs"] == 0
+
+
+def test_a_check_does_not_pass_over_a_crash_of_tunewatch(tmp_path):
+    (tmp_path / "ending.py").write_text("import sys; print('{}'); sys.exit(int(sys.argv[1]))")
+    assert Scratch(tmp_path).execute("ending", "1", check=False) == "{}\n"
+    with pytest.raises(SystemExit, match="ending 4 failed"):
+        Scratch(tmp_path).execute("ending", "4", check=False)
