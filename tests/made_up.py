@@ -326,7 +326,7 @@ class _LiveJob:
     def __init__(self, world, metrics, speed, slow_every):
         self._world, self._metrics, self._speed = world, metrics, speed
         self._fits, self._slow_every = len(world.live) < world.most_that_fit, slow_every
-        self._question, self._among, self._calls, self.core = None, 1, 0, None
+        self._question, self._among, self._calls, self.core = None, 1, world.slow_phase, None
 
     def ready(self):
         return self._fits or None
@@ -372,7 +372,7 @@ class _LiveJob:
         world.calls_among[self._among] += 1
         self._calls += 1
         seconds = self._metrics["time"].value * self._speed * world.chance.lognormvariate(0, 0.01)
-        if self._slow_every and not (self._calls + world.slow_phase) % self._slow_every:
+        if self._slow_every and not self._calls % self._slow_every:
             seconds *= world.slow_factor
         if question["one_thread"]:
             seconds = world.seconds_on_one_thread or seconds * world.time_on_one_thread

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import random
 from collections import Counter
 from dataclasses import replace
 
@@ -75,6 +76,23 @@ def test_one_slow_call_in_twenty_is_caught_wherever_it_falls(compare, world, hel
     hold_up(world, held_up_to)
     world.slow_phase = phase
     assert compare(SLOW, {"slow_every": 20}, kinds=["only"]) == SLOWER
+
+
+@pytest.mark.parametrize("cases", [1, 14])
+@pytest.mark.parametrize(("factor", "most_pairs"), [(2.5, 15), (3, 12), (4.7, 10)])
+def test_one_slow_call_in_twenty_is_caught_soon_among_many_cases(
+    compare, world, cases, factor, most_pairs
+):
+    world.slow_factor = factor
+    assert compare(SLOW | {"energy": 20.0}, {"slow_every": 20}, kinds=range(cases)) == SLOWER
+    assert max(row["pairs"] for row in rows_of(world, "time")) <= most_pairs
+
+
+def test_a_slow_call_that_has_no_fixed_place_gets_the_pairs_that_it_needs(compare, world):
+    chance, world.slow_factor = random.Random(0), 3
+    world.on_pair = lambda _: setattr(world, "slow_phase", chance.randrange(20))
+    assert compare(SLOW, {"slow_every": 20}, kinds=range(6)) == SLOWER
+    assert max(row["pairs"] for row in rows_of(world, "time")) > 20
 
 
 def test_a_slow_call_is_caught_if_it_is_the_first_on_one_thread(compare, world):

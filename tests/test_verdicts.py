@@ -221,6 +221,41 @@ def test_rare_stalls_of_the_machine_are_none():
     assert found["regressed"] + found["improved"] == 0
 
 
+def with_one_stall_a_pair(seed, where):
+    """Judge pairs of twenty turns. `where` gives the place and the side of each one's slow call."""
+    chance, pairs = random.Random(seed), []
+    for _ in range(20):
+        turns = [[chance.gauss(1, 0.01), chance.gauss(1, 0.01)] for _ in range(20)]
+        place, side = where(chance)
+        turns[place][side] += 2
+        pairs.append(turns)
+        changes = judge_timings({(CASE, "time"): pairs}, Thresholds())
+        if changes and changes[0].verdict != "inconclusive":
+            break
+    return changes[0]
+
+
+@pytest.mark.parametrize(("side", "verdict"), [(0, "improved"), (1, "regressed")])
+def test_a_slow_call_that_comes_at_one_place_in_every_process_needs_five_pairs(side, verdict):
+    found = with_one_stall_a_pair(0, lambda _: (7, side))
+    assert (found.verdict, found.reason, found.pairs) == (verdict, BY_THE_MEAN, 5)
+    assert found.ratio == pytest.approx(1.1 if side else 1 / 1.1, rel=0.01)
+
+
+def test_a_slow_call_that_comes_anywhere_needs_many_more_pairs():
+    found = [with_one_stall_a_pair(seed, lambda c: (c.randrange(20), 1)) for seed in range(20)]
+    assert all(each.verdict != "same" for each in found)
+    assert statistics.median(each.pairs for each in found) >= 12
+
+
+def test_equal_stalls_that_hit_either_side_raise_no_alarm():
+    found = (
+        with_one_stall_a_pair(seed, lambda chance: (chance.randrange(20), chance.randrange(2)))
+        for seed in range(300)
+    )
+    assert not any(each.verdict.is_change for each in found)
+
+
 def first_calls(*rounds):
     return [[outcome("first_call_time", seconds, "s") for seconds in each] for each in rounds]
 

@@ -4,6 +4,7 @@ Calls in one process agree far better than processes do, so each pair of process
 observation: the trimmed mean of the log ratios within it.
 """
 
+import itertools
 import math
 import statistics
 from collections.abc import Mapping, Sequence
@@ -194,12 +195,12 @@ def _of_means(pairs: Sequence[Pair], limit: float, rules: _Rules) -> _Estimate |
         return None
     totals = [[max(sum(side), _SHORTEST) for side in own] for own in sides]
     ratios = [math.log(new / old) for old, new in totals]
-    # A few stalls may all hit one side by chance, however well the pairs then agree.
-    by_chance = sum(
-        (turn[1] / new - turn[0] / old) ** 2
+    gaps = [
+        [turn[1] / new - turn[0] / old for turn in pair]
         for pair, (old, new) in zip(long, totals, strict=True)
-        for turn in pair
-    )
+    ]
+    # A few stalls may all hit one side by chance, however well the pairs then agree.
+    by_chance = sum(map(_chance_in_place, itertools.zip_longest(*gaps)))
     mean, count = statistics.fmean(ratios), len(ratios)
     estimate = _Estimate(mean, math.sqrt(by_chance) / count, _MANY)
     if count > 1 and (between := statistics.stdev(ratios) / math.sqrt(count)) > estimate.error:
@@ -207,6 +208,18 @@ def _of_means(pairs: Sequence[Pair], limit: float, rules: _Rules) -> _Estimate |
     # With a slow call in every pair, the evidence would have grown at least this fast.
     usual = statistics.fmean(_within(pair).value for pair in long)
     return estimate if abs(mean - usual) >= min(math.sqrt(count) / 2, 2) * estimate.error else None
+
+
+def _chance_in_place(gaps: Sequence[float | None]) -> float:
+    """Return the squares that chance may explain, of each pair's gap in the turn at one place.
+
+    Other work stalls a call anywhere. What enough fresh processes show at one place is their own.
+    """
+    taken = [gap for gap in gaps if gap is not None]
+    if len(taken) < PAIRS_FOR_CHANGE:
+        return sum(gap**2 for gap in taken)
+    centre = statistics.fmean(taken)
+    return sum((gap - centre) ** 2 for gap in taken) * len(taken) / (len(taken) - 1)
 
 
 def _excess(seconds: Sequence[float]) -> float:

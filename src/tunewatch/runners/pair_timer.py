@@ -84,11 +84,12 @@ class PairTimer:
     ) -> dict[str, Turns]:
         """Take the turns for which a pair needs the device to itself, and return all of its own."""
         clocks, wall_times = order.clocks, dict[str, Turns]()
-        if order.reads_power:
-            self.own_times[order.entry].read_power(jobs)
         if slow and "time" in clocks and self._is_slow(order):
             slow.finish(order.long)
             clocks, wall_times = [clock for clock in clocks if clock != "time"], slow.by_metric
+        # A slow pair's turns come first, so that a rare slow call keeps its place among them.
+        if order.reads_power:
+            self.own_times[order.entry].read_power(jobs)
         old, new = self.readings(order, dict(enumerate(jobs)), clocks)
         return wall_times | by_metric(old, new)
 

@@ -210,21 +210,23 @@ class Pairing:
         return any(needs_second_reading(own.power_readings, row, threshold) for row in times)
 
     def _most_pairs(self, entry: Entry) -> int:
-        """Return the limit. It is doubled if only `device_time` is open, and it looks changed."""
-        rows = self.results[entry].open_rows
-        if all(row.metric == "device_time" for row in rows) and self._looks_changed(entry):
+        """Return the limit. It is doubled for a likely change of `device_time` or of rare calls."""
+        is_on_device = all(row.metric == "device_time" for row in self.results[entry].open_rows)
+        if self._looks_changed(entry) and (is_on_device or self._has_slow_calls(entry)):
             return 2 * self._limits.max_pairs
         return self._limits.max_pairs
 
-    def _usual_order(self, entry: Entry) -> Order:
+    def _has_slow_calls(self, entry: Entry) -> bool:
         pairs = self.results[entry].turns.get("time", [])
-        is_long = has_slow_calls(pairs, self._limits.thresholds.in_pairs("time"))
+        return has_slow_calls(pairs, self._limits.thresholds.in_pairs("time"))
+
+    def _usual_order(self, entry: Entry) -> Order:
         case = self._cases[entry]
         return Order(
             entry,
             0,
             self._open_clocks(entry),
-            is_long,
+            self._has_slow_calls(entry),
             reads_power=self._doubts_power(entry),
             one_queue=case.has_one_stream,
             is_slow=case.is_slow and bool(self._run.device.gpu),
