@@ -4,6 +4,7 @@ import cProfile
 import importlib
 import itertools
 import os
+import statistics
 import sys
 import time
 
@@ -15,7 +16,7 @@ from tunewatch.core.metric import METRICS, OF_COMPILER
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.harness.built_case import BuiltCase
-from tunewatch.meters import contention
+from tunewatch.meters import contention, host_memory, memory
 from tunewatch.meters.call import Call
 from tunewatch.meters.flops import measure_flops
 from tunewatch.meters.growth import measure_growth
@@ -151,6 +152,12 @@ def test_names_that_pythons_lookup_cache_keeps_are_no_leak():
 
     sys._clear_type_cache()
     assert measure_growth(Call(look_up, dict, on_gpu=False)).value == 0
+
+
+def test_reading_the_live_bytes_leaves_none_behind():
+    with memory.collector_paused():
+        levels = [host_memory.live() for _ in range(101)]
+    assert statistics.median(b - a for a, b in itertools.pairwise(levels)) < 200
 
 
 def test_a_custom_operator_makes_the_flops_partial():
