@@ -1,5 +1,6 @@
 """The GPU's counters when they cannot be trusted, with made-up readings."""
 
+import gc
 import math
 from types import SimpleNamespace
 
@@ -7,27 +8,57 @@ import pytest
 import torch
 from projects import IDLE, Project
 
-from tunewatch.meters import nvml
+from tunewatch.meters import allocator, nvml
 from tunewatch.meters.call import Call, Unavailable
 from tunewatch.meters.device_clocks import l2_bytes
 from tunewatch.meters.gpu_trace import Activity, count_lost_events
-from tunewatch.meters.memory import measure_gpu_memory
+from tunewatch.meters.memory import collector_paused, measure_gpu_memory
 
 
 @pytest.fixture
-def measured(monkeypatch):
+def counters(monkeypatch):
+    """Give the allocator's counters, which stand in beneath all of torch's readers."""
+    counters = {
+        "requested_bytes": {"all": {"current": 0, "peak": 0}},
+        "reserved_bytes": {"all": {"current": 512, "peak": 512}},
+    }
+    monkeypatch.setattr(torch.cuda.memory, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda.memory, "_get_device_index", lambda *_, **__: 0)
+    monkeypatch.setattr(torch._C, "_cuda_memoryStats", lambda _: counters, raising=False)
+    monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "native")
+    monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: None)
+    return counters
+
+
+@pytest.fixture
+def measured(monkeypatch, counters):
     """Measure a call that takes 300 bytes beside 100, with an allocator that has one counter."""
 
     def measure(backend, counter):
-        stats = {"requested_bytes.all.current": 0, "requested_bytes.all.peak": 0}
-        stats |= {f"{counter}.all.current": 100, "reserved_bytes.all.peak": 512}
+        counters["requested_bytes"]["all"] = {"current": 0, "peak": 0}
+        counters[counter] = {"all": {"current": 100, "peak": 100}}
         monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: backend)
-        monkeypatch.setattr(torch.cuda, "memory_stats", lambda _: dict(stats))
-        monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda _: None)
-        call = Call(lambda: stats.update({f"{counter}.all.peak": 400}), dict, on_gpu=False)
+        call = Call(lambda: counters[counter]["all"].update(peak=400), dict, on_gpu=False)
         return measure_gpu_memory(call)["peak_memory"].value
 
     return measure
+
+
+def test_the_counters_read_as_torch_reads_them(counters):
+    counters["allocated_bytes"] = {"all": {"current": 100, "peak": 400}}
+    assert allocator.tensor_bytes("current") == torch.cuda.memory_allocated() == 100
+    assert allocator.tensor_bytes("peak") == torch.cuda.max_memory_allocated() == 400
+    assert allocator.peak_reserved_bytes() == torch.cuda.max_memory_reserved() == 512
+
+
+def test_reading_the_counters_leaves_no_garbage_that_would_pass_for_growth(counters):
+    with collector_paused():
+        gc.collect()
+        allocator.tensor_bytes("current")
+        allocator.peak_reserved_bytes()
+        allocator.reset_peak()
+        assert gc.collect() == 0
 
 
 def test_memory_is_read_from_the_counter_that_the_allocator_has(measured):

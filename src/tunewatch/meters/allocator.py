@@ -1,5 +1,7 @@
 """Read the GPU allocator's counters, whichever allocator torch uses."""
 
+from typing import Any
+
 import torch
 
 
@@ -10,11 +12,11 @@ def tensor_bytes(which: str, device: torch.device | None = None) -> int:
     `cudaMallocAsync` has only the allocated ones, and an allocator of one's own has none.
     """
     stats = _stats(device)
-    return stats.get(f"requested_bytes.all.{which}") or stats.get(f"allocated_bytes.all.{which}", 0)
+    return _total(stats, "requested_bytes", which) or _total(stats, "allocated_bytes", which)
 
 
 def peak_reserved_bytes() -> int:
-    return _stats(None).get("reserved_bytes.all.peak", 0)
+    return _total(_stats(None), "reserved_bytes", "peak")
 
 
 def reset_peak(device: torch.device | None = None) -> None:
@@ -22,7 +24,12 @@ def reset_peak(device: torch.device | None = None) -> None:
         torch.cuda.reset_peak_memory_stats(device)
 
 
-def _stats(device: torch.device | None) -> dict[str, int]:
+def _total(stats: dict[str, Any], counter: str, which: str) -> int:
+    return int(stats.get(counter, {}).get("all", {}).get(which, 0))
+
+
+def _stats(device: torch.device | None) -> dict[str, Any]:
     if torch.cuda.get_allocator_backend() not in ("native", "cudaMallocAsync"):
         return {}
-    return torch.cuda.memory_stats(device)
+    # `memory_stats` leaves a copy of every counter in a cycle, which would pass for a leak.
+    return torch.cuda.memory_stats_as_nested_dict(device)
