@@ -1,11 +1,12 @@
 """Deal with other work on the cores that a case's threads need."""
 
 import contextlib
-import ctypes
 import functools
 import os
 import threading
 from pathlib import Path
+
+from tunewatch.meters.c_library import c_library
 
 
 def helpers_waiting() -> float:
@@ -19,7 +20,7 @@ def helpers_waiting() -> float:
 
 
 def present_core() -> int:
-    return int(ctypes.CDLL(None).sched_getcpu())
+    return int(c_library().sched_getcpu())
 
 
 def move_to(core: int) -> None:

@@ -2,11 +2,12 @@
 
 import contextlib
 import ctypes
-import functools
 import re
 import resource
 import sys
 from pathlib import Path
+
+from tunewatch.meters.c_library import c_library
 
 # Python keeps small objects in arenas of its own, and this is a typical one's size.
 _SMALL_OBJECT = 64
@@ -17,12 +18,6 @@ class _MallocInfo(ctypes.Structure):
     _fields_ = (("fields", ctypes.c_size_t * 10),)
 
 
-@functools.cache
-def _c_library() -> ctypes.CDLL:
-    """Open the library once, as each handle leaves kilobytes behind that would pass for growth."""
-    return ctypes.CDLL(None)
-
-
 def peak() -> int:
     """Return the process's peak resident memory."""
     most = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -31,7 +26,7 @@ def peak() -> int:
 
 def live() -> int:
     """Return the bytes that are allocated now. Resident memory also moves with fragmentation."""
-    library = _c_library()
+    library = c_library()
     if not hasattr(library, "mallinfo2"):
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
     library.mallinfo2.restype = _MallocInfo

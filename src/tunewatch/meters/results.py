@@ -1,6 +1,5 @@
 """Pick out the parts of a step's result that two sides can compare."""
 
-import ctypes
 import hashlib
 import itertools
 import math
@@ -11,6 +10,7 @@ import torch
 
 from tunewatch.core.observation import Observation
 from tunewatch.meters import sketch
+from tunewatch.meters.c_library import c_library
 from tunewatch.meters.call import Call
 from tunewatch.meters.error import named_values
 from tunewatch.meters.fetching import fetch_together
@@ -28,7 +28,7 @@ def comparable_results(result: object) -> dict[str, torch.Tensor]:
 
 def zero_new_memory() -> None:
     """Have memory that is only allocated read as zeros from now on, so that results repeat."""
-    ctypes.CDLL(None).mallopt(_M_PERTURB, _TO_ZEROS)
+    c_library().mallopt(_M_PERTURB, _TO_ZEROS)
 
 
 def _finite_or_nan(tensor: torch.Tensor) -> torch.Tensor:
