@@ -218,8 +218,7 @@ def _chance_in_place(gaps: Sequence[float | None]) -> float:
     taken = [gap for gap in gaps if gap is not None]
     if len(taken) < PAIRS_FOR_CHANGE:
         return sum(gap**2 for gap in taken)
-    centre = statistics.fmean(taken)
-    return sum((gap - centre) ** 2 for gap in taken) * len(taken) / (len(taken) - 1)
+    return len(taken) * statistics.variance(taken)
 
 
 def _excess(seconds: Sequence[float]) -> float:
