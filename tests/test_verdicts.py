@@ -196,16 +196,25 @@ def test_only_what_is_newly_broken_is_broken(old, new, verdict):
     assert change.verdict == verdict and "why" in change.reason
 
 
-def with_slow_calls(seed, every, factor):
-    """Judge pairs in which one of the new side's calls in `every` is `factor` times as slow."""
+def until_decided(seed, next_pair):
+    """Judge up to twenty pairs, which `next_pair` makes from a source of chance."""
     chance, pairs = random.Random(seed), []
     while len(pairs) < 20:
-        turns = enumerate(pair(chance, 1.0, disturbed=0.02))
-        pairs.append([(a, b + (factor - 1) * (n % every == every - 1)) for n, (a, b) in turns])
+        pairs.append(next_pair(chance))
         changes = judge_timings({(CASE, "time"): pairs}, Thresholds())
         if changes and changes[0].verdict != "inconclusive":
             break
     return changes[0]
+
+
+def with_slow_calls(seed, every, factor):
+    """Judge pairs in which one of the new side's calls in `every` is `factor` times as slow."""
+
+    def next_pair(chance):
+        turns = enumerate(pair(chance, 1.0, disturbed=0.02))
+        return [(a, b + (factor - 1) * (n % every == every - 1)) for n, (a, b) in turns]
+
+    return until_decided(seed, next_pair)
 
 
 @pytest.mark.parametrize(("every", "factor"), [(5, 3), (20, 10)])
@@ -223,16 +232,14 @@ def test_rare_stalls_of_the_machine_are_none():
 
 def with_one_stall_a_pair(seed, where):
     """Judge pairs of twenty turns. `where` gives the place and the side of each one's slow call."""
-    chance, pairs = random.Random(seed), []
-    for _ in range(20):
+
+    def next_pair(chance):
         turns = [[chance.gauss(1, 0.01), chance.gauss(1, 0.01)] for _ in range(20)]
         place, side = where(chance)
         turns[place][side] += 2
-        pairs.append(turns)
-        changes = judge_timings({(CASE, "time"): pairs}, Thresholds())
-        if changes and changes[0].verdict != "inconclusive":
-            break
-    return changes[0]
+        return turns
+
+    return until_decided(seed, next_pair)
 
 
 @pytest.mark.parametrize(("side", "verdict"), [(0, "improved"), (1, "regressed")])

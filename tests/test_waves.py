@@ -172,6 +172,18 @@ def test_a_slow_step_needs_few_pairs_to_be_the_same(compare, world, device_time,
     assert pairs["time"] <= 2 and (pairs["device_time"] >= 5) == (verdict == "regressed")
 
 
+def fail_counts(world, kind, failures):
+    """Have one case's first jobs fail. Return a list that gains the kind of each job."""
+    started, left = [], list(failures)
+
+    def fail(params):
+        started.append(params["kind"])
+        return left.pop() if left and params["kind"] == kind else None
+
+    world.failure_in_counting = fail
+    return started
+
+
 @pytest.mark.parametrize(
     ("failures", "jobs"),
     [
@@ -184,13 +196,7 @@ def test_a_slow_step_needs_few_pairs_to_be_the_same(compare, world, device_time,
 def test_a_count_that_finds_the_gpu_full_is_tried_among_others_before_it_runs_alone(
     compare, world, failures, jobs
 ):
-    started, left = [], list(failures)
-
-    def fail(params):
-        started.append(params["kind"])
-        return left.pop() if left and params["kind"] == "first" else None
-
-    world.failure_in_counting = fail
+    started = fail_counts(world, "first", failures)
     assert compare() == {("time", "same"), ("device_time", "same")}
     assert started.count("first") == jobs and started.count("second") == 2
 
@@ -207,25 +213,14 @@ def test_a_count_that_finds_the_gpu_full_is_tried_among_others_before_it_runs_al
 def test_one_side_is_tried_among_others_again_only_if_a_cuda_library_gave_up(
     compare, world, reason, jobs
 ):
-    started, left = [], [Status.FAILED]
-
-    def fail(params):
-        started.append(params["kind"])
-        return left.pop() if left and params["kind"] == "first" else None
-
-    world.failure_in_counting, world.reason_of_failure = fail, reason
+    world.reason_of_failure = reason
+    started = fail_counts(world, "first", [Status.FAILED])
     assert compare() == {("time", "same"), ("device_time", "same")}
     assert started.count("first") == jobs
 
 
 def test_a_count_that_finds_the_gpu_full_twice_waits_for_half_of_the_others(compare, world):
-    started, left = [], [Status.OUT_OF_MEMORY] * 4
-
-    def fail(params):
-        started.append(params["kind"])
-        return left.pop() if left and params["kind"] == 0 else None
-
-    world.failure_in_counting = fail
+    started = fail_counts(world, 0, [Status.OUT_OF_MEMORY] * 4)
     compare({"unused": True}, kinds=range(80))
     assert [place for place, kind in enumerate(started[::2]) if kind == 0] == [0, 16, 52]
 
