@@ -58,6 +58,7 @@ def compare(
     output: Place | None = None,
     html: Place | None = None,
     executor: str | None = None,
+    unguarded: bool = False,
     project: Place | None = None,
 ) -> Result:
     """Give a verdict on every case and metric of two sides, such as "peft==0.21.0"."""
@@ -69,7 +70,7 @@ def compare(
     )
     script = read_script(command, steps, timeout, project, patterns, overrides)
     files = output_of(output), output_of(html)
-    options = options_of(config, with_, device, tier, history, script=script)
+    options = options_of(config, with_, device, tier, history, script=script, unguarded=unguarded)
     options, stop = resumable(options, "compare", sides, patterns, overrides), None
     with open_executor(config, options, executor, any(side.commit for side in sides)) as work:
         try:
@@ -107,6 +108,7 @@ def blame(
     output: Place | None = None,
     html: Place | None = None,
     consent: Callable[[str, str], bool] | None = None,
+    unguarded: bool = False,
     project: Place | None = None,
 ) -> Result:
     """Name the package, release, commit and operators behind a change between two sides.
@@ -127,7 +129,9 @@ def blame(
     files = output_of(output), output_of(html)
     upstreams = Upstreams(parse_repositories(arguments.read_repositories(repo)), consent)
     upstreams = upstreams.with_settings(config.settings.repositories, config.root)
-    options = options_of(config, with_, device, tier, history, resume=not fresh, script=script)
+    options = options_of(
+        config, with_, device, tier, history, resume=not fresh, script=script, unguarded=unguarded
+    )
     with open_executor(config, options, "local", any(side.commit for side in sides)) as work:
         try:
             with limited_to(limits.deadline):

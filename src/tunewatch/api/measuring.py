@@ -10,8 +10,10 @@ from tunewatch.api.files import write_text
 from tunewatch.api.opening import begin, limits_of, open_executor, options_of, output_of
 from tunewatch.api.result import Result
 from tunewatch.api.scripts import Command, read_script
+from tunewatch.core.record import blocked_in
 from tunewatch.core.status import Status
-from tunewatch.report.blocks import Code, Line
+from tunewatch.report.blocked import blocked_lines
+from tunewatch.report.blocks import Line, Printed
 from tunewatch.report.documents import results_document
 from tunewatch.report.sweeps import steps_document, sweep_blocks
 from tunewatch.report.terminal import results_blocks
@@ -41,6 +43,7 @@ def run(
     print_model: bool = False,
     history: Place | None = None,
     executor: str | None = None,
+    unguarded: bool = False,
     project: Place | None = None,
 ) -> Result:
     """Measure a range of commits, such as "HEAD~3..HEAD", or without one the working tree."""
@@ -58,6 +61,7 @@ def run(
         cooldown=arguments.read_seconds("--cooldown", cooldown),
         print_model=print_model,
         script=script,
+        unguarded=unguarded,
     )
     options = resumable(options, "run", commits, patterns, overrides)
     with open_executor(config, options, executor, bool(commits)) as work:
@@ -65,7 +69,11 @@ def run(
     records, stored = work.project.run.records, work.project.run.history
     machines = " and ".join(dict.fromkeys(str(record.machine) for record in records)) or "nothing"
     footer = Line(f"Measured on {machines}. Records are in {stored.folder}")
-    last_lines = [Code(line) for record in records if script for line in record.outcome.last_lines]
+    last_lines = [
+        Printed("The script's last lines:", record.outcome.last_lines)
+        for record in records
+        if script and record.outcome.last_lines
+    ]
     code = run_code(records, stored, complete=not work.lost)
     return Result(
         code, results_document(records), "results", [*results_blocks(records), *last_lines, footer]
@@ -91,6 +99,7 @@ def sweep(
     history: Place | None = None,
     output: Place | None = None,
     executor: str | None = None,
+    unguarded: bool = False,
     project: Place | None = None,
 ) -> Result:
     """Measure one package across its releases: versions, or ranges such as "0.6.0..0.8.7"."""
@@ -105,7 +114,9 @@ def sweep(
         name, arguments.read_texts("a version", versions), sources_of(config)
     )
     limits, file = limits_of(config.settings, threshold), output_of(output)
-    options = options_of(config, with_, device, tier, history, resume=not fresh, script=script)
+    options = options_of(
+        config, with_, device, tier, history, resume=not fresh, script=script, unguarded=unguarded
+    )
     options = resumable(options, "sweep", name, releases, patterns, overrides)
     with open_executor(config, options, executor) as work:
         sides = [pinning(name, release.version) for release in releases]
@@ -122,7 +133,8 @@ def sweep(
     document = results_document(records) | {"steps": found}
     ran = any(record.outcome.status is Status.OK for record in records)
     code = FINE if ran and not work.lost else NOTHING_MEASURED
-    blocks = sweep_blocks(name, swept, limits.thresholds, numerics)
+    blocks = [*sweep_blocks(name, swept, limits.thresholds, numerics)]
+    blocks += blocked_lines(blocked_in(records))
     return saved(Result(code, document, "results", blocks), file)
 
 

@@ -69,10 +69,11 @@ def nightly(
     output: Path | None = None,
     executor: str | None = None,
     constraints: Path | None = None,
+    unguarded: bool = False,
 ) -> Result:
     """Run one night. It is stored only once `announce` has returned, so no alarm can be lost."""
     config = begin()
-    options = options_of(config, with_, device, tier, history, resume=True)
+    options = options_of(config, with_, device, tier, history, resume=True, unguarded=unguarded)
     overrides, settings = arguments.read_overrides(param, cases, zip), config.settings
     limits, file = limits_of(settings, threshold, budget, fail_on, time_all), output_of(output)
     # A bad address is refused now, and not after the night's work.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tunewatch.core.errors import count_of
-from tunewatch.report.blocks import Block, markdown, show
+from tunewatch.report.blocks import Block, Printed, markdown, show
 
 if TYPE_CHECKING:
     from tunewatch.tracking.findings import Findings
@@ -56,6 +56,10 @@ class Result:
     def show(self) -> None:
         """Print the command's tables."""
         show(self._blocks)
+
+    def _show_script_output(self) -> None:
+        """Print a broken script's last lines as errors, as no document may hold them."""
+        show((block for block in self._blocks if isinstance(block, Printed)), as_errors=True)
 
     def _repr_markdown_(self) -> str:
         """Show the result as a table in a notebook."""

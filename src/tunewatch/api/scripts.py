@@ -9,7 +9,13 @@ from pathlib import Path
 from tunewatch.api import arguments
 from tunewatch.api.arguments import Amount, Place
 from tunewatch.core.errors import UsageError
-from tunewatch.core.launch import DEFAULT_STEPS, DEFAULT_TIMEOUT, PYTHON_NAME, Launch
+from tunewatch.core.launch import (
+    DEFAULT_STEPS,
+    DEFAULT_TIMEOUT,
+    PYTHON_NAME,
+    Launch,
+    in_any_environment,
+)
 from tunewatch.stacks.repository import ask_git
 from tunewatch.suite.config import Config
 from tunewatch.suite.overrides import Overrides
@@ -39,6 +45,7 @@ def read_script(
     seconds = DEFAULT_TIMEOUT if timeout is None else arguments.read_seconds("--timeout", timeout)
     if not seconds:
         raise UsageError("--timeout 0 would stop the script at once: give more")
+    _require_own_python(launch)
     return Entry.of_command(launch, seconds)
 
 
@@ -56,6 +63,16 @@ def require_script_file(script: Entry) -> None:
     name = others[0] if others and PYTHON_NAME.fullmatch(Path(first).name) else first
     if name.endswith((".py", ".sh")) and not Path(script.launch.folder, name).is_file():
         raise UsageError(f"there is no {name} in {script.launch.folder}: correct the command")
+
+
+def _require_own_python(launch: Launch) -> None:
+    """Refuse a command that names the Python of another environment."""
+    first = in_any_environment(launch.command, launch.folder)[0]
+    if "/" in first and PYTHON_NAME.fullmatch(Path(first).name):
+        raise UsageError(
+            f"{first} is another environment's Python: write plain `python` for this one, or "
+            "install tunewatch in that environment and run it from there"
+        )
 
 
 def _words(command: object) -> tuple[str, ...]:

@@ -35,7 +35,7 @@ def list_cases(as_json: bool, **options: Any) -> None:
         print_cases(cases, tier, wide)
 
 
-@taking("bench with_ tier device as_json")
+@taking("bench with_ tier device unguarded as_json")
 def doctor(bench: Texts, as_json: bool, **options: Any) -> None:
     """Say what will run here, what will not and why, and how noisy this machine is now."""
     from tunewatch.api.opening import opened
@@ -53,7 +53,7 @@ def doctor(bench: Texts, as_json: bool, **options: Any) -> None:
         raise typer.Exit(NOTHING_MEASURED)
 
 
-@taking(CHOOSING, "as_json")
+@taking(CHOOSING, "unguarded as_json")
 def profile(
     as_json: bool,
     top: Annotated[int, typer.Option(min=1, help="Rows in each table.")] = 15,

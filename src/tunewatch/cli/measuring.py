@@ -15,7 +15,12 @@ from tunewatch.core.errors import printable
 from tunewatch.core.stopping import stopping_on_sigterm
 
 
-@taking(CHOOSING, SCRIPT, "warmup repeat flush_l2 cooldown print_model history as_json executor")
+@taking(
+    CHOOSING,
+    "unguarded",
+    SCRIPT,
+    "warmup repeat flush_l2 cooldown print_model history as_json executor",
+)
 def run(
     context: typer.Context,
     commits: Annotated[
@@ -30,7 +35,7 @@ def run(
     finish(measuring.run(commits, command=context.obj, **options), as_json)
 
 
-@taking(CHOOSING, SCRIPT, "fresh", REPORTING, "executor")
+@taking(CHOOSING, "unguarded", SCRIPT, "fresh", REPORTING, "executor")
 def sweep(
     context: typer.Context,
     package: str,
@@ -45,7 +50,7 @@ def sweep(
     finish(measuring.sweep(package, versions, command=context.obj, **options), as_json, as_markdown)
 
 
-@taking(CHOOSING, SCRIPT, JUDGING, REPORTING, "html executor")
+@taking(CHOOSING, "unguarded", SCRIPT, JUDGING, REPORTING, "html executor")
 def compare(
     context: typer.Context,
     old: Annotated[str, typer.Argument(help="installed, or such as peft==0.19.1,commit=HEAD~1.")],
@@ -62,7 +67,7 @@ def compare(
     finish(result, as_json, as_markdown)
 
 
-@taking(CHOOSING, SCRIPT, "fresh", REPORTING, "html")
+@taking(CHOOSING, "unguarded", SCRIPT, "fresh", REPORTING, "html")
 def blame(
     context: typer.Context,
     old: Annotated[str, typer.Argument(help="A side, as for compare.")],
@@ -91,7 +96,7 @@ def blame(
     finish(result, as_json, as_markdown)
 
 
-@taking(CHOOSING, JUDGING, REPORTING, "executor")
+@taking(CHOOSING, "unguarded", JUDGING, REPORTING, "executor")
 def nightly(
     as_json: bool,
     as_markdown: bool,

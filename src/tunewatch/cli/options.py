@@ -59,6 +59,7 @@ _SHARED = {
     "repeat": _option(Text, "Take so many samples, or sample for 2s.", metavar="N|TIME"),
     "flush_l2": _option(bool, "Empty the GPU's L2 cache before each device_time."),
     "cooldown": _option(Text, "Rest between cases, as 5s.", metavar="TIME"),
+    "unguarded": _option(bool, "Run even on a host that cannot isolate it.", "--unguarded"),
     "print_model": _option(bool, "Print each model's modules.", "--print-model"),
 }
 _DEFAULTS = {"flush_l2": True}

@@ -21,6 +21,8 @@ def print_result(result: "Result", as_json: bool, as_markdown: bool = False) -> 
         sys.stdout.write(result.to_markdown())
     else:
         result.show()
+        return
+    result._show_script_output()
 
 
 def finish(result: "Result", as_json: bool, as_markdown: bool = False) -> NoReturn:

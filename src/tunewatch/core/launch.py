@@ -5,6 +5,8 @@ import json
 import os
 import re
 import shlex
+import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePath
 from typing import Literal, Self
@@ -12,7 +14,7 @@ from typing import Literal, Self
 from tunewatch.core.atomic import write_atomically
 from tunewatch.core.case import Case
 from tunewatch.core.errors import UsageError
-from tunewatch.core.secrets import masked_words
+from tunewatch.core.public_command import public_words
 
 DEFAULT_STEPS = 8
 MAX_STEPS = 1000
@@ -47,7 +49,7 @@ class Launch:
     @property
     def case(self) -> Case:
         """The case of a command that no class names. It is called after its script."""
-        words = masked_words(self.command)
+        words = public_words(self.command)
         name = _script_name(words)
         plain = words[1:] if PYTHON_NAME.fullmatch(PurePath(words[0]).name) else words
         return Case(name, {} if plain == [name] else {"command": shlex.join(words)})
@@ -78,11 +80,11 @@ class Plan:
     packages: list[str] = field(default_factory=list)
     scratch: str = ""
 
-    def save(self) -> dict[str, str]:
-        """Write the plan to its scratch folder, and return the variable that leads there."""
+    def save(self) -> str:
+        """Write the plan to its scratch folder, and return the file's path."""
         file = Path(self.scratch, "plan.json")
         write_atomically(file, json.dumps(asdict(self)).encode())
-        return {PLAN_VARIABLE: str(file)}
+        return str(file)
 
     @classmethod
     def of_this_process(cls) -> Self:
@@ -90,6 +92,15 @@ class Plan:
 
     def refresh(self) -> None:
         vars(self).update(vars(self.of_this_process()))
+
+
+def in_any_environment(command: Sequence[str], folder: str) -> list[str]:
+    """Drop the path from a program of the running environment, so that a side's own is found."""
+    program = Path(folder, command[0])
+    is_ours = program.parent.resolve() == Path(sys.executable).parent.resolve()
+    if "/" not in command[0] or not is_ours or program.suffix in (".py", ".sh"):
+        return list(command)
+    return [program.name, *command[1:]]
 
 
 def _script_name(words: list[str]) -> str:

@@ -4,9 +4,11 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import time
+import traceback
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,24 @@ def run_program(
             signal_all([process.pid, *descendants(process.pid)], signal.SIGKILL)
             raise
     return subprocess.CompletedProcess(command, process.returncode, *printed)
+
+
+def fork_to(work: Callable[[], object]) -> int:
+    """Do `work` in a fork, which exits with code 1 if that raises. Return its process id."""
+    sys.stdout.flush()
+    if child := os.fork():
+        return child
+    code = 1
+    try:
+        work()
+        code = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(code)
 
 
 def descendants(ancestor: int) -> list[int]:

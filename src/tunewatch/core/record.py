@@ -1,5 +1,6 @@
 """A record: one case, measured once on a commit, a stack and a machine."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
@@ -34,6 +35,8 @@ class Outcome:
     log: str = ""
     figures: dict[str, float] = field(default_factory=dict)
     gpu_shared_with: int = 0
+    # Each of these says what the run tried to send, and to which server.
+    blocked: list[str] = field(default_factory=list)
     stages: dict[str, float] = field(default_factory=dict)
     # A script's observation comes with its metrics. A step's is taken apart, if it `has_result`.
     has_result: bool = False
@@ -133,6 +136,10 @@ class Record:
             return cls(**_known_fields(cls, data) | parts)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise RecordError(f"a field is missing or malformed ({error})") from error
+
+
+def blocked_in(records: Iterable[Record]) -> list[str]:
+    return list(dict.fromkeys(line for record in records for line in record.outcome.blocked))
 
 
 def _known_fields(kind: type, data: dict[str, Any]) -> dict[str, Any]:

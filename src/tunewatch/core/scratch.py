@@ -8,18 +8,44 @@ import shutil
 import tempfile
 from pathlib import Path
 
+SHARED_MEMORY = "/dev/shm"
 
-def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+
+class _ScratchFolder(tempfile.TemporaryDirectory[str]):
+    def cleanup(self) -> None:
+        _remove(self.name)
+        super().cleanup()
+
+
+def scratch_folder(parent: str | Path | None = None) -> tempfile.TemporaryDirectory[str]:
+    """Make a folder in `parent`, or else in the system's temporary folder."""
     prefix = f"{_prefix()}{os.getpid()}-"
-    return tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
+    return _ScratchFolder(prefix=prefix, dir=parent and str(parent), ignore_cleanup_errors=True)
 
 
 def remove_abandoned_folders(ended: int | None = None) -> None:
     """Remove the folders whose process is gone, and those of the process that has just `ended`."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{_prefix()}[0-9]*-*"):
-        owner = folder.name.removeprefix(_prefix()).partition("-")[0]
-        if owner.isdecimal() and (int(owner) == ended or _is_gone(int(owner))):
-            shutil.rmtree(folder, ignore_errors=True)
+    for parent in (tempfile.gettempdir(), SHARED_MEMORY):
+        for folder in Path(parent).glob(f"{_prefix()}[0-9]*-*"):
+            owner = folder.name.removeprefix(_prefix()).partition("-")[0]
+            if owner.isdecimal() and (int(owner) == ended or _is_gone(int(owner))):
+                _remove(str(folder))
+
+
+def _remove(folder: str) -> None:
+    """Remove a tree, whatever the modes in it.
+
+    Before Python 3.11.8, `tempfile` would change the mode of what a link in it leads to.
+    """
+    shutil.rmtree(folder, ignore_errors=True)
+    if Path(folder).is_symlink():
+        return
+    for parent, names, _ in os.walk(folder):
+        for inner in (Path(parent, name) for name in names):
+            with contextlib.suppress(OSError):
+                if not inner.is_symlink():
+                    inner.chmod(0o700)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _prefix() -> str:

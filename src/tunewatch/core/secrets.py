@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 MASK = "***"
@@ -10,21 +10,30 @@ _IN_ADDRESS = re.compile(r"(?<=://)[^/\s\"']+(?=@)")
 _IN_QUERY = re.compile(r"([?&][\w-]*(?:token|key|signature|password)=)[^&\s\"'\\]+", re.IGNORECASE)
 _OF_INDEX = re.compile(r"(?<!git\+)(https?://[^/\s]+)(/[^\s\"'`),]+)")
 _PACKAGE_FILE = re.compile(r"[^?]+\.(whl|tar\.gz|zip|git)\b")
+# A name is matched in small letters, with `_` between its words.
 _SECRET_NAME = re.compile(
-    r"(^|_)(TOKEN|SECRET|WEBHOOK|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)",
-    re.IGNORECASE,
+    r"(^|_)(secrets?|webhook|passw(or)?d|passphrase|credentials?|(api|access|private)_?key)(_|$)"
+    r"|(token|password|secret|(^|_)(key|pass|pwd|pw|pat|auth|authorization|cookie|dsn))(_\d+)?$"
 )
-_SECRET_OPTION = re.compile(
-    r"(?<![a-z])(token|secret|password|passwd|pwd|key|apikey|auth|credentials?)$", re.IGNORECASE
-)
+_TOKEN_VARIABLE = re.compile(r"(^|_)TOKEN_", re.IGNORECASE)
 # These are a tokenizer's special tokens, and the names of a data set's columns.
-_INNOCENT_OPTION = re.compile(
-    r"(?<![a-z])((bos|eos|pad|unk|sep|cls|mask|stop|image)[-_]token|(text|label|input)[-_]key)$"
+_INNOCENT_NAME = re.compile(
+    r"(^|_)((bos|eos|eot|pad|unk|sep|cls|mask|stop|image|per)_token|(text|label|input)_key)$"
 )
-_KNOWN_TOKEN = re.compile(r"\b(hf_|ghp_|github_pat_|sk-|wandb_v1_)[\w-]{20,}")
-_ASSIGNMENT = re.compile(r"""([\w.-]+)["']?\s*(?:=|:\s*(?=["']))["']?([^\s"',]+)""")
-_HARMLESS = re.compile(r"[\d.]{0,12}|/.*|true|false|yes|no|on|off", re.IGNORECASE)
-# A shorter value, such as "1", is a switch, and masking it would garble everything.
+_KNOWN_SECRET = re.compile(
+    r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|wandb_v1_|xox[a-z]-|AIza)[\w-]{20,}"
+    r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+"
+    r"|(?<=[Bb]earer )[\w.~+/=-]+|(?<=uthorization: Basic )[\w+/=]+"
+    r"|(?<=PRIVATE KEY-----)[\w\s+/=\\]{16,}"
+)
+# This is a name and its value, as code, JSON, YAML, a shell, a list of pairs or a table has them.
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w.-])([\w.-]{1,80})(?=(\\?["']?[ \t]{0,40}[=:][ \t]{0,40}|["'], |[ \t|│]{1,40})"""
+    r"""(?:(?:Bearer|Basic|Token) )?(?:b?\\?(["'])(.{1,4000}?)\\?\3|([^\s"',]{1,4000})))"""
+)
+_SWITCH = re.compile(r"true|false|none|null|yes|no|on|off|0|1", re.IGNORECASE)
+_FIGURE = re.compile(r"-?(\d{1,3}|\d+\.\d+(e[+-]?\d+)?)")
+# A shorter value may be an ordinary word or number, and masking it everywhere would garble a text.
 _SHORTEST = 8
 
 
@@ -61,27 +70,29 @@ def masked_variables(variables: Mapping[str, str]) -> dict[str, str]:
 
 def secrets_in(words: Sequence[str]) -> set[str]:
     """Find the secrets in a command: the values of options such as `--hub_token`."""
-    pairs = [(a, b) for a, b in pairwise(words) if _takes_value(a, b)]
-    pairs += [found for word in words for found in _ASSIGNMENT.findall(word)]
+    pairs = [(a, b) for a, b in pairwise(words) if takes_value(a, b)]
     pairs += [(name, value) for name, _, value in (word.partition("=") for word in words) if value]
+    named = {
+        value for name, value in pairs if _is_secret_name(name) and not _SWITCH.fullmatch(value)
+    }
     # A word may itself be a command, as after `bash -c`.
     nested = [secrets_in(word.split()) for word in words if len(word.split()) > 1]
-    named = {
-        value
-        for name, value in pairs
-        if _SECRET_OPTION.search(name) and not _INNOCENT_OPTION.search(name)
-    }
-    known = {found[0] for word in words for found in _KNOWN_TOKEN.finditer(word)}
-    switches = {value for value in named if value.lower() in ("true", "false", "none", "0", "1")}
-    return (named - switches).union(known, *nested)
+    return named.union(*map(_secrets_in_text, words), *nested)
 
 
-def masked(text: str, secrets: set[str]) -> str:
-    """Mask these secrets too. A short one is masked only where it stands alone."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        pattern = re.escape(secret)
-        text = re.sub(pattern if len(secret) >= _SHORTEST else rf"\b{pattern}\b", MASK, text)
-    return scrubbed(text)
+def masked(text: str, secrets: Iterable[str] = ()) -> str:
+    """Mask all in a text that looks like a secret, and these `secrets` too."""
+    return scrubbed(replaced(text, dict.fromkeys({*secrets, *_secrets_in_text(text)}, MASK)))
+
+
+def replaced(text: str, stand_ins: Mapping[str, str]) -> str:
+    """Replace each value by its stand-in. A short one is replaced only where it stands alone."""
+    for value in sorted(stand_ins, key=len, reverse=True):
+        if len(value) >= _SHORTEST:
+            text = text.replace(value, stand_ins[value])
+        else:
+            text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", stand_ins[value], text)
+    return text
 
 
 def masked_words(words: Sequence[str]) -> list[str]:
@@ -89,9 +100,34 @@ def masked_words(words: Sequence[str]) -> list[str]:
     return [MASK if word in secrets else masked(word, secrets) for word in words]
 
 
-def _is_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name) and not _HARMLESS.fullmatch(value))
-
-
-def _takes_value(option: str, following: str) -> bool:
+def takes_value(option: str, following: str) -> bool:
     return option.startswith("-") and "=" not in option and not following.startswith("--")
+
+
+def _secrets_in_text(text: str) -> set[str]:
+    found = set(_KNOWN_SECRET.findall(text))
+    for name, separator, _, quoted, bare in _ASSIGNMENT.findall(text):
+        value = quoted or bare.rstrip(")]};") or bare
+        is_harmless = _SWITCH.fullmatch(value) or _FIGURE.fullmatch(value) or _is_path(value)
+        if is_harmless or not _is_secret_name(name):
+            continue
+        # In a sentence, a word such as "key" is followed by another word.
+        is_assigned = quoted or "=" in separator or (":" in separator and name.lower() != "key")
+        if is_assigned or (len(value) >= _SHORTEST and not value.isalpha()):
+            found.add(value)
+    return found - {MASK}
+
+
+def _is_secret_name(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z0-9]+", "_", name).lower()
+    return bool(_SECRET_NAME.search(words) and not _INNOCENT_NAME.search(words))
+
+
+def _is_secret(variable: str, value: str) -> bool:
+    is_harmless = re.fullmatch(r"[\d.]{0,12}", value) or _SWITCH.fullmatch(value) or _is_path(value)
+    return bool((_is_secret_name(variable) or _TOKEN_VARIABLE.search(variable)) and not is_harmless)
+
+
+def _is_path(value: str) -> bool:
+    """Tell a path from a secret that begins with a slash, as one in Base64 may."""
+    return value.startswith("/") and os.path.exists("/".join(value.split("/")[:2]))  # noqa: PTH110

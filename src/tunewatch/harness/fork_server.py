@@ -17,12 +17,12 @@ import time
 import traceback
 from typing import NoReturn
 
-from tunewatch.core.processes import children, end_children, end_descendants, is_ending
+from tunewatch.core.processes import children, end_children, end_descendants, fork_to, is_ending
 from tunewatch.core.scratch import remove_abandoned_folders
-from tunewatch.harness.forked_job import ForkedJob, fork_to
-from tunewatch.harness.guards.kernel import adopt_orphans, signal_when_orphaned
+from tunewatch.harness.forked_job import ForkedJob
 from tunewatch.harness.jobs import Json
 from tunewatch.harness.preload import is_missing, preload, prime_cpu_compiler
+from tunewatch.isolation.linux.orphans import adopt_orphans, signal_when_orphaned
 
 
 def serve(connection: socket.socket, wanted: Json) -> None:

@@ -3,35 +3,20 @@
 import contextlib
 import json
 import os
+import resource
 import signal
-import sys
 import time
-import traceback
 from collections.abc import Callable
 from pathlib import Path
 
 from tunewatch.core import working_folder
+from tunewatch.core.processes import fork_to
 from tunewatch.harness import jobs
-from tunewatch.harness.guards.kernel import adopt_orphans, signal_when_orphaned
+from tunewatch.harness.guards import adapt_to_sandbox
 from tunewatch.harness.jobs import Json
-
-
-def fork_to(work: Callable[[], object]) -> int:
-    """Do `work` in a fork, which exits with code 1 if that raises. Return its process id."""
-    sys.stdout.flush()
-    if child := os.fork():
-        return child
-    code = 1
-    try:
-        work()
-        code = 0
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        with contextlib.suppress(Exception):
-            sys.stdout.flush()
-            sys.stderr.flush()
-        os._exit(code)
+from tunewatch.isolation.linux.orphans import adopt_orphans, signal_when_orphaned
+from tunewatch.isolation.sandbox import Sandbox
+from tunewatch.isolation.supervisor import Supervisor
 
 
 class ForkedJob:
@@ -40,7 +25,7 @@ class ForkedJob:
     def __init__(self, job: Json, leave_server: Callable[[], None]) -> None:
         def work() -> None:
             leave_server()
-            _work(job)
+            _supervise(job)
 
         # The pipe closes when the fork ends, unless a process that it started still holds it.
         self.pipe, running = os.pipe()
@@ -71,17 +56,30 @@ class ForkedJob:
         return os.waitstatus_to_exitcode(status) if has_exited else None
 
 
-def _work(job: Json) -> None:
+def _supervise(job: Json) -> None:
+    """Do the job in its sandbox, and end as it has ended."""
     os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal_when_orphaned(signal.SIGKILL)
-    # The server ends every process that it adopts, so a job keeps its own until it has ended.
-    adopt_orphans()
-    folder = Path(job["folder"])
-    output = os.open(folder / "output", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    output = os.open(Path(job["folder"], "output"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
+    os.chdir(job["folder"])
+    supervisor = Supervisor(Sandbox(**job["sandbox"]))
+    supervisor.start(lambda: _work(job))
+    if (code := supervisor.wait()) < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError):
+            signal.signal(-code, signal.SIG_DFL)
+        signal.raise_signal(-code)
+    os._exit(code)
+
+
+def _work(job: Json) -> None:
+    # The meters look for a step's processes among this one's descendants.
+    adopt_orphans()
     os.environ.update(job["variables"])
-    working_folder.enter(folder, job["cwd"])
+    adapt_to_sandbox()
+    working_folder.enter(folder := Path(job["folder"]), job["cwd"])
     result = getattr(jobs, job["function"])(**job["arguments"])
     (folder / "result").write_text(json.dumps(result, allow_nan=False))

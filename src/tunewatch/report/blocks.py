@@ -38,6 +38,14 @@ class Code:
 
 
 @dataclass(frozen=True)
+class Printed:
+    """Lines that a script has printed. They may hold secrets, so only a terminal shows them."""
+
+    title: str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Table:
     """A table whose last `numbers` columns are aligned to the right."""
 
@@ -61,17 +69,20 @@ class Table:
         return column >= len(self.headings) - self.numbers
 
 
-Block = Heading | Line | Code | Table
+Block = Heading | Line | Code | Printed | Table
 
 
-def show(blocks: Iterable[Block]) -> None:
-    console, previous = Console(), None
+def show(blocks: Iterable[Block], as_errors: bool = False) -> None:
+    """Print the blocks to the standard output, or `as_errors`."""
+    console, previous = Console(stderr=as_errors), None
     for block in blocks:
         if previous and (isinstance(block, Heading) or type(block) is type(previous) is Table):
             console.print()
         if isinstance(block, Table):
             # A table is never narrowed, as a wrapped or cut number is a wrong one.
             Console(width=_UNLIMITED_WIDTH).print(_rich_table(block))
+        elif isinstance(block, Printed):
+            show([Line(block.title), *map(Code, block.lines)], as_errors)
         elif isinstance(block, Code):
             console.print(Text(f"    {printable(block.text)}"), soft_wrap=True)
         else:
@@ -97,6 +108,8 @@ def _rich_table(table: Table) -> RichTable:
 
 
 def _markdown(block: Block) -> str:
+    if isinstance(block, Printed):
+        return ""
     if isinstance(block, Heading):
         return f"### {_escaped(block.text)}"
     if isinstance(block, Line):

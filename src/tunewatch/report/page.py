@@ -11,7 +11,7 @@ from tunewatch.core.change import Change
 from tunewatch.core.errors import printable
 from tunewatch.core.settings import Settings
 from tunewatch.core.version import VERSION
-from tunewatch.report.blocks import Block, Code, Heading, Line, Table
+from tunewatch.report.blocks import Block, Code, Heading, Line, Printed, Table
 from tunewatch.report.sentences import short
 from tunewatch.tracking.current.comparisons import reduced
 from tunewatch.tracking.current.verdicts import Verdicts
@@ -111,6 +111,8 @@ def _charts(evidence: Mapping[str, Any]) -> bytes:
 
 
 def _element(block: Block) -> str:
+    if isinstance(block, Printed):
+        return ""
     if isinstance(block, Heading):
         return f"<h2>{_text(block.text)}</h2>"
     if isinstance(block, Line):

@@ -8,9 +8,10 @@ from tunewatch.analysis.rates import rates
 from tunewatch.core.case import Case
 from tunewatch.core.errors import count_of
 from tunewatch.core.metric import METRICS
-from tunewatch.core.record import Outcome, Record
+from tunewatch.core.record import Outcome, Record, blocked_in
 from tunewatch.core.status import Status
 from tunewatch.core.units import human, marked
+from tunewatch.report.blocked import blocked_lines
 from tunewatch.report.blocks import Block, Heading, Line, Table, show
 from tunewatch.report.labels import assignments, keys_of, labels_of, reasons, shared, varied
 
@@ -38,6 +39,7 @@ def results_blocks(records: Sequence[Record]) -> Iterator[Block]:
         yield NOISY
     if any(measurement.partial for measurement in measurements):
         yield PARTIAL
+    yield from blocked_lines(blocked_in(records))
 
 
 def print_cases(cases: Iterable[Case], tier: str, wide: Mapping[str, int] | None = None) -> None:

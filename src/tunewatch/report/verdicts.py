@@ -11,7 +11,8 @@ from tunewatch.core.conclusion import CaseConclusion, Conclusion
 from tunewatch.core.errors import count_of
 from tunewatch.core.metric import VARYING
 from tunewatch.core.units import human, relative
-from tunewatch.report.blocks import Block, Code, Heading, Line, Table
+from tunewatch.report.blocked import blocked_lines
+from tunewatch.report.blocks import Block, Heading, Line, Printed, Table
 from tunewatch.report.labels import assignments, shared, varied
 from tunewatch.report.sentences import answer_in_words, sentence, short
 from tunewatch.tracking.current.advice import Standing
@@ -88,10 +89,10 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
     yield from _unnumbered([each for each in unnumbered if each.verdict is not Verdict.SAME])
     if any(each.reason == NO_GAIN for each in changes):
         yield Line("Where the numerics changed, a lower cost is no gain.")
+    yield from blocked_lines([*old.blocked, *new.blocked])
     for role, side in {"old": old, "new": new}.items():
         if side.last_lines:
-            yield Line(f"The script's last lines on the {role} side:")
-            yield from map(Code, side.last_lines)
+            yield Printed(f"The script's last lines on the {role} side:", side.last_lines)
 
 
 def explanations(changes: Sequence[Change]) -> Iterator[Line]:

@@ -9,6 +9,7 @@ import os
 import shutil
 import time
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,11 @@ from tunewatch.core.errors import UsageError
 from tunewatch.core.pipes import Pipes
 from tunewatch.core.record import Outcome
 from tunewatch.core.scratch import scratch_folder
-from tunewatch.core.secrets import scrubbed
+from tunewatch.core.secrets import masked, scrubbed
 from tunewatch.core.settings import DEFAULT_PRELOAD, PRELOAD_TIMEOUT
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
+from tunewatch.isolation.guard import Guard
 from tunewatch.runners.branches import Branches, Modules
 from tunewatch.runners.job import Ending, LiveJob, StartedJob, explain_exit, with_last_line
 from tunewatch.runners.server_process import Channel, ServerLost, ServerProcess, tail_of
@@ -44,13 +46,14 @@ class ForkServer:
 
     def __init__(
         self,
+        guard: Guard,
         python: Path,
         variables: Mapping[str, str],
         device: Device,
         preload: list[str],
         shared: bool = True,
     ) -> None:
-        self._python, self._device = python, device
+        self._guard, self._python, self._device = guard, python, device
         self._variables = _DEFAULT_VARIABLES | dict(variables)
         self._capability = device.gpu and device.gpu.capability
         self._preload = list(preload) if shared else []
@@ -80,14 +83,16 @@ class ForkServer:
         """Return another server for the same commit on `device`. Each `lane` has its own."""
         if (key := (device.index, lane)) not in self._twins:
             variables, preload = self._variables | device.environment(), self._preload
-            self._twins[key] = ForkServer(self._python, variables, device, preload, self._shared)
+            self._twins[key] = ForkServer(
+                self._guard, self._python, variables, device, preload, self._shared
+            )
         self._twins[key].switch_to(self._subject, self._commit_variables)
         return self._twins[key]
 
     def without_imports(self) -> "ForkServer":
         """Return a server for the same commit that imports no stack, for a quick job."""
         variables = self._variables | self._commit_variables
-        return ForkServer(self._python, variables, Device(), [], shared=False)
+        return ForkServer(self._guard, self._python, variables, Device(), [], shared=False)
 
     def begin_importing(self) -> ServerProcess:
         """Start the imports and return at once, so that other work can go on meanwhile."""
@@ -169,10 +174,15 @@ class ForkServer:
             process = self._started()
         except ServerLost as lost:
             return StartedJob(None, functools.partial(self._lost_ending, lost))
+        guarded = contextlib.ExitStack()
+        sandbox = guarded.enter_context(
+            self._guard.sandbox(self._variables, [folder, cwd or folder])
+        )
         channel = (self._branches.with_modules(modules) or process.channel).request(
             function=function,
             arguments=arguments,
-            variables=self._commit_variables,
+            variables=self._commit_variables | self._guard.variables(),
+            sandbox=asdict(sandbox),
             timeout=timeout,
             folder=folder,
             cwd=cwd,
@@ -183,7 +193,9 @@ class ForkServer:
             self._process = self._packages_sought = None
 
         def ending() -> Ending:
-            found = self._ending(process, channel, folder, timeout)
+            with guarded:
+                found = self._ending(process, channel, folder, timeout)
+                found = replace(found, blocked=sandbox.blocked())
             if found.result and found.result.get("prime_compiler"):
                 self._has_compiled.add(modules)
             return found
@@ -221,7 +233,7 @@ class ForkServer:
             if process in self._spent:
                 self._spent.remove(process)
                 process.stop()
-        output = scrubbed(tail_of(Path(folder, "output"), _OUTPUT_LIMIT), self._variables)
+        output = masked(scrubbed(tail_of(Path(folder, "output"), _OUTPUT_LIMIT), self._variables))
         file = Path(folder, "result")
         if reply["exit_code"] == 0 and file.exists():
             result = json.loads(scrubbed(file.read_text(), self._variables))

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import math
+import shutil
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -83,7 +84,7 @@ def measure_methods(target: Target, selection: Selection, fresh: bool = False) -
 def packages_used_by(target: Target, selection: Selection) -> dict[Entry, list[str]]:
     """Call each selected method once, to find the packages that it executes."""
     found = {}
-    with _Caches(target) as caches, scratch_folder() as scratch:
+    with _Caches(target) as caches, scratch_folder(target.run.scratch) as scratch:
         for entry, method in _methods_of(selection).items():
             arguments = [_name(method, entry), json.dumps(_ONE_CALL), "None", f"{scratch}/result"]
             with target.run.holding():
@@ -123,11 +124,15 @@ def measure_method(
     profile: str = "None",
 ) -> Reading:
     """Run one case of a method, with `attributes` in place of its own, and keep its record."""
-    with scratch_folder() as scratch, target.run.holding():
+    with scratch_folder(target.run.scratch) as scratch, target.run.holding():
         started, file = datetime.now(UTC), Path(scratch, "result.json")
-        arguments = [_name(method, entry), json.dumps(attributes), profile, str(file)]
+        draft = Path(scratch, "profile")
+        profiling = "None" if profile == "None" else str(draft)
+        arguments = [_name(method, entry), json.dumps(attributes), profiling, str(file)]
         timeout = entry.timeout or target.run.config["default_benchmark_timeout"]
         ending = _run_script(target, "run", arguments, timeout, cwd)
+        if draft.exists():
+            shutil.copyfile(draft, profile)
         outcome, result = ending.outcome(), None
         if outcome.status is Status.OK:
             result = json.loads(file.read_bytes())

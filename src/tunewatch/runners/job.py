@@ -4,12 +4,14 @@ import contextlib
 import os
 import signal
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tunewatch.core.pipes import LAST_CORE, Pipes
 from tunewatch.core.record import LOG_LIMIT, Outcome
+from tunewatch.core.secrets import masked
 from tunewatch.core.status import Status
+from tunewatch.isolation.refusals import with_refusal
 from tunewatch.runners.server_process import Channel
 
 
@@ -20,9 +22,14 @@ class Ending:
     result: dict[str, Any] | None
     output: str
     failure: Outcome | None = None
+    blocked: list[str] = field(default_factory=list)
 
     def outcome(self) -> Outcome:
-        return self.failure or Outcome.from_json(self.result or {})
+        found = self.failure or Outcome.from_json(self.result or {})
+        if found.status.broken:
+            reason, log = with_refusal(masked(str(found.reason)), found.log), masked(found.log)
+            found = replace(found, reason=reason, log=log)
+        return replace(found, blocked=self.blocked)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from tunewatch.core.scratch import remove_abandoned_folders, scratch_folder
 from tunewatch.core.status import Status
 from tunewatch.core.tier import TIER_VARIABLE, choose_tier
 from tunewatch.history import History
+from tunewatch.isolation.guard import Guard
 from tunewatch.runners.fork_server import ForkServer, close_together
 from tunewatch.runners.locks import Attempt, holding
 from tunewatch.runners.progress import Progress
@@ -52,6 +53,7 @@ class Options:
     resume: bool = False
     identity: str | None = None
     script: Entry | None = None
+    unguarded: bool = False
 
 
 class Run:
@@ -79,6 +81,7 @@ class Run:
         self.threads = ThreadPoolExecutor(_MOST_GPUS)
         self._scratch = scratch_folder()
         self.scratch = Path(self._scratch.name)
+        self.guard = Guard(config.root, self.scratch, options.unguarded)
         self._servers: dict[Hashable, ForkServer] = {}
 
     @property
@@ -106,7 +109,9 @@ class Run:
         if stack not in self._servers:
             variables = {**variables, **self.environment()}
             preload, shared = self.config.settings.preload, self.options.share_imports
-            self._servers[stack] = ForkServer(python, variables, self.device, preload, shared)
+            self._servers[stack] = ForkServer(
+                self.guard, python, variables, self.device, preload, shared
+            )
         self._servers[stack] = self._servers.pop(stack)
         for server in list(self._servers.values())[:-LIVE_SERVERS]:
             server.close()
@@ -126,6 +131,7 @@ class Run:
         finally:
             self.closed = True
             self.close_servers()
+            self.guard.close()
             self._scratch.cleanup()
             self.threads.shutdown(wait=False, cancel_futures=True)
             if self.attempt:
@@ -136,8 +142,10 @@ class Run:
         self.standby.close()
         close_together(self._servers.values())
 
-    def keep(self, record: Record) -> None:
+    def keep(self, record: Record, with_log: bool = True) -> None:
+        """Note a record, and store it. The history is published, so it may go without the log."""
         # A thread's case may have been ended with the run.
         if self.options.save and not self.closed:
-            self.history.add(record)
+            outcome = record.outcome if with_log else replace(record.outcome, log="")
+            self.history.add(replace(record, outcome=outcome))
         self.records.append(record)

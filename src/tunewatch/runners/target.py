@@ -4,6 +4,7 @@ import functools
 import os
 import pkgutil
 import platform
+import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
@@ -18,6 +19,7 @@ from tunewatch.core.metric import NOT_SELECTED
 from tunewatch.core.parameter import Parameter
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record, Source
+from tunewatch.core.scratch import scratch_folder
 from tunewatch.core.secrets import masked_variables
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import TRANSIENT, Status
@@ -29,6 +31,7 @@ from tunewatch.runners.job import LiveJob, StartedJob
 from tunewatch.runners.neighbours import programs_on
 from tunewatch.runners.run import Run
 from tunewatch.runners.stack import Stack
+from tunewatch.stacks.commit_files import Files, files_of_commit
 from tunewatch.stacks.folders import content_key
 from tunewatch.stacks.pins import labels
 from tunewatch.stacks.repository import Repository
@@ -83,6 +86,20 @@ class Target:
         bare = (path.name for folder in folders for path in Path(folder).glob("*/"))
         modules = {*(module.name for module in pkgutil.iter_modules(folders)), *bare}
         return {name for name in modules if name.isidentifier()} | {*self.subject.packages}
+
+    @functools.cached_property
+    def files_of_commit(self) -> Files:
+        """The tracked files that the commit has otherwise than the disk, but for the benchmarks."""
+        config = self.run.config
+        if self.commit is None or not config.folder("repo").is_dir():
+            return {}
+        kept = [folder.resolve() for folder in config.kept_folders]
+        files = files_of_commit(config.repository, self.commit, self.run.scratch)
+        return {
+            path: new
+            for path, new in files.items()
+            if not any(map(Path(path).is_relative_to, kept))
+        }
 
     @property
     def is_identified(self) -> bool:
@@ -172,15 +189,17 @@ class Target:
         return self.server.start("observe_case", arguments, self.run.timeout(entry))
 
     def profile(
-        self, entry: Entry, trace: Path, with_allocations: bool = False
+        self, entry: Entry, trace: Path | None, with_allocations: bool = False
     ) -> tuple[Outcome, Profile | None]:
-        """Profile a case. No record is kept, as the profiler slows what it watches."""
-        arguments = self._arguments(entry) | {
-            "trace": str(trace),
-            "with_allocations": with_allocations,
-        }
-        with self.run.holding():
-            ending = self.server.run("profile_case", arguments, self.run.timeout(entry))
+        """Profile a case, and write its Chrome `trace`. No record is kept of so slow a run."""
+        with scratch_folder(self.run.scratch) as scratch, self.run.holding():
+            draft = Path(scratch, "trace.json")
+            arguments = {"trace": str(draft), "with_allocations": with_allocations}
+            timeout = self.run.timeout(entry)
+            ending = self.server.run("profile_case", self._arguments(entry) | arguments, timeout)
+            if trace and draft.exists():
+                trace.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(draft, trace)
         found = (ending.result or {}).get("profile")
         return ending.outcome(), Profile.from_json(found) if found else None
 
@@ -215,7 +234,7 @@ class Target:
         record, flops = self._record(entry, started, outcome), outcome.metrics.get("flops")
         if flops and flops.value and "time" in outcome.metrics and not entry.is_script:
             record = replace(record, peak_flops=self._peak_flops())
-        self.run.keep(record)
+        self.run.keep(record, with_log=not entry.is_script)
         return record
 
     def try_building(self, benchmark: str, cases: list[Case]) -> list[Outcome]:

@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -224,14 +225,18 @@ class Repository:
         listed = self._ask("submodule", "foreach", "--quiet", "--recursive", 'echo "$displaypath"')
         return [self.folder / name for name in (listed or "").splitlines()]
 
-    def _diff(self, *arguments: str) -> str:
-        """Compare the working tree. git gets a copy of the user's index, as it would rewrite it."""
+    @contextlib.contextmanager
+    def copy_of_index(self) -> Iterator[str]:
+        """Yield a copy of the user's index, as git rewrites one even to compare files."""
         index = self.folder / (self._ask("rev-parse", "--git-path", "index") or "index")
         with scratch_folder() as scratch:
-            copy = f"{scratch}/index"
             with contextlib.suppress(FileNotFoundError):
-                shutil.copy2(index, copy)
-            variables = {"GIT_INDEX_FILE": copy, "GIT_OPTIONAL_LOCKS": "0"}
+                shutil.copy2(index, f"{scratch}/index")
+            yield f"{scratch}/index"
+
+    def _diff(self, *arguments: str) -> str:
+        with self.copy_of_index() as index:
+            variables = {"GIT_INDEX_FILE": index, "GIT_OPTIONAL_LOCKS": "0"}
             return ask_git(self.folder, "diff", *arguments, "--", **variables) or ""
 
     def _show(self, commit: str, fields: str) -> str | None:

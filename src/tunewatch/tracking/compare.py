@@ -10,8 +10,8 @@ from typing import Any
 
 from tunewatch.analysis.conclusions import conclude
 from tunewatch.core.case import Case
-from tunewatch.core.record import Record
-from tunewatch.core.secrets import masked_words
+from tunewatch.core.public_command import public_words
+from tunewatch.core.record import Record, blocked_in
 from tunewatch.core.stopping import check_deadline, why_stopped
 from tunewatch.history import Journal
 from tunewatch.runners.batch import Batch
@@ -267,6 +267,7 @@ class _Comparison:
             versions=dict(item for own in judged for item in own.versions[side].items()),
             problem=self._targets[side].stack.problem,
             last_lines=next((own.last_lines[side] for own in judged if own.last_lines[side]), []),
+            blocked=blocked_in(self._records[side]),
         )
 
     def _timings(self, judged: dict[Entry, Judged]) -> list[dict[str, Any]]:
@@ -283,4 +284,4 @@ class _Comparison:
 def _script(selection: Selection) -> dict[str, Any] | None:
     """Describe the command that was given in place of benchmarks, without its secrets."""
     launch = next((entry.launch for entry in selection.entries if entry.launch), None)
-    return {"command": masked_words(launch.command), "steps": launch.steps} if launch else None
+    return {"command": public_words(launch.command), "steps": launch.steps} if launch else None

@@ -56,7 +56,8 @@ class Limits:
 class SideFacts:
     """The code and versions that a side had. `problem` says why it could not be installed.
 
-    `last_lines` are those that a script printed before it broke.
+    `last_lines` are those that a script printed before it broke. They are never stored.
+    `blocked` lists what the side tried to send.
     """
 
     side: str
@@ -64,6 +65,7 @@ class SideFacts:
     versions: dict[str, str] = field(default_factory=dict)
     problem: str | None = None
     last_lines: list[str] = field(default_factory=list)
+    blocked: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,9 @@ class Findings:
     def to_json(self) -> dict[str, Any]:
         changes = [change.to_json() for change in self.changes]
         cases = [conclusion.to_json() for conclusion in self.cases]
-        return asdict(replace(self, changes=[], cases=[])) | {"changes": changes, "cases": cases}
+        old, new = (replace(side, last_lines=[]) for side in (self.old, self.new))
+        rest = replace(self, old=old, new=new, changes=[], cases=[])
+        return asdict(rest) | {"changes": changes, "cases": cases}
 
     @classmethod
     def from_json(cls, data: object) -> Self:

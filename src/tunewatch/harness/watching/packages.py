@@ -39,7 +39,7 @@ def _imported_by_own_code() -> Iterator[str]:
         if not isinstance(file, str) or file.startswith(installed) or name.startswith("tunewatch."):
             continue
         yield name
-        with contextlib.suppress(OSError, SyntaxError, ValueError), open(file, "rb") as source:  # noqa: PTH123
+        with contextlib.suppress(OSError, SyntaxError, ValueError), open(file, "rb") as source:
             for node in ast.walk(ast.parse(source.read())):
                 if isinstance(node, ast.Import):
                     yield from (each.name for each in node.names if each.name in sys.modules)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -65,3 +66,13 @@ def wrap_on_import(name: str, wrapper: Callable[[Any], Any]) -> None:
             setattr(owner, attribute, staticmethod(wrapped) if is_static else wrapped)
 
     after_import(module, wrap)
+
+
+def replace_in_os(name: str, function: Callable[..., Any]) -> None:
+    """Replace a function of `os`, also in the sets that say which options it supports."""
+    # As a static method it can be a class's attribute, as the built-in function can.
+    replacement = staticmethod(functools.wraps(getattr(os, name))(functools.partial(function)))
+    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        if getattr(os, name) in able:
+            able.add(replacement)
+    setattr(os, name, replacement)

@@ -1,20 +1,19 @@
 """Prepare one Python process of a watched command, before the script's first line."""
 
 import contextlib
-import importlib.util
+import importlib
 import os
 import sys
 from dataclasses import asdict
-from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.machinery import SourceFileLoader
 from types import TracebackType
 from typing import Any
 
 from tunewatch.core.launch import Plan
 from tunewatch.core.stack import imported_versions
 from tunewatch.harness.failures import explain_script
-from tunewatch.harness.guards.files import Redirection
-from tunewatch.harness.guards.folders import shadow_of
-from tunewatch.harness.guards.uploads import block_uploads
+from tunewatch.harness.guards import adapt_to_sandbox
+from tunewatch.harness.guards.trackers import silence_trackers
 from tunewatch.harness.watching.channel import Channel
 from tunewatch.harness.watching.clock import Clock
 from tunewatch.harness.watching.logs import Logs
@@ -25,8 +24,8 @@ from tunewatch.harness.watching.seeding import seed_everything
 def start() -> None:
     plan = Plan.of_this_process()
     channel, clock, logs = Channel(plan.scratch), Clock(), Logs()
-    Redirection(shadow_of(plan.scratch)).install()
-    block_uploads()
+    adapt_to_sandbox()
+    silence_trackers()
     seed_everything()
     logs.listen()
     # A cached result of `map` would hide a change in the tokeniser.
@@ -45,15 +44,7 @@ def start() -> None:
             install_hooks(Watcher(plan, channel, clock, logs))
 
     after_import("torch", watch)
-    _run_hidden_customization(plan.scratch)
     clock.lap()
-
-
-def _run_hidden_customization(scratch: str) -> None:
-    """Run the user's own `sitecustomize`, if ours has taken its place."""
-    others = [path for path in sys.path if not path.startswith(scratch)]
-    if (spec := PathFinder.find_spec("sitecustomize", others)) and spec.loader:
-        spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
 def _report_exceptions(plan: Plan, channel: Channel) -> None:

@@ -12,7 +12,6 @@ from tunewatch.core.launch import Draws, Launch, Plan
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
-from tunewatch.harness.guards.kernel import landlock_version
 from tunewatch.runners.script.outcome import outcome_of
 from tunewatch.runners.script.process import Setting
 from tunewatch.runners.script.turns import (
@@ -26,17 +25,11 @@ from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
 
 _TRAINING_PACKAGES = ("trl", "datasets", "tokenizers")
-_UNGUARDED = (
-    "This kernel has no Landlock, so only what the script writes through Python is kept from "
-    "your files. Other programs that it starts are not guarded."
-)
 
 
 def measure_script(targets: Sequence[Target], entry: Entry) -> list[Record]:
     """Measure a script on one target, or on two in turns, and store a record for each."""
     run = targets[0].run
-    if not landlock_version():
-        run.progress.say_once(_UNGUARDED)
     parts = [_part(target, entry) for target in targets]
     with run.holding():
         started = datetime.now(UTC)
@@ -124,18 +117,4 @@ def _setting(target: Target) -> Setting:
         # The script may want every GPU that the user has let it see.
         del variables["CUDA_VISIBLE_DEVICES"]
         variables |= target.variables
-    return Setting(target.python, variables, _files_of_commit(target))
-
-
-def _files_of_commit(target: Target) -> dict[Path, bytes | None]:
-    """Return the tracked files as the target's commit has them, apart from the benchmarks."""
-    config, commit = target.run.config, target.commit
-    if commit is None or not config.folder("repo").is_dir():
-        return {}
-    repository, kept = config.repository, [folder.resolve() for folder in config.kept_folders]
-    return {
-        file: repository.read_file(commit, name)
-        for name in repository.files_changed_since(commit)
-        if not (file := repository.folder / name).is_dir()
-        and not any(map(file.is_relative_to, kept))
-    }
+    return Setting(run.guard, target.python, variables, target.files_of_commit)

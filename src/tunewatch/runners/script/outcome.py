@@ -13,7 +13,8 @@ from tunewatch.core.metric import INTERPRETED, METRICS, Measurement
 from tunewatch.core.observation import NORM, Observation, unpack, without_repeats
 from tunewatch.core.record import LOG_LIMIT, Outcome
 from tunewatch.core.status import Status
-from tunewatch.runners.job import explain_exit, with_last_line
+from tunewatch.isolation.refusals import with_refusal
+from tunewatch.runners.job import explain_exit
 from tunewatch.runners.script.process import Reports
 
 Cost = dict[str, Any]
@@ -32,7 +33,14 @@ def outcome_of(reports: Reports, steps: int, timeout: float) -> Outcome:
     said = [*(report for own in reports.steps.values() for report in own), *reports.failures]
     versions: dict[str, str] = dict(item for report in said for item in report["versions"].items())
     if failure := _failure(reports, steps, timeout):
-        return replace(failure, versions=versions, log=reports.output[-LOG_LIMIT:])
+        reason = with_refusal(str(failure.reason), reports.output)
+        return replace(
+            failure,
+            reason=reason,
+            versions=versions,
+            log=reports.output[-LOG_LIMIT:],
+            blocked=reports.blocked,
+        )
     ranks = [reports.steps[rank][: reports.steps_done] for rank in sorted(reports.steps)]
     by_rank = [_measurements([report["cost"] for report in own]) for own in ranks]
     metrics = {
@@ -61,6 +69,7 @@ def outcome_of(reports: Reports, steps: int, timeout: float) -> Outcome:
         }
         | {"steps": reports.steps_done},
         stages=reports.stages,
+        blocked=reports.blocked,
         observation=observation,
     )
 
@@ -74,13 +83,12 @@ def _failure(reports: Reports, steps: int, timeout: float) -> Outcome | None:
         first = reports.failures[0]["outcome"]
         return Outcome(Status(first["status"]), f"{first['reason']} ({when})")
     if reports.timed_out:
-        reason = f"it took no step for {timeout:g} s, {when}"
-        return Outcome(Status.TIMEOUT, with_last_line(reason, reports.output))
+        return Outcome(Status.TIMEOUT, f"it took no step for {timeout:g} s, {when}")
     if code and _SIGNALLED < code < _SIGNALLED + signal.NSIG:
         crash = explain_exit(_SIGNALLED - code, timeout, reports.output)
         return replace(crash, reason=f"{crash.reason}, {when}")
     reason = f"it exited with code {code} {when}" if code else "it ended without an optimizer step"
-    return Outcome(Status.FAILED, with_last_line(reason, reports.output))
+    return Outcome(Status.FAILED, reason)
 
 
 def _measurements(costs: Sequence[Cost]) -> dict[str, Measurement]:

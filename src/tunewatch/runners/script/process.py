@@ -10,18 +10,20 @@ import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tunewatch.core.launch import BEFORE_THE_MODEL, Launch, Plan
+from tunewatch.core.launch import BEFORE_THE_MODEL, Launch, Plan, in_any_environment
 from tunewatch.core.processes import descendants, signal_all
+from tunewatch.core.public_command import without_unknown_values
 from tunewatch.core.scratch import scratch_folder
 from tunewatch.core.secrets import masked, scrubbed, secrets_in
-from tunewatch.harness.guards.folders import cache_variables, shadow_of
-from tunewatch.harness.guards.uploads import tracker_variables
+from tunewatch.harness.guards.trackers import tracker_variables
 from tunewatch.harness.watching.channel import socket_address
+from tunewatch.isolation.guard import Guard
 from tunewatch.runners.server_process import tail_of
+from tunewatch.stacks.commit_files import Files
 
 _OUTPUT_LIMIT = 20_000
 _SECONDS_TO_END = 30
@@ -29,11 +31,12 @@ _SECONDS_TO_END = 30
 
 @dataclass(frozen=True)
 class Setting:
-    """Where a script runs. `files` differ from those on disk, and None stands for a missing one."""
+    """Where a script runs. `files` are those that a commit has in place of the ones on disk."""
 
+    guard: Guard
     python: Path
     variables: Mapping[str, str]
-    files: Mapping[Path, bytes | None] = field(default_factory=dict)
+    files: Files = field(default_factory=dict)
 
 
 @dataclass
@@ -49,6 +52,7 @@ class Reports:
     exit_code: int | None = None
     timed_out: bool = False
     output: str = ""
+    blocked: list[str] = field(default_factory=list)
     took_turns: bool = False
     stages: dict[str, float] = field(default_factory=dict)
 
@@ -118,7 +122,7 @@ class ScriptProcess:
         """Have the supervisor end the run's processes, and return at once."""
         if not self.is_over:
             self.is_over, output = True, Path(self._scratch, "output")
-            self.reports.output = self._cleaned(tail_of(output, _OUTPUT_LIMIT))
+            self.reports.output = self._masked(tail_of(output, _OUTPUT_LIMIT))
             assert self._supervisor.stdin is not None
             self._supervisor.stdin.close()
 
@@ -128,39 +132,37 @@ class ScriptProcess:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._supervisor.wait(timeout=_SECONDS_TO_END)
             self._supervisor.kill()
+            # A run may be closed twice, and the second time its sandbox is gone.
+            self.reports.blocked = self._sandbox.blocked() or self.reports.blocked
 
     def _start(self, setting: Setting, plan: Plan) -> subprocess.Popen[bytes]:
         scratch, folder = plan.scratch, self._launch.folder
-        caches = cache_variables(setting.variables, Path(folder))
-        for cache in [*caches.values(), f"{scratch}/tmp"]:
-            with contextlib.suppress(OSError):
-                Path(cache).mkdir(parents=True, exist_ok=True)
         variables = {
             "PYTHONHASHSEED": "0",
-            # torchrun's default port would be taken by the other side.
+            # torchrun's default port may be taken by the other side.
             "PET_MASTER_PORT": str(_free_port()),
             **setting.variables,
-            **caches,
-            **tracker_variables(scratch),
-            **plan.save(),
-            "TMPDIR": f"{scratch}/tmp",
-            # Libraries write code here that is then imported, and imports bypass the shadow.
-            "HF_MODULES_CACHE": f"{scratch}/modules",
+            **setting.guard.variables(),
+            **tracker_variables(scratch, setting.variables),
             "PYTHONUNBUFFERED": "1",
             "KINETO_LOG_LEVEL": "6",
         }
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
-        shadow = shadow_of(scratch, variables)
-        for file, content in setting.files.items():
-            if content is None:
-                Path(shadow.for_entry(str(file))).unlink(missing_ok=True)
-            else:
-                Path(shadow.for_entry(str(file))).parent.mkdir(parents=True, exist_ok=True)
-                Path(shadow.for_writing(str(file))).write_bytes(content)
-        supervisor = [str(setting.python), "-P", "-m", "tunewatch.harness.watching.supervisor"]
+        named = [word.rpartition("=")[2] for word in self._launch.command]
+        in_use = [folder, *(path for path in named if path.startswith("/"))]
+        self._sandbox = self._resources.enter_context(
+            setting.guard.sandbox(variables, [scratch], in_use, setting.files)
+        )
+        orders = {
+            "sandbox": asdict(self._sandbox),
+            "plan_file": plan.save(),
+            "folder": folder,
+            "command": in_any_environment(self._launch.command, folder),
+        }
+        Path(scratch, "orders.json").write_text(json.dumps(orders))
         with Path(scratch, "output").open("ab") as output:
             return subprocess.Popen(
-                [*supervisor, folder, *self._launch.command],
+                [setting.python, "-P", "-m", "tunewatch.harness.watching.supervisor"],
                 env=variables,
                 cwd=scratch,
                 stdin=subprocess.PIPE,
@@ -200,7 +202,7 @@ class ScriptProcess:
         event = message["event"]
         is_owner = "rank" in message and self._owners.setdefault(message["rank"], connection)
         if event == "failure":
-            message["outcome"]["reason"] = self._cleaned(message["outcome"]["reason"])
+            message["outcome"]["reason"] = self._public(message["outcome"]["reason"])
             self.reports.failures.append(message)
         elif event == "model":
             self._waiting[connection] = BEFORE_THE_MODEL
@@ -213,12 +215,17 @@ class ScriptProcess:
             self.has_room &= message["has_room"]
             self._waiting[connection] = message["number"] if is_owner is connection else -1
         elif event == "step" and is_owner is connection:
+            # Any printed word before a number is taken for a figure's name.
+            logged = message["observed"]["logged"]
+            message["observed"]["logged"] = {n: logged[n] for n in logged if self._masked(n) == n}
             self.reports.steps[message["rank"]].append(message)
 
-    def _cleaned(self, text: str) -> str:
-        """Mask secrets, and show paths as the user knows them."""
-        text = text.replace(f"{self._scratch}/shadow", "")
+    def _masked(self, text: str) -> str:
         return masked(scrubbed(text, self._variables), secrets_in(self._launch.command))
+
+    def _public(self, text: str) -> str:
+        """Mask a text that goes into the history."""
+        return without_unknown_values(self._masked(text), self._launch.command)
 
 
 def _free_port() -> int:

@@ -1,6 +1,5 @@
 """Profile both sides of a cause, and name the operators or the allocations that changed."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 from tunewatch.analysis.allocations import changed_allocations
@@ -10,7 +9,6 @@ from tunewatch.core.change import Change, Verdict
 from tunewatch.core.metric import OF_COMPILER, VARYING
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome
-from tunewatch.core.scratch import scratch_folder
 from tunewatch.runners.project import Project
 from tunewatch.runners.script.measuring import profile_script
 from tunewatch.runners.target import Target
@@ -52,5 +50,4 @@ def find_culprits(
 def _profile(target: Target, entry: Entry, of_memory: bool) -> tuple[Outcome, Profile | None]:
     if entry.is_script:
         return profile_script(target, entry, "allocations" if of_memory else "operators")
-    with scratch_folder() as scratch:
-        return target.profile(entry, Path(scratch, "trace.json"), with_allocations=of_memory)
+    return target.profile(entry, None, with_allocations=of_memory)

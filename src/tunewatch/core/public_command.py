@@ -1,0 +1,59 @@
+"""A user's command as it may be published: without the values that could be secrets."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+
+from tunewatch.core.secrets import MASK, masked_words, replaced
+
+_OPTION = re.compile(r"--[A-Za-z][\w.-]*|-[A-Za-z]{1,3}|--")
+_ASSIGNMENT = re.compile(r"([+-]{0,2}[A-Za-z_][\w./-]*)=(.+)", re.DOTALL)
+# These are numbers too short for a key, switches, and the names of scripts, settings and data.
+_PLAIN_VALUE = re.compile(
+    r"-?(\d{1,7}|\d{0,7}\.\d{1,9})(e[+-]?\d{1,3})?|true|false|none|yes|no|auto|"
+    r"[\w./ +-]+\.(py|sh|ya?ml|jsonl?|toml|txt|csv|parquet)",
+    re.IGNORECASE,
+)
+# The values of these options are names from the field, if they look like names.
+_KNOWN_OPTION = re.compile(
+    r"(.*[_.-])?(m|module|model|tokenizer|dataset|name[_-]or[_-]path|(model|dataset)[_-](name|id)"
+    r"|config([_-](file|name))?|output[_-]dir|optim(izer)?|scheduler([_-]type)?|dtype|precision"
+    r"|attn[_-]implementation|strategy|device|backend|target[_-]modules|report[_-]to|loss[_-]type"
+    r"|task([_-](name|type))?|split)"
+)
+_NAME = re.compile(r"[\w./,+-]*")
+# A digest tells two commands apart. One this short fits many values, and so gives none away.
+_DIGEST_LENGTH = 4
+
+
+def public_words(command: Sequence[str]) -> list[str]:
+    """Mask the secrets in a command, and put a digest in the place of each unknown value."""
+    return [start + _public(value, is_known) for start, value, is_known in _parts(command)]
+
+
+def without_unknown_values(text: str, command: Sequence[str]) -> str:
+    """Hide in a text, such as an error's message, the values that `public_words` hides."""
+    unknown = (value for _, value, is_known in _parts(command) if not is_known)
+    return replaced(text, {value: _public(value, False) for value in unknown})
+
+
+def _parts(command: Sequence[str]) -> list[tuple[str, str, bool]]:
+    """Split each word into any `name=` and its value, and say whether that value is known."""
+    words = masked_words(command)
+    parts = [("", words[0], True)]
+    for position, word in enumerate(words[1:], 1):
+        start, option, value = "", words[position - 1], word
+        if assigned := _ASSIGNMENT.fullmatch(word):
+            start, option, value = f"{assigned[1]}=", assigned[1], assigned[2]
+        elif not _OPTION.fullmatch(option):
+            option = ""
+        is_subcommand = position == 1 and word.isalpha() and not _PLAIN_VALUE.fullmatch(words[0])
+        is_name = _KNOWN_OPTION.fullmatch(option) and _NAME.fullmatch(value)
+        is_plain = value in ("", MASK) or _OPTION.fullmatch(value) or _PLAIN_VALUE.fullmatch(value)
+        parts.append((start, value, bool(is_subcommand or is_name or is_plain)))
+    return parts
+
+
+def _public(value: str, is_known: bool) -> str:
+    digest = hashlib.sha256(value.encode(errors="replace")).hexdigest()[:_DIGEST_LENGTH]
+    return value if is_known else MASK + digest

@@ -1,0 +1,74 @@
+"""Read installed libraries past the shadow, which would otherwise double the time of imports."""
+
+import builtins
+import functools
+import io
+import mmap
+import os
+import posixpath
+import stat
+import sys
+from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
+from typing import Any
+
+from tunewatch.harness.watching.patches import replace_in_os
+from tunewatch.isolation.shadow.libraries import CHANGED_VARIABLE, DIRECT_FOLDER, is_library
+
+_stat, _realpath, _open = os.stat, os.path.realpath, io.open
+
+
+def read_libraries_directly() -> None:
+    if CHANGED_VARIABLE not in os.environ:
+        return
+    with _open(os.environ[CHANGED_VARIABLE], "rb") as file:
+        libraries = _Libraries(mmap.mmap(file.fileno(), 1, prot=mmap.PROT_READ))
+    replace_in_os("stat", libraries.stat)
+    vars(posixpath)["realpath"] = staticmethod(libraries.realpath)
+    vars(builtins)["open"] = vars(io)["open"] = staticmethod(libraries.open)
+    vars(sys.modules["importlib._bootstrap_external"])["_path_stat"] = libraries.stat
+    get_data: Callable[..., bytes] = SourceFileLoader.get_data
+
+    def get_data_directly(loader: SourceFileLoader, path: str) -> bytes:
+        if not libraries.look_up(path):
+            return get_data(loader, path)
+        with libraries.open(path, "rb") as file:
+            return bytes(file.read())
+
+    setattr(SourceFileLoader, "get_data", get_data_directly)  # noqa: B010
+
+
+class _Libraries:
+    """Replacements for Python's functions. For any other file they call the original."""
+
+    def __init__(self, has_changed: mmap.mmap) -> None:
+        self._has_changed = has_changed
+        self._real_folder = functools.cache(self.realpath)
+
+    def look_up(self, path: object) -> tuple[str, os.stat_result] | None:
+        """Return the real path and the facts of a library's file or folder that is no link."""
+        if not isinstance(path, str) or self._has_changed[0] or not is_library(path):
+            return None
+        folder, _, name = path.rpartition("/")
+        if not path.startswith("/") or name in ("", ".", ".."):
+            return None
+        if not is_library(real := f"{self._real_folder(folder)}/{name}"):
+            return None
+        try:
+            facts = _stat(real, dir_fd=DIRECT_FOLDER, follow_symlinks=False)
+        except OSError:
+            return None
+        return None if stat.S_ISLNK(facts.st_mode) else (real, facts)
+
+    def stat(self, path: Any, **options: Any) -> os.stat_result:
+        found = self.look_up(path)
+        return found[1] if found else _stat(path, **options)
+
+    def realpath(self, filename: Any, **options: Any) -> Any:
+        found = self.look_up(filename)
+        return found[0] if found else _realpath(filename, **options)
+
+    def open(self, file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
+        if mode in ("r", "rb") and not arguments and (found := self.look_up(file)):
+            options.setdefault("opener", lambda _, f: os.open(found[0], f, dir_fd=DIRECT_FOLDER))
+        return _open(file, mode, *arguments, **options)

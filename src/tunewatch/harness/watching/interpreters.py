@@ -1,0 +1,48 @@
+"""Find the Python processes of a command that would run without being watched."""
+
+import contextlib
+import itertools
+import os
+import sys
+from pathlib import Path
+
+from tunewatch.core.launch import PLAN_VARIABLE, PYTHON_NAME
+from tunewatch.isolation.linux.syscalls import Call
+
+_LONGEST_SHEBANG = 256
+
+
+def why_unwatched(call: Call, file: str) -> str | None:
+    """Look at an `execve` of the program in `file`, and give the cause if it must be stopped."""
+    program = call.absolute(call.text(call.arguments[0]))
+    if not os.path.lexists(file):
+        return None
+    if not PYTHON_NAME.fullmatch(os.path.basename(program)):
+        program = _interpreter_of(file)
+        # A tool such as `aws` may have a Python of its own, which cannot train.
+        if not (PYTHON_NAME.fullmatch(os.path.basename(program)) and _may_train(program)):
+            return None
+    folder = os.path.realpath(os.path.dirname(program))
+    if folder != os.path.realpath(os.path.dirname(sys.executable)):
+        return (
+            f"it starts {folder}/{os.path.basename(program)}, which has neither the watcher nor "
+            "the side's packages: start plain `python`, and activate no environment"
+        )
+    if not any(each.startswith(f"{PLAN_VARIABLE}=") for each in call.texts(call.arguments[2])):
+        return f"it starts Python without {PLAN_VARIABLE}, so unwatched: pass the environment on"
+    words = itertools.islice(call.texts(call.arguments[1]), 1, None)
+    options = itertools.takewhile(lambda word: word.startswith("-") and word != "-c", words)
+    if any("S" in option and option[1] not in "-cmWX" for option in options):
+        return "it starts Python with -S, which leaves the watcher out: remove that option"
+    return None
+
+
+def _interpreter_of(script: str) -> str:
+    with contextlib.suppress(OSError, IndexError), Path(script).open("rb") as file:
+        if file.read(2) == b"#!":
+            return os.fsdecode(file.readline(_LONGEST_SHEBANG).split()[0])
+    return ""
+
+
+def _may_train(python: str) -> bool:
+    return any(Path(python).parent.parent.glob("lib/python*/*-packages/torch"))

@@ -1,0 +1,183 @@
+"""The runner's side of isolation: choose the way for this host, and make a sandbox for each run."""
+
+import contextlib
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tunewatch.core.errors import UsageError, suggest
+from tunewatch.core.processes import run_program
+from tunewatch.core.scratch import SHARED_MEMORY, scratch_folder
+from tunewatch.isolation.caches import Caches
+from tunewatch.isolation.linux.landlock import landlock_version
+from tunewatch.isolation.network.hosts import read_hosts
+from tunewatch.isolation.sandbox import (
+    HOSTS_VARIABLE,
+    ISOLATION_VARIABLE,
+    WRITES_VARIABLE,
+    Isolation,
+    Sandbox,
+    lies_in,
+)
+
+if TYPE_CHECKING:
+    from tunewatch.isolation.network.gateway import Gateway
+
+UNGUARDED_VARIABLE = "TUNEWATCH_UNGUARDED"
+_PARTLY_WORKS = 3
+_SECONDS_TO_PROBE = 60
+_SOURCE_FOLDER = str(Path(__file__).parents[2])
+
+
+class Guard:
+    """The isolation of all runs of one command in the folder `project`.
+
+    If it may go `unguarded`, it does what the host allows instead of refusing.
+    """
+
+    def __init__(self, project: Path, scratch: Path, unguarded: bool = False) -> None:
+        self._project, self._scratch = os.path.realpath(project), scratch
+        self._unguarded = unguarded or os.environ.get(UNGUARDED_VARIABLE, "0") not in ("", "0")
+        self._hosts = read_hosts(os.environ.get(HOSTS_VARIABLE, ""))
+        self._writable = _read_writable(os.environ.get(WRITES_VARIABLE, ""), self._project)
+        self._in_use = (self._project, *_real([Path.home(), tempfile.gettempdir()]))
+        self._gateway: Gateway | None = None
+        self._trust_variables: dict[str, str] = {}
+        self._starting = threading.Lock()
+
+    @functools.cached_property
+    def isolation(self) -> Isolation:
+        """The best way that works on this host. Without one, this raises `UsageError`."""
+        ways = [Isolation.OVERLAYFS, Isolation.SHADOW]
+        if named := os.environ.get(ISOLATION_VARIABLE):
+            if named not in ways:
+                raise UsageError(
+                    f"{ISOLATION_VARIABLE} cannot be {named!r}: {suggest(named, map(str, ways))}"
+                )
+            ways = [Isolation(named)]
+        partly, problems, landlock = None, [], landlock_version()
+        for way in ways:
+            if way is Isolation.SHADOW and not (landlock or self._unguarded):
+                problems.append(f"{way}: the kernel has no Landlock")
+                continue
+            code, problem = _probe(way, self._in_use, landlock)
+            if code == 0:
+                return way
+            if code == _PARTLY_WORKS:
+                partly = way
+            problems.append(f"{way}: {problem}")
+        if partly or self._unguarded:
+            return partly or Isolation.NONE
+        raise UsageError(
+            f"this host cannot keep your code from changing files or sending data "
+            f"({'; '.join(problems)}): give --unguarded, or set {UNGUARDED_VARIABLE}=1, "
+            "to run it all the same"
+        )
+
+    def variables(self) -> dict[str, str]:
+        """Return the variables that the runs need, on top of their own."""
+        if self.isolation is Isolation.NONE:
+            return {}
+        self._started_gateway()
+        return self._trust_variables | {ISOLATION_VARIABLE: self.isolation.value}
+
+    @contextlib.contextmanager
+    def sandbox(
+        self,
+        variables: Mapping[str, str],
+        writable: Iterable[str],
+        in_use: Iterable[str] = (),
+        replaced: Mapping[str, str | None] | None = None,
+    ) -> Iterator[Sandbox]:
+        """Make the sandbox of one run. Afterwards the caches get its downloads, and the rest goes.
+
+        The run has these `variables`. `Sandbox` explains the other arguments.
+        """
+        if replaced and self.isolation is Isolation.NONE:
+            raise UsageError(
+                "this host cannot show a script the files of another commit: check it out, "
+                "and name no commit"
+            )
+        gateway = self._started_gateway()
+        with _new_sandbox(self.isolation, landlock_version()) as bare:
+            yield (
+                sandbox := replace(
+                    bare,
+                    writable=[*_real([self._scratch, *writable]), *self._writable],
+                    in_use=[*self._in_use, *_real(in_use)],
+                    replaced=dict(replaced or {}),
+                    hosts=self._hosts,
+                    gateway_port=gateway.port,
+                    gateway_key=gateway.key,
+                )
+            )
+            Caches(variables, self._project).keep_new_entries(sandbox)
+
+    def close(self) -> None:
+        if self._gateway:
+            self._gateway.close()
+            self._gateway = None
+
+    def _started_gateway(self) -> "Gateway":
+        # These are slow to import, and most commands run nothing.
+        from tunewatch.isolation.network.certificates import Certificates
+        from tunewatch.isolation.network.gateway import Gateway
+
+        with self._starting:
+            if self._gateway is None:
+                certificates = Certificates(self._scratch, os.environ)
+                self._gateway, self._trust_variables = Gateway(certificates), certificates.variables
+            return self._gateway
+
+
+def _read_writable(text: str, project: str) -> list[str]:
+    folders = [
+        os.path.realpath(os.path.expanduser(each)) for each in text.split(os.pathsep) if each
+    ]
+    for folder in folders:
+        if not os.path.isdir(folder):
+            raise UsageError(f"{WRITES_VARIABLE} names {folder}, which is no folder: make it first")
+        if lies_in(project, folder):
+            raise UsageError(
+                f"{WRITES_VARIABLE} names {folder}, which holds the project: name a smaller folder"
+            )
+    return folders
+
+
+@contextlib.contextmanager
+def _new_sandbox(way: Isolation, landlock: int) -> Iterator[Sandbox]:
+    memory = SHARED_MEMORY if os.access(SHARED_MEMORY, os.W_OK) else None
+    with scratch_folder() as folder, scratch_folder(memory) as memory_folder:
+        on_disk, in_memory = _real([folder, memory_folder])
+        yield Sandbox(way.value, on_disk, in_memory, landlock=landlock)
+
+
+def _real(paths: Iterable[str | Path]) -> list[str]:
+    return [os.path.realpath(path) for path in paths]
+
+
+@functools.lru_cache(maxsize=16)
+def _probe(way: Isolation, in_use: Sequence[str], landlock: int) -> tuple[int, str]:
+    """Try a way out. Return the probe's exit code, and its last words."""
+    with _new_sandbox(way, landlock) as sandbox, scratch_folder() as outside:
+        (canary := Path(outside, "canary")).touch()
+        try:
+            done = run_program(
+                [sys.executable, "-S", "-P", "-m", "tunewatch.isolation.probe", canary],
+                json.dumps(asdict(replace(sandbox, in_use=_real([*in_use, outside])))),
+                _SECONDS_TO_PROBE,
+                env=os.environ | {"PYTHONPATH": _SOURCE_FOLDER},
+            )
+        except subprocess.TimeoutExpired:
+            return 1, "it hangs"
+        if canary.read_text():
+            return 1, "a write reached the real file"
+    return done.returncode, done.stderr.strip().rpartition("\n")[2] or "it was ended"

@@ -1,0 +1,34 @@
+"""Try one way of isolating on this host. This program exits with 0 if that works.
+
+It is given a sandbox, and a file outside it that must not change.
+"""
+
+import json
+import os
+import socket
+import sys
+from pathlib import Path
+
+from tunewatch.isolation.overlayfs import serves
+from tunewatch.isolation.sandbox import Isolation, Sandbox
+from tunewatch.isolation.supervisor import Supervisor
+
+# The overlays work, but some folder that is in use would refuse writes.
+PARTLY = 3
+
+
+def try_out(sandbox: Sandbox, canary: Path) -> None:
+    canary.write_text("changed")
+    assert canary.read_text() == "changed"
+    # This needs all that the supervisor does for a connection.
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.connect(("127.0.0.1", 9))
+    if sandbox.isolation == Isolation.OVERLAYFS and not serves(sandbox):
+        os._exit(PARTLY)
+
+
+if __name__ == "__main__":
+    given = Sandbox(**json.load(sys.stdin))
+    supervisor = Supervisor(given)
+    supervisor.start(lambda: try_out(given, Path(sys.argv[1])))
+    sys.exit(supervisor.wait())

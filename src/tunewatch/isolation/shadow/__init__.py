@@ -1,0 +1,1 @@
+"""The shadow: copy on write for hosts that forbid namespaces."""
