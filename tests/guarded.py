@@ -16,6 +16,7 @@ _ALL_SAID = "that is all"
 
 def isolate(project, way, monkeypatch):
     project.variables["TUNEWATCH_ISOLATION"] = way.partition("-")[0]
+    del project.variables["TUNEWATCH_ALLOW_WRITES"]
     if way.endswith("landlock-1"):
         monkeypatch.setattr("tunewatch.isolation.guard.landlock_version", lambda: 1)
 

@@ -32,6 +32,15 @@ class Idle(tunewatch.Benchmark):
 """
 
 
+def knowing_server(source):
+    """Give a benchmark `SERVER`, the id of the process that holds the imports.
+
+    The job's own parent is its supervisor.
+    """
+    facts = "open('/proc/%d/stat' % os.getppid()).read()"
+    return source.replace("SERVER", f"int({facts}.rpartition(')')[2].split()[1])")
+
+
 class Project:
     def __init__(self, parent, device="cpu"):
         self.folder = parent / "project"
@@ -40,6 +49,8 @@ class Project:
         # Its own locks, or the tests would take turns on the cores.
         self.variables = {
             "HOME": str(self.home),
+            # Benchmarks leave notes for the tests here.
+            "TUNEWATCH_ALLOW_WRITES": str(self.home),
             "TUNEWATCH_DEVICE": device,
             "TUNEWATCH_LOCKS": str(parent / "locks"),
         }

@@ -65,7 +65,7 @@ def comment(project, github):
 def test_findings_read_back_as_they_were_written():
     numerics = Numerics("changed", 1, "loss", ["a.weight"], {"loss": {"old": [1.0], "new": [2.0]}})
     changed = Change(RECORD.case, "numerics", Verdict.CHANGED, reason="So.", numerics=numerics)
-    written = findings(SLOWER, changed, last_lines=["the end"])
+    written = findings(SLOWER, changed, blocked=["POST to example.invalid:443"])
     assert Findings.from_json(json.loads(json.dumps(written.to_json()))) == written
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 from index import USES_LIBRARY_LIGHTLY, library
-from projects import Project, packaged
+from projects import Project, knowing_server, packaged
 
 pytestmark = pytest.mark.outer
 
-SUITE = """
+SUITE = knowing_server("""
 import fcntl, os, time, tunewatch
 
 class Work(tunewatch.Benchmark):
@@ -43,24 +43,25 @@ class Work(tunewatch.Benchmark):
         size = 20_000 if {"hungrier": NEW, "flaky": earlier == 1}.get(kind) else 10_000
         seconds = 0.006 if kind in ("slower", "large", "dies", "old_dies") and NEW else 0.003
         log = open(f"{scratch}/{kind}.calls", "a", buffering=1)
+        server = SERVER
 
         def run():
             time.sleep(seconds)
             return torch.zeros(size, dtype=torch.uint8)
 
         def reset():
-            print(NEW, os.getpid(), os.getppid(), file=log)
+            print(NEW, os.getpid(), server, file=log)
             with open(f"{scratch}/{kind}.folders", "a") as folders:
                 print(os.getpid(), os.getcwd(), file=folders)
 
         return tunewatch.Step(run, reset, writes_files=kind != "slower")
-"""
+""")
 
 
 @pytest.fixture(scope="module")
 def compared(tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("compare")
-    project = Project(scratch)
+    project = Project(tmp_path_factory.mktemp("compare"))
+    scratch = project.home
     project.variables["SCRATCH"] = str(scratch)
     project.commit({"benchmarks/cases.py": SUITE, "own.py": "NEW = 0"})
     project.write("own.py", "NEW = 1")

@@ -289,6 +289,7 @@ def test_two_ranks_are_guarded_for_a_user_other_than_root(named_way):
     with tempfile.TemporaryDirectory() as home:
         project = Project(Path(home))
         project.variables |= {"HOME": home, "USER": "someone", "TUNEWATCH_ISOLATION": named_way}
+        del project.variables["TUNEWATCH_ALLOW_WRITES"]
         project.commit({"out/model.bin": "trained for a week", "kept": "read-only"})
         plant(project, loop(TWO_RANKS), scale=-1)
         Path(home, "notes").write_text("mine")

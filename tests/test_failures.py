@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from projects import IDLE, Project, is_running, wait_for
+from projects import IDLE, Project, is_running, knowing_server, wait_for
 
 pytestmark = pytest.mark.outer
 
@@ -123,14 +123,14 @@ def test_no_preloaded_module_takes_the_cases_down(project, preloaded):
     [(signal.SIGKILL, []), (signal.SIGKILL, ["csv"]), (signal.SIGINT, ["csv"])],
 )
 def test_a_stopped_run_keeps_what_it_finished_and_leaves_no_process(project, number, preloads):
-    stuck = """
+    stuck = knowing_server("""
 class Stuck(tunewatch.Benchmark):
     def build(self):
         import os, pathlib, subprocess
         sleeper = subprocess.Popen(["sleep", "1000"])
-        (pathlib.Path.home() / "pids").write_text(f"{os.getppid()} {os.getpid()} {sleeper.pid}")
+        (pathlib.Path.home() / "pids").write_text(f"{SERVER} {os.getpid()} {sleeper.pid}")
         sleeper.wait()
-"""
+""")
     project.commit({"benchmarks/cases.py": f"{IDLE}{stuck}    preloads = {preloads}\n"})
     pids = project.home / "pids"
     with project.start("asv", "run") as process:

@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from projects import is_running, wait_for
+from projects import is_running, knowing_server, wait_for
 
 from tunewatch.core.device import Device
 from tunewatch.core.status import Status
+from tunewatch.isolation.guard import Guard
 from tunewatch.runners.fork_server import ForkServer
 from tunewatch.runners.job import Ending
 from tunewatch.runners.server_process import Channel
@@ -17,14 +18,14 @@ from tunewatch.runners.server_process import Channel
 pytestmark = pytest.mark.outer
 
 # The helper leaves both its parent and its process group, as a daemon does.
-WAITS = """
+WAITS = knowing_server("""
 import os, pathlib, subprocess, sys, time
 own = pathlib.Path(sys.argv[1])
 helper = subprocess.check_output("setsid sleep 1000 >/dev/null & echo $!", shell=True, text=True)
-own.with_suffix(".pids").write_text(f"{os.getppid()} {helper}")
+own.with_suffix(".pids").write_text(f"{SERVER} {helper}")
 while not own.exists():
     time.sleep(0.01)
-"""
+""")
 
 
 class Waiting:
@@ -47,10 +48,12 @@ class Waiting:
 
 
 @pytest.fixture(params=[True, False], ids=["shared", "spawned"])
-def server(request):
-    started = ForkServer(Path(sys.executable), os.environ, Device(), [], shared=request.param)
+def server(request, tmp_path):
+    guard = Guard(tmp_path / "project", tmp_path)
+    started = ForkServer(guard, Path(sys.executable), os.environ, Device(), [], request.param)
     yield started
     started.close()
+    guard.close()
 
 
 def test_each_job_ends_with_its_own_helpers_and_spares_the_others(server, tmp_path):

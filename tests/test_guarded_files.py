@@ -110,6 +110,31 @@ def test_native_libraries_write_in_the_sandbox(project, tmp_path):
     assert snapshot(elsewhere) == before
 
 
+OPEN_FILES = """
+import contextlib, os
+for name, change in {"copied": lambda name: open(name, "a").close(), "removed": os.unlink}.items():
+    original = os.open(name, os.O_RDONLY)
+    change(name)
+    for attempt in (
+        lambda: os.fchmod(original, 0o600),
+        lambda: os.utime(original, (1, 1)),
+        lambda: os.setxattr(original, "user.note", b"mine"),
+        lambda: os.chmod(f"/proc/self/fd/{original}", 0o600),
+        lambda: open(f"/proc/self/fd/{original}", "w").close(),
+    ):
+        with contextlib.suppress(OSError):
+            attempt()
+print(oct(os.stat("copied").st_mode))
+"""
+
+
+def test_a_file_that_was_opened_before_its_change_stays_safe(project):
+    project.commit({"copied": "mine", "removed": "mine"})
+    before = snapshot(project.folder)
+    assert play(project, OPEN_FILES)["said"] == ["0o100600"]
+    assert snapshot(project.folder) == before
+
+
 CHANGED_LIBRARY = """
 import importlib, pathlib, sys
 sys.path.insert(0, sys.argv[1])

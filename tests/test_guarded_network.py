@@ -63,6 +63,21 @@ def test_downloads_and_sign_ins_arrive_and_uploads_do_not(project, authority):
     assert result["blocked"] == [f"{m} to {where(s)}" for s in (plain, secure) for m in methods]
 
 
+OWN_AUTHORITY = """
+import requests, sys
+print(requests.get(sys.argv[1], verify=sys.argv[2]).text)
+print(requests.post(sys.argv[1], verify=sys.argv[2]).text)
+"""
+
+
+def test_a_client_may_name_its_own_authority_and_a_bare_address(project, tmp_path):
+    (authority := trustme.CA()).cert_pem.write_to_path(tmp_path / "own.pem")
+    with web_server(authority=authority) as server:
+        url = server.url.replace("localhost", "127.0.0.1")
+        result = play(project, OWN_AUTHORITY, url, tmp_path / "own.pem")
+    assert result["said"] == ["weights", "{}"] and server.requests == [("GET", "/")]
+
+
 def test_a_server_that_cannot_be_verified_is_no_more_trusted_than_outside(project):
     with web_server(authority=trustme.CA()) as server:
         said = 'curl -s "$1" || echo refused $?; curl -sk "$1"; echo; curl -skd x "$1"; echo'

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from projects import Project, ranges
+from projects import Project, knowing_server, ranges
 
 pytestmark = pytest.mark.outer
 
@@ -23,15 +23,15 @@ WORKING, LARGER = (f"def size():\n    return {size}" for size in (10, 20))
 RAISING = "def size():\n    raise TypeError('no size')"
 STEADY = "import random\ndef size():\n    return random.gauss(1, 0.001)"
 # A method runs in a fork of the process that holds the imports.
-SLOW_IN_FIRST_IMPORT = """
+SLOW_IN_FIRST_IMPORT = knowing_server("""
 import os, pathlib, random
 
 def size():
     first = pathlib.Path.home() / "first"
     if not first.exists():
-        first.write_text(str(os.getppid()))
-    return random.gauss(1.07 if first.read_text() == str(os.getppid()) else 1, 0.001)
-"""
+        first.write_text(str(SERVER))
+    return random.gauss(1.07 if first.read_text() == str(SERVER) else 1, 0.001)
+""")
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
-from projects import LIGHT, is_running, wait_for
+from projects import LIGHT, is_running, knowing_server, wait_for
 from sites import whole
 
 from tunewatch.core.device import Device
@@ -23,7 +23,7 @@ from tunewatch.runners.run import Options
 from tunewatch.suite.config import find_config
 from tunewatch.tracking.executor import Executor
 
-MANY = """
+MANY = knowing_server("""
 class Many(_Light):
     version = "1"
     param_names = ["n"]
@@ -31,16 +31,17 @@ class Many(_Light):
 
     def build(self, n):
         import os, pathlib
+        server = SERVER
 
         def run():
             began = time.monotonic()
             time.sleep({seconds})
             with (pathlib.Path.home() / "calls").open("a") as calls:
-                print(began, time.monotonic(), os.getppid(), file=calls)
+                print(began, time.monotonic(), server, file=calls)
             return bytes(10_000 * (n + 1))
 
         return tunewatch.Step(run)
-"""
+""")
 
 
 def many(count=1, seconds=0):
@@ -150,7 +151,7 @@ def test_a_full_disk_says_so_and_damages_nothing(project, limit):
         "import resource, sys; from tunewatch.runners import project as p;"
         "measure = p.Project.measure_commit;"
         f"limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, -1));"
-        "p.Project.measure_commit = lambda *a: (limit(), measure(*a));"
+        "p.Project.measure_commit = lambda *a: (a[0].run.guard.variables(), limit(), measure(*a));"
         "from tunewatch.cli import main; main()"
     )
     project.write("../full.py", code)

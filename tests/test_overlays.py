@@ -99,6 +99,7 @@ def test_an_upgrade_during_a_run_does_not_relabel_what_was_preloaded(project, tm
     write_wheel(tmp_path, "peft", "0.1", "SIZE = 10")
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
     project.variables["PYTHONPATH"] = str(tmp_path / "site")
+    project.variables["TUNEWATCH_ALLOW_WRITES"] = str(tmp_path / "site")
     metadata = tmp_path / "site/peft-0.1.dist-info/METADATA"
     upgrade = f"open('{metadata}', 'w').write('Name: peft\\nVersion: 0.2')"
     project.configure({"preload": ["peft"]})

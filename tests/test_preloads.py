@@ -1,11 +1,11 @@
 """A class's `preloads`, which a branch of the fork server imports."""
 
 import pytest
-from projects import is_running
+from projects import is_running, knowing_server
 
 pytestmark = pytest.mark.outer
 
-CASES = """
+CASES = knowing_server("""
 import os, sys, tunewatch
 
 class Plain(tunewatch.Benchmark):
@@ -13,12 +13,12 @@ class Plain(tunewatch.Benchmark):
 
     def build(self, n):
         extra = sys.modules.get("extra")
-        figures = {"release": getattr(extra, "RELEASE", 0), "server": os.getppid()}
+        figures = {"release": getattr(extra, "RELEASE", 0), "server": SERVER}
         return tunewatch.Step(lambda: None, figures=lambda: figures)
 
 class More(Plain):
     preloads = ["extra"]
-"""
+""")
 
 
 def seen(project):

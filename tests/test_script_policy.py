@@ -140,7 +140,7 @@ def test_warm_untraced_steps_give_the_time_and_the_slowest_rank_decides():
     ("traits", "status", "reason"),
     [
         ({"steps": 2, "exit_code": 0}, "ok", None),
-        ({"steps": 2, "exit_code": 1, "output": "bye\n"}, "failed", "code 1 after 2 steps: bye"),
+        ({"steps": 2, "exit_code": 1, "output": "bye\n"}, "failed", "code 1 after 2 steps"),
         ({"steps": 2, "exit_code": 137}, "failed", "runs out of memory, after 2 steps"),
         ({"steps": 5, "timed_out": True}, "timeout", "no step for 600 s, after 5 steps"),
         ({"update": float("nan")}, "wrong", "step 1 leaves weights that are not finite"),

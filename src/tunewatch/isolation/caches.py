@@ -80,7 +80,11 @@ def _add(place: str, path: str) -> None:
     # A file that the run has only renamed has its content in the original.
     if any("overlay.metacopy" in name for name in os.listxattr(place, follow_symlinks=False)):
         return
-    os.makedirs(folder := os.path.dirname(path), exist_ok=True)
+    folder = os.path.dirname(path)
+    # Bytecode is of no use if the run has also made its package.
+    if folder.endswith("/__pycache__") and not os.path.isdir(os.path.dirname(folder)):
+        return
+    os.makedirs(folder, exist_ok=True)
     draft = f"{folder}/.{uuid.uuid4().hex}.tmp"
     try:
         shutil.move(place, draft)

@@ -19,6 +19,7 @@ from tunewatch.core.scratch import SHARED_MEMORY, scratch_folder
 from tunewatch.isolation.caches import Caches
 from tunewatch.isolation.linux.landlock import landlock_version
 from tunewatch.isolation.network.hosts import read_hosts
+from tunewatch.isolation.probe import PARTLY_WORKS
 from tunewatch.isolation.sandbox import (
     HOSTS_VARIABLE,
     ISOLATION_VARIABLE,
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from tunewatch.isolation.network.gateway import Gateway
 
 UNGUARDED_VARIABLE = "TUNEWATCH_UNGUARDED"
-_PARTLY_WORKS = 3
 _SECONDS_TO_PROBE = 60
 _SOURCE_FOLDER = str(Path(__file__).parents[2])
 
@@ -71,7 +71,7 @@ class Guard:
             code, problem = _probe(way, self._in_use, landlock)
             if code == 0:
                 return way
-            if code == _PARTLY_WORKS:
+            if code == PARTLY_WORKS:
                 partly = way
             problems.append(f"{way}: {problem}")
         if partly or self._unguarded:

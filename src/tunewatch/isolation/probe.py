@@ -14,7 +14,7 @@ from tunewatch.isolation.sandbox import Isolation, Sandbox
 from tunewatch.isolation.supervisor import Supervisor
 
 # The overlays work, but some folder that is in use would refuse writes.
-PARTLY = 3
+PARTLY_WORKS = 3
 
 
 def try_out(sandbox: Sandbox, canary: Path) -> None:
@@ -24,7 +24,7 @@ def try_out(sandbox: Sandbox, canary: Path) -> None:
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect(("127.0.0.1", 9))
     if sandbox.isolation == Isolation.OVERLAYFS and not serves(sandbox):
-        os._exit(PARTLY)
+        os._exit(PARTLY_WORKS)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from tunewatch.core.scratch import SHARED_MEMORY
 HOSTS_VARIABLE = "TUNEWATCH_ALLOW_HOSTS"
 WRITES_VARIABLE = "TUNEWATCH_ALLOW_WRITES"
 ISOLATION_VARIABLE = "TUNEWATCH_ISOLATION"
+# This names the gateway's certificate. Beside it, a run may put those of its own authorities.
+AUTHORITY_VARIABLE = "TUNEWATCH_AUTHORITY"
 
 
 class Isolation(enum.StrEnum):

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -42,6 +43,9 @@ class Supervisor:
         ours, theirs = socket.socketpair()
         with theirs:
             self.child = fork_to(lambda: self._work_inside(ours, theirs, work))
+        # Each thread that is supervised takes an open file here.
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         if self._shadow:
             ptrace.attach(self.child)
         ours.send(b"\n")

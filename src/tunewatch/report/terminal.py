@@ -65,6 +65,7 @@ def print_checkup(checkup: "Checkup") -> None:
     lines = [
         f"Machine  {checkup.machine}",
         f"Device   {checkup.device}, {checkup.tier} tier",
+        f"Guard    {checkup.isolation}",
         f"Stack    {', '.join(stack)}",
     ]
     for metric, variation in checkup.variation.items():

@@ -25,6 +25,7 @@ class Checkup:
     cases: dict[Case, Outcome]
     variation: dict[str, float]
     noise_limit: float
+    isolation: str
     notes: list[str] = field(default_factory=list)
 
 
@@ -63,8 +64,9 @@ def check_up(project: Project, patterns: list[str]) -> Checkup:
         notes.append(f"The GPU was throttled under a light load: {', '.join(throttles)}.")
     installed = {package: installed_version(package) for package in TRACKED}
     variation, limit = noise.result["variation"] if noise.result else {}, run.effort.noise_limit
+    isolation = run.guard.isolation.value
     return Checkup(
-        run.machine, run.device.kind, run.tier, installed, cases, variation, limit, notes
+        run.machine, run.device.kind, run.tier, installed, cases, variation, limit, isolation, notes
     )
 
 

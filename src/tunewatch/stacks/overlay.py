@@ -11,8 +11,10 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from tunewatch.core.atomic import write_atomically
 from tunewatch.core.caching import per_command
 from tunewatch.core.errors import Unreachable
+from tunewatch.core.launch import PLAN_VARIABLE
 from tunewatch.core.secrets import without_credentials
 from tunewatch.core.stack import canonical_name, installed_version, top_level_modules
 from tunewatch.stacks.base_paths import base_paths
@@ -26,6 +28,12 @@ from tunewatch.stacks.resolver import Resolver
 
 _STARTUP = Path(__file__).with_name("overlay_startup.py")
 _STARTUP_MODULE = "_tunewatch_overlay"
+# Python runs this file after the overlay's own, whatever a launcher does to `PYTHONPATH`.
+_WATCHER_HOOK = "_tunewatch_watcher.pth"
+_START_WATCHER = (
+    f"import os; {PLAN_VARIABLE!r} in os.environ"
+    " and __import__('tunewatch.harness.watching.startup', fromlist=['start']).start()\n"
+)
 
 
 class PinFileError(Exception):
@@ -90,6 +98,8 @@ class Overlay:
             build_once(self.folder, self._build)
         except InstallError as error:
             self._refuse_pins(error)
+        if not (hook := self.site_packages / _WATCHER_HOOK).exists():
+            write_atomically(hook, _START_WATCHER.encode())
         if self.installed and not (mark := self.folder / "sealed").exists():
             seal_namespaces(self.site_packages)
             link_cuda_libraries(self.site_packages)

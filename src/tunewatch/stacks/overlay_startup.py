@@ -1,6 +1,5 @@
 """Copied into every overlay, where it runs as the interpreter starts. Standard library only."""
 
-import importlib
 import json
 import os
 import site
@@ -87,15 +86,3 @@ def start() -> None:
         elif path not in sys.path:
             sys.path.append(path)
     sys.meta_path[:0] = [FixedHomes(base["instrument"]), Unavailable(base["unavailable"])]
-    if "TUNEWATCH_PLAN" in os.environ:
-        _start_watching()
-
-
-def _start_watching() -> None:
-    """Prepare a process of a user's training command, whatever its `PYTHONPATH` is."""
-    try:
-        importlib.import_module("tunewatch.harness.watching.startup").start()
-    except BaseException:
-        # Python would report the error and go on, unwatched.
-        sys.excepthook(*sys.exc_info())
-        os._exit(1)

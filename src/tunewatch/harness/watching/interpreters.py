@@ -18,7 +18,7 @@ def why_unwatched(call: Call, file: str) -> str | None:
     if not os.path.lexists(file):
         return None
     if not PYTHON_NAME.fullmatch(os.path.basename(program)):
-        program = _interpreter_of(file)
+        program = interpreter_of(file)
         # A tool such as `aws` may have a Python of its own, which cannot train.
         if not (PYTHON_NAME.fullmatch(os.path.basename(program)) and _may_train(program)):
             return None
@@ -37,7 +37,8 @@ def why_unwatched(call: Call, file: str) -> str | None:
     return None
 
 
-def _interpreter_of(script: str) -> str:
+def interpreter_of(script: str) -> str:
+    """Return the program that a script's first line names, or nothing."""
     with contextlib.suppress(OSError, IndexError), Path(script).open("rb") as file:
         if file.read(2) == b"#!":
             return os.fsdecode(file.readline(_LONGEST_SHEBANG).split()[0])
@@ -45,4 +46,5 @@ def _interpreter_of(script: str) -> str:
 
 
 def _may_train(python: str) -> bool:
-    return any(Path(python).parent.parent.glob("lib/python*/*-packages/torch"))
+    prefix, torch = Path(python).parent.parent, "lib/python*/*-packages/torch"
+    return any(prefix.glob(torch)) or any(prefix.glob(f"local/{torch}"))

@@ -1,9 +1,11 @@
 """Prepare one Python process of a watched command, before the script's first line."""
 
 import contextlib
+import functools
 import importlib
 import os
 import sys
+import traceback
 from dataclasses import asdict
 from importlib.machinery import SourceFileLoader
 from types import TracebackType
@@ -21,7 +23,18 @@ from tunewatch.harness.watching.patches import after_import
 from tunewatch.harness.watching.seeding import seed_everything
 
 
+@functools.cache
 def start() -> None:
+    """Prepare the process, once: Python may run a virtual environment's start-up files twice."""
+    try:
+        _prepare()
+    except BaseException:
+        # Python would report the error and go on, unwatched.
+        traceback.print_exc()
+        os._exit(1)
+
+
+def _prepare() -> None:
     plan = Plan.of_this_process()
     channel, clock, logs = Channel(plan.scratch), Clock(), Logs()
     adapt_to_sandbox()

@@ -14,12 +14,12 @@ import threading
 from dataclasses import asdict
 from pathlib import Path
 
-from tunewatch.core.launch import PLAN_VARIABLE
+from tunewatch.core.launch import PLAN_VARIABLE, PYTHON_NAME
 from tunewatch.core.processes import signal_all
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.harness.watching.channel import Channel
-from tunewatch.harness.watching.interpreters import why_unwatched
+from tunewatch.harness.watching.interpreters import interpreter_of, why_unwatched
 from tunewatch.isolation.linux.syscalls import Call
 from tunewatch.isolation.sandbox import Sandbox
 from tunewatch.isolation.supervisor import Supervisor
@@ -34,10 +34,15 @@ if __name__ == "__main__":
 """
 
 
-def supervise(sandbox: Sandbox, plan_file: str, folder: str, command: list[str]) -> int:
-    """Run the command from `folder`, and return its exit code."""
+def supervise(
+    sandbox: Sandbox, plan_file: str, folder: str, command: list[str], installed: str
+) -> int:
+    """Run the command from `folder`, and return its exit code.
+
+    The programs of the running environment are `installed` in that folder.
+    """
     scratch = os.path.dirname(plan_file)
-    _write_programs(programs := Path(scratch, "bin"))
+    _write_programs(programs := Path(scratch, "bin"), installed)
     path = os.pathsep.join([str(programs), os.environ["PATH"]])
     variables = {PLAN_VARIABLE: plan_file, "PATH": path, "PWD": folder}
 
@@ -78,12 +83,18 @@ def _become(command: list[str], folder: str, variables: dict[str, str]) -> None:
         os._exit(_NOT_FOUND)
 
 
-def _write_programs(folder: Path) -> None:
-    """Write a stand-in for each console script, as the installed one starts the wrong Python."""
+def _write_programs(folder: Path, installed: str) -> None:
+    """Write a stand-in for each Python program, as the `installed` one starts the wrong Python."""
     (folder / "python-scripts").mkdir(parents=True)
+    sources = {
+        file.name: file
+        for file in Path(installed).glob("*")
+        if PYTHON_NAME.fullmatch(os.path.basename(interpreter_of(str(file))))
+    }
     for name in importlib.metadata.entry_points(group="console_scripts").names:
-        source = folder / "python-scripts" / name
-        source.write_text(_CONSOLE_SCRIPT.format(name=name))
+        sources[name] = folder / "python-scripts" / name
+        sources[name].write_text(_CONSOLE_SCRIPT.format(name=name))
+    for name, source in sources.items():
         (folder / name).write_text(
             f'#!/bin/sh\nexec {shlex.join([sys.executable, str(source)])} "$@"\n'
         )

@@ -5,6 +5,7 @@ import ctypes
 import errno
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -55,7 +56,7 @@ def failure(code: int, path: str | None = None) -> OSError:
 
 def syscall(name: str, *arguments: object) -> int:
     """Make a system call and return its result. If it fails, raise `OSError` with its name."""
-    if name not in NUMBERS:
+    if name not in NUMBERS or sys.platform != "linux":
         raise failure(errno.ENOSYS, f"{name} on {PROCESSOR}")
     result: int = _LIBC.syscall(*map(_as_c, (NUMBERS[name], *arguments)))
     if result < 0:
@@ -70,8 +71,9 @@ def _as_c(argument: object) -> object:
 
 
 @contextlib.contextmanager
-def opened(path: str, flags: int = os.O_PATH) -> Iterator[int]:
-    descriptor = os.open(path, flags)
+def opened(path: str) -> Iterator[int]:
+    """Yield a descriptor that only names a file."""
+    descriptor = os.open(path, os.O_PATH)
     try:
         yield descriptor
     finally:

@@ -2,12 +2,15 @@
 
 import functools
 import os
+import re
 import ssl
 from collections.abc import Mapping
 from pathlib import Path
 
 import certifi
 import trustme
+
+from tunewatch.isolation.sandbox import AUTHORITY_VARIABLE
 
 # Each of these names the file of authorities for some clients.
 _TRUST_VARIABLES = (
@@ -22,6 +25,7 @@ _TRUST_VARIABLES = (
     "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
     "PIP_CERT",
 )
+_PEM = re.compile(rb"-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----")
 
 
 class Certificates:
@@ -32,11 +36,15 @@ class Certificates:
         self._contexts: dict[tuple[str, bool], ssl.SSLContext] = {}
         own = (variables.get(name) for name in _TRUST_VARIABLES)
         files = {ssl.get_default_verify_paths().cafile, certifi.where(), *own}
-        real = {os.path.realpath(file) for file in files if file and os.path.isfile(file)}
-        self._users_own = b"\n".join(Path(file).read_bytes() for file in sorted(real))
+        texts = (Path(file).read_bytes() for file in files if file and os.path.isfile(file))
+        # Each client parses the whole file, so no authority may stand in it twice.
+        self._users_own = b"\n".join({pem for text in texts for pem in _PEM.findall(text)})
         bundle = folder / "authorities.pem"
         bundle.write_bytes(self._trusted.cert_pem.bytes() + self._users_own)
+        self._trusted.cert_pem.write_to_path(gateways := str(folder / "gateway.pem"))
         self.variables = dict.fromkeys(_TRUST_VARIABLES, str(bundle))
+        self.variables[AUTHORITY_VARIABLE] = gateways
+        self._folder, self._verifying = folder, dict[frozenset[Path], ssl.SSLContext]()
 
     def to_client(self, host: str, is_verified: bool) -> ssl.SSLContext:
         """Return a context that speaks as `host`.
@@ -50,12 +58,19 @@ class Certificates:
             self._contexts[host, is_verified] = context
         return self._contexts[host, is_verified]
 
-    @functools.cached_property
+    @property
     def verifying(self) -> ssl.SSLContext:
         """A context that trusts the servers that the user's own programs trust."""
-        context = ssl.create_default_context()
-        context.load_verify_locations(cadata=self._users_own.decode("ascii", errors="ignore"))
-        return context
+        named = frozenset(self._folder.glob("*.named.pem"))
+        if named not in self._verifying:
+            context = ssl.create_default_context()
+            # As the usual clients do, it accepts a company's authority that breaks the standard.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            context.load_verify_locations(cadata=self._users_own.decode())
+            for file in named:
+                context.load_verify_locations(file)
+            self._verifying[named] = context
+        return self._verifying[named]
 
     @functools.cached_property
     def unverifying(self) -> ssl.SSLContext:

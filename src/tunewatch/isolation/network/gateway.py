@@ -81,42 +81,53 @@ class _Visit:
         self._tunnel = b""
 
     def serve(self) -> None:
-        start = b"silence"
-        if select.select([self._client], [], [], _SECONDS_TO_SPEAK)[0]:
+        self._client.settimeout(_SECONDS_TO_SPEAK)
+        try:
             start = self._client.recv(16, socket.MSG_PEEK)
-        if start.startswith(_TLS_HANDSHAKE):
-            self._serve_tls()
-        elif _HTTP_METHOD.match(start):
-            self._serve_http()
-        elif start:
+            if start.startswith(_TLS_HANDSHAKE):
+                self._begin_tls()
+            elif start and not _HTTP_METHOD.match(start):
+                raise h11.RemoteProtocolError("it is neither TLS nor HTTP")
+            events = self._events()
+            request = next(events, None)
+        except (TimeoutError, ssl.SSLError, h11.RemoteProtocolError):
             self._block("a connection")
+            return
+        self._client.settimeout(None)
+        if isinstance(request, h11.Request) and request.method == b"CONNECT":
+            self._open_tunnel(request)
+        elif isinstance(request, h11.Request):
+            self._answer(request, (event.data for event in events if isinstance(event, h11.Data)))
 
     def close(self) -> None:
+        # Without this notice, a client takes an answer that has no length for a broken one.
+        if isinstance(self._client, ssl.SSLSocket):
+            with contextlib.suppress(OSError):
+                self._client.settimeout(_SECONDS_TO_SPEAK)
+                self._client.unwrap()
         for end in filter(None, (self._client, self._server)):
             end.close()
 
-    def _serve_tls(self) -> None:
-        is_verified = True
+    def _begin_tls(self) -> None:
+        """Answer the client in the name that it asks for, once the real server has answered."""
+        unreachable: list[OSError] = []
 
-        def answer_as_server(client: Any, name: str | None, _: object) -> int | None:
-            nonlocal is_verified
+        def choose_certificate(client: Any, name: str | None, _: object) -> int | None:
             self._host = name or self._host
             try:
-                is_verified = self._connect_with_tls()
-            except OSError:
+                client.context = self._trust.to_client(self._host, self._connect_with_tls())
+            except OSError as error:
+                unreachable.append(error)
                 return ssl.ALERT_DESCRIPTION_INTERNAL_ERROR
-            client.context = self._trust.to_client(self._host, is_verified)
             return None
 
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.sni_callback = answer_as_server
+        context.sni_callback = choose_certificate
         try:
             self._client = context.wrap_socket(self._client, server_side=True)
-        except OSError:
-            if self._server:
-                self._block("a connection")
-            return
-        self._serve_http()
+        except OSError as error:
+            # A server that is down has not been blocked.
+            raise ConnectionError if unreachable else ssl.SSLError from error
 
     def _connect_with_tls(self) -> bool:
         """Reach the real server, and say whether its certificate could be verified."""
@@ -138,31 +149,19 @@ class _Visit:
                 raise ConnectionRefusedError(status)
         return server
 
-    def _serve_http(self) -> None:
-        events = self._events()
-        try:
-            request = next(events, None)
-        except h11.RemoteProtocolError:
-            self._block("a connection")
-            return
-        if not isinstance(request, h11.Request):
-            return
-        method, target, headers = request.method.decode(), request.target.decode(), request.headers
-        if method == "CONNECT":
-            self._open_tunnel(request)
-            return
-        names = {name for name, _ in headers}
-        self._name_server(dict(headers).get(b"host", b"").decode(errors="replace"), target)
-        if b"expect" in names:
+    def _answer(self, request: h11.Request, chunks: Iterator[bytes]) -> None:
+        method, target = request.method.decode(), request.target.decode()
+        headers = dict(request.headers)
+        self._name_server(headers.get(b"host", b"").decode(errors="replace"), target)
+        if b"expect" in headers:
             self._client.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
-        chunks = (event.data for event in events if isinstance(event, h11.Data))
         body = bytearray()
         for chunk in chunks:
             body += chunk
             if len(body) > LARGEST_BODY:
                 break
         is_read = len(body) <= LARGEST_BODY and only_reads(method, target, bytes(body))
-        is_websocket = dict(headers).get(b"upgrade", b"").lower() == b"websocket"
+        is_websocket = headers.get(b"upgrade", b"").lower() == b"websocket"
         if (is_read and not is_websocket) or is_named(self._host, self._sandbox.hosts, self._port):
             self._pass_on(request, bytes(body), chunks)
             return
@@ -206,7 +205,8 @@ class _Visit:
         for chunk in filter(None, itertools.chain([body], rest)):
             server.sendall(writer.send(h11.Data(chunk)))
         server.sendall(writer.send(h11.EndOfMessage()))
-        while self._client not in select.select([server, self._client], [], [])[0]:
+        # If the client has more to say, closing the connection makes it ask again on a new one.
+        while server in select.select([server, self._client], [], [])[0]:
             if not (chunk := server.recv(_CHUNK)):
                 break
             self._client.sendall(chunk)

@@ -176,16 +176,19 @@ class FileCalls:
         entry = self._entry(call, named)
         if not entry.mode:
             raise failure(errno.ENOENT)
-        if entry.kind is not Kind.WRITABLE:
-            _reroute(call, named, self._shadow.own(entry))
+        # Landlock does not cover these calls, so none may keep its own path.
+        _reroute(call, named, self._shadow.own(entry))
 
     def _change_open_file(self, call: TracedCall) -> None:
         entry = self._open_file(call, call.integer(0))
-        if entry.kind in (Kind.ORIGINAL, Kind.MERGED):
-            call.name = _CHANGING_OPEN_FILES[call.name]
-            if (named := _CHANGING[call.name]).folder is not None:
-                call.arguments[:5] = [AT_FDCWD, 0, *call.arguments[1:3], 0]
-            call.point_at(named.path, os.fsencode(self._shadow.own(entry)) + b"\0")
+        # The file may have been opened before it was copied, and then it is still the original.
+        is_open_there = os.readlink(call.link_to(call.integer(0))) == entry.place
+        if is_open_there and entry.kind in (Kind.COPY, Kind.WRITABLE):
+            return
+        call.name = _CHANGING_OPEN_FILES[call.name]
+        if (named := _CHANGING[call.name]).folder is not None:
+            call.arguments[:5] = [AT_FDCWD, 0, *call.arguments[1:3], 0]
+        call.point_at(named.path, os.fsencode(self._shadow.own(entry)) + b"\0")
 
     def _remove(self, call: TracedCall) -> int:
         entry = self._entry_in_folder(call, _REMOVING[call.name])

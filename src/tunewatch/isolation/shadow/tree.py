@@ -249,8 +249,7 @@ class Shadow:
         target = os.readlink(link.place)
         if not link.path.startswith("/proc/"):
             return target
-        is_file = target.startswith("/") and not target.endswith(" (deleted)")
-        return target if is_file else None
+        return target if target.startswith("/") and os.path.lexists(target) else None
 
 
 def _mode_of(place: str) -> int:

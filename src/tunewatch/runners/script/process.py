@@ -7,6 +7,7 @@ import selectors
 import signal
 import socket
 import subprocess
+import sysconfig
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -157,6 +158,7 @@ class ScriptProcess:
             "sandbox": asdict(self._sandbox),
             "plan_file": plan.save(),
             "folder": folder,
+            "installed": sysconfig.get_path("scripts"),
             "command": in_any_environment(self._launch.command, folder),
         }
         Path(scratch, "orders.json").write_text(json.dumps(orders))

@@ -1,0 +1,31 @@
+"""Let a client that names its own certificate authorities download through the gateway."""
+
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+from tunewatch.core.atomic import write_atomically
+from tunewatch.harness.watching.patches import wrap_on_import
+from tunewatch.isolation.sandbox import AUTHORITY_VARIABLE
+
+
+def trust_the_gateway() -> None:
+    if AUTHORITY_VARIABLE in os.environ:
+        wrap_on_import("ssl:SSLContext.load_verify_locations", _with_gateway)
+
+
+def _with_gateway(load: Any) -> Any:
+    """Make the client trust the gateway, and the gateway trust what the client does."""
+    gateways = Path(os.environ[AUTHORITY_VARIABLE])
+
+    def load_both(context: Any, cafile: Any = None, *arguments: Any, **options: Any) -> None:
+        load(context, cafile, *arguments, **options)
+        load(context, gateways)
+        with contextlib.suppress(OSError):
+            if cafile and (file := Path(os.fsdecode(cafile))).parent != gateways.parent:
+                name = hashlib.sha256(content := file.read_bytes()).hexdigest()
+                write_atomically(gateways.with_name(f"{name}.named.pem"), content)
+
+    return load_both
