@@ -106,11 +106,11 @@ class Guard:
                 "this host cannot show a script the files of another commit: check it out, "
                 "and name no commit"
             )
-        gateway = self._started_gateway()
-        with _new_sandbox(self.isolation, landlock_version()) as bare:
-            yield (
-                sandbox := replace(
-                    bare,
+        with _new_sandbox(self.isolation, landlock_version()) as sandbox:
+            if self.isolation is not Isolation.NONE:
+                gateway = self._started_gateway()
+                sandbox = replace(
+                    sandbox,
                     writable=[*_real([self._scratch, *writable]), *self._writable],
                     in_use=[*self._in_use, *_real(in_use)],
                     replaced=dict(replaced or {}),
@@ -118,7 +118,7 @@ class Guard:
                     gateway_port=gateway.port,
                     gateway_key=gateway.key,
                 )
-            )
+            yield sandbox
             Caches(variables, self._project).keep_new_entries(sandbox)
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """Read installed libraries past the shadow, which would otherwise double the time of imports."""
 
 import builtins
+import errno
 import functools
 import io
 import mmap
@@ -13,6 +14,7 @@ from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from tunewatch.harness.watching.patches import replace_in_os
+from tunewatch.isolation.linux.syscalls import failure
 from tunewatch.isolation.shadow.libraries import CHANGED_VARIABLE, DIRECT_FOLDER, is_library
 
 _stat, _realpath, _open = os.stat, os.path.realpath, io.open
@@ -45,8 +47,11 @@ class _Libraries:
         self._has_changed = has_changed
         self._real_folder = functools.cache(self.realpath)
 
-    def look_up(self, path: object) -> tuple[str, os.stat_result] | None:
-        """Return the real path and the facts of a library's file or folder that is no link."""
+    def look_up(self, path: object) -> tuple[str, os.stat_result | None] | None:
+        """Return the real path and the facts of a library's entry, or None to ask the shadow.
+
+        The facts are None if there is no such entry.
+        """
         if not isinstance(path, str) or self._has_changed[0] or not is_library(path):
             return None
         folder, _, name = path.rpartition("/")
@@ -56,17 +61,23 @@ class _Libraries:
             return None
         try:
             facts = _stat(real, dir_fd=DIRECT_FOLDER, follow_symlinks=False)
+        except FileNotFoundError:
+            # The run may have made bytecode, which does not count as a change.
+            return None if "/__pycache__" in real else (real, None)
         except OSError:
             return None
         return None if stat.S_ISLNK(facts.st_mode) else (real, facts)
 
     def stat(self, path: Any, **options: Any) -> os.stat_result:
-        found = self.look_up(path)
-        return found[1] if found else _stat(path, **options)
+        if not (found := self.look_up(path)):
+            return _stat(path, **options)
+        if found[1] is None:
+            raise failure(errno.ENOENT, path)
+        return found[1]
 
     def realpath(self, filename: Any, **options: Any) -> Any:
         found = self.look_up(filename)
-        return found[0] if found else _realpath(filename, **options)
+        return found[0] if found and found[1] else _realpath(filename, **options)
 
     def open(self, file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
         if mode in ("r", "rb") and not arguments and (found := self.look_up(file)):
