@@ -19,7 +19,8 @@ SHELL = (
     'echo $RANDOM_TEXT >> "$1"',
     'cat "$1"',
     'cp "$1" "$2"',
-    'cp -rP "$1" "$2"',
+    # How far a copy into itself gets depends on the order of inodes.
+    'case $(realpath -m "$2")/ in "$(realpath -m "$1")"/*) exit;; esac; cp -rP "$1" "$2"',
     'mv -T "$1" "$2"',
     'mkdir -p "$1/x/y"',
     'rm -f "$1"',

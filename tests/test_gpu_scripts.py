@@ -1,6 +1,7 @@
 """A user's script on a GPU."""
 
 import pytest
+from guarded import WAYS, isolate, snapshot
 from projects import Project
 from training import compare, loop, plant, run
 
@@ -38,3 +39,25 @@ model = torch.compile(model, fullgraph=True)
     rows = compare(project, "train.py", code=1)
     assert "the gradients are 1.02 times as large" in rows["numerics"]["reason"]
     assert rows["flops"]["verdict"] == "same" and rows["device_time"]["pairs"]
+
+
+SAVING = """
+import pathlib
+torch.distributed.init_process_group(CHOICES["backend"])
+model = nn.parallel.DistributedDataParallel(model)
+torch.save(model.state_dict(), "out/model.bin")
+assert pathlib.Path("out/model.bin").read_bytes() != b"trained for a week"
+"""
+
+
+# NCCL takes only one rank for each card.
+@pytest.mark.parametrize(("backend", "ranks"), [("nccl", "1"), ("gloo", "2")])
+@pytest.mark.parametrize("way", WAYS[:2])
+def test_ranks_train_on_the_gpu_under_each_guard(project, monkeypatch, way, backend, ranks):
+    isolate(project, way, monkeypatch)
+    project.write("out/model.bin", "trained for a week")
+    plant(project, loop(ON_GPU + SAVING), {"backend": backend})
+    before = snapshot(project.folder)
+    result = run(project, "torchrun", "--standalone", "--nproc-per-node", ranks, "train.py")
+    assert result["metrics"]["device_time"] > 0 and not result["blocked"]
+    assert snapshot(project.folder) == before

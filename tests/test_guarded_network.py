@@ -44,10 +44,10 @@ for url in "$@"; do
   curl -sS -X DELETE "$url/checkpoint" >/dev/null
   curl -sS -d grant_type=refresh_token -d refresh_token=r "$url/token"; echo
   PYTHONPATH=$(pwd) python -I -c "
-import httpx2, requests, sys, urllib.request
-assert requests.post('$url/loss', json={'loss': 1}).ok and httpx2.put('$url/loss').is_success
+import requests, urllib.request
+assert requests.post('$url/loss', json={'loss': 1}).ok and requests.put('$url/loss').ok
 assert urllib.request.urlopen('$url/loss', data=b'weights').status == 200
-print(requests.get('$url/model').text, httpx2.post('$url/api/buckets/a/b/paths-info').text)"
+print(requests.get('$url/model').text, requests.post('$url/api/buckets/a/b/paths-info').text)"
 done
 """
 

@@ -23,6 +23,11 @@ def scratch_folder(parent: str | Path | None = None) -> tempfile.TemporaryDirect
     return _ScratchFolder(prefix=prefix, dir=parent and str(parent), ignore_cleanup_errors=True)
 
 
+def own_cache() -> Path:
+    """Return the folder for what tunewatch keeps between commands, outside any project."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tunewatch")
+
+
 def remove_abandoned_folders(ended: int | None = None) -> None:
     """Remove the folders whose process is gone, and those of the process that has just `ended`."""
     for parent in (tempfile.gettempdir(), SHARED_MEMORY):

@@ -37,7 +37,6 @@ class Caches:
             folder("TORCH_EXTENSIONS_DIR", cache / "torch_extensions"),
             folder("PYTORCH_KERNEL_CACHE_PATH", cache / "torch/kernels"),
             folder("TRITON_CACHE_DIR", folder("TRITON_HOME", home) / ".triton/cache"),
-            folder("CUDA_CACHE_PATH", home / ".nv/ComputeCache"),
         ]
         without_default = ("TORCHINDUCTOR_CACHE_DIR", "PYTHONPYCACHEPREFIX")
         folders += (folder(name, home) for name in without_default if variables.get(name))

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from tunewatch.core.errors import UsageError, suggest
 from tunewatch.core.processes import run_program
-from tunewatch.core.scratch import SHARED_MEMORY, scratch_folder
+from tunewatch.core.scratch import SHARED_MEMORY, own_cache, scratch_folder
 from tunewatch.isolation.caches import Caches
 from tunewatch.isolation.linux.landlock import landlock_version
 from tunewatch.isolation.network.hosts import read_hosts
@@ -87,7 +87,8 @@ class Guard:
         if self.isolation is Isolation.NONE:
             return {}
         self._started_gateway()
-        return self._trust_variables | {ISOLATION_VARIABLE: self.isolation.value}
+        own = {ISOLATION_VARIABLE: self.isolation.value, "CUDA_CACHE_PATH": str(self._cuda_cache)}
+        return self._trust_variables | own
 
     @contextlib.contextmanager
     def sandbox(
@@ -108,10 +109,13 @@ class Guard:
             )
         with _new_sandbox(self.isolation, landlock_version()) as sandbox:
             if self.isolation is not Isolation.NONE:
-                gateway = self._started_gateway()
+                gateway, own = self._started_gateway(), [self._scratch, self._cuda_cache]
                 sandbox = replace(
                     sandbox,
-                    writable=[*_real([self._scratch, *writable]), *self._writable],
+                    writable=[
+                        *_real([*own, *writable]),
+                        *self._writable,
+                    ],
                     in_use=[*self._in_use, *_real(in_use)],
                     replaced=dict(replaced or {}),
                     hosts=self._hosts,
@@ -125,6 +129,18 @@ class Guard:
         if self._gateway:
             self._gateway.close()
             self._gateway = None
+
+    @functools.cached_property
+    def _cuda_cache(self) -> Path:
+        """A cache of our own for the kernels that CUDA compiles, in which the runs really write.
+
+        CUDA rewrites its cache's index, and jobs must find each other's kernels at once.
+        """
+        with contextlib.suppress(OSError):
+            if os.path.exists("/dev/nvidiactl"):
+                (folder := own_cache() / "cuda").mkdir(parents=True, exist_ok=True)
+                return folder
+        return self._scratch
 
     def _started_gateway(self) -> "Gateway":
         # These are slow to import, and most commands run nothing.

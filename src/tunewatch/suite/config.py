@@ -16,7 +16,7 @@ import json5
 
 from tunewatch.core.errors import UsageError
 from tunewatch.core.packaged import built_in_benchmarks
-from tunewatch.core.scratch import scratch_folder
+from tunewatch.core.scratch import own_cache, scratch_folder
 from tunewatch.core.settings import Settings
 from tunewatch.stacks.folders import content_key
 from tunewatch.stacks.repository import Repository, ask_git, reach_with_git
@@ -169,7 +169,7 @@ def for_measuring(config: Config) -> Iterator[Config]:
     if not (config["repo"] and config["branches"]):
         raise UsageError(f'{name} needs a repository and its branches: add "repo": "."')
     if not config.checked().can_write("env_dir"):
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tunewatch")
+        cache = own_cache()
         config = replace(
             config, keys={**config.keys, "env_dir": str(cache / content_key(str(config.root)))}
         )
