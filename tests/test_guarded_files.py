@@ -186,8 +186,9 @@ for name in ("new/blobs/whole", "new/blobs/half.incomplete", "old/blobs/whole"):
 (hub / "models--new/snapshots/1").mkdir(parents=True)
 (hub / "models--new/snapshots/1/model.bin").symlink_to("../../blobs/whole")
 shutil.rmtree(kernels)
-kernels.mkdir()
-(kernels / "new.cubin").write_text("compiled")
+(kernels / ("K" * 52)).mkdir(parents=True)
+(kernels / ("K" * 52) / "new.cubin").write_text("compiled")
+(kernels / "checkpoint.pt").write_text("no entry")
 pathlib.Path(os.environ["TORCH_HOME"], "checkpoint.pt").write_text("no cache")
 """
 
@@ -205,7 +206,7 @@ def test_caches_gain_entries_and_lose_none(project, tmp_path):
         "hf/hub/models--new/blobs/whole": "downloaded",
         "hf/hub/models--new/snapshots/1/model.bin": "downloaded",
         "kernels/old.cubin": "the user's",
-        "kernels/new.cubin": "compiled",
+        f"kernels/{'K' * 52}/new.cubin": "compiled",
     }
     assert not (tmp_path / "checkpoint.pt").exists()
 
@@ -228,6 +229,16 @@ def test_a_commits_files_never_reach_the_working_tree(project, in_memory, place)
     result = play(project, shown, name="play.sh", options=["--with", f"commit={old}"])
     assert result["said"] == ["old", "gone"]
     assert snapshot(project.folder) == before
+
+
+def test_a_commits_bytecode_is_not_kept_for_the_working_tree(project, tmp_path):
+    project.variables["PYTHONPYCACHEPREFIX"] = str(bytecode := tmp_path / "bytecode")
+    old = project.commit({"mine.py": "print('old')"})
+    project.write("mine.py", "print('new')")
+    importing = "import sys; sys.path.append('.'); import mine"
+    assert play(project, importing, options=["--with", f"commit={old}"])["said"] == ["old"]
+    assert not list(bytecode.rglob("mine.*"))
+    assert play(project, importing)["said"] == ["new"] and list(bytecode.rglob("mine.*"))
 
 
 def test_links_submodules_and_modes_are_the_commits_own(project, tmp_path):

@@ -18,6 +18,7 @@ from tunewatch.asv.results import add_results, error_code
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
+from tunewatch.report.blocked import blocked_lines
 from tunewatch.runners.batch import Measured, measure_steps
 from tunewatch.runners.hand_written import measure_method
 from tunewatch.runners.run import Run
@@ -151,3 +152,5 @@ def _log_output(measured: Measured) -> None:
         parts = dict.fromkeys(filter(None, [output.strip(), record.outcome.log.strip()]))
         if parts:
             log.error("\n".join([f"{record.case}:", *parts]))
+        if record.outcome.blocked:
+            log.warning("\n".join(line.text for line in blocked_lines(record.outcome.blocked)))

@@ -1,69 +1,82 @@
 """Keep what a run has added to the caches of downloads, compiled kernels and bytecode."""
 
 import contextlib
+import getpass
 import os
 import re
 import shutil
 import stat
-import sys
 import tempfile
 import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from tunewatch.isolation.sandbox import Sandbox, lies_in
+from tunewatch.isolation.sandbox import Sandbox
 
 # These are known by their names wherever they lie, since a script may choose its cache itself.
-_HUB_DOWNLOAD = (
-    r".*/(models|datasets|spaces|kernels)--[^/]+/(blobs|snapshots|refs|trees|\.no_exist)/.+"
+_ANYWHERE = (
+    r".*/(models|datasets|spaces|kernels)--[^/]+/(blobs|snapshots|refs|trees|\.no_exist)/.+",
+    r".*/blobs/([0-9a-f]{2}/[0-9a-f]{64}(\.refs)?|\.huggingface-shared-blobs)",
+    r".*/lib/python3[^/]*/.+\.pyc",
 )
-_HUB_SHARED_BLOB = r".*/blobs/([0-9a-f]{2}/[0-9a-f]{64}(\.refs)?|\.huggingface-shared-blobs)"
-_BYTECODE = r".*/(site|dist)-packages/(.+/)?__pycache__/[^/]+\.pyc"
+# A variable may name a folder that holds much else, so only what looks like an entry is kept.
+_TRITON_ENTRY = r"[\w-]{32,}/[^/]+"
+_INDUCTOR_ENTRY = r"([a-z0-9]{2}|aotautograd|cache|fxgraph|precompiled_headers|triton)/.+"
+_EXTENSION_ENTRY = r".+/(build\.ninja|\.ninja_\w+|main\.cpp|cuda\.cu|[^/]+\.(o|so))"
+_BYTECODE = re.compile(r".*/__pycache__/[^/]+\.pyc")
 # A run is ended wherever it is, and a lock that it has left would hold up the user's next run.
-_UNFINISHED = re.compile(r".*(\.incomplete|[./]lock|\.tmp|/tmp\.[^/]*/.*)")
+_UNFINISHED = re.compile(r".*(\.incomplete|\.partial|[./]lock|\.tmp|/tmp\.[^/]*/.*)")
 
 
-class Caches:
-    """The caches that a run has with these variables, when it starts in the folder `project`."""
+def keep_new_entries(
+    sandbox: Sandbox, variables: Mapping[str, str], project: str, with_all_bytecode: bool
+) -> None:
+    """Move a finished run's new entries into the real caches. None that exists is replaced.
 
-    def __init__(self, variables: Mapping[str, str], project: str) -> None:
-        def folder(name: str, default: Path) -> Path:
-            return Path(project, os.path.expanduser(variables.get(name) or default))
+    The run had these `variables`, and started in the folder `project`. Bytecode is kept only
+    for installed packages, unless it is asked for `with_all_bytecode`.
+    """
+    entry = _entries(variables, project, has_own_sources=not sandbox.replaced)
+    for original, layer in sandbox.layers():
+        for place in _files_in(layer):
+            path = original.rstrip("/") + place.removeprefix(layer)
+            is_entry = entry.fullmatch(path) or (with_all_bytecode and _BYTECODE.fullmatch(path))
+            if is_entry and not _UNFINISHED.fullmatch(path) and path not in sandbox.replaced:
+                # A cache that is full or read-only goes without.
+                with contextlib.suppress(OSError):
+                    _add(place, path)
 
-        home = folder("HOME", Path.home())
-        cache = folder("XDG_CACHE_HOME", home / ".cache")
-        folders = [
-            folder("TORCH_HOME", cache / "torch") / "hub",
-            folder("TORCH_EXTENSIONS_DIR", cache / "torch_extensions"),
-            folder("PYTORCH_KERNEL_CACHE_PATH", cache / "torch/kernels"),
-            folder("TRITON_CACHE_DIR", folder("TRITON_HOME", home) / ".triton/cache"),
-        ]
-        without_default = ("TORCHINDUCTOR_CACHE_DIR", "PYTHONPYCACHEPREFIX")
-        folders += (folder(name, home) for name in without_default if variables.get(name))
-        # A folder that holds the project or the home holds more than a cache.
-        real = [os.path.realpath(each) for each in folders]
-        own = [each for each in real if not lies_in(project, each) and not lies_in(str(home), each)]
-        temporary = os.path.realpath(variables.get("TMPDIR") or tempfile.gettempdir())
-        patterns = [
-            *(f"{re.escape(each)}/.+" for each in own),
-            f"{re.escape(temporary)}/torchinductor_[^/]+/.+",
-            rf"{re.escape(os.path.realpath(sys.base_prefix))}/lib/.*__pycache__/[^/]+\.pyc",
-            _HUB_DOWNLOAD,
-            _HUB_SHARED_BLOB,
-            _BYTECODE,
-        ]
-        self._entry = re.compile("|".join(patterns), re.DOTALL)
 
-    def keep_new_entries(self, sandbox: Sandbox) -> None:
-        """Move a finished run's new entries into the real caches. None that exists is replaced."""
-        for original, layer in sandbox.layers():
-            for place in _files_in(layer):
-                path = original.rstrip("/") + place.removeprefix(layer)
-                is_finished = self._entry.fullmatch(path) and not _UNFINISHED.fullmatch(path)
-                if is_finished and path not in sandbox.replaced:
-                    # A cache that is full or read-only goes without.
-                    with contextlib.suppress(OSError):
-                        _add(place, path)
+def _entries(variables: Mapping[str, str], project: str, has_own_sources: bool) -> re.Pattern[str]:
+    """Return a pattern for the paths of all caches' entries."""
+
+    def folder(name: str, default: Path) -> Path:
+        return Path(project, os.path.expanduser(variables.get(name) or default))
+
+    home = folder("HOME", Path.home())
+    cache = folder("XDG_CACHE_HOME", home / ".cache")
+    inductors = folder("TMPDIR", Path(tempfile.gettempdir())) / f"torchinductor_{_user()}"
+    caches = [
+        (folder("TORCH_HOME", cache / "torch") / "hub", ".+"),
+        (folder("PYTORCH_KERNEL_CACHE_PATH", cache / "torch/kernels"), r"\w+_nvrtc[^/]+"),
+        (folder("TRITON_CACHE_DIR", folder("TRITON_HOME", home) / ".triton/cache"), _TRITON_ENTRY),
+        (folder("TORCHINDUCTOR_CACHE_DIR", inductors), _INDUCTOR_ENTRY),
+    ]
+    # These caches go by a source's path and time, so a commit's build would pass for the user's.
+    if has_own_sources:
+        caches += [(folder("TORCH_EXTENSIONS_DIR", cache / "torch_extensions"), _EXTENSION_ENTRY)]
+        if variables.get("PYTHONPYCACHEPREFIX"):
+            caches += [(folder("PYTHONPYCACHEPREFIX", home), r".+\.pyc")]
+    patterns = (f"{re.escape(os.path.realpath(top))}/{entry}" for top, entry in caches)
+    return re.compile("|".join([*patterns, *_ANYWHERE]))
+
+
+def _user() -> str:
+    """Return the name by which torch knows the user."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid_{os.getuid()}"
 
 
 def _files_in(layer: str) -> Iterable[str]:

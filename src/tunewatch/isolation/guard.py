@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from tunewatch.core.errors import UsageError, suggest
 from tunewatch.core.processes import run_program
 from tunewatch.core.scratch import SHARED_MEMORY, own_cache, scratch_folder
-from tunewatch.isolation.caches import Caches
+from tunewatch.isolation.caches import keep_new_entries
 from tunewatch.isolation.linux.landlock import landlock_version
 from tunewatch.isolation.network.hosts import read_hosts
 from tunewatch.isolation.probe import PARTLY_WORKS
@@ -97,10 +97,11 @@ class Guard:
         writable: Iterable[str],
         in_use: Iterable[str] = (),
         replaced: Mapping[str, str | None] | None = None,
+        with_all_bytecode: bool = False,
     ) -> Iterator[Sandbox]:
         """Make the sandbox of one run. Afterwards the caches get its downloads, and the rest goes.
 
-        The run has these `variables`. `Sandbox` explains the other arguments.
+        The run has these `variables`. `Sandbox` and `keep_new_entries` explain the other arguments.
         """
         if replaced and self.isolation is Isolation.NONE:
             raise UsageError(
@@ -116,14 +117,14 @@ class Guard:
                         *_real([*own, *writable]),
                         *self._writable,
                     ],
-                    in_use=[*self._in_use, *_real(in_use)],
+                    in_use=[*self._in_use, *_folders_named([*in_use, *variables.values()])],
                     replaced=dict(replaced or {}),
                     hosts=self._hosts,
                     gateway_port=gateway.port,
                     gateway_key=gateway.key,
                 )
             yield sandbox
-            Caches(variables, self._project).keep_new_entries(sandbox)
+            keep_new_entries(sandbox, variables, self._project, with_all_bytecode)
 
     def close(self) -> None:
         if self._gateway:
@@ -174,6 +175,12 @@ def _new_sandbox(way: Isolation, landlock: int) -> Iterator[Sandbox]:
     with scratch_folder() as folder, scratch_folder(memory) as memory_folder:
         on_disk, in_memory = _real([folder, memory_folder])
         yield Sandbox(way.value, on_disk, in_memory, landlock=landlock)
+
+
+def _folders_named(words: Iterable[str]) -> set[str]:
+    """Return the nearest folder that exists for each word that is an absolute path."""
+    paths = (Path(os.path.realpath(w)) for w in words if w.startswith("/") and ":" not in w)
+    return {str(next(filter(os.path.isdir, (path, *path.parents)))) for path in paths}
 
 
 def _real(paths: Iterable[str | Path]) -> list[str]:

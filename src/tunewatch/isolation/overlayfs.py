@@ -115,9 +115,9 @@ class _View:
     def _overlay(self, path: str) -> bool:
         upper = self._sandbox.new_layer(path)
         os.mkdir(work := f"{os.path.dirname(upper)}/work")
-        # These folders are made in advance, as the kernel could not copy those of other owners.
+        # These folders are made in advance, as a user could not copy up those of other owners.
         ahead = {Path()}
-        for folder in self._sandbox.in_use:
+        for folder in () if self._is_privileged else self._sandbox.in_use:
             if lies_in(folder, path) and os.path.isdir(folder):
                 inside = Path(folder).relative_to(path)
                 ahead |= {inside, *inside.parents}

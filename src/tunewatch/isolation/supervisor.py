@@ -23,6 +23,7 @@ from tunewatch.isolation.shadow import calls
 from tunewatch.isolation.shadow.libraries import CHANGED_VARIABLE
 from tunewatch.isolation.shadow.tree import Kind, Shadow
 
+_SECONDS_TO_RETRY = 0.01
 # It is given each `execve`, with the place of the program's file. It refuses by raising `OSError`.
 ProgramCheck = Callable[[Call, str], None]
 
@@ -117,11 +118,7 @@ class Supervisor:
         with to_child:
             listeners = socket.recv_fds(to_child, 1, 1)[1]
         for call in seccomp.held_calls(listeners[0]) if listeners else ():
-            # Connecting may have to wait for a server, which may itself be waiting for an answer.
-            if call.name == "connect":
-                threading.Thread(target=self._answer, args=[call], daemon=True).start()
-            else:
-                self._answer(call)
+            self._answer(call)
 
     def _answer(self, call: seccomp.HeldCall) -> None:
         try:
@@ -132,6 +129,11 @@ class Supervisor:
                 call.proceed()
             else:
                 call.finish()
+        except BlockingIOError:
+            # A server's queue is full, and the server may be waiting for an answer itself.
+            retry = threading.Timer(_SECONDS_TO_RETRY, self._answer, [call])
+            retry.daemon = True
+            retry.start()
         except (OSError, ValueError) as error:
             call.finish(-(getattr(error, "errno", None) or errno.EINVAL))
 
@@ -142,14 +144,14 @@ class Supervisor:
             if entry.kind is Kind.ORIGINAL:
                 return None
             return entry.place if entry.is_rerouted else path
-        # The overlay shows the user's sockets with their own times, and none of them connects.
+        if not os.path.exists(path):
+            return path
         real = os.path.realpath(path)
         if any(lies_in(real, folder) for folder in self._sandbox.writable):
             return path
-        with contextlib.suppress(FileNotFoundError):
-            if os.stat(real).st_ctime_ns == os.stat(_seen_by(thread, real)).st_ctime_ns:
-                return None
-        return path
+        # The overlay shows the user's socket with its own time, unless the run has replaced it.
+        is_users = os.stat(real).st_ctime_ns == os.stat(_seen_by(thread, real)).st_ctime_ns
+        return None if is_users else path
 
 
 def _replace_files(sandbox: Sandbox) -> None:

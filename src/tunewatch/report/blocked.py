@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from tunewatch.isolation.sandbox import HOSTS_VARIABLE
-from tunewatch.report.blocks import Block, Code, Line
+from tunewatch.report.blocks import Code, Line
 
 _MOST_SHOWN = 10
 
 
-def blocked_lines(blocked: Iterable[str]) -> Iterator[Block]:
+def blocked_lines(blocked: Iterable[str]) -> Iterator[Line | Code]:
     """Describe what was blocked. Each entry ends in its server, as "POST to example.org:443"."""
     entries = list(dict.fromkeys(blocked))
     if not entries:

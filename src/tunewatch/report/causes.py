@@ -8,6 +8,7 @@ from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import count_of
 from tunewatch.core.machine import Machine
 from tunewatch.core.units import human
+from tunewatch.report.blocked import blocked_lines
 from tunewatch.report.blocks import Block, Code, Heading, Line, Table
 from tunewatch.report.sentences import effect, short
 from tunewatch.report.verdicts import change_table, explanations, findings_blocks, numerics_line
@@ -21,6 +22,8 @@ _MOST_OPERATORS = 12
 def blame_blocks(blame: "Blame") -> Iterator[Block]:
     if not blame.causes:
         yield from findings_blocks(blame.findings)
+    else:
+        yield from blocked_lines([*blame.findings.old.blocked, *blame.findings.new.blocked])
     if blame.findings.compared_anything and not (blame.causes or blame.unexplained):
         yield Line("No change is confirmed, so nobody is named.")
     yield from causes_blocks(blame)

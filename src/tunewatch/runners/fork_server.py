@@ -174,9 +174,10 @@ class ForkServer:
             process = self._started()
         except ServerLost as lost:
             return StartedJob(None, functools.partial(self._lost_ending, lost))
+        # Hundreds of jobs import the project's code, and only the first should compile it.
         guarded = contextlib.ExitStack()
         sandbox = guarded.enter_context(
-            self._guard.sandbox(self._variables, [folder, cwd or folder])
+            self._guard.sandbox(self._variables, [folder, cwd or folder], with_all_bytecode=True)
         )
         channel = (self._branches.with_modules(modules) or process.channel).request(
             function=function,

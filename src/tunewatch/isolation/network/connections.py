@@ -72,8 +72,8 @@ class Connections:
                 self._sandbox.note_blocked(f"UDP to {server}")
 
     def _reach_host(self, call: HeldCall, family: int, host: Address, port: int) -> bool:
-        kind = os.getxattr(call.link_to(call.integer(0)), "system.sockprotoname")
-        protocol, server = "tcp" if b"TCP" in kind else "udp", _written(host, port)
+        kind = servers.protocol_of(call.link_to(call.integer(0)))
+        protocol, server = "tcp" if "TCP" in kind else "udp", _written(host, port)
         if is_local := servers.is_this_machine(host):
             serving = servers.sockets_at(call.thread, protocol, host, port)
             if servers.is_held_by_a_descendant(serving):
@@ -162,10 +162,10 @@ def _connect_to_file(call: HeldCall, place: str) -> bool:
     """Give the caller a socket that is connected to `place`, and say that its call is done."""
     if call.name != "connect":
         raise failure(errno.EACCES)
-    inode = os.stat(call.link_to(call.integer(0))).st_ino
-    kind = servers.unix_socket_type(call.thread, str(inode))
+    kind = servers.unix_socket_type(call.thread, call.link_to(call.integer(0)))
     # The place may be too long for a socket's address.
     with socket.socket(socket.AF_UNIX, kind) as new, opened(place) as file:
+        new.setblocking(False)
         new.connect(f"/proc/self/fd/{file}")
         call.replace_socket(call.integer(0), new)
     return False

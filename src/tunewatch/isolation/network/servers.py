@@ -50,7 +50,16 @@ def abstract_sockets_at(process: int, name: str) -> set[str]:
     return {row[6] for row in _rows(process, "unix") if row[7:] == name.split()}
 
 
-def unix_socket_type(process: int, inode: str) -> int:
+def protocol_of(link: str) -> str:
+    """Return the kernel's name for the protocol of the socket behind a link in `/proc`."""
+    return os.getxattr(link, "system.sockprotoname").decode()
+
+
+def unix_socket_type(process: int, link: str) -> int:
+    # This spares the usual socket from reading the whole table. Linux has it from 5.15.
+    if "STREAM" in protocol_of(link):
+        return socket.SOCK_STREAM
+    inode = str(os.stat(link).st_ino)
     types = (int(row[4], 16) for row in _rows(process, "unix") if row[6] == inode)
     return next(types, socket.SOCK_STREAM)
 

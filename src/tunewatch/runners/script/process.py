@@ -149,8 +149,8 @@ class ScriptProcess:
             "KINETO_LOG_LEVEL": "6",
         }
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
-        named = [word.rpartition("=")[2] for word in self._launch.command]
-        in_use = [folder, *(path for path in named if path.startswith("/"))]
+        in_use = [folder, *(word.rpartition("=")[2] for word in self._launch.command)]
+        in_use += (each.path for each in os.scandir(folder) if each.is_symlink())
         self._sandbox = self._resources.enter_context(
             setting.guard.sandbox(variables, [scratch], in_use, setting.files)
         )
