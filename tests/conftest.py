@@ -10,6 +10,7 @@ from unittest import mock
 import json5
 import pytest
 import typer.main
+from guarded import WAYS
 from index import Index
 from made_up import World
 from packaging.version import Version
@@ -94,6 +95,15 @@ def _quick_commands():
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture(params=WAYS)
+def way(request, project, monkeypatch):
+    """The project's runs are isolated in this way, and may really write nowhere."""
+    project.variables["TUNEWATCH_ISOLATION"] = request.param.partition("-")[0]
+    del project.variables["TUNEWATCH_ALLOW_WRITES"]
+    if request.param.endswith("landlock-1"):
+        monkeypatch.setattr("tunewatch.isolation.guard.landlock_version", lambda: 1)
 
 
 @pytest.fixture

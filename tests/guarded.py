@@ -14,13 +14,6 @@ WAYS = ("overlayfs", "shadow", "shadow-landlock-1")
 _ALL_SAID = "that is all"
 
 
-def isolate(project, way, monkeypatch):
-    project.variables["TUNEWATCH_ISOLATION"] = way.partition("-")[0]
-    del project.variables["TUNEWATCH_ALLOW_WRITES"]
-    if way.endswith("landlock-1"):
-        monkeypatch.setattr("tunewatch.isolation.guard.landlock_version", lambda: 1)
-
-
 def play(project, source, *arguments, name="play.py", options=()):
     """Run a program that does not train, and return its result. It must reach its last line."""
     ending = f"print({_ALL_SAID!r})" if name.endswith(".py") else f"echo {_ALL_SAID}"
@@ -58,6 +51,8 @@ def web_server(answer=lambda request: (200, b"weights"), authority=None):
     """Serve on loopback, with TLS if there is an `authority`. It notes its `requests`."""
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
         def do_GET(self):
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             server.requests.append((self.command, self.path))

@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from guarded import WAYS, isolate, play, snapshot, web_server
+from guarded import WAYS, play, snapshot, web_server
 from projects import IDLE, ROOT, Project, is_running
 from training import ROUGHLY, loop, plant, run
 
@@ -24,12 +24,6 @@ BOTH_PATHS = WAYS[:2]
 def server():
     with web_server(lambda request: (200, b"")) as server:
         yield server
-
-
-@pytest.fixture
-def way(request, project, monkeypatch):
-    isolate(project, request.param, monkeypatch)
-    return request.param
 
 
 TRAINER = """

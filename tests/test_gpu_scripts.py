@@ -1,7 +1,7 @@
 """A user's script on a GPU."""
 
 import pytest
-from guarded import WAYS, isolate, snapshot
+from guarded import WAYS, snapshot
 from projects import Project
 from training import compare, loop, plant, run
 
@@ -52,9 +52,8 @@ assert pathlib.Path("out/model.bin").read_bytes() != b"trained for a week"
 
 # NCCL takes only one rank for each card.
 @pytest.mark.parametrize(("backend", "ranks"), [("nccl", "1"), ("gloo", "2")])
-@pytest.mark.parametrize("way", WAYS[:2])
-def test_ranks_train_on_the_gpu_under_each_guard(project, monkeypatch, way, backend, ranks):
-    isolate(project, way, monkeypatch)
+@pytest.mark.parametrize("way", WAYS[:2], indirect=True)
+def test_ranks_train_on_the_gpu_under_each_guard(project, way, backend, ranks):
     project.write("out/model.bin", "trained for a week")
     plant(project, loop(ON_GPU + SAVING), {"backend": backend})
     before = snapshot(project.folder)

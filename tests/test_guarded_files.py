@@ -10,16 +10,10 @@ from pathlib import Path
 
 import file_operations
 import pytest
-from guarded import WAYS, isolate, play, snapshot
+from guarded import play, snapshot
 from projects import LIGHT, Project
 
-pytestmark = pytest.mark.outer
-
-
-@pytest.fixture(params=WAYS, autouse=True)
-def way(request, project, monkeypatch):
-    isolate(project, request.param, monkeypatch)
-    return request.param
+pytestmark = [pytest.mark.outer, pytest.mark.usefixtures("way")]
 
 
 @pytest.fixture

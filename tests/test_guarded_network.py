@@ -10,16 +10,10 @@ from urllib.parse import urlsplit
 
 import pytest
 import trustme
-from guarded import WAYS, isolate, play, raw_server, serving, web_server
+from guarded import play, raw_server, serving, web_server
 from projects import LIGHT
 
-pytestmark = pytest.mark.outer
-
-
-@pytest.fixture(params=WAYS, autouse=True)
-def way(request, project, monkeypatch):
-    isolate(project, request.param, monkeypatch)
-    return request.param
+pytestmark = [pytest.mark.outer, pytest.mark.usefixtures("way")]
 
 
 @pytest.fixture
@@ -61,6 +55,21 @@ def test_downloads_and_sign_ins_arrive_and_uploads_do_not(project, authority):
     assert plain.requests == secure.requests == reads
     methods = ("PUT", "DELETE", "POST")
     assert result["blocked"] == [f"{m} to {where(s)}" for s in (plain, secure) for m in methods]
+
+
+MANY_DOWNLOADS = """
+import requests, sys
+with requests.Session() as session:
+    print({len(session.get(url).content) for url in sys.argv[1:] * 30})
+"""
+
+
+def test_a_client_that_keeps_its_connections_gets_every_answer_whole(project, authority):
+    def large(request):
+        return 200, bytes(300_000)
+
+    with web_server(large) as plain, web_server(large, authority) as secure:
+        assert play(project, MANY_DOWNLOADS, plain.url, secure.url)["said"] == ["{300000}"]
 
 
 OWN_AUTHORITY = """

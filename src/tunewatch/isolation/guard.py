@@ -113,10 +113,7 @@ class Guard:
                 gateway, own = self._started_gateway(), [self._scratch, self._cuda_cache]
                 sandbox = replace(
                     sandbox,
-                    writable=[
-                        *_real([*own, *writable]),
-                        *self._writable,
-                    ],
+                    writable=[*_real([*own, *writable]), *self._writable],
                     in_use=[*self._in_use, *_folders_named([*in_use, *variables.values()])],
                     replaced=dict(replaced or {}),
                     hosts=self._hosts,

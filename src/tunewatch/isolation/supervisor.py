@@ -24,7 +24,7 @@ from tunewatch.isolation.shadow.libraries import CHANGED_VARIABLE
 from tunewatch.isolation.shadow.tree import Kind, Shadow
 
 _SECONDS_TO_RETRY = 0.01
-# It is given each `execve`, with the place of the program's file. It refuses by raising `OSError`.
+# It is given each `execve` before that is made, with the place of the program's file.
 ProgramCheck = Callable[[Call, str], None]
 
 

@@ -95,7 +95,7 @@ class Connections:
         else:
             _own_address_towards(host, port)
             about = {
-                "sandbox": asdict(replace(self._sandbox, replaced={})),
+                "sandbox": asdict(replace(self._sandbox, replaced={}, in_use=[])),
                 "host": str(host),
                 "port": port,
             }

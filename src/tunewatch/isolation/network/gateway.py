@@ -205,13 +205,22 @@ class _Visit:
         for chunk in filter(None, itertools.chain([body], rest)):
             server.sendall(writer.send(h11.Data(chunk)))
         server.sendall(writer.send(h11.EndOfMessage()))
-        # If the client has more to say, closing the connection makes it ask again on a new one.
-        while server in select.select([server, self._client], [], [])[0]:
-            if not (chunk := server.recv(_CHUNK)):
-                break
+        # A server need not say that it will close, and the client must not try to go on.
+        with server.makefile("rb", buffering=0) as answer:
+            if status := answer.readline(_CHUNK):
+                self._client.sendall(status + b"Connection: close\r\n")
+        # A server may also keep it open, and then the client is the one to end it.
+        while _has_more(server, self._client) and (chunk := server.recv(_CHUNK)):
             self._client.sendall(chunk)
 
     def _block(self, what: str) -> None:
         """Note what was not sent. The path is left out, as a webhook's is its secret."""
         host = f"[{self._host}]" if ":" in self._host else self._host
         self._sandbox.note_blocked(f"{what} to {host}:{self._port}")
+
+
+def _has_more(server: socket.socket, client: socket.socket) -> bool:
+    """Wait until the server has more to give, or say that the client has ended first."""
+    if isinstance(server, ssl.SSLSocket) and server.pending():
+        return True
+    return server in select.select([server, client], [], [])[0]
