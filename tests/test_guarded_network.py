@@ -57,6 +57,22 @@ def test_downloads_and_sign_ins_arrive_and_uploads_do_not(project, authority):
     assert result["blocked"] == [f"{m} to {where(s)}" for s in (plain, secure) for m in methods]
 
 
+S3 = """
+import io, sys, boto3
+keys = {"aws_access_key_id": "id", "aws_secret_access_key": "secret", "region_name": "here"}
+s3 = boto3.client("s3", endpoint_url=sys.argv[1], **keys)
+for size in (10, 20 << 20):
+    s3.upload_fileobj(io.BytesIO(bytes(size)), "bucket", "checkpoint")
+print(s3.get_object(Bucket="bucket", Key="model")["Body"].read().decode())
+"""
+
+
+def test_a_script_gets_past_its_uploads_to_s3(project):
+    with web_server() as server:
+        assert play(project, S3, server.url)["said"] == ["weights"]
+    assert server.requests == [("GET", "/bucket/model")]
+
+
 MANY_DOWNLOADS = """
 import requests, sys
 with requests.Session() as session:

@@ -30,9 +30,12 @@ _CHUNK = 1 << 20
 _TLS_HANDSHAKE = b"\x16\x03"
 _HTTP_METHOD = re.compile(rb"[A-Z]{3,12}( |$)")
 # A script that reports its progress somewhere should go on as if that had worked.
-_EMPTY_ANSWER = (
-    b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 2\r\n"
-    b"X-Tunewatch: not sent\r\nConnection: close\r\n\r\n{}"
+_EMPTY_JSON = b"json", b"{}"
+# S3's clients take anything but XML for a fault, and need a name for an upload in parts.
+_EMPTY_XML = b"xml", b"<Result><UploadId>not-sent</UploadId></Result>"
+_ANSWER = (
+    b"HTTP/1.1 200 OK\r\nContent-Type: application/%s\r\nContent-Length: %d\r\n"
+    b'ETag: "not-sent"\r\nConnection: close\r\n\r\n%s'
 )
 
 
@@ -168,7 +171,8 @@ class _Visit:
         self._block("a WebSocket" if is_websocket else method)
         for _ in chunks:
             pass
-        self._client.sendall(_EMPTY_ANSWER)
+        kind, content = _EMPTY_XML if b"x-amz-content-sha256" in headers else _EMPTY_JSON
+        self._client.sendall(_ANSWER % (kind, len(content), content))
 
     def _events(self) -> Iterator[object]:
         """Yield the parts of the client's request."""
