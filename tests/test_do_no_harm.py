@@ -197,6 +197,11 @@ def test_a_python_that_is_not_watched_is_stopped_with_its_cause(project, tmp_pat
     assert f"{other}/bin/python is another environment's Python" in refused
 
 
+def test_a_program_that_is_missing_is_named(project):
+    reason = run(project, "no-such-trainer", "--fast", code=3)["reason"]
+    assert reason.startswith("no-such-trainer cannot be started: No such file")
+
+
 def test_the_running_python_may_be_named_by_its_path(project):
     project.write("train.py", "import sys; print(sys.prefix)")
     assert "/overlays/" in run(project, sys.executable, "train.py", code=3)["log"]

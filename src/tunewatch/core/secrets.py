@@ -70,7 +70,7 @@ def masked_variables(variables: Mapping[str, str]) -> dict[str, str]:
 
 def secrets_in(words: Sequence[str]) -> set[str]:
     """Find the secrets in a command: the values of options such as `--hub_token`."""
-    pairs = [(a, b) for a, b in pairwise(words) if takes_value(a, b)]
+    pairs = [(a, b) for a, b in pairwise(words) if _takes_value(a, b)]
     pairs += [(name, value) for name, _, value in (word.partition("=") for word in words) if value]
     named = {
         value for name, value in pairs if _is_secret_name(name) and not _SWITCH.fullmatch(value)
@@ -100,7 +100,7 @@ def masked_words(words: Sequence[str]) -> list[str]:
     return [MASK if word in secrets else masked(word, secrets) for word in words]
 
 
-def takes_value(option: str, following: str) -> bool:
+def _takes_value(option: str, following: str) -> bool:
     return option.startswith("-") and "=" not in option and not following.startswith("--")
 
 

@@ -48,12 +48,11 @@ def supervise(
 
     def check_program(call: Call, file: str) -> None:
         if reason := why_unwatched(call, file):
-            outcome = asdict(Outcome(Status.FAILED, reason))
-            Channel(scratch).send("failure", outcome=outcome, versions={})
+            _report_failure(scratch, reason)
             signal_all([supervisor.child, call.thread], signal.SIGKILL)
 
     supervisor = Supervisor(sandbox, check_program)
-    supervisor.start(lambda: _become(command, folder, variables))
+    supervisor.start(lambda: _become(command, folder, variables, scratch))
 
     def end_when_let_go() -> None:
         os.read(sys.stdin.fileno(), 1)
@@ -63,7 +62,7 @@ def supervise(
     return supervisor.wait()
 
 
-def _become(command: list[str], folder: str, variables: dict[str, str]) -> None:
+def _become(command: list[str], folder: str, variables: dict[str, str], scratch: str) -> None:
     """Replace this process by the command, which also gets these variables."""
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
     # Python ignores these, and a program would inherit that.
@@ -77,10 +76,13 @@ def _become(command: list[str], folder: str, variables: dict[str, str]) -> None:
             command = ["bash", *command]
         os.execvpe(command[0], command, os.environ | variables)
     except OSError as error:
-        outcome = Outcome(Status.FAILED, f"{error.filename} cannot be started: {error.strerror}")
-        scratch = os.path.dirname(variables[PLAN_VARIABLE])
-        Channel(scratch).send("failure", outcome=asdict(outcome), versions={})
+        _report_failure(scratch, f"{command[0]} cannot be started: {error.strerror}")
         os._exit(_NOT_FOUND)
+
+
+def _report_failure(scratch: str, reason: str) -> None:
+    outcome = asdict(Outcome(Status.FAILED, reason))
+    Channel(scratch).send("failure", outcome=outcome, versions={})
 
 
 def _write_programs(folder: Path, installed: str) -> None:

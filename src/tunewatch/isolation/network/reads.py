@@ -4,7 +4,7 @@ import json
 import re
 from urllib.parse import urlsplit
 
-READING_METHODS = ("GET", "HEAD", "OPTIONS")
+_READING_METHODS = ("GET", "HEAD", "OPTIONS")
 # A request that reads has no larger body than this, so that no upload need be held in memory.
 LARGEST_BODY = 4 << 20
 
@@ -32,7 +32,7 @@ _GRAPHQL_CHANGE = re.compile(r"\b(mutation|subscription)\b")
 
 
 def only_reads(method: str, target: str, body: bytes) -> bool:
-    if method in READING_METHODS:
+    if method in _READING_METHODS:
         return True
     path = urlsplit(target).path
     if method != "POST":
