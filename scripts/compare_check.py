@@ -83,15 +83,16 @@ def main() -> None:
     settings = WITH_PLUGIN | {"tunewatch": {"preload": ["torch"]}}
     with repository({"benchmarks/cases.py": OURS}, settings) as project:
         kinds = planted.KINDS if chosen.trials else ()
-        found = [
-            planted.paired_trials(project, kind, chosen.trials, "cpu", "Work") for kind in kinds
-        ]
+        found = {
+            kind: planted.paired_trials(project, kind, chosen.trials, "time", "Work")
+            for kind in kinds
+        }
     files = {"benchmarks/cases.py": THEIRS, "benchmarks/__init__.py": planted.FINDING_WORK}
     with repository(files, planted.COPYING_WORK) as project:
         for kind in planted.KINDS if chosen.asv_trials else ():
             planted.asv_trials(project, kind, chosen.asv_trials, Thresholds().in_pairs("time"))
     if found:
-        caught, false = planted.caught_and_false(*found)
+        caught, false = planted.caught_and_false(found)
         if false > MOST_FALSE_ALARMS:
             sys.exit("Target missed: too many false alarms")
         if caught < LEAST_CAUGHT:

@@ -148,16 +148,16 @@ def check_slowdown(chosen: argparse.Namespace) -> bool:
             cycles[kernel_of(record.case.params)] = round(SLOWDOWN * measured.value * hertz)
         plant(project, cycles)
         found = [
-            planted.paired_trials(project, kind, chosen.trials, "cuda", "Planted")
-            for kind in planted.KINDS
+            planted.paired_trials(project, kind, chosen.trials, "device_time", "Planted")
+            for kind in chosen.kinds
         ]
-    for kind, changes in zip(planted.KINDS, found, strict=True):
+    for kind, changes in zip(chosen.kinds, found, strict=True):
         for kernel in cycles:
             if own := [each for each in changes if kernel_of(each.case.params) == kernel]:
                 print(f"  {kernel}, {kind}: {planted.describe(own)}")
     if chosen.asv_trials:
         show_asv_on_slowdown(cycles, chosen.asv_trials)
-    caught, false = planted.caught_and_false(*found)
+    caught, false = planted.caught_and_false(dict(zip(chosen.kinds, found, strict=True)))
     return caught >= LEAST_CAUGHT and false <= MOST_FALSE_ALARMS
 
 
@@ -241,6 +241,7 @@ def main() -> None:
     parser.add_argument("checks", nargs="*", default=list(CHECKS))
     parser.add_argument("--trials", type=int, default=20, help="of each kind, for slowdown")
     parser.add_argument("--asv-trials", type=int, default=20, help="the same for asv continuous")
+    parser.add_argument("--kinds", nargs="+", choices=planted.KINDS, default=[*planted.KINDS])
     chosen = parser.parse_args()
     if unknown := set(chosen.checks) - CHECKS.keys():
         parser.error(f"there is no check {unknown.pop()!r}: choose from {', '.join(CHECKS)}")

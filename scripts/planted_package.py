@@ -29,6 +29,7 @@ def _with_method(body: str, seconds: float, top: str = "") -> str:
 FAULTS = {
     "one_in_five": ("time", _running("time.sleep(«0|0.006» if n % 5 == 0 else 0)")),
     "one_in_twenty": ("time", _running("time.sleep(«0|0.02» if n % 20 == 0 else 0)")),
+    "rare_method_of_a_hundred": ("time", _with_method("n % 100 or STORE.compact()", 0.1)),
     "leaked_bytes": (
         "memory_growth",
         _running("«len|KEPT.append»(b'x' * (n + 20_000))", "KEPT = []"),
@@ -183,7 +184,7 @@ HIDDEN = {
     ),
 }
 
-# These take the same time, and need no pair to show it.
+# These take the same time. Only the idle method needs pairs to show it.
 HARMLESS = {
     "unused_function": _running("return X + 1", "def other():\n    return «1|2»"),
     "idle_method": _with_method("n < 0 and STORE.compact()", 0.02),

@@ -1,4 +1,4 @@
-"""Check the verdicts on a user's training script: planted faults, equal sides, and their cost.
+"""Check the verdicts on a user's training script: planted faults, and their cost.
 
 It runs in fp32 on a CPU and in bf16 on a GPU. docs/figures.md has the results.
 """
@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -61,9 +60,9 @@ def make_folder(folder: Path, model: Path, old: Choices, new: Choices) -> Path:
     return folder
 
 
-def compare(folder: Path, *options: str, old: str = "commit=HEAD") -> dict[str, Any]:
+def compare(folder: Path, *options: str) -> dict[str, Any]:
     """Return the rows by metric. Each folder has its own lock, so that several can run at once."""
-    words = ["compare", old, "installed", "--json", *options, "--", "train.py"]
+    words = ["compare", "commit=HEAD", "installed", "--json", *options, "--", "train.py"]
     done = subprocess.run(
         [sys.executable, "-m", "tunewatch", *words],
         cwd=folder,
@@ -71,7 +70,7 @@ def compare(folder: Path, *options: str, old: str = "commit=HEAD") -> dict[str, 
         capture_output=True,
         text=True,
     )
-    if done.returncode not in (0, 1):
+    if done.returncode not in (0, 1, 3):
         raise RuntimeError(done.stderr + done.stdout)
     return {row["metric"]: row for row in json.loads(done.stdout)["changes"]}
 
@@ -92,19 +91,6 @@ def check_faults(scratch: Path, usual: Choices, names: list[str], jobs: int) -> 
     planted = {name: (FAULTS | HARMLESS)[name] for name in names}
     with ThreadPoolExecutor(jobs) as threads:
         list(threads.map(check, range(len(planted)), planted, planted.values()))
-
-
-def check_equal_sides(scratch: Path, usual: Choices, trials: int, budget: str | None) -> None:
-    folder = make_folder(scratch / "equal", scratch / "model", usual, {})
-    verdicts: Counter[str] = Counter()
-    for trial in range(1, trials + 1):
-        rows = compare(folder, *(["--budget", budget] if budget else []), old="installed")
-        verdicts.update(
-            f"{name} {row.get('level') or row['verdict']}" for name, row in rows.items()
-        )
-        timed = rows["time"]
-        print(f"{trial}: time {timed['ratio']:.3f} in {timed['pairs']} pairs", flush=True)
-    print(*(f"{count} of {trials}: {name}" for name, count in sorted(verdicts.items())), sep="\n")
 
 
 def check_cost(scratch: Path, usual: Choices, changes: list[str]) -> None:
@@ -140,15 +126,13 @@ def _own_seconds(folder: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("check", choices=["faults", "equal", "cost"])
+    parser.add_argument("check", choices=["faults", "cost"])
     parser.add_argument("--model", choices=SHAPES, default="tiny")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--length", type=int, default=32, help="tokens in a sample")
     parser.add_argument("--batch", type=int, default=2)
     parser.add_argument("--accumulation", type=int, default=4)
     parser.add_argument("--jobs", type=int, default=1, help="faults to check at once")
-    parser.add_argument("--trials", type=int, default=50, help="comparisons of equal sides")
-    parser.add_argument("--budget", help="for each of those")
     parser.add_argument("--changes", nargs="+", choices=["nothing", *FAULTS, *HARMLESS])
     given = parser.parse_args()
     usual = {name: vars(given)[name] for name in ("length", "batch", "accumulation")}
@@ -158,8 +142,6 @@ def main() -> None:
         subprocess.run(making, check=True)
         if given.check == "faults":
             check_faults(scratch, usual, given.changes or [*FAULTS, *HARMLESS], given.jobs)
-        elif given.check == "equal":
-            check_equal_sides(scratch, usual, given.trials, given.budget)
         else:
             check_cost(scratch, usual, given.changes or ["nothing", "Liger"])
 

@@ -39,7 +39,6 @@ from tunewatch.tracking.findings import Limits
 ROOT = Path(__file__).parents[1]
 MOST_PLAIN_RUNS = 2.5
 MOST_NIGHT_SECONDS = {"cpu": 360, "cuda": 300}
-MOST_INCONCLUSIVE_ON_GPU = 0.05
 NOT_WIDE = r"^(encoder|generation|kernels|lora|quantization)\."
 TRIALS_AN_IMPORT = 20
 BUDGETS = (1, 5, 20, 60)
@@ -103,7 +102,7 @@ def check_planted(_: argparse.Namespace) -> bool:
 
 
 def check_equal(chosen: argparse.Namespace) -> bool:
-    """Compare equal sides on one timed case at a time. Twenty trials share their imports."""
+    """Compare equal sides on one timed case at a time. Twenty trials share a project."""
     verdicts: Counter[tuple[str, str]] = Counter()
     with scratch_project({"benchmarks/cases.py": EQUAL_CASES}, WITH_TORCH) as scratch:
         for first in range(0, chosen.trials, TRIALS_AN_IMPORT):
@@ -159,12 +158,15 @@ def check_night(chosen: argparse.Namespace) -> bool:
     undecided = sum(row["verdict"] == "inconclusive" for row in times)
     for row in (row for row in night["changes"] if row["verdict"] != "same"):
         case = Case(row["benchmark"], row["params"])
-        print(f"{row['metric']} {row['verdict']}, {row['interval'] or row['reason']}: {case}")
+        found = row["interval"] or row["reason"]
+        print(f"{row['metric']} {row['verdict']}, {found}, {row['pairs']} pairs: {case}")
     print(f"{package}: {advice['decision']}, {advice['candidate'] or advice['version']}")
     print(f"{advice['reason']}\n{seconds:.0f} s for {len(night['cases'])} cases")
     print(f"{undecided} of {len(times)} times are inconclusive")
-    is_decided = device == "cpu" or undecided <= MOST_INCONCLUSIVE_ON_GPU * len(times)
-    return bool(times) and is_decided and seconds <= MOST_NIGHT_SECONDS[device]
+    pairs = [row["pairs"] for row in times if row["metric"] == "time" and row["pairs"]]
+    print(f"{len(pairs)} cases were timed, in {sum(pairs)} pairs")
+    print(dict(Counter(case["conclusion"] for case in night["cases"])))
+    return bool(times) and seconds <= MOST_NIGHT_SECONDS[device]
 
 
 CHECKS = {

@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import json
 import random
+import statistics
 from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from tunewatch.core.metric import METRICS, NOT_SELECTED, NOT_TIMED, Measurement
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.core.subject import Subject
+from tunewatch.harness.failures import explain_script
 from tunewatch.runners.job import Ending, StartedJob
 from tunewatch.stacks.sides import pinned_version
 from tunewatch.suite.pinning import files_at
@@ -55,21 +57,13 @@ class World:
         # These are called for each process of a pair, and each untimed job.
         self.on_pair = lambda params: None
         self.on_job = lambda function: None
-        # If this gives "ends" for a question, the process does. Anything else loses the answer.
-        self.on_question = lambda clock: None
+        # If this is true of a request, the process ends.
+        self.ends_at = lambda request: False
         # A slow call takes this much longer, and comes after so many more calls.
         self.slow_factor, self.slow_phase = 5, 0
         # These are the processes of pairs: those alive now, and the most that ever were at once.
         self.live, self.most_live = [], 0
-        # A call takes at least these seconds while so many processes call. Such calls are counted.
-        self.least_seconds_among = lambda processes: 0
-        self.calls_among, self.time_on_one_thread = Counter(), 1
-        # If this is set, a call on one thread takes so long on either side.
-        self.seconds_on_one_thread = None
-        # A call takes this many times longer while any other process calls.
-        self.hindrance = 1
-        # A test may set this to a function that says how long threads have waited for a core.
-        self.seconds_waited = lambda: 0
+        self.requests = Counter()
         self.tunes, self.most_that_fit = False, 100
         # This says of each process of a pair whether it had one queue to the GPU.
         self.had_one_queue = []
@@ -81,7 +75,7 @@ class World:
         self.only_checked = set()
         # A test may set this to a function of a case's parameters that gives a count's failure.
         self.failure_in_counting = lambda params: None
-        self.reason_of_failure = "it is made up"
+        self.error_in_counting = RuntimeError("it is made up")
         self.configure()
         self.commit()
         stand_ins = {
@@ -90,7 +84,9 @@ class World:
                 self.kinds, self.wide_for, self.only_checked
             ),
             "runners.run.ForkServer": lambda *_: _Server(self),
-            "runners.pairs.close_together": lambda servers: [each.close() for each in servers],
+            "tracking.timing.steps.close_together": lambda servers: [
+                each.close() for each in servers
+            ],
             "api.opening.write_results": None,
         }
         for name, stand_in in stand_ins.items():
@@ -105,8 +101,9 @@ class World:
             "runners.run.choose_device": lambda _: Device(Gpu("Card", "GPU-made-up", "1", [9, 0])),
             "runners.run.spare_devices": lambda *_: [],
             "runners.lanes.usable_cores": lambda: range(16),
+            "runners.pairs.usable_cores": lambda: range(16),
             "runners.target.programs_on": lambda _: 0,
-            "tracking.pairing.free_memory_on": lambda _: free_bytes,
+            "tracking.timing.steps.free_memory_on": lambda _: free_bytes,
         }
         for name, stand_in in stand_ins.items():
             monkeypatch.setattr(f"tunewatch.{name}", stand_in)
@@ -131,7 +128,9 @@ class World:
         for name, traits in parts.items():
             if "fault" in traits and not versions.items() >= traits.get("unless", {"": ""}).items():
                 reason = f"{name} does not import: ModuleNotFoundError: {traits['fault']}"
-                return Outcome(Status.INCOMPATIBLE, reason, versions=versions)
+                return Outcome(
+                    Status.INCOMPATIBLE, reason, versions=versions, exception="ModuleNotFoundError"
+                )
             if "skip" in traits:
                 return Outcome(Status.SKIPPED, traits["skip"], versions=versions)
         size = sum(traits.get("size", 0) for traits in parts.values()) + self.extra_size(versions)
@@ -256,11 +255,17 @@ class _Server:
     def start(self, function, arguments, timeout):
         self._world.on_job(function)
         if failure := self._world.failure_in_counting(arguments["params"]):
-            ending = Ending(None, "", Outcome(failure, self._world.reason_of_failure))
+            outcome = explain_script(self._world.error_in_counting)
+            ending = Ending(None, "", replace(outcome, status=failure))
             return StartedJob(None, lambda: ending)
         outcome = self._measure(arguments.get("effort", {"leave_out": []}))
         if fault := self._world.wrong.get(arguments["benchmark"]):
-            outcome = replace(outcome, status=self._world.status_of_wrong, reason=fault)
+            outcome = replace(
+                outcome,
+                status=self._world.status_of_wrong,
+                reason=fault,
+                exception=fault.partition(":")[0],
+            )
         if arguments["benchmark"].removeprefix("cases.") in self._world.only_checked:
             outcome = replace(outcome, metrics={"error": Measurement(1e-6, "relative")})
         for clock in outcome.metrics.keys() & {"time", "device_time", "energy"}:
@@ -326,10 +331,11 @@ class _LiveJob:
     def __init__(self, world, metrics, speed, slow_every):
         self._world, self._metrics, self._speed = world, metrics, speed
         self._fits, self._slow_every = len(world.live) < world.most_that_fit, slow_every
-        self._question, self._among, self._calls, self.core = None, 1, world.slow_phase, None
+        self._question, self._calls = None, world.slow_phase
 
     def ready(self):
-        return self._fits or None
+        # No process has the number 0, so the scheduler has nothing to tell of it.
+        return 0 if self._fits else None
 
     def ending(self):
         return Ending(None, "", Outcome(Status.OUT_OF_MEMORY, "it is made up"))
@@ -343,40 +349,30 @@ class _LiveJob:
 
     def send(self, question):
         self._question = question
-        busy = [job for job in self._world.live if job._question]
-        for job in busy:
-            job._among = len(busy)
 
     def answer(self):
         world, question, self._question = self._world, self._question, None
-        clock = question["clock"]
-        if instead := world.on_question(clock):
-            self._fits = instead != "ends"
-            return {} if self._fits else None
+        request = question["request"]
+        world.requests[request] += 1
+        self._fits &= not world.ends_at(request)
         if not self._fits:
             return None
-        if clock == "waiting":
-            return {"waiting": world.seconds_waited()}
-        if names := {"alone": {"time", "energy"}, "device_so_far": {"device_time"}}.get(clock):
+        if names := {"alone": {"time", "energy"}, "device_so_far": {"device_time"}}.get(request):
             own = {name: self._metrics[name] for name in names & self._metrics.keys()}
             return asdict(Outcome(Status.OK, metrics=own))
-        if clock == "prepare":
+        if request != "turn":
+            self._calls += question.get("calls", 0)
             return {}
-        if clock == "end_trace":
-            return self._traced
-        if clock != "time":
-            assert self._among == 1, "a device's clock needs it to itself"
-            noise = world.chance.lognormvariate(0, 0.001)
-            self._traced = {"device_time": self._metrics["device_time"].value * self._speed * noise}
-            return {} if clock == "begin_trace" else self._traced
-        world.calls_among[self._among] += 1
-        self._calls += 1
-        seconds = self._metrics["time"].value * self._speed * world.chance.lognormvariate(0, 0.01)
-        if self._slow_every and not self._calls % self._slow_every:
-            seconds *= world.slow_factor
-        if question["one_thread"]:
-            seconds = world.seconds_on_one_thread or seconds * world.time_on_one_thread
-        # A wait for the GPU takes up whatever time the host has to spare.
-        delay, hindrance = question.get("delay", 0), world.hindrance if self._among > 1 else 1
-        least = world.least_seconds_among(self._among)
-        return {"time": max(hindrance * seconds + delay, least) - delay}
+        assert not any(job._question for job in world.live), "a turn needs the device to itself"
+        if question["clock"] != "time":
+            noise = world.chance.lognormvariate(0, 0.0002)
+            seconds = self._metrics["device_time"].value * self._speed * noise
+            return {"reading": {"device_time": seconds}, "seconds": 4 * seconds, "core": 0}
+        seconds = [self._call() for _ in range(question["calls"])]
+        return {"reading": {"time": statistics.fmean(seconds)}, "seconds": sum(seconds), "core": 0}
+
+    def _call(self):
+        world, self._calls = self._world, self._calls + 1
+        seconds = self._metrics["time"].value * self._speed * world.chance.lognormvariate(0, 0.002)
+        is_slow = self._slow_every and not self._calls % self._slow_every
+        return seconds * (world.slow_factor if is_slow else 1)

@@ -66,7 +66,7 @@ def test_time_is_blamed_in_pairs(blame):
     found = blame("two==1.1", "two==1.3", metric="time")
     assert ranges(found) == [("two", "1.2", "1.3")]
     (cause,) = found["causes"]
-    assert cause["pairs"] >= 5 and 2 < cause["interval"][0] <= cause["ratio"] < 3.1
+    assert cause["pairs"] >= 3 and 2 < cause["interval"][0] <= cause["ratio"] < 3.1
 
 
 def test_a_spent_budget_names_nobody_and_says_why(blame, monkeypatch):

@@ -135,7 +135,7 @@ def test_the_sides_take_turns_in_random_order_in_fresh_processes(compared):
     assert min(runs.count(1), runs.count(2)) > 10
     # Each side has one process for its counts.
     assert len({call[1] for call in made}) == 2 + 2 * rows["slower", "time"]["pairs"]
-    assert len({call[2] for call in made}) >= 4
+    assert len({call[2] for call in made}) >= 6
 
 
 def test_sides_that_do_not_fit_together_alternate_in_blocks(compared):
@@ -147,7 +147,9 @@ def test_sides_that_do_not_fit_together_alternate_in_blocks(compared):
 def test_markdown_and_the_journal(compared):
     project, _, rows = compared
     text = (project.folder / "verdict.md").read_text()
-    assert text.startswith("### commit=HEAD → installed: 5 worse, 2 unknown, 1 same of 8 cases")
+    assert text.startswith(
+        "### commit=HEAD → installed: 5 worse, 2 unknown, 1 same of 8 cases; it fails on"
+    )
     assert re.search(r"By metric: 2 cases broken, 4 regressed, \d+ same, 3 inconclusive", text)
     assert "| hungrier | peak_memory | regressed | 9.77 KiB | 19.5 KiB | 2x | exact |" in text
     assert r"RuntimeError: \<b\>no\</b\> \| more" in text
@@ -213,7 +215,7 @@ def test_a_remote_repository_is_fetched_once(project, tmp_path):
     assert (tmp_path / "git.log").read_text().count("git fetch origin") == 1
 
 
-def test_threads_that_are_crowded_out_give_way_to_one(project):
+def test_threads_that_are_crowded_out_sleep(project):
     source = """
     import os, tunewatch
 
@@ -231,6 +233,7 @@ def test_threads_that_are_crowded_out_give_way_to_one(project):
     project.write("benchmarks/cases.py", source)
     project.configure({"max_pairs": 5, "thresholds": {"time": 0.5}})
     project.variables["OMP_NUM_THREADS"] = "2"
-    done = project.tunewatch("compare", "installed", "installed", "--time-all", "--json")
+    options = ["--time-all", "--json", "--fail-on", "numerics"]
+    done = project.tunewatch("compare", "installed", "installed", *options)
     changes = json.loads(done.stdout)["changes"]
-    assert [each["one_thread"] for each in changes if each["metric"] == "time"] == [True, False]
+    assert [each["crowded"] for each in changes if each["metric"] == "time"] == [True, False]

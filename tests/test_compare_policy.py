@@ -10,7 +10,7 @@ import pytest
 
 import tunewatch
 from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.analysis.timings import judge_timings
+from tunewatch.analysis.timings import judge_time
 from tunewatch.core.case import Case
 from tunewatch.core.status import Status
 from tunewatch.core.stopping import OutOfTime, limited_to
@@ -57,10 +57,13 @@ def test_the_stored_turns_give_the_verdict_again(compare, world, threshold, verd
     (stored,) = tunewatch.load_history(project=world.project.folder).comparisons
     (timing,) = stored["timings"]
     assert row in stored["changes"] and len(timing["turns"]) == row["pairs"]
-    thresholds = Thresholds({"time": timing["threshold"]}, stored["false_discovery_rate"])
+    thresholds = Thresholds({"time": timing["threshold"]}, timing["false_discovery_rate"])
     key = Case(timing["benchmark"], timing["params"]), timing["metric"]
-    (again,) = judge_timings({key: timing["turns"]}, thresholds)
-    assert again.to_json() == row and row["verdict"] == verdict
+    again = judge_time(*key, timing["turns"], thresholds)
+    assert (
+        again.to_json() | {"calls": row["calls"], "reason": row["reason"]} == row
+        and row["verdict"] == verdict
+    )
 
 
 @pytest.mark.parametrize("time_all", [False, True])

@@ -6,8 +6,12 @@ import pytest
 from sites import whole
 
 from tunewatch.analysis.conclusions import conclude
+from tunewatch.analysis.counts import judge_outcomes
+from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
-from tunewatch.core.change import Change, Verdict
+from tunewatch.core.change import Basis, Change, Numerics, Verdict
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Fault, Status
 
 MIB = 1 << 20
 CASE = Case("cases.Work")
@@ -38,7 +42,7 @@ def test_half_the_gpu_time_for_a_little_memory_leads_with_the_gain_and_passes(up
     project = upgrade(KERNEL, QUICKER_KERNEL)
     gain = "device_time -50.0%, for peak_memory +12.5% (+4.00 MiB), a small price"
     assert compared(project, code=1)[:2] == [
-        "installed → fastlib==1.1: trade-off",
+        "installed → fastlib==1.1: trade-off; it fails on peak_memory, total_memory",
         f"cases.Uses is a trade-off: {gain}",
     ]
     assert project.night()[0]["fastlib"].startswith(f"upgrade to 1.1 (cases.Uses gains {gain}; ")
@@ -47,7 +51,7 @@ def test_half_the_gpu_time_for_a_little_memory_leads_with_the_gain_and_passes(up
 def test_more_flops_do_not_outvote_less_time_and_memory(upgrade):
     project = upgrade(LORA, LEANER_LORA)
     heading, conclusion, *rest = compared(project, code=1)
-    assert heading.endswith(": better")
+    assert heading.endswith(": better; it fails on flops")
     assert conclusion.startswith("cases.Uses is better: time -1") and "memory -47.0%" in conclusion
     verdicts = [line.split()[1] for line in rest if line.startswith(("time", "flops", "peak"))]
     assert verdicts == ["improved", "improved", "regressed"]
@@ -105,7 +109,9 @@ def test_a_night_holds_for_what_fail_on_names_and_for_nothing_else(upgrade):
 @pytest.mark.parametrize("new", [{"fault": "gone"}, {"skip": "not any more"}])
 def test_a_case_that_no_longer_runs_is_worse_whatever_counts(upgrade, new):
     project = upgrade(LORA, new)
-    assert compared(project, "--fail-on", "numerics", code=1)[0].endswith(": worse")
+    assert compared(project, "--fail-on", "numerics", code=1)[0].endswith(
+        ": worse; it fails on a broken case"
+    )
     assert project.night(code=1)[0]["fastlib"].startswith("hold at 1.0")
 
 
@@ -138,9 +144,13 @@ SAME_TIME, OPEN_TIME = row("time", "same"), row("time", "inconclusive", [0.8, 1.
 @pytest.mark.parametrize(
     ("rows", "conclusion"),
     [
-        ([SAME_TIME, row("flops", "regressed"), row("saved_memory", "regressed")], "same"),
+        ([SAME_TIME, row("launches", "regressed"), row("saved_memory", "regressed")], "same"),
+        ([SAME_TIME, row("flops", "regressed")], "worse"),
+        ([row("time", "improved"), row("flops", "regressed")], "better"),
+        ([row("time", "inconclusive", [0.9, 1.099]), row("peak_memory", "same")], "same"),
+        ([row("time", "inconclusive", [0.99, 1.101]), row("peak_memory", "same")], "unknown"),
         ([SAME_TIME, row("launches", "improved"), row("energy", "inconclusive")], "same"),
-        ([row("peak_memory", "same"), row("flops", "regressed")], "unknown"),
+        ([row("peak_memory", "same"), row("launches", "regressed")], "unknown"),
         ([row("time", "regressed"), row("flops", "improved")], "worse"),
         ([row("time", "regressed"), row("first_call_time", "improved")], "worse"),
         ([SAME_TIME, row("graph_breaks", "regressed")], "worse"),
@@ -178,6 +188,83 @@ def test_the_site_advises_by_the_conclusions_of_a_comparison(upgrade, new, answe
 @pytest.mark.parametrize("where", ["both sides", "the old side"])
 def test_a_case_that_is_unknown_for_its_status_names_no_metric(where):
     reason = f"wrong on {where}: input gradient is off by 0.2"
-    row = Change(CASE, "first_call_time", Verdict.INCONCLUSIVE, "s", 1.0, 1.1, reason=reason)
+    row = Change(
+        CASE,
+        "first_call_time",
+        Verdict.INCONCLUSIVE,
+        "s",
+        1.0,
+        1.1,
+        reason=reason,
+        basis=Basis.DID_NOT_RUN,
+    )
     (found,) = conclude([row], {}, small_price=0.1)
     assert (found.conclusion, found.reason) == ("unknown", reason)
+
+
+@pytest.mark.parametrize("metric", ["launches", "saved_memory", "energy"])
+def test_what_only_explains_fails_only_where_it_is_named(upgrade, metric):
+    project = upgrade(LORA | {metric: MIB}, LORA | {metric: 2 * MIB})
+    assert compared(project, code=0)[0].endswith(": same")
+    assert compared(project, "--fail-on", metric, code=1)[0].endswith(f"it fails on {metric}")
+
+
+def test_more_flops_with_no_gain_are_worse_and_hold_a_release(upgrade):
+    project = upgrade(LORA, LORA | {"flops": 110e9})
+    assert compared(project, code=1)[:2] == [
+        "installed → fastlib==1.1: worse; it fails on flops",
+        "cases.Uses is worse: flops +10.0%, with no gain",
+    ]
+    assert project.night(code=1)[0]["fastlib"].startswith("hold at 1.0")
+
+
+def test_a_time_that_could_hide_a_large_loss_exits_3_if_it_counts(upgrade, world):
+    project, world.speeds_of_new = upgrade(LORA, LORA | {"edited": True}), (0.5, 2, 1.1)
+    heading, conclusion, *_ = compared(project, code=3)
+    assert heading.endswith(": unknown; time could not be checked")
+    assert "time lies between" in conclusion
+    assert compared(project, "--fail-on", "peak_memory", code=0)[0].endswith("peak_memory counts")
+
+
+def test_a_bounded_time_is_the_same_and_lets_a_night_advise(upgrade, world):
+    project = upgrade(LORA, LORA | {"edited": True}, max_pairs=5)
+    world.speeds_of_new = (0.98, 1.02, 1, 0.98, 1.02)
+    heading, conclusion, *_ = compared(project, code=0)
+    assert heading.endswith(": same") and "time is at worst +6." in conclusion
+    assert project.night()[0]["fastlib"].startswith("upgrade to 1.1")
+
+
+def test_inconclusive_numerics_lead_the_reason():
+    numerics = Change(CASE, "numerics", Verdict.INCONCLUSIVE, reason="why", numerics=Numerics())
+    (found,) = conclude([OPEN_TIME, numerics], {}, small_price=0.1)
+    assert (found.conclusion, found.reason) == ("unknown", "numerics: why")
+
+
+@pytest.mark.parametrize("old", [{"fault": "gone"}, {"skip": "not yet"}])
+def test_a_case_that_now_works_is_better(upgrade, old):
+    project = upgrade(old, LORA)
+    heading, conclusion, *_ = compared(project, code=0)
+    assert heading.endswith(": better") and "it now works" in conclusion
+    assert project.night()[0]["fastlib"].startswith("upgrade to 1.1")
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "heading"),
+    [
+        (Status.SKIPPED, 0, ": same"),
+        (Status.FAILED, 3, ": 1 unknown, 1 same of 2 cases; a case could not be checked"),
+    ],
+)
+def test_only_a_case_that_both_sides_skip_is_left_out(upgrade, world, status, code, heading):
+    project, world.wide_for = upgrade(LORA, LORA), {"Other": ["fastlib"]}
+    world.wrong, world.status_of_wrong = {"cases.Other": "TypeError: not here"}, status
+    lines = compared(project, code=code)
+    assert lines[0].endswith(heading)
+    assert any("cases.Other" in line and "on both sides" in line for line in lines)
+
+
+@pytest.mark.parametrize("fault", [Fault.NOT_INSTALLED, Fault.LEFT_BEHIND])
+def test_an_old_side_that_could_not_be_set_up_is_no_ground_for_better(fault):
+    old = Outcome(Status.INCOMPATIBLE, "why", fault=fault)
+    rows = judge_outcomes(CASE, old, Outcome(Status.OK), Thresholds())
+    assert [each.conclusion for each in conclude(rows, {}, 0.1)] == ["unknown"]

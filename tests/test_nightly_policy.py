@@ -1,6 +1,7 @@
 """The nightly job's advice, on made-up measurements."""
 
 import json
+import time
 
 import pytest
 
@@ -246,3 +247,25 @@ def test_releases_that_fail_together_too_stay_held_and_are_not_tried_again(night
     assert said["fastlib"].startswith("hold at 1.0") and said["other"].startswith("hold at 1.0")
     assert {"fastlib": "1.1", "other": "1.1"} in [versions for versions, _ in world.jobs]
     assert not night()[2]
+
+
+@pytest.mark.parametrize(("slow_jobs", "answer"), [(1, "upgrade to 1.1"), (99, "not enough")])
+def test_packages_share_the_budget_and_one_that_is_cut_short_gets_the_rest(
+    world, monkeypatch, slow_jobs, answer
+):
+    world.configure(track=["fastlib", "other"])
+    for name in ("fastlib", "other"):
+        world.install(name, "1.0", size=10_000)
+        world.release(name, "1.1", size=10_000)
+    delays, now, outcome = [], time.time, world.outcome
+
+    def slow_outcome(versions, own):
+        if versions["fastlib"] == "1.1" and len(delays) < slow_jobs:
+            delays.append(350 if len(delays) % 2 == 0 else 0)
+        return outcome(versions, own)
+
+    monkeypatch.setattr(world, "outcome", slow_outcome)
+    monkeypatch.setattr(time, "time", lambda: now() + sum(delays))
+    world.kinds = ["first", "second"]
+    done = world.project.tunewatch("nightly", "--budget=10m", code=0 if slow_jobs == 1 else 3)
+    assert "other: upgrade to 1.1" in done.stdout and f"fastlib: {answer}" in done.stdout

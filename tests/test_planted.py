@@ -2,7 +2,6 @@
 
 import json
 from collections import deque
-from dataclasses import replace
 
 import planted_package
 import pytest
@@ -10,13 +9,14 @@ from planted_package import FAULTS, HARMLESS, HIDDEN
 from projects import Project
 from scratch import Scratch
 
-from tunewatch.runners.counting import counting_task, counts_of, watching_task
+from tunewatch.analysis.footprints import first_difference
+from tunewatch.runners.counting import counting_task, counts_of
 from tunewatch.runners.lanes import run_in_lanes
 from tunewatch.runners.project import open_project
 from tunewatch.runners.run import Options
+from tunewatch.stacks.contents import first_differing_file
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.config import find_config
-from tunewatch.tracking.difference import Difference
 
 pytestmark = pytest.mark.outer
 
@@ -58,34 +58,25 @@ def test_a_change_that_a_case_does_not_run_leaves_it_the_same(compared, change):
     )
 
 
-def test_a_method_that_never_runs_is_watched_for_and_not_timed(compared):
-    row = compared[0]["idle_method", "time"]
-    assert (row["verdict"], row["pairs"]) == ("same", 0)
-    assert "The methods that differ did not run in" in row["reason"]
-
-
-def surveys(targets, make_task, entries):
-    """Yield each case's surveys without their times, so that the rest must show a change."""
-    tasks = deque(make_task(targets, entry) for entry in entries)
-    for task, sides in run_in_lanes([targets], tasks):
-        counts = counts_of(sides)
-        assert [count.outcome.status for count in counts] == ["ok", "ok"], counts
-        found = [count.survey for count in counts]
-        yield task.entry, [replace(s, footprint=replace(s.footprint, seconds=0)) for s in found]
+def test_a_method_that_differs_is_timed_though_it_did_not_run(compared):
+    rows, cases = compared
+    row = rows["idle_method", "time"]
+    assert row["pairs"] >= 3 and f"{row['calls']:,} timed calls" in cases["idle_method"]["reason"]
 
 
 def differences(project, patterns):
     with project.entered(), open_project(find_config(project.folder), Options()) as opened:
-        entries = opened.select(patterns).entries
+        entries, found = opened.select(patterns).entries, {}
         targets = opened.prepare_pair(Side(commit="HEAD~1"), Side(commit="HEAD"))
-        found = {
-            entry: Difference(counted, is_screened=False, threshold=0.05)
-            for entry, counted in surveys(targets, counting_task, entries)
-        }
-        to_watch = [entry for entry in entries if found[entry].needs_watch]
-        for entry, watched in surveys(targets, watching_task, to_watch):
-            found[entry].add_watch(watched)
-    return {entry.case.params["change"]: each.reason for entry, each in found.items()}
+        tasks = deque(counting_task(targets, entry) for entry in entries)
+        for task, sides in run_in_lanes([targets], tasks):
+            counts = counts_of(sides)
+            assert [count.outcome.status for count in counts] == ["ok", "ok"], counts
+            old, new = (count.survey.footprint for count in counts)
+            found[task.entry.case.params["change"]] = first_difference(
+                old, new, first_differing_file
+            )
+    return found
 
 
 def test_the_footprints_name_each_hidden_change_and_no_harmless_one(planted):
@@ -94,7 +85,7 @@ def test_the_footprints_name_each_hidden_change_and_no_harmless_one(planted):
         name: found[name] for name, (cause, _) in HIDDEN.items() if cause not in str(found[name])
     }
     assert unnamed == {}
-    assert {name: found[name] for name in HARMLESS} == dict.fromkeys(HARMLESS)
+    assert {name for name in HARMLESS if found[name]} == {"idle_method"}
 
 
 def test_they_show_what_a_preloaded_module_did_before_the_fork(planted):

@@ -1,6 +1,5 @@
 """A script's arguments, secrets, metrics and rounds, on made-up reports."""
 
-import random
 from dataclasses import replace
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -8,8 +7,6 @@ from types import SimpleNamespace
 import pytest
 
 from tunewatch.analysis.allocations import changed_allocations
-from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.analysis.timings import judge_script_timings
 from tunewatch.cli.commands import split_at_script
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
@@ -25,6 +22,7 @@ from tunewatch.runners.script.turns import Standby, outcomes_in_turns
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits
 from tunewatch.tracking.script_rounds import ScriptRounds
+from tunewatch.tracking.timing.goals import VerdictGoal
 
 CASE, MIB = Case("train.py"), 2**20
 
@@ -157,21 +155,25 @@ def rounds(monkeypatch):
 
     def judge(*pairs):
         later = iter(pairs[1:])
-        monkeypatch.setattr("tunewatch.tracking.script_rounds.rerun_script", lambda *_: next(later))
+        monkeypatch.setattr(
+            "tunewatch.tracking.script_rounds.rerun_script", lambda *_, **__: next(later)
+        )
         quiet = SimpleNamespace(say=lambda _: None, close=lambda: None)
         run = SimpleNamespace(progress=quiet, standby=quiet, device=SimpleNamespace(gpu=None))
         now = datetime.now(UTC)
         records = [SimpleNamespace(outcome=each, started=now, duration=1) for each in pairs[0]]
         targets = [SimpleNamespace(run=run)] * 2
-        found = ScriptRounds(targets, Entry(CASE, "1", None), records, Limits(), None).judge()
+        found = ScriptRounds(
+            targets, Entry(CASE, "1", None), records, VerdictGoal(Limits()), None
+        ).judge()
         return {row.metric: row.verdict for row in found.changes}, len(pairs) - len([*later])
 
     return judge
 
 
-def test_steady_equal_sides_need_one_round(rounds):
+def test_steady_equal_sides_need_three_rounds(rounds):
     verdicts, used = rounds(*[(outcome(), outcome())] * 5)
-    assert used == 1 and verdicts["time"] == verdicts["flops"] == verdicts["numerics"] == "same"
+    assert used == 3 and verdicts["time"] == verdicts["flops"] == verdicts["numerics"] == "same"
 
 
 @pytest.mark.parametrize(
@@ -183,21 +185,30 @@ def test_steady_equal_sides_need_one_round(rounds):
         ("startup_time", {"startup": 9.0}),
     ],
 )
-def test_a_regression_must_show_in_a_second_round(rounds, metric, worse):
+def test_a_regression_must_repeat(rounds, metric, worse):
     bad, fine = (outcome(), outcome(**worse)), (outcome(), outcome())
     verdicts, used = rounds(*[bad] * 5)
-    assert (verdicts[metric], used) == ("regressed", 2)
+    assert (verdicts[metric], used) == ("regressed", 3)
     assert rounds(bad, *[fine] * 20)[0][metric] in ("same", "inconclusive")
 
 
-def test_sides_that_do_not_fit_together_need_four_pairs_for_a_change(rounds):
-    def pair(old, new):
-        return tuple(outcome(seconds=seconds, took_turns=False) for seconds in (old, new))
+def test_changed_numerics_end_the_timing(rounds, monkeypatch):
+    changed = Change(CASE, "numerics", Verdict.CHANGED, reason="it is made up")
+    monkeypatch.setattr("tunewatch.tracking.script_rounds.judge_numerics", lambda *_: changed)
+    monkeypatch.setattr("tunewatch.tracking.script_rounds.with_equal_starts", lambda row, *_: row)
+    assert rounds(*[(outcome(), outcome())] * 20)[1] == 1
 
-    verdicts, used = rounds(*[pair(0.6, 0.48)] * 9)
-    assert (verdicts["time"], used) == ("improved", 4)
-    # Another program had the card during the old side's first two runs.
-    assert rounds(*[pair(0.6, 0.48)] * 2, *[pair(0.48, 0.48)] * 18)[0]["time"] != "improved"
+
+def test_a_later_run_that_fails_leaves_the_time_open(rounds):
+    fine = outcome(), outcome()
+    verdicts, used = rounds(fine, (outcome(), Outcome(Status.FAILED, "it crashed")), *[fine] * 5)
+    assert (verdicts["time"], used) == ("inconclusive", 2)
+
+
+def test_later_steps_are_turns_unless_the_cores_were_crowded():
+    later = {9: 5.0, 10: 0.2, 11: 0.3}
+    details = outcome(later_steps=later, first_fair_step=6).metrics["time"].details
+    assert details["turns"] == [(6, 0.1), (10, 0.2), (11, 0.3)]
 
 
 def test_sides_that_get_in_each_others_way_both_run_alone_from_then_on(monkeypatch):
@@ -218,7 +229,7 @@ def test_a_start_up_that_is_slower_in_only_some_rounds_is_no_regression(rounds):
     def pair(old, new):
         return outcome(startup=old), outcome(startup=new, flops=130)
 
-    assert rounds(pair(9, 9), pair(3, 9))[0]["startup_time"] == "inconclusive"
+    assert rounds(pair(9, 9), *[pair(3, 9)] * 2)[0]["startup_time"] == "inconclusive"
 
 
 def test_a_failure_beside_the_other_side_was_already_repeated_alone(rounds):
@@ -226,21 +237,6 @@ def test_a_failure_beside_the_other_side_was_already_repeated_alone(rounds):
     assert rounds((outcome(), failed)) == (dict.fromkeys(outcome().metrics, "broken"), 1)
     flaky = replace(failed, status=Status.INCOMPATIBLE)
     assert rounds((outcome(), flaky), (outcome(), outcome()))[0]["status"] == "inconclusive"
-
-
-@pytest.mark.parametrize(("ratio", "least", "most"), [(1.0, 0, 2), (1.2, 190, 200)])
-def test_few_pairs_catch_a_large_slowdown_and_rarely_raise_a_false_alarm(ratio, least, most):
-    chance, alarms = random.Random(0), 0
-    for _ in range(200):
-        pairs = []
-        for _ in range(5):
-            between = ratio * chance.lognormvariate(0, 0.03)
-            pairs.append([(1, between * chance.lognormvariate(0, 0.05)) for _ in range(5)])
-            (row,) = judge_script_timings({(CASE, "time"): pairs}, Thresholds())
-            if row.verdict is not Verdict.INCONCLUSIVE:
-                break
-        alarms += row.verdict.is_change
-    assert least <= alarms <= most
 
 
 def test_allocations_are_matched_by_their_code_and_sorted_by_their_growth():

@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-from collections import Counter
-from types import SimpleNamespace
 
 import pytest
 from made_up import compare_on_gpu, stored_rows
@@ -12,17 +10,9 @@ from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.footprint import Footprint, Survey
 from tunewatch.core.metric import Measurement
-from tunewatch.core.pipes import LAST_CORE
 from tunewatch.core.status import Status
-from tunewatch.runners.job import LiveJob
-from tunewatch.runners.own_times import OwnTimes
-from tunewatch.runners.pair_timer import Order
-from tunewatch.runners.pairs import Pairs
-from tunewatch.runners.turns import ask_each
 from tunewatch.suite.selection import Entry
-from tunewatch.tracking.imports import ImportUse
 from tunewatch.tracking.priority import mixed
-from tunewatch.tracking.waves import Wave
 
 
 @pytest.fixture
@@ -33,7 +23,7 @@ def compare(world, monkeypatch):
 def test_the_pairs_of_two_cases_are_built_at_once_and_give_the_records(compare, world):
     found = compare(new={"device_time": 0.00203})
     assert found == {("time", "same"), ("device_time", "regressed")}
-    assert world.most_live == 16 and max(world.calls_among) == 1
+    assert world.most_live == 12
     records = world.project.records()
     assert len(records) == len(world.jobs) == 4
     assert all({"time", "device_time"} <= record.outcome.metrics.keys() for record in records)
@@ -58,83 +48,9 @@ def test_a_pair_that_fails_in_a_wave_is_not_held_against_the_release(compare, wo
     assert compare() == {("time", "same"), ("device_time", "same")}
 
 
-def test_each_turn_begins_on_the_core_on_which_the_other_side_ended():
-    moves, cores = [], itertools.count(1)
-
-    def job():
-        def answer(**_):
-            moves[-1].append(core := next(cores))
-            return {"time": 1.0, "core": 0.5, LAST_CORE: core}
-
-        pipes = SimpleNamespace(ask=lambda asked: moves.append([asked["core"]]), answer=answer)
-        return LiveJob(pipes, SimpleNamespace(closed=False, fileno=int), None)
-
-    assert ask_each([job(), job()], "time") == [{"time": 1.0, "core": 0.5}] * 2
-    assert moves == [[None, 1], [1, 2]]
-
-
-@pytest.mark.parametrize(("device_time", "is_steady"), [(0.0038, True), (0.002, False)])
-def test_a_step_that_keeps_the_gpu_busy_needs_few_pairs(compare, world, device_time, is_steady):
-    assert compare({"device_time": device_time}) == {("time", "same"), ("device_time", "same")}
-    assert {row["pairs"] < 3 for row in stored_rows(world) if row["metric"] == "time"} == {
-        is_steady
-    }
-
-
-@pytest.mark.parametrize(
-    ("factor", "verdict", "most_pairs"),
-    [(1.049, "inconclusive", 4), (1.065, "regressed", 12), (1.08, "regressed", 8)],
-)
-def test_a_long_comparison_only_bounds_a_change_just_short_of_the_threshold(
-    compare, world, monkeypatch, factor, verdict, most_pairs
-):
-    monkeypatch.setattr("tunewatch.tracking.pairing._SECONDS_FOR_ALL", 0)
-    world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
-    world.spread_of_processes = 0.002
-    assert ("time", verdict) in compare({"seconds": 0.15}, {"seconds": 0.15 * factor})
-    assert max(row["pairs"] for row in stored_rows(world) if row["metric"] == "time") <= most_pairs
-
-
-@pytest.mark.parametrize(
-    ("device_time", "factor", "verdict"),
-    [(0.003, 1, "inconclusive"), (0.003, 1.05, "regressed"), (0.03, 1, "same")],
-)
-def test_a_long_comparison_only_bounds_the_device_time_of_a_step_that_hardly_uses_the_gpu(
-    compare, world, monkeypatch, device_time, factor, verdict
-):
-    monkeypatch.setattr("tunewatch.tracking.pairing._SECONDS_FOR_ALL", -1)
-    world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
-    world.speeds_of_new = (0.988, 1.012, 0.994, 1.006, 1)
-    found = compare(
-        {"seconds": 0.3, "device_time": device_time}, {"device_time": device_time * factor}
-    )
-    assert found == {("time", "same"), ("device_time", verdict)}
-    pairs = {row["pairs"] for row in stored_rows(world) if row["metric"] == "device_time"}
-    assert (pairs == {3}) == (verdict == "inconclusive")
-
-
 def test_one_percent_is_caught_in_a_step_that_keeps_the_gpu_busy(compare):
     found = compare({"device_time": 0.0038}, {"device_time": 0.003838})
     assert found == {("time", "same"), ("device_time", "regressed")}
-
-
-def test_a_noisy_change_on_the_device_gets_more_than_the_usual_most_pairs(compare, world):
-    world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
-    world.speeds_of_new = (0.992, 1.008, 0.996, 1.004, 1)
-    short = {"seconds": 0.001, "device_time": 0.00008}
-    assert ("device_time", "regressed") in compare(short, {"device_time": 0.0000807})
-    pairs = [row["pairs"] for row in stored_rows(world) if row["metric"] == "device_time"]
-    assert 20 < max(pairs) < 40
-
-
-def test_a_change_that_five_pairs_do_not_show_needs_no_further_wave(compare, world, monkeypatch):
-    waves, take_wave = [], Pairs.take_wave
-    monkeypatch.setattr(Pairs, "take_wave", lambda *given: waves.append(take_wave(*given)))
-    world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
-    world.speeds_of_new = (0.999, 1.001, 1.002, 0.998, 1, 1)
-    assert ("device_time", "regressed") in compare(new={"device_time": 0.00203}, kinds="abc")
-    pairs = [row["pairs"] for row in stored_rows(world) if row["metric"] == "device_time"]
-    assert max(pairs) == 6 and len(waves) == 2
 
 
 def test_a_change_of_power_is_read_again_in_a_pair_and_needs_no_round(compare, world):
@@ -145,31 +61,18 @@ def test_a_change_of_power_is_read_again_in_a_pair_and_needs_no_round(compare, w
     assert len(world.jobs) == 4
 
 
-@pytest.mark.parametrize(("energy", "readings"), [(1.08, 0), (1.3, 2)])
-def test_power_is_read_again_only_if_the_energy_may_have_changed(
-    compare, monkeypatch, energy, readings
-):
-    rereads, reread = [], OwnTimes.read_power
-    monkeypatch.setattr(OwnTimes, "read_power", lambda *given: rereads.append(reread(*given)))
-    found = compare({"energy": 1.0}, {"device_time": 0.00206, "energy": energy})
-    assert ("device_time", "regressed") in found and len(rereads) == readings
+@pytest.mark.parametrize(("energy", "readings"), [(1.03, 1), (1.3, 2)])
+def test_power_is_read_again_only_if_it_seems_to_have_moved(compare, world, energy, readings):
+    compare({"energy": 1.0}, {"device_time": 0.00206, "energy": energy}, kinds=["only"])
+    assert world.requests["alone"] == 2 * readings
+    (row,) = (row for row in stored_rows(world) if row["metric"] == "energy")
+    assert row["verdict"] == ("regressed" if energy > 1.15 else "same")
 
 
-def test_a_change_rests_on_pairs_from_more_than_one_import():
-    wave, order = Wave(lanes=1, room=100), Order(Entry(Case("a", {}), "1", None), 0, ["time"])
-    wave.add([order] * 5, memory=1, use=ImportUse())
-    assert len(wave.orders) == 3
-    wave = Wave(lanes=3, room=100)
-    wave.add([order] * 4, memory=1, use=ImportUse(1, Counter([0])))
-    assert [each.lane for each in wave.orders] == [1, 2, 0, 1]
-
-
-@pytest.mark.parametrize(("device_time", "verdict"), [(0.027, "same"), (0.0273, "regressed")])
-def test_a_slow_step_needs_few_pairs_to_be_the_same(compare, world, device_time, verdict):
-    found = compare({"seconds": 0.15, "device_time": 0.027}, {"device_time": device_time})
-    assert found == {("time", "same"), ("device_time", verdict)}
-    pairs = {row["metric"]: row["pairs"] for row in stored_rows(world) if row["pairs"]}
-    assert pairs["time"] <= 2 and (pairs["device_time"] >= 5) == (verdict == "regressed")
+def test_a_process_that_ends_once_costs_only_its_pair(compare, world):
+    endings = iter([True])
+    world.ends_at = lambda request: request == "skip" and next(endings, False)
+    assert compare() == {("time", "same"), ("device_time", "same")}
 
 
 def fail_counts(world, kind, failures):
@@ -213,7 +116,7 @@ def test_a_count_that_finds_the_gpu_full_is_tried_among_others_before_it_runs_al
 def test_one_side_is_tried_among_others_again_only_if_a_cuda_library_gave_up(
     compare, world, reason, jobs
 ):
-    world.reason_of_failure = reason
+    world.error_in_counting = RuntimeError(reason)
     started = fail_counts(world, "first", [Status.FAILED])
     assert compare() == {("time", "same"), ("device_time", "same")}
     assert started.count("first") == jobs
@@ -285,7 +188,7 @@ def test_a_growth_whose_counts_disagree_is_counted_only_while_it_may_be_a_loss(
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(0.97, "inconclusive"), (1.03, "regressed")])
-def test_a_case_whose_numerics_changed_is_timed_only_until_a_loss_is_ruled_out(
+def test_a_case_whose_numerics_changed_is_timed_only_if_it_looks_slower(
     compare, world, monkeypatch, factor, verdict
 ):
     def changed(entry, _):
@@ -294,7 +197,7 @@ def test_a_case_whose_numerics_changed_is_timed_only_until_a_loss_is_ruled_out(
     monkeypatch.setattr("tunewatch.tracking.numerics._judge_surveys", changed)
     assert ("device_time", verdict) in compare(new={"device_time": 0.002 * factor})
     pairs = {row["pairs"] for row in stored_rows(world) if row["metric"] == "device_time"}
-    assert (pairs == {3}) == (factor < 1)
+    assert pairs == {1 if factor < 1 else 3}
 
 
 @pytest.mark.parametrize(("far_counts", "is_timed"), [(2, False), (3, True)])

@@ -41,14 +41,14 @@ def test_a_comparison_takes_the_classes_of_the_packages_that_differ(compare, wor
     assert classes(compare("installed", "fastlib==1.1", bench="Uses")) == {"Uses"}
 
 
-@pytest.mark.parametrize(("size", "timed"), [(10_000, {"Uses"}), (20_000, {"Uses", "ForFast"})])
-def test_a_case_that_nobody_asked_for_is_timed_only_if_a_count_moves(compare, world, size, timed):
-    world.release("fastlib", "1.1", size=size, seconds=0.004, edited=True)
-    rows = compare("installed", "fastlib==1.1")
-    assert classes(row for row in rows if row["metric"] == "time") == timed
-    assert classes(
-        row for row in compare("installed", "fastlib==1.1", bench="ForFast") if row["pairs"]
-    )
+@pytest.mark.parametrize(
+    ("factor", "verdict"), [(1, "same"), (1.1, "regressed"), (2.9, "regressed")]
+)
+def test_a_case_that_nobody_asked_for_is_timed_if_its_code_differs(compare, world, factor, verdict):
+    world.release("fastlib", "1.1", size=10_000, seconds=0.004 * factor, edited=True)
+    times = [row for row in compare("installed", "fastlib==1.1") if row["metric"] == "time"]
+    assert classes(times) == {"Uses", "ForFast"}
+    assert all(row["pairs"] and row["verdict"] == verdict for row in times)
 
 
 def test_its_pairs_give_a_verdict_and_no_record_of_times(compare, world, monkeypatch):
@@ -64,42 +64,21 @@ def test_its_pairs_give_a_verdict_and_no_record_of_times(compare, world, monkeyp
     assert {record.case.benchmark for record in timed} == {"cases.Uses"}
 
 
-def test_a_case_that_nobody_asked_for_is_timed_if_its_calls_are_far_slower(compare, world):
-    world.release("fastlib", "1.1", size=10_000, seconds=0.02)
-    rows = compare("installed", "fastlib==1.1")
-    assert classes(row for row in rows if row["verdict"] == "regressed") == {"Uses", "ForFast"}
-
-
-def test_a_case_that_is_measured_alone_and_not_timed_is_not_left_unknown(compare, world):
+def test_a_case_that_is_measured_alone_is_not_left_unknown(compare, world):
     world.install("fastlib", "1.0", **USUAL, first_call_time=9)
     world.release("fastlib", "1.1", **USUAL, first_call_time=1)
     rows = compare("installed", "fastlib==1.1")
     wide = {row["metric"]: row["verdict"] for row in rows if row["benchmark"] == "cases.ForFast"}
-    assert wide == {"peak_memory": "same", "flops": "same", "first_call_time": "improved"}
-
-
-@pytest.mark.parametrize(("factor", "rests"), [(1.04, True), (1.07, False)])
-def test_in_a_long_comparison_it_is_only_bounded_unless_it_looks_changed(
-    compare, world, monkeypatch, factor, rests
-):
-    monkeypatch.setattr("tunewatch.tracking.pairing._SECONDS_FOR_ALL", 0)
-    # The number of turns varies from run to run, so only the processes may differ by chance.
-    world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
-    world.spread_of_processes = 0.015
-    world.release("fastlib", "1.1", size=20_000, seconds=0.004 * factor)
-    rows = compare("installed", "fastlib==1.1")
-    asked, unasked = (
-        next(row for row in rows if (row["benchmark"], row["metric"]) == (name, "time"))
-        for name in ("cases.Uses", "cases.ForFast")
-    )
-    if rests:
-        assert unasked["verdict"] == "inconclusive" and unasked["pairs"] < asked["pairs"]
-    else:
-        assert unasked["verdict"] == asked["verdict"] == "regressed"
+    assert wide == {
+        "peak_memory": "same",
+        "flops": "same",
+        "first_call_time": "improved",
+        "time": "same",
+    }
 
 
 def test_a_clear_gain_goes_on_to_its_verdict(compare, world, monkeypatch):
-    monkeypatch.setattr("tunewatch.tracking.pairing._SECONDS_FOR_ALL", 0)
+    monkeypatch.setattr("tunewatch.tracking.timing.goals._PATIENCE_SECONDS", 0)
     world.chance = SimpleNamespace(lognormvariate=lambda *_: 1)
     world.speeds_of_new = (0.95, 1.05, 1, 0.9, 1.1)
     world.release("fastlib", "1.1", size=20_000, seconds=0.002)

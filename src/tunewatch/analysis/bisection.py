@@ -15,7 +15,7 @@ _MOST_IN_VAIN = 6
 
 
 class Level(NamedTuple):
-    """The value that a probe measured. `margin` is half of its 95% interval."""
+    """The value that a probe measured. `margin` is half of its interval."""
 
     value: float
     margin: float = 0.0

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tunewatch.analysis.counts import is_timed
 from tunewatch.core.case import Case
-from tunewatch.core.change import Change, Verdict
+from tunewatch.core.change import Basis, Change, Verdict
 from tunewatch.core.conclusion import CaseConclusion, Conclusion
+from tunewatch.core.errors import count_of
 from tunewatch.core.metric import METRICS, OF_COMPILER, VARYING
-from tunewatch.core.status import Status
 from tunewatch.core.units import human, relative
 
 # A cost that is paid once is set against this much training.
@@ -17,8 +17,8 @@ _ONCE_IN_SECONDS = 60
 _PAID_ONCE = ("first_call_time", "startup_time")
 # A case that loses one of these on the new side has not been shown to be as good.
 _ESSENTIAL = ("time", "device_time", "peak_memory", "error")
-# A reason that begins like this speaks of the whole case, whichever metric's row has it.
-_STATUS_ON_A_SIDE = tuple(f"{status} on " for status in Status)
+_OF_WHOLE_CASE = (Basis.DID_NOT_RUN, Basis.WRONG_ON_BOTH, Basis.LEFT_BEHIND)
+_HIDING_NO_LOSS = (Basis.NO_GAIN, Basis.NOW_WORKS, Basis.MOSTLY_IMPORTS)
 _METHODS = {"time": "time", "timeraw": "time", "mem": "host_memory", "peakmem": "host_memory"}
 
 
@@ -38,36 +38,45 @@ def conclude(
 
 
 def rows_by_case(changes: Iterable[Change]) -> dict[Case, list[Change]]:
+    """Group the rows. What is skipped on both sides is no part of any result."""
     by_case = defaultdict(list)
     for row in changes:
-        by_case[row.case].append(row)
+        if row.basis is not Basis.SKIPPED:
+            by_case[row.case].append(row)
     return by_case
 
 
 def rows_that_hold(
     changes: Iterable[Change], cases: Iterable[CaseConclusion], fail_on: Collection[str] | None
 ) -> list[Change]:
-    """List the rows that hold a release. One that only explains does so if `fail_on` names it."""
-    accepted = {case.case for case in cases if case.small_price}
-    return [
-        row
-        for row in changes
-        if is_alarm(row, fail_on)
-        and (
-            row.verdict is Verdict.BROKEN
-            or (fail_on is not None if only_explains(row) else row.case not in accepted)
-        )
-    ]
+    """List the alarms that hold a release. A loss that a gain makes up for does not."""
+    by_case = {each.case: each for each in cases}
+
+    def is_made_up_for(row: Change) -> bool:
+        if row.verdict is Verdict.BROKEN or not (found := by_case.get(row.case)):
+            return False
+        if only_explains(row):
+            return fail_on is None and found.conclusion is not Conclusion.WORSE
+        return bool(found.small_price)
+
+    return [row for row in changes if is_alarm(row, fail_on) and not is_made_up_for(row)]
 
 
 def is_alarm(row: Change, fail_on: Collection[str] | None) -> bool:
-    return row.verdict is Verdict.BROKEN or (row.verdict.alarming and counts(row, fail_on))
+    if row.verdict is Verdict.BROKEN:
+        return True
+    fails_by_default = row.metric == "flops" or not only_explains(row)
+    return row.verdict.alarming and (fails_by_default if fail_on is None else counts(row, fail_on))
 
 
 def counts(row: Change, fail_on: Collection[str] | None) -> bool:
     """Say whether a row's metric is among those that count. None stands for all of them."""
     kind = kind_of_method(row.metric) if row.hand_written else None
-    return fail_on is None or row.metric in fail_on or kind in fail_on
+    return fail_on is None or is_of_whole_case(row) or row.metric in fail_on or kind in fail_on
+
+
+def is_of_whole_case(row: Change) -> bool:
+    return row.metric == "status" or row.basis in _OF_WHOLE_CASE
 
 
 def kind_of_method(name: str) -> str | None:
@@ -79,23 +88,41 @@ def only_explains(row: Change) -> bool:
     return not row.hand_written and row.metric in METRICS and METRICS[row.metric].explains
 
 
-def doubts(rows: Sequence[Change]) -> list[Change]:
-    """List the open rows of one case that could still hide a loss."""
-    found = [row for row in _paid(rows, Verdict.INCONCLUSIVE) if _is_deciding(row)]
-    if any(is_timed(row.metric, row.unit) for row in rows):
-        return found
-    # Without a clock, more work is all that there is to go by.
-    more_work = (row for row in rows if row.verdict is Verdict.REGRESSED and only_explains(row))
-    return found + [row for row in more_work if row.metric != "saved_memory"]
+def doubts(
+    rows: Sequence[Change], small_price: float, fail_on: Collection[str] | None = None
+) -> list[Change]:
+    """List the rows of one case that count, and could hide more than a small loss.
+
+    The numerics come first, as they matter most.
+    """
+    found = [
+        row
+        for row in rows
+        if row.verdict is Verdict.INCONCLUSIVE
+        and _could_hide_loss(row)
+        and not is_bounded(row, small_price)
+        and (fail_on is not None or not only_explains(row))
+    ]
+    if not any(is_timed(row.metric, row.unit) for row in rows):
+        # Without a clock, nothing says what more launches cost.
+        found += [
+            row for row in rows if (row.metric, row.verdict) == ("launches", Verdict.REGRESSED)
+        ]
+    counted = (row for row in found if counts(row, fail_on))
+    return sorted(counted, key=lambda row: row.numerics is None)
 
 
 def is_bounded(row: Change, small_price: float) -> bool:
-    """Say whether an open time is known to have lost a small price at worst."""
-    if not (row.interval and row.pairs):
+    """Say whether a time is undecided, and is known to have lost a small price at worst."""
+    if row.verdict is not Verdict.INCONCLUSIVE or not (row.interval and row.pairs):
         return False
-    # For a method, higher may be better.
-    worst = row.interval[1] if row.unit == "s" else max(row.interval[1], 1 / row.interval[0])
-    return worst <= 1 + small_price
+    return worst_loss(row) <= 1 + small_price
+
+
+def worst_loss(row: Change) -> float:
+    """Return the worst ratio in a row's interval. For a method, higher may be better."""
+    low, high = row.interval or (0, math.inf)
+    return max(high, 1 / low) if row.hand_written and row.unit != "s" and low else high
 
 
 def describe_doubt(row: Change) -> str:
@@ -103,9 +130,8 @@ def describe_doubt(row: Change) -> str:
         return f"{row.metric} {relative(row.ratio)}, and there is no time to say what that costs"
     if row.interval and row.pairs:
         return f"{row.metric} lies between {' and '.join(map(relative, row.interval))}"
-    names_status = (row.reason or "").startswith(_STATUS_ON_A_SIDE)
-    is_whole = row.metric == "status" or names_status or row.old is None or row.new is None
-    return str(row.reason) if is_whole and not row.numerics else f"{row.metric}: {row.reason}"
+    is_told = is_of_whole_case(row) or row.basis is Basis.CUT_SHORT
+    return str(row.reason) if is_told else f"{row.metric}: {row.reason}"
 
 
 def _conclude(rows: Sequence[Change], small_price: float) -> tuple[Conclusion, str]:
@@ -115,40 +141,53 @@ def _conclude(rows: Sequence[Change], small_price: float) -> tuple[Conclusion, s
         return Conclusion.CHANGED, str(changed.reason)
     gains, losses = (_paid(rows, each) for each in (Verdict.IMPROVED, Verdict.REGRESSED))
     # A quicker first call, say, does not make up for slower steps.
-    if losses and any(row.metric not in (*VARYING, *OF_COMPILER) for row in gains):
+    has_lasting_gain = any(row.metric not in (*VARYING, *OF_COMPILER) for row in gains)
+    if losses and has_lasting_gain:
         return Conclusion.TRADE_OFF, f"{_listed(gains)}, for {_listed(losses)}"
     if losses:
         return Conclusion.WORSE, _listed(losses)
-    if open_rows := [row for row in doubts(rows) if not (gains and is_bounded(row, small_price))]:
+    more_flops = [row for row in rows if (row.metric, row.verdict) == ("flops", Verdict.REGRESSED)]
+    if more_flops and not has_lasting_gain:
+        return Conclusion.WORSE, f"{_listed(more_flops)}, with no gain"
+    if open_rows := doubts(rows, small_price):
         return Conclusion.UNKNOWN, describe_doubt(open_rows[0])
+    if mended := next((row for row in rows if row.basis is Basis.NOW_WORKS), None):
+        return Conclusion.BETTER, f"it now works, and was {mended.reason}"
+    bounded = [row for row in _paid(rows, Verdict.INCONCLUSIVE) if is_bounded(row, small_price)]
+    bounds = [f"{row.metric} is at worst {relative(worst_loss(row))}" for row in bounded]
     if gains:
-        return Conclusion.BETTER, _listed(gains)
+        return Conclusion.BETTER, ", and ".join([_listed(gains), *bounds])
+    if bounded:
+        return Conclusion.SAME, ", ".join(bounds) + f"{_coverage(rows)}, and nothing else moved"
     if not (same := _paid(rows, Verdict.SAME)):
         return Conclusion.UNKNOWN, rows[0].reason or "neither its time nor its memory was judged"
+    return Conclusion.SAME, _why_same(rows, same)
+
+
+def _why_same(rows: Sequence[Change], same: Sequence[Change]) -> str:
     if len(rows) == 1 and same[0].metric == "error":
-        return Conclusion.SAME, same[0].reason or "it passes its check on both sides"
-    basis = next((row.reason for row in same if is_timed(row.metric, row.unit)), None)
-    if basis or any(row.hand_written for row in same):
-        return Conclusion.SAME, basis or "no method moved"
-    has_time = any(is_timed(row.metric, row.unit) for row in same)
-    return (
-        Conclusion.SAME,
-        "neither time nor memory moved"
-        if has_time
-        else "its counts did not move, and it has no time",
-    )
+        return same[0].reason or "it passes its check on both sides"
+    if any(row.hand_written for row in same):
+        return "no method moved"
+    if not (times := [row for row in same if is_timed(row.metric, row.unit)]):
+        return "its counts did not move, and it has no time"
+    return times[0].reason or f"neither time nor memory moved{_coverage(rows)}"
+
+
+def _coverage(rows: Sequence[Change]) -> str:
+    """Say how many calls were timed, since a slow call that is rarer goes unseen."""
+    calls = next((row.calls for row in rows if row.metric == "time"), 0)
+    return f" in {count_of(calls, 'timed call')}" if calls else ""
 
 
 def _paid(rows: Sequence[Change], verdict: Verdict) -> list[Change]:
     return [row for row in rows if row.verdict is verdict and not only_explains(row)]
 
 
-def _is_deciding(row: Change) -> bool:
-    if row.hand_written:
-        return not row.metric.startswith("peakmem_")
-    if (row.reason or "").startswith("absent on"):
+def _could_hide_loss(row: Change) -> bool:
+    if row.basis is Basis.ABSENT and not row.hand_written:
         return row.new is None and row.metric in _ESSENTIAL
-    return True
+    return row.basis not in _HIDING_NO_LOSS
 
 
 def _price(loss: Change, rows: Sequence[Change]) -> float:

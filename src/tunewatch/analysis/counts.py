@@ -2,15 +2,16 @@
 
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
-from tunewatch.core.change import BOTH_SIDES, Change, Verdict
+from tunewatch.core.change import Basis, Change, Verdict
 from tunewatch.core.metric import METRICS, VARYING, Measurement
 from tunewatch.core.record import Outcome
-from tunewatch.core.status import LEFT_BEHIND, Status
+from tunewatch.core.status import Fault, Status
 
 # A few more scalars are a large share of a tiny case's memory, and of no real one's.
 LEAST_BYTES = 1024
 # An error this far below its tolerance is rounding, whatever it is a multiple of.
 _LEAST_SHARE_OF_TOLERANCE = 0.01
+_ON_BOTH_SIDES = {Status.SKIPPED: Basis.SKIPPED, Status.WRONG: Basis.WRONG_ON_BOTH}
 
 
 def is_timed(metric: str, unit: str) -> bool:
@@ -29,36 +30,42 @@ def judge_outcomes(case: Case, old: Outcome, new: Outcome, thresholds: Threshold
     names = list({**old.metrics, **new.metrics}) or ["status"]
     if old.status is new.status is Status.OK:
         return [_judge(case, name, old, new, thresholds.of(name)) for name in names]
+    verdict, basis, reason = _judge_statuses(old, new)
+    return [_row(case, name, old, new, verdict, reason, basis) for name in names]
+
+
+def _judge_statuses(old: Outcome, new: Outcome) -> tuple[Verdict, Basis | None, str]:
+    """Judge a case that did not run, or was wrong, on at least one side."""
+    if new.fault is Fault.LEFT_BEHIND:
+        return Verdict.INCONCLUSIVE, Basis.LEFT_BEHIND, str(new.reason)
     newly_wrong = new.status is Status.WRONG and old.status is not Status.WRONG
-    if LEFT_BEHIND in (new.reason or ""):
-        verdict, reason = Verdict.INCONCLUSIVE, str(new.reason)
-    elif newly_wrong or (new.status.broken and not old.status.broken):
-        verdict, reason = Verdict.BROKEN, f"{new.status}: {new.reason}"
+    if newly_wrong or (new.status.broken and not old.status.broken):
+        reason = f"{new.status}: {new.reason}"
         if newly_wrong and old.status is not Status.OK:
             reason += " (it did not run before, so the fault may be older)"
-    elif (old.status, new.status) == (Status.OK, Status.SKIPPED):
-        verdict, reason = Verdict.BROKEN, f"skipped, though it ran before: {new.reason}"
-    else:
-        sides = (
-            {BOTH_SIDES: new}
-            if old.status is new.status
-            else {"the old side": old, "the new side": new}
-        )
-        verdict = Verdict.INCONCLUSIVE
-        reason = "; ".join(
-            f"{each.status} on {name}: {each.reason}" for name, each in sides.items() if each.reason
-        )
-    return [_row(case, name, old, new, verdict, reason) for name in names]
+        return Verdict.BROKEN, None, reason
+    if (old.status, new.status) == (Status.OK, Status.SKIPPED):
+        return Verdict.BROKEN, None, f"skipped, though it ran before: {new.reason}"
+    sides, basis = {"the old side": old, "the new side": new}, Basis.DID_NOT_RUN
+    if old.status is new.status:
+        sides, basis = {"both sides": new}, _ON_BOTH_SIDES.get(new.status, basis)
+    elif new.status is Status.OK and old.fault not in (Fault.NOT_INSTALLED, Fault.LEFT_BEHIND):
+        basis = Basis.NOW_WORKS
+    told = (
+        f"{each.status} on {name}: {each.reason}" for name, each in sides.items() if each.reason
+    )
+    return Verdict.INCONCLUSIVE, basis, "; ".join(told)
 
 
 def _judge(case: Case, metric: str, old: Outcome, new: Outcome, threshold: float) -> Change:
-    def row(verdict: Verdict, reason: str | None = None) -> Change:
-        return _row(case, metric, old, new, verdict, reason)
+    def row(verdict: Verdict, reason: str | None = None, basis: Basis | None = None) -> Change:
+        return _row(case, metric, old, new, verdict, reason, basis)
 
     before, after = old.metrics.get(metric), new.metrics.get(metric)
     if before is None or after is None:
         why = (new if before else old).absent.get(metric, "it was not measured")
-        return row(Verdict.INCONCLUSIVE, f"absent on the {'new' if before else 'old'} side: {why}")
+        reason = f"absent on the {'new' if before else 'old'} side: {why}"
+        return row(Verdict.INCONCLUSIVE, reason, Basis.ABSENT)
     if is_timed(metric, after.unit) or metric == "energy":
         return row(Verdict.INCONCLUSIVE, "it has not been timed in pairs")
     low, high = sorted([before.value, after.value])
@@ -80,7 +87,13 @@ def _negligible(difference: float, metric: str, measurement: Measurement) -> boo
 
 
 def _row(
-    case: Case, metric: str, old: Outcome, new: Outcome, verdict: Verdict, reason: str | None
+    case: Case,
+    metric: str,
+    old: Outcome,
+    new: Outcome,
+    verdict: Verdict,
+    reason: str | None,
+    basis: Basis | None,
 ) -> Change:
     sides = [each.metrics.get(metric) for each in (old, new)]
     unit = next((each.unit for each in sides if each), "")
@@ -89,4 +102,6 @@ def _row(
     if before is not None and after is not None:
         ratio = after / before if before else None if after else 1.0
     interval = [ratio, ratio] if ratio is not None and reason is None else None
-    return Change(case, metric, verdict, unit, before, after, ratio, interval, reason=reason)
+    return Change(
+        case, metric, verdict, unit, before, after, ratio, interval, reason=reason, basis=basis
+    )

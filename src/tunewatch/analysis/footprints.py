@@ -1,7 +1,6 @@
 """Find out from two footprints whether a case's time can have changed, and why it may have."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 
 from tunewatch.core.errors import count_of
 from tunewatch.core.footprint import Footprint
@@ -11,40 +10,28 @@ CompareFiles = Callable[[str, str], str | None]
 
 # The calls were made beside other work, so only a gap this wide means anything.
 _WIDE_GAP, _LEAST_SECONDS = 3.0, 2e-4
-NOTABLE_SHARE = 0.02
-FAR_APART = "its calls took very different times"
+_NOTABLE_SHARE = 0.02
 
 
 def first_difference(old: Footprint, new: Footprint, compare_files: CompareFiles) -> str | None:
-    """Say why the case must be timed, or return None if it runs nothing that differs."""
+    """Name something that the case runs and that differs, or return None if there is nothing."""
     return next(_differences(old, new, compare_files), None)
 
 
-def only_unrun_code_differs(old: Footprint, new: Footprint, compare_files: CompareFiles) -> bool:
-    """Say whether code differs that did not run, and nothing else but perhaps values."""
-    if old.code == new.code:
-        return False
-    return first_difference(_of_what_ran(old), _of_what_ran(new), compare_files) is None
+def are_far_apart(old: Footprint, new: Footprint) -> bool:
+    """Say whether the calls took very different times, which may have a cause that is unseen."""
+    quicker, slower = sorted([old.seconds, new.seconds])
+    return slower > max(_WIDE_GAP * quicker, quicker + _LEAST_SECONDS)
 
 
-def sign_of_change(old: Footprint, new: Footprint, threshold: float) -> str | None:
-    """Say why a screened case must be timed, or return None if it does about as much work."""
-    if work_ratio(old, new) > 1 + threshold:
-        return "it makes more or fewer calls"
-    return FAR_APART if _are_far_apart(old, new) else None
-
-
-def basis_of(footprint: Footprint, watched_calls: int = 0) -> str:
-    """Say on what basis a case with this footprint on both sides is the same."""
+def why_untimed(footprint: Footprint) -> str:
+    """Say why a case with this footprint on both sides is the same."""
     functions = count_of(len(footprint.code), "function")
     operators = count_of(sum(footprint.operators.values()), "operator call")
-    basis = (
+    return (
         f"it runs nothing that differs: {functions}, {operators}, and the values, files and "
         "settings that they use are equal"
     )
-    if watched_calls:
-        return f"{basis}. The methods that differ did not run in {watched_calls:,} calls"
-    return basis
 
 
 def work_ratio(old: Footprint, new: Footprint) -> float:
@@ -60,7 +47,7 @@ def explain_calls(old: Footprint, new: Footprint, slower: bool) -> str | None:
     """Describe a change in the Python calls, if it goes the same way as the time."""
     before, after = sum(old.calls.values()), sum(new.calls.values())
     sign = 1 if slower else -1
-    if not (before and after) or sign * (after - before) <= NOTABLE_SHARE * before:
+    if not (before and after) or sign * (after - before) <= _NOTABLE_SHARE * before:
         return None
     gains = {
         name: new.calls.get(name, 0) - old.calls.get(name, 0) for name in old.calls | new.calls
@@ -70,11 +57,6 @@ def explain_calls(old: Footprint, new: Footprint, slower: bool) -> str | None:
         f"a call makes {after:,} Python calls in place of {before:,}, "
         f"with {abs(gains[most]):,} {'more' if slower else 'fewer'} of {most}"
     )
-
-
-def _of_what_ran(footprint: Footprint) -> Footprint:
-    code = {name: digest for name, digest in footprint.code.items() if name in footprint.calls}
-    return replace(footprint, code=code, values={})
 
 
 def _differences(old: Footprint, new: Footprint, compare_files: CompareFiles) -> Iterator[str]:
@@ -99,13 +81,6 @@ def _differences(old: Footprint, new: Footprint, compare_files: CompareFiles) ->
                 and compare_files(before[name], after[name])
             ):
                 yield f"the file {file} differs"
-    if _are_far_apart(old, new):
-        yield FAR_APART
-
-
-def _are_far_apart(old: Footprint, new: Footprint) -> bool:
-    quicker, slower = sorted([old.seconds, new.seconds])
-    return slower > max(_WIDE_GAP * quicker, quicker + _LEAST_SECONDS)
 
 
 def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:

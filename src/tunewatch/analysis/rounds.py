@@ -1,6 +1,6 @@
 """Judge counts and statuses from rounds, each of which measures both sides once.
 
-No change rests on one round. A row that another round would settle has the reason `UNCONFIRMED`.
+No change rests on one round. A row that another round would settle has the basis `UNCONFIRMED`.
 """
 
 from collections import Counter
@@ -10,7 +10,7 @@ from dataclasses import replace
 from tunewatch.analysis.counts import judge_outcomes
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
-from tunewatch.core.change import NOT_REPEATED, UNCONFIRMED, Change, Verdict
+from tunewatch.core.change import Basis, Change, Verdict
 from tunewatch.core.metric import VARYING
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
@@ -29,14 +29,14 @@ def judge_rounds(
     if len(broken) > 1:
         return broken[-1]
     if broken and broken[0] is judged[-1]:
-        return [row.left_open(UNCONFIRMED) for row in broken[0]]
+        return [row.left_open(Basis.UNCONFIRMED) for row in broken[0]]
     fine = [each for each in rounds if all(side.status is Status.OK for side in each)]
     if not fine:
-        return [row.left_open(NOT_REPEATED) for row in broken[0]] if broken else judged[-1]
+        return [row.left_open(Basis.NOT_REPEATED) for row in broken[0]] if broken else judged[-1]
     names = dict.fromkeys(name for each in fine for side in each for name in side.metrics)
     rows = [_judge_metric(case, name, fine, thresholds, agreeing) for name in names]
     if broken or not rows:
-        reason = f"it was once {broken[0][0].reason}, and {NOT_REPEATED}" if broken else None
+        reason = f"it was once {broken[0][0].reason}, and it did not repeat" if broken else None
         rows.append(
             Change(case, "status", Verdict.INCONCLUSIVE, reason=reason or "it has no metric")
         )
@@ -44,7 +44,7 @@ def judge_rounds(
 
 
 def needs_another_round(rows: Sequence[Change]) -> bool:
-    return any(row.reason == UNCONFIRMED for row in rows)
+    return any(row.basis is Basis.UNCONFIRMED for row in rows)
 
 
 def _judge_metric(
@@ -72,8 +72,10 @@ def _judge_metric(
     if not best.verdict.is_change:
         return best
     if any(row.verdict is not best.verdict for row in rows):
-        return best.left_open(NOT_REPEATED)
-    return best if len(rows) >= agreeing else best.left_open(UNCONFIRMED)
+        if best.verdict is Verdict.IMPROVED:
+            return replace(best, verdict=Verdict.SAME, reason="it was lower, but not every time")
+        return best.left_open(Basis.NOT_REPEATED)
+    return best if len(rows) >= agreeing else best.left_open(Basis.UNCONFIRMED)
 
 
 def _repeated(rows: Sequence[Change]) -> Change:
@@ -83,4 +85,4 @@ def _repeated(rows: Sequence[Change]) -> Change:
     times = Counter(row.verdict for row in changes)
     if twice := next((row for row in changes if times[row.verdict] > 1), None):
         return twice
-    return changes[0].left_open(UNCONFIRMED if changes[0] is rows[-1] else NOT_REPEATED)
+    return changes[0].left_open(Basis.UNCONFIRMED if changes[0] is rows[-1] else Basis.NOT_REPEATED)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tunewatch.analysis.counts import is_timed, judge_outcomes
 from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.core.change import Change, Verdict
+from tunewatch.core.change import Basis, Change, Verdict
 from tunewatch.core.metric import VARYING
 from tunewatch.core.record import Record
 from tunewatch.core.status import Status
@@ -24,7 +24,9 @@ def steps_along(records: Sequence[Record], thresholds: Thresholds) -> list[dict[
             if previous is not None:
                 changes = judge_outcomes(record.case, previous.outcome, record.outcome, thresholds)
                 found = {
-                    each.metric: each.left_open(_ONE_RUN) if each.metric in VARYING else each
+                    each.metric: each.left_open(Basis.UNCONFIRMED, _ONE_RUN)
+                    if each.metric in VARYING
+                    else each
                     for each in changes
                     if each.verdict in (Verdict.REGRESSED, Verdict.IMPROVED)
                     or _is_suspect(each, previous, record, thresholds)

@@ -7,7 +7,8 @@ from typing import Self
 from tunewatch.core.errors import UsageError, suggest
 from tunewatch.core.metric import METRICS
 
-FALSE_DISCOVERY_RATE = 0.05
+# This is the chance that equal sides raise an alarm on any time of a whole comparison.
+FALSE_ALARM_RATE = 0.01
 _DEFAULTS = {name: metric.threshold for name, metric in METRICS.items() if metric.threshold}
 # Turns on one card show far smaller changes than a history that spans days and cards.
 _IN_PAIRS = {"device_time": 0.0075}
@@ -18,7 +19,7 @@ class Thresholds:
     """The least changes that matter, as shares by metric. A step's own timings use `time`'s."""
 
     chosen: Mapping[str, float] = field(default_factory=dict)
-    false_discovery_rate: float = FALSE_DISCOVERY_RATE
+    false_alarm_rate: float = FALSE_ALARM_RATE
 
     @classmethod
     def checked(cls, chosen: Mapping[str, float]) -> Self:

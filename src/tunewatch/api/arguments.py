@@ -22,8 +22,8 @@ Shares = Texts | float | Mapping[str, str | float]
 Amount = str | float | None
 
 MAX_CALLS = 100_000
-_SECONDS = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0}
-_AMOUNT = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?) *(ms|s|min|h)?", re.ASCII)
+_SECONDS = {"ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_AMOUNT = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?) *(ms|s|min|m|h)?", re.ASCII)
 _SHARE = re.compile(r"(\d*\.?\d+(?:e-\d+)?)(%?)", re.ASCII)
 
 

@@ -1,6 +1,7 @@
 """`compare` and `blame`. Their keywords are the commands' long options."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -80,7 +81,7 @@ def compare(
                 findings = work.compare(sides[0], sides[1], selection, limits)
         except KeyboardInterrupt as error:
             findings, stop = _so_far(error, work, sides)
-    code = comparison_code(findings, limits, complete=not work.lost)
+    code = comparison_code(findings, complete=not work.lost)
     result = Result(code, findings.to_json(), "changes", findings_blocks(findings), findings)
     return ended(result, stop, *files)
 
@@ -138,6 +139,7 @@ def blame(
                 selection = _showing(metric, work.project.select(patterns, overrides))
                 # Energy is judged from time.
                 metrics = {metric, "time"} if metric == "energy" else metric and {metric}
+                limits = replace(limits, fail_on=metrics or limits.fail_on)
                 findings = work.compare(sides[0], sides[1], selection, limits, metrics or None)
                 if metric and not findings.changes:
                     _refuse_unless_measured(metric, work.project.run.records)
@@ -146,7 +148,7 @@ def blame(
         except KeyboardInterrupt as error:
             findings, stop = _so_far(error, work, sides)
             found = Blame(findings)
-    code = comparison_code(findings, limits)
+    code = comparison_code(findings)
     result = Result(code, found.to_json(), "causes", blame_blocks(found), findings)
     return ended(result, stop, *files)
 

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tunewatch.analysis.conclusions import is_alarm
 from tunewatch.core.record import Record
 from tunewatch.core.status import Status
 from tunewatch.history import History
 
 if TYPE_CHECKING:
-    from tunewatch.tracking.findings import Findings, Limits
+    from tunewatch.tracking.findings import Findings
 
 FINE = 0
 ALARM = 1
@@ -29,14 +28,11 @@ def run_code(records: Sequence[Record], history: History, complete: bool = True)
     return FINE if complete else NOTHING_MEASURED
 
 
-def comparison_code(findings: "Findings", limits: "Limits", complete: bool = True) -> int:
-    """Give the exit code. A budget may end the pairs early, but must leave no case unseen."""
-    if any(is_alarm(change, limits.fail_on) for change in findings.changes):
+def comparison_code(findings: "Findings", complete: bool = True) -> int:
+    """Give the exit code, which is 0 only if all that counts was checked."""
+    if findings.alarms:
         return ALARM
-    is_cut = findings.stopped and any(
-        findings.stopped in (row.reason or "") for row in findings.changes
-    )
-    is_whole = complete and not (is_cut or findings.unchecked_pins)
+    is_whole = complete and not (findings.doubts or findings.unchecked_pins)
     return FINE if findings.compared_anything and is_whole else NOTHING_MEASURED
 
 

@@ -16,7 +16,7 @@ from tunewatch.asv.alarms import insignificant
 from tunewatch.asv.environment import OverlayEnvironment
 from tunewatch.asv.execution import selection_of
 from tunewatch.core.case import Case
-from tunewatch.core.change import NO_GAIN, NOT_REPEATED, Change, Verdict
+from tunewatch.core.change import Basis, Change, Verdict
 from tunewatch.core.errors import UsageError
 from tunewatch.core.metric import NUMERICS, SINGLE_READINGS, VARYING
 from tunewatch.core.status import Status
@@ -113,14 +113,14 @@ def _confirmed(
     changed += [row for row in findings.changes if row.verdict is Verdict.CHANGED]
     verdicts = {(row.case, row.metric): row for row in findings.changes}
     for row in suspects:
-        found = verdicts.get((row.case, row.metric), row.left_open(NOT_REPEATED))
+        found = verdicts.get((row.case, row.metric), row.left_open(Basis.NOT_REPEATED))
         if is_timed(row.metric, row.unit):
             slower = (row.new or 0) > (row.old or 0)
             stands = found.verdict is (Verdict.REGRESSED if slower else Verdict.IMPROVED)
         elif row.metric in VARYING:
             stands = found.verdict.is_change
         else:
-            stands = found.reason not in (NOT_REPEATED, NO_GAIN)
+            stands = found.basis not in (Basis.NOT_REPEATED, Basis.NO_GAIN)
         yield (row.case, row.metric), stands
 
 

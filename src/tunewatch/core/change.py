@@ -6,11 +6,6 @@ from typing import Any, Literal, Self
 
 from tunewatch.core.case import Case
 
-BOTH_SIDES = "both sides"
-NOT_REPEATED = "it did not repeat"
-UNCONFIRMED = "it has not been measured again"
-NO_GAIN = "its numerics changed, so a lower cost is no gain"
-
 
 class Verdict(StrEnum):
     REGRESSED = "regressed"
@@ -35,6 +30,36 @@ class Verdict(StrEnum):
         return self not in (Verdict.SAME, Verdict.INCONCLUSIVE)
 
 
+class Basis(StrEnum):
+    """Why a row has its verdict, where the figures do not say. Code reads this, never a reason."""
+
+    # A count or a status differs, and another round would settle it.
+    UNCONFIRMED = "unconfirmed"
+    NOT_REPEATED = "not_repeated"
+    # A cost fell, but the numerics changed.
+    NO_GAIN = "no_gain"
+    # One side lacks the metric.
+    ABSENT = "absent"
+    # The peak memory of a hand-written method is mostly its imports.
+    MOSTLY_IMPORTS = "mostly_imports"
+    # The comparison was stopped before it had a verdict.
+    CUT_SHORT = "cut_short"
+    # The others speak of the whole case, whichever metric's row has them.
+    SKIPPED = "skipped"
+    DID_NOT_RUN = "did_not_run"
+    WRONG_ON_BOTH = "wrong_on_both"
+    LEFT_BEHIND = "left_behind"
+    NOW_WORKS = "now_works"
+
+
+_REASONS = {
+    Basis.UNCONFIRMED: "it has not been measured again",
+    Basis.NOT_REPEATED: "it did not repeat",
+    Basis.NO_GAIN: "its numerics changed, so a lower cost is no gain",
+    Basis.MOSTLY_IMPORTS: "the host's peak memory is mostly imports",
+}
+
+
 @dataclass(frozen=True)
 class Numerics:
     """How two sides' results agree. If they changed, `what` differed first, at `step`.
@@ -53,7 +78,8 @@ class Numerics:
 class Change:
     """A verdict on one metric. `ratio` is new over old, and `pairs` counts pairs of processes.
 
-    `one_thread` says that it was timed on one thread, because other work was using the cores.
+    A time rests on so many `calls` of each side. If it was `crowded`, other work used the cores.
+    Only earlier releases timed such a case on `one_thread`.
     If it is `hand_written`, its metric is the name of an asv method.
     """
 
@@ -70,17 +96,24 @@ class Change:
     one_thread: bool = False
     hand_written: bool = False
     numerics: Numerics | None = None
+    basis: Basis | None = None
+    calls: int = 0
+    crowded: bool = False
 
     @property
     def is_evidence(self) -> bool:
         """Whether both sides were really compared in this row."""
-        return bool(self.interval) or self.verdict is not Verdict.INCONCLUSIVE
+        has_verdict = self.verdict is not Verdict.INCONCLUSIVE
+        return has_verdict or bool(self.interval) or self.basis is Basis.NOW_WORKS
 
-    def left_open(self, reason: str) -> Self:
-        return replace(self, verdict=Verdict.INCONCLUSIVE, interval=None, reason=reason)
+    def left_open(self, basis: Basis, reason: str | None = None) -> Self:
+        reason = reason or _REASONS[basis]
+        return replace(
+            self, verdict=Verdict.INCONCLUSIVE, interval=None, reason=reason, basis=basis
+        )
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
         if numerics := data.pop("numerics"):
-            data |= dict.fromkeys(["unit", "pairs", "one_thread"]) | numerics
+            data |= dict.fromkeys(["unit", "pairs", "one_thread", "calls", "crowded"]) | numerics
         return {**data.pop("case"), **data}

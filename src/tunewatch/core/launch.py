@@ -22,6 +22,8 @@ DEFAULT_TIMEOUT = 600.0
 # A run waits for its turn before it makes its first model, and after each step. Once it has
 # started the profiler, it waits again at the step's number plus this.
 BEFORE_THE_MODEL, WITH_THE_PROFILER = 0, 0.5
+# A run that gets this reply to its wait lets its idle threads sleep from then on.
+STOP_SPINNING = b"s"
 PLAN_VARIABLE = "TUNEWATCH_PLAN"
 PYTHON_NAME = re.compile(r"python[\d.]*")
 
@@ -67,6 +69,7 @@ class Plan:
     with_operators: whether it records the last step's operators, which give its FLOPs.
     nudge: the share by which the embeddings are disturbed, to measure the noise floor.
     redrawn: parameters that get new starting values, each from a seed, a mean and a deviation.
+    goes_on: whether it takes more steps after the watched ones, which are only timed.
     profile: what to list for the last traced step, in place of counting it.
     """
 
@@ -75,6 +78,7 @@ class Plan:
     with_operators: bool = True
     nudge: float = 0.0
     redrawn: Draws = field(default_factory=dict)
+    goes_on: bool = False
     profile: Literal["operators", "allocations"] | None = None
     device: str = "cpu"
     packages: list[str] = field(default_factory=list)

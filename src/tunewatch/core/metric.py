@@ -1,6 +1,7 @@
 """The quantities that tunewatch measures. Lower is better for all of them."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -100,13 +101,10 @@ NUMERICS = "numerics"
 NOT_SELECTED = "its method was not selected"
 NOT_TIMED = "a comparison only counted this case"
 BUILT_IN_PAIR = "a comparison built this case beside others"
-POWER_NOT_READ = "its power was not read, as both sides launch the same kernels"
 INTERPRETED = "Triton kernels run in an interpreter on a CPU, so their time means nothing"
 
-# A pair of processes needs this many turns to show one slow call in twenty.
-TURNS_FOR_MEAN = 20
-# On a GPU, a call of this many seconds averages much of its noise out by itself.
-SLOW_STEP = 0.02
+# A pair's turns: the old and the new side's mean seconds for a call, in each.
+Turns = Sequence[tuple[float, float]]
 PERCENTILES = (10, 20, 25, 50, 75, 80, 90)
 
 

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 _QUESTIONS, _ANSWERS = ".questions", ".answers"
-# This key stands beside a step's own timings in an answer, so it must not look like one.
-LAST_CORE = "<last core>"
 
 
 class Pipes:

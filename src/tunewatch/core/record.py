@@ -8,7 +8,7 @@ from tunewatch.core.case import Case, Value
 from tunewatch.core.machine import Machine
 from tunewatch.core.metric import NOT_TIMED, Measurement
 from tunewatch.core.observation import Observation
-from tunewatch.core.status import TRANSIENT, Status
+from tunewatch.core.status import TRANSIENT, Fault, Status
 
 FORMAT = 1
 # An outcome keeps this many characters of the end of a traceback or output.
@@ -41,6 +41,9 @@ class Outcome:
     # A script's observation comes with its metrics. A step's is taken apart, if it `has_result`.
     has_result: bool = False
     observation: Observation | None = field(default=None, repr=False)
+    # This names the class of the exception that ended the case.
+    exception: str | None = None
+    fault: Fault | None = None
 
     @property
     def last_lines(self) -> list[str]:
@@ -56,8 +59,7 @@ class Outcome:
     @property
     def may_be_crowded_out(self) -> bool:
         """Whether other work may have caused this ending, by taking the memory or a port."""
-        is_slip_in_code = (self.reason or "").startswith(_SLIPS_IN_CODE)
-        return self.status in TRANSIENT and not is_slip_in_code
+        return self.status in TRANSIENT and self.exception not in _SLIPS_IN_CODE
 
     def with_metrics_of(self, other: "Outcome") -> Self:
         """Add the metrics that were measured in another process, and those that were absent."""
@@ -72,6 +74,7 @@ class Outcome:
             for name, measurement in data["metrics"].items()
         }
         parsed: dict[str, Any] = {"status": Status(data["status"]), "metrics": metrics}
+        parsed["fault"] = next((each for each in Fault if each == data.get("fault")), None)
         return cls(**_known_fields(cls, data) | parsed)
 
 

@@ -19,8 +19,17 @@ class Status(StrEnum):
 
 # These may not happen again: another process may have taken the memory, a port or the cores.
 TRANSIENT = (Status.FAILED, Status.OUT_OF_MEMORY, Status.TIMEOUT)
-# A reason with these words blames no release.
-LEFT_BEHIND = "was built for another torch: name a release of it that fits in the side"
+
+
+class Fault(StrEnum):
+    """What lies behind a broken status, where that bears on what is done next."""
+
+    # A side's packages could not be installed, or others were imported.
+    NOT_INSTALLED = "not_installed"
+    # A package was built for another torch than the side's.
+    LEFT_BEHIND = "left_behind"
+    # cuBLAS, cuDNN or their like gave up, as they do on a full GPU without naming the memory.
+    CUDA_LIBRARY = "cuda_library"
 
 
 class Skip(NotImplementedError):

@@ -3,16 +3,18 @@
 import re
 import sys
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType, ModuleType
 
 from tunewatch.core.errors import summarize
 from tunewatch.core.record import LOG_LIMIT, Outcome
-from tunewatch.core.status import Skip, Status
+from tunewatch.core.status import Fault, Skip, Status
 from tunewatch.core.subject import Subject
 
 _OUT_OF_MEMORY_TEXTS = ("out of memory", "can't allocate memory", "not enough memory")
 _NO_GPU = re.compile("Found no NVIDIA driver|not compiled with CUDA|Expected a cuda device")
+_STATUS_OF_CUDA_LIBRARY = re.compile(r"\bCU[A-Z]+_STATUS_")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -25,17 +27,26 @@ def explain(error: BaseException, subject: Subject, suite: str) -> Outcome:
     """Turn an exception into an outcome. `suite` is the package that holds the benchmarks."""
     status, reason = _classify(error, subject, suite)
     log = "".join(traceback.format_exception(error))[-LOG_LIMIT:] if status.broken else ""
-    return Outcome(status, reason, log=log)
+    return replace(_outcome(error, status, reason), log=log)
 
 
 def explain_script(error: BaseException) -> Outcome:
     """Turn the exception that ended a user's script into an outcome. A script never skips."""
     if is_out_of_memory(error):
-        return Outcome(Status.OUT_OF_MEMORY, summarize(error))
+        return _outcome(error, Status.OUT_OF_MEMORY, summarize(error))
     if unavailable := _unavailable(error) or _refused_torch(error):
-        return Outcome(Status.INCOMPATIBLE, unavailable)
+        return _outcome(error, Status.INCOMPATIBLE, unavailable)
     status = Status.INCOMPATIBLE if isinstance(error, ImportError) else Status.FAILED
-    return Outcome(status, _describe(error))
+    return _outcome(error, status, _describe(error))
+
+
+def _outcome(error: BaseException, status: Status, reason: str) -> Outcome:
+    fault = None
+    if _unavailable(error):
+        fault = Fault.NOT_INSTALLED
+    elif _STATUS_OF_CUDA_LIBRARY.search(str(error)):
+        fault = Fault.CUDA_LIBRARY
+    return Outcome(status, reason, exception=type(error).__name__, fault=fault)
 
 
 def _classify(error: BaseException, subject: Subject, suite: str) -> tuple[Status, str]:

@@ -49,7 +49,7 @@ def measure_case(effort: Json, print_model: bool, **case: Any) -> Json:
     return _attempt(measure, **case)
 
 
-def count_case(effort: Json, moved: list[str], is_screened: bool, **case: Any) -> Json:
+def count_case(effort: Json, moved: list[str], **case: Any) -> Json:
     """Give an outcome with one case's counts and its `survey`. Nothing is timed."""
     chosen = replace(Effort(**effort), timed=False)
     _empty_compile_caches(chosen.cold_compile)
@@ -57,7 +57,7 @@ def count_case(effort: Json, moved: list[str], is_screened: bool, **case: Any) -
     def count(instance: Benchmark, values: Values) -> Json:
         from tunewatch.harness.survey import Surveyor
 
-        surveyor = Surveyor(instance, Path(case["suite"]).name, moved, is_screened)
+        surveyor = Surveyor(instance, Path(case["suite"]).name, moved)
         stages = Stages()
         with _set_up(instance, values):
             built = instance.trial(*values)
@@ -76,24 +76,6 @@ def count_case(effort: Json, moved: list[str], is_screened: bool, **case: Any) -
         }
 
     return _attempt(_among_others(count), **case, set_up=False)
-
-
-def watch_case(moved: list[str], **case: Any) -> Json:
-    """Give an outcome with a `survey` whose footprint has only the methods that ever run."""
-
-    def watch(instance: Benchmark, values: Values) -> Json:
-        from tunewatch.harness.idle_methods import MethodWatch
-
-        methods = MethodWatch({Path(case["suite"]).name, *moved})
-        # The other side is watched at the same time, and needs a core too.
-        with sharing.at_most_threads(1), contextlib.ExitStack() as set_up:
-            with methods.early.counting():
-                set_up.enter_context(_set_up(instance, values))
-                built = instance.trial(*values)
-            survey = methods.survey(built)
-        return asdict(Outcome(Status.OK)) | {"survey": asdict(survey)}
-
-    return _attempt(_among_others(watch), **case, set_up=False)
 
 
 def count_growth(**case: Any) -> Json:
@@ -151,13 +133,11 @@ def describe_script(**case: Any) -> Json:
     return _attempt(describe, **case, set_up=False)
 
 
-def take_turns(effort: Json, one_thread: bool, one_queue: bool = False, **case: Any) -> Json:
+def take_turns(effort: Json, one_queue: bool, **case: Any) -> Json:
     """Build one case, and time its calls whenever the runner asks."""
     allow_common_folder()
     if one_queue:
         sharing.use_one_queue()
-    if one_thread:
-        importlib.import_module("torch").set_num_threads(1)
 
     def serve(instance: Benchmark, values: Values) -> Json:
         from tunewatch.harness.turn_timer import TurnTimer
@@ -166,7 +146,7 @@ def take_turns(effort: Json, one_thread: bool, one_queue: bool = False, **case: 
             with sharing.one_thread(instance.device):
                 set_up.enter_context(_set_up(instance, values))
             built, chosen = instance.trial(*values), Effort(**effort)
-            answer_questions(job_folder(), TurnTimer(built, chosen).take)
+            answer_questions(job_folder(), TurnTimer(built, chosen).answer)
         should_prime = _should_prime(built.compiled, instance.device, chosen)
         return asdict(Outcome(Status.OK)) | {"prime_compiler": should_prime}
 

@@ -24,22 +24,11 @@ if TYPE_CHECKING:
 _MOST_TIMED_CALLS, _TIMED_SECONDS = 20, 0.02
 
 
-def roots_of(step: Step) -> dict[str, object]:
-    """Return the functions from which a footprint starts, by their names."""
-    return {"the step": step.run, "its reset": step.reset, "its timings": step.timings}
-
-
 class Surveyor:
-    """A watcher of one case from its build on. The `moved` packages may differ between sides.
+    """A watcher of one case from its build on. The `moved` packages may differ between sides."""
 
-    The footprint of a case that `is_screened` has its calls, and no code or values.
-    """
-
-    def __init__(
-        self, benchmark: Benchmark, suite: str, moved: Collection[str], is_screened: bool
-    ) -> None:
+    def __init__(self, benchmark: Benchmark, suite: str, moved: Collection[str]) -> None:
         self._suite, self._moved, self._audit = suite, moved, Audit()
-        self._is_screened = is_screened
         self._calls = PythonCalls()
         self._built: BuiltCase | None = None
         self._footprint = Survey().footprint
@@ -66,7 +55,7 @@ class Surveyor:
         from tunewatch.meters.footprint import take_footprint
 
         self._built = built
-        roots = {} if self._is_screened else roots_of(step)
+        roots = {"the step": step.run, "its reset": step.reset, "its timings": step.timings}
         if step.external:
             self._footprint = Footprint(blind="it works in another process")
         else:

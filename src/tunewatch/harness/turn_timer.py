@@ -1,122 +1,85 @@
-"""Time one side of a comparison, one turn at a time."""
+"""Time one side of a pair, one turn at a time. The runner asks for each method by its name."""
 
-import contextlib
 import gc
 import statistics
 import time
-from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
+from typing import Any
 
 import torch
 
-from tunewatch.core.pipes import LAST_CORE
 from tunewatch.core.record import Outcome
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.harness.built_case import BuiltCase
 from tunewatch.harness.sharing import at_most_threads
+from tunewatch.meters import contention, gpu_trace
 from tunewatch.meters.call import Unavailable
-from tunewatch.meters.contention import helpers_waiting, move_to, present_core
+from tunewatch.meters.compilations import CALLS_TO_SETTLE
 from tunewatch.meters.device_time import DeviceTurns
 from tunewatch.meters.wall_time import time_once
+
+Json = dict[str, Any]
 
 
 class TurnTimer:
     def __init__(self, built: BuiltCase, effort: Effort) -> None:
         self._built, self._effort = built, effort
+        self._device: DeviceTurns | None = None
+        self._wall_seconds: float | None = None
+        # What a step makes on first use, such as an optimizer's state, exists after two calls.
+        for _ in range(CALLS_TO_SETTLE if built.compiled else 1):
+            time_once(built.call)
         # A full collection of the imports' objects would pass for a slow call on one side.
         gc.collect()
         gc.freeze()
-        self._device: DeviceTurns | None = None
-        self._wall_seconds: float | None = None
-        self._call, self._is_prepared = replace(built.call, reset=self._reset), False
-        self._read_trace: Callable[[], float] | None = None
 
-    def take(
-        self,
-        clock: str,
-        calls: int,
-        one_thread: bool = False,
-        core: int | None = None,
-        delay: float = 0,
-    ) -> Mapping[str, object]:
-        """Return the mean seconds of some calls by metric, or nothing if the clock fails.
+    def answer(self, request: str, **arguments: Any) -> Json:
+        return getattr(self, request)(**arguments) or {}
 
-        The clock is "time" or a method of `device_time`. Three more names take no turn. "waiting"
-        reads how long other work has kept torch's threads from their cores. "alone" gives an
-        outcome with the time and energy, and "device_so_far" one with the turns' `device_time`.
+    def turn(self, clock: str, calls: int, core: int | None) -> Json:
+        """Time some calls, beginning on this `core`. The clock is "time" or one of the device's.
 
-        A turn may also come in parts. "prepare" makes the next call's reset. "begin_trace" makes a
-        call for a sum of kernels, and "end_trace" gives its `device_time`.
-
-        A turn begins on this `core` and after this `delay`. Its answer names the core on which it
-        ended.
+        The answer has the calls' mean by metric, or nothing if the clock fails, and the `seconds`
+        of the whole turn.
         """
-        others: dict[str, Callable[[], Mapping[str, object]]] = {
-            "waiting": lambda: {"waiting": helpers_waiting()},
-            "alone": self._alone,
-            "device_so_far": self._device_so_far,
-            "prepare": self._prepare,
-            "begin_trace": self._begin_trace,
-            "end_trace": self._end_trace,
-        }
-        if clock in others:
-            return others[clock]()
-        with at_most_threads(1) if one_thread else contextlib.nullcontext():
-            # A process with one thread is no steadier for it.
-            if core is not None and torch.get_num_threads() > 1:
-                move_to(core)
-            if delay:
-                time.sleep(delay)
-            return self._turn(clock, calls) | {LAST_CORE: present_core()}
+        # A process with one thread is no steadier for the move.
+        if core is not None and torch.get_num_threads() > 1:
+            contention.move_to(core)
+        began = time.perf_counter()
+        try:
+            readings = [self._read(clock) for _ in range(calls)]
+        except Unavailable:
+            readings = [{}]
+        means = {name: statistics.fmean(each[name] for each in readings) for name in readings[0]}
+        seconds = time.perf_counter() - began
+        return {"reading": means, "seconds": seconds, "core": contention.present_core()}
 
-    def _alone(self) -> dict[str, object]:
-        """Measure the clocks for a record. The verdict rests on the turns, so few samples do."""
+    def skip(self, calls: int) -> None:
+        """Make untimed calls beside other processes, whose cores more threads would take."""
+        with at_most_threads(1):
+            for _ in range(calls):
+                time_once(self._built.call)
+
+    def stop_spinning(self) -> None:
+        contention.stop_spinning()
+
+    def start_profiler(self) -> None:
+        gpu_trace.start_profiler()
+
+    def alone(self) -> Json:
+        """Measure the time and energy for a record. No verdict rests on it, so few samples do."""
         least = min(self._effort.min_samples, self._effort.min_if_precise)
         return asdict(self._built.measure_clocks(replace(self._effort, min_samples=least)))
 
-    def _turn(self, clock: str, calls: int) -> dict[str, float]:
-        try:
-            # The first call after a switch of process finds the caches cold.
-            if calls > 1:
-                self._read(clock)
-            readings = [self._read(clock) for _ in range(calls)]
-        except Unavailable:
-            return {}
-        return {name: statistics.fmean(each[name] for each in readings) for name in readings[0]}
+    def device_so_far(self) -> Json:
+        measured = self._device and self._device.measurement()
+        return asdict(Outcome(Status.OK, metrics={"device_time": measured} if measured else {}))
 
     def _read(self, clock: str) -> dict[str, float]:
         if clock == "time":
-            self._wall_seconds = time_once(self._call)
+            self._wall_seconds = time_once(self._built.call)
             return {"time": self._wall_seconds, **(self._built.step.timings or dict)()}
-        return {"device_time": self._device_turns(clock).time_once()}
-
-    def _device_turns(self, clock: str) -> DeviceTurns:
         if self._device is None:
-            self._device = DeviceTurns(self._call, self._effort, clock, self._wall_seconds)
-        return self._device
-
-    def _prepare(self) -> dict[str, float]:
-        self._call.prepare()
-        self._is_prepared = True
-        return {}
-
-    def _reset(self) -> None:
-        if not self._is_prepared:
-            self._built.call.reset()
-        self._is_prepared = False
-
-    def _begin_trace(self) -> dict[str, float]:
-        self._read_trace = self._device_turns("kernel_sum").begin()
-        return {}
-
-    def _end_trace(self) -> dict[str, float]:
-        assert self._read_trace is not None
-        try:
-            return {"device_time": self._read_trace()}
-        except Unavailable:
-            return {}
-
-    def _device_so_far(self) -> dict[str, object]:
-        measured = self._device and self._device.measurement()
-        return asdict(Outcome(Status.OK, metrics={"device_time": measured} if measured else {}))
+            self._device = DeviceTurns(self._built.call, self._effort, clock, self._wall_seconds)
+        return {"device_time": self._device.time_once()}

@@ -14,7 +14,7 @@ from dataclasses import replace
 import torch
 
 from tunewatch.meters.call import Call, Unavailable
-from tunewatch.meters.gpu_trace import Activity, NothingTraced, begin_trace, busy_seconds, trace_gpu
+from tunewatch.meters.gpu_trace import Activity, NothingTraced, busy_seconds, trace_gpu
 from tunewatch.meters.wall_time import time_once
 
 _FLUSH_TIMES_L2 = 4
@@ -73,11 +73,6 @@ class KernelSum(_Clock):
         with contextlib.suppress(NothingTraced):
             return self._seconds_of(trace_gpu(self._held_call(), _SPIN_KERNEL))
         return self._seconds_of(trace_gpu(self._held_call(), _SPIN_KERNEL))
-
-    def begin(self) -> Callable[[], float]:
-        """Make a call, and return the function that reads its time. That needs only the host."""
-        end = begin_trace(self._held_call(), _SPIN_KERNEL)
-        return lambda: self._seconds_of(end().activities)
 
     def _seconds_of(self, activities: list[Activity]) -> float:
         spins = (each for each in activities if _SPIN_KERNEL in each.name)

@@ -1,6 +1,5 @@
 """`device_time`: the GPU's own time for one call, with a cold L2 cache."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -45,15 +44,7 @@ class DeviceTurns:
         self._samples: list[float] = []
 
     def time_once(self) -> float:
-        return self._keep(self._clock.time_once)
-
-    def begin(self) -> Callable[[], float]:
-        """Make a call for a sum of kernels, and return the function that reads its time."""
-        assert isinstance(self._clock, KernelSum)
-        return functools.partial(self._keep, self._clock.begin())
-
-    def _keep(self, take: Callable[[], float]) -> float:
-        self._samples.append(float(f"{self._conditions.observing(take)():.6g}"))
+        self._samples.append(float(f"{self._conditions.observing(self._clock.time_once)():.6g}"))
         return self._samples[-1]
 
     def measurement(self) -> Measurement | None:

@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from types import CodeType
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -45,13 +44,8 @@ def take_footprint(
     followed: Collection[str],
     audit: Audit,
     compiled: bool,
-    ran_before: Collection[CodeType] | None = None,
 ) -> Taken:
-    """Make one call, and describe it. `roots` are the step's functions, by their names.
-
-    Without roots it only counts the calls, which is far quicker than reading what they can reach.
-    With the functions that `ran_before`, it leaves out the methods that have never run.
-    """
+    """Make one call, and describe it. `roots` are the step's functions, by their names."""
     state, processes = process_state(), audit.processes
     calls = PythonCalls()
     names: set[str] = set()
@@ -69,12 +63,10 @@ def take_footprint(
     assert recording.profiler is not None
     events = recording.profiler.kineto_results.events()
     found = Footprint(_by_name(calls), _operators(events), state=state)
-    if not roots:
-        found = replace(found, blind="only its calls were counted")
-    elif audit.processes > processes or descendants(os.getpid()):
+    if audit.processes > processes or descendants(os.getpid()):
         found = replace(found, blind="it works with another process")
     else:
-        reach = Reach({*calls.counts, *_running_in_other_threads()}, followed, ran_before)
+        reach = Reach({*calls.counts, *_running_in_other_threads()}, followed)
         walk = functools.partial(reach.walk, roots, names, {name for _, name in calls.imports})
         found = _with_reach(found, reach, walk, audit)
     return Taken(found, calls, rounding_error_of_products(events, call.on_gpu))

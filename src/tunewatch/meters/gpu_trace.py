@@ -61,26 +61,23 @@ def trace_gpu(call: Call, opener: str | None = None) -> list[Activity]:
 
 def take_trace(call: Call, opener: str | None = None) -> Trace:
     """Trace one call as `trace_gpu` does, and count its streams too."""
-    return begin_trace(call, opener)()
-
-
-def begin_trace(call: Call, opener: str | None = None) -> Callable[[], Trace]:
-    """Make the call, and return the function that ends its trace. That needs only the host."""
-    warnings.filterwarnings("ignore", ".*Profiler clears events")
     call.prepare()
-    with contextlib.ExitStack() as until_failure:
-        recording = until_failure.enter_context(profile(activities=[ProfilerActivity.CUDA]))
+    with _profiling() as recording:
         call.run()
         call.synchronize()
-        profiling = until_failure.pop_all()
+    # The raw events are used, as torch's own event tree takes seconds for a whole model.
+    return _trace_of(recording.profiler.kineto_results.events(), opener)
 
-    def end() -> Trace:
-        profiling.close()
-        assert recording.profiler is not None
-        # The raw events are used, as torch's own event tree takes seconds for a whole model.
-        return _trace_of(recording.profiler.kineto_results.events(), opener)
 
-    return end
+def start_profiler() -> None:
+    """Pay for the profiler's first start now. If it cannot start, a later trace says so."""
+    with contextlib.suppress(Exception), _profiling():
+        pass
+
+
+def _profiling() -> Any:
+    warnings.filterwarnings("ignore", ".*Profiler clears events")
+    return profile(activities=[ProfilerActivity.CUDA])
 
 
 def _trace_of(events: Sequence[Any], opener: str | None) -> Trace:

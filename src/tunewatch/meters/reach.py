@@ -42,22 +42,14 @@ _IMPORT = dis.opmap["IMPORT_NAME"]
 
 
 class Reach:
-    """The walk. It fills `code` and `values` with digests, and `paths` with the files named.
+    """The walk. It fills `code` and `values` with digests, and `paths` with the files named."""
 
-    If it is given the functions that `ran_before` the call, it passes over methods that never ran.
-    """
-
-    def __init__(
-        self,
-        ran: Collection[CodeType],
-        followed: Collection[str],
-        ran_before: Collection[CodeType] | None = None,
-    ) -> None:
+    def __init__(self, ran: Collection[CodeType], followed: Collection[str]) -> None:
         self.code: dict[str, list[str]] = defaultdict(list)
         self.values: dict[str, list[str]] = defaultdict(list)
         self._describe = Describer(self._visit)
         self.paths = self._describe.paths
-        self._ran, self._followed, self._ran_before = ran, followed, ran_before
+        self._ran, self._followed = ran, followed
         self._names: dict[str, set[str]] = defaultdict(set, {_ANYWHERE: {*_ALWAYS}})
         # By scope, these are each owner's attributes that no code has named so far.
         self._offers: dict[str, list[tuple[str, dict[str, object]]]] = defaultdict(list)
@@ -208,21 +200,11 @@ class Reach:
         scopes = [*map(name_of, kind.__mro__)]
         for owner in (each for each in kind.__mro__ if (id(each), "methods") not in self._read):
             self._read.add((id(owner), "methods"))
-            methods = {
-                name: each
-                for name, each in _members(owner).items()
-                if _is_method(each) and not self._is_idle(each)
-            }
+            methods = {name: each for name, each in _members(owner).items() if _is_method(each)}
             constructors = {name: methods.pop(name) for name in _CONSTRUCTORS if name in methods}
             self._offer(name_of(owner), methods, *scopes)
             if with_constructors:
                 self._waiting.append((f"{name_of(owner)}()", constructors))
-
-    def _is_idle(self, method: object) -> bool:
-        function = getattr(method, "__func__", method)
-        if self._ran_before is None or type(function) is not FunctionType:
-            return False
-        return function.__code__ not in self._ran and function.__code__ not in self._ran_before
 
     def _visit_object(self, value: Any, kind: type) -> None:
         if (scopes := self._scopes.get(id(kind))) is None:

@@ -2,11 +2,12 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tunewatch.core.change import NO_GAIN, Change, Verdict
+from tunewatch.analysis.conclusions import is_of_whole_case
+from tunewatch.core.change import Basis, Change, Verdict
 from tunewatch.core.conclusion import CaseConclusion, Conclusion
 from tunewatch.core.errors import count_of
 from tunewatch.core.metric import VARYING
@@ -25,7 +26,8 @@ if TYPE_CHECKING:
 # With this limit the Markdown fits in a pull request's comment.
 _MOST_ROWS = 40
 _GAINS = (Conclusion.BETTER, Conclusion.TRADE_OFF)
-_DECIDED = (Conclusion.CHANGED, Conclusion.WORSE, *_GAINS)
+_HARMLESS = (Conclusion.BETTER, Conclusion.SAME)
+_MOST_NAMES = 4
 _PHRASES = {each: str(each) for each in Conclusion} | {
     Conclusion.TRADE_OFF: "a trade-off",
     Conclusion.SAME: "the same",
@@ -52,14 +54,14 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
         if old.versions.get(name, version) != version
     ]
     yield Line("; ".join([str(findings.machine), *moved]))
-    if findings.compared_anything:
-        yield Line(f"By metric: {_tally(changes)}.")
+    if findings.compared_anything and (tally := _tally(changes)):
+        yield Line(f"By metric: {tally}.")
     untimed = [row for row in changes if row.verdict is Verdict.SAME and row.metric == "time"]
     if not is_short and (untouched := sum(not row.pairs for row in untimed)):
         yield Line(f"Not timed, as they run nothing that differs: {count_of(untouched, 'case')}.")
     yield from (Line(each.problem, alarming=True) for each in (old, new) if each.problem)
-    if crowded := len({each.case for each in changes if each.one_thread}):
-        yield Line(f"The cores were busy, so {count_of(crowded, 'case')} ran on one thread.")
+    if crowded := len({each.case for each in changes if each.crowded}):
+        yield Line(f"The cores were busy, so idle threads slept in {count_of(crowded, 'case')}.")
     shown = (*_SHOWN, Verdict.SAME) if is_short else _SHOWN
     numerics = [each for each in changes if each.numerics and (is_short or each.verdict.alarming)]
     # The conclusion of a case that is changed has said so already.
@@ -85,9 +87,13 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
     if len(numbered) > _MOST_ROWS:
         yield Line(f"{count_of(len(numbered) - _MOST_ROWS, 'more row')}: --json has them all.")
     yield from explanations(numbered[:_MOST_ROWS])
-    unnumbered = (each for each in changes if each.reason and not each.interval)
+    unnumbered = (
+        each
+        for each in changes
+        if each.reason and not each.interval and each.basis is not Basis.NOW_WORKS
+    )
     yield from _unnumbered([each for each in unnumbered if each.verdict is not Verdict.SAME])
-    if any(each.reason == NO_GAIN for each in changes):
+    if any(each.basis is Basis.NO_GAIN for each in changes):
         yield Line("Where the numerics changed, a lower cost is no gain.")
     yield from blocked_lines([*old.blocked, *new.blocked])
     for role, side in {"old": old, "new": new}.items():
@@ -148,11 +154,32 @@ def _headline(findings: "Findings") -> str:
         return "nothing could be compared"
     counts = Counter(each.conclusion for each in findings.cases)
     tally = ", ".join(f"{counts[each]} {each}" for each in Conclusion if counts[each])
-    return f"{tally} of {len(findings.cases)} cases" if len(findings.cases) > 1 else tally[2:]
+    tally = f"{tally} of {len(findings.cases)} cases" if len(findings.cases) > 1 else tally[2:]
+    return "; ".join(filter(None, [tally, _cause_of_exit_code(findings)]))
+
+
+def _cause_of_exit_code(findings: "Findings") -> str | None:
+    if alarms := findings.alarms:
+        names = ("a broken case" if row.verdict is Verdict.BROKEN else row.metric for row in alarms)
+        return f"it fails on {_first_few(names)}"
+    if doubts := findings.doubts:
+        names = ("a case" if is_of_whole_case(row) else row.metric for row in doubts)
+        return f"{_first_few(names)} could not be checked"
+    if findings.unchecked_pins:
+        return "a changed pin was not checked"
+    if any(each.conclusion not in _HARMLESS for each in findings.cases):
+        return f"it passes, as only {_first_few(findings.fail_on or ())} counts"
+    return None
+
+
+def _first_few(names: Iterable[str]) -> str:
+    distinct = [*dict.fromkeys(names)]
+    shown, more = distinct[:_MOST_NAMES], distinct[_MOST_NAMES:]
+    return ", ".join(shown) + (f" and {len(more)} more" if more else "")
 
 
 def _conclusion_lines(cases: Sequence[CaseConclusion], is_short: bool) -> Iterator[Line]:
-    shown = [each for each in cases if is_short or each.conclusion in _DECIDED]
+    shown = [each for each in cases if is_short or each.conclusion is not Conclusion.SAME]
     shown.sort(key=lambda each: [*Conclusion].index(each.conclusion))
     for each in shown[:_MOST_ROWS]:
         is_alarming = each.conclusion in (Conclusion.WORSE, Conclusion.CHANGED)
@@ -165,7 +192,9 @@ def _conclusion_lines(cases: Sequence[CaseConclusion], is_short: bool) -> Iterat
 def _tally(changes: list[Change]) -> str:
     broken = len({each.case for each in changes if each.verdict is Verdict.BROKEN})
     counts: Counter[Verdict] = Counter(
-        each.verdict for each in changes if each.verdict is not Verdict.BROKEN
+        each.verdict
+        for each in changes
+        if each.verdict is not Verdict.BROKEN and each.basis not in (Basis.SKIPPED, Basis.NOW_WORKS)
     )
     parts = [f"{count_of(broken, 'case')} broken"] if broken else []
     if changed := counts.pop(Verdict.CHANGED, 0):
@@ -185,12 +214,12 @@ def change_table(benchmark: str, changes: list[Change]) -> Iterator[Block]:
 def _cells(change: Change) -> dict[str, str]:
     interval = " to ".join(map(relative, change.interval or []))
     return {
-        "metric": f"{change.metric} (1 thread)" if change.one_thread else change.metric,
+        "metric": change.metric,
         "verdict": change.verdict,
         "old": "-" if change.old is None else human(change.old, change.unit),
         "new": "-" if change.new is None else human(change.new, change.unit),
         "change": relative(change.ratio),
-        "95% interval": interval
+        "interval": interval
         if change.pairs
         else "best run"
         if change.metric in VARYING
@@ -202,10 +231,11 @@ def _unnumbered(changes: list[Change]) -> Iterator[Block]:
     """Yield a line for each reason why rows have no figures, which names the first case."""
     groups = defaultdict(list)
     for change in sorted(changes, key=lambda each: each.verdict is not Verdict.BROKEN):
-        groups[change.verdict, change.reason].append(change.case)
+        label = "left out" if change.basis is Basis.SKIPPED else change.verdict
+        groups[label, change.reason].append(change.case)
     if groups:
         yield Line("")
-    for (verdict, reason), cases in list(groups.items())[:_MOST_ROWS]:
+    for (label, reason), cases in list(groups.items())[:_MOST_ROWS]:
         first, *others = dict.fromkeys(cases)
         more = f" and {len(others)} more" if others else ""
-        yield Line(f"{verdict}: {first}{more}: {reason}", verdict.alarming)
+        yield Line(f"{label}: {first}{more}: {reason}", label in (Verdict.BROKEN, Verdict.CHANGED))

@@ -20,21 +20,12 @@ class Count(NamedTuple):
 
 
 def counting_task(targets: Sequence[Target], entry: Entry, only_new: bool = False) -> Task:
-    moved = _moved_packages(targets)
+    moved = {name for target in targets for name in target.own_modules}
     return Task(entry, lambda target: target.start_counting(entry, moved), only_new)
 
 
 def growth_task(entry: Entry) -> Task:
     return Task(entry, lambda target: target.start_counting_growth(entry))
-
-
-def watching_task(targets: Sequence[Target], entry: Entry) -> Task:
-    moved = _moved_packages(targets)
-    return Task(entry, lambda target: target.start_watching(entry, moved))
-
-
-def _moved_packages(targets: Sequence[Target]) -> set[str]:
-    return {name for target in targets for name in target.own_modules}
 
 
 def counts_of(sides: Sequence[Done]) -> list[Count]:

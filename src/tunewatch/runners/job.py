@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tunewatch.core.pipes import LAST_CORE, Pipes
+from tunewatch.core.pipes import Pipes
 from tunewatch.core.record import LOG_LIMIT, Outcome
 from tunewatch.core.secrets import masked
 from tunewatch.core.status import Status
@@ -46,8 +46,6 @@ class LiveJob:
     def __init__(self, pipes: Pipes, channel: Channel | None, ending: Callable[[], Ending]) -> None:
         self._pipes, self._channel, self.ending = pipes, channel, ending
         self._pid: int | None = None
-        # This is where its last turn ended.
-        self.core: int | None = None
 
     def ready(self) -> int | None:
         self._pid = self._pid or self.answer()
@@ -70,8 +68,6 @@ class LiveJob:
         answer = self._pipes.answer(unless_readable=self._channel.fileno())
         if answer is None:
             self._pid = None
-        elif isinstance(answer, dict):
-            self.core = answer.pop(LAST_CORE, self.core)
         return answer
 
     def freeze(self) -> None:

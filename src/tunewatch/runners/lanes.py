@@ -1,7 +1,6 @@
 """Run many untimed jobs on two sides at once. A lane has a server for each side."""
 
 import itertools
-import re
 import select
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 from tunewatch.core.machine import usable_cores
 from tunewatch.core.record import Outcome
-from tunewatch.core.status import Status
+from tunewatch.core.status import Fault, Status
 from tunewatch.runners.fork_server import import_together
 from tunewatch.runners.job import Ending, StartedJob
 from tunewatch.runners.target import Target
@@ -24,8 +23,6 @@ _LANES_ON_GPU = 3
 _CASES_FOR_TWO_LANES = 40
 # A task that finds the GPU full is tried this often among others, each time with new neighbours.
 _TRIES_AMONG_OTHERS = 3
-# On a full GPU, cuBLAS, cuDNN and their like give up with a status that need not name the memory.
-_STATUS_OF_CUDA_LIBRARY = re.compile(r"\bCU[A-Z]+_STATUS_")
 
 Lane = Sequence[Target]
 
@@ -118,8 +115,7 @@ def run_in_lanes(lanes: Sequence[Lane], queue: deque[Task]) -> Iterator[tuple[Ta
 def _found_no_room(sides: Sequence[Done]) -> bool:
     """Say whether a full GPU is the likely cause: an error points to it, or every side failed."""
     is_hinted = any(
-        done.outcome.status is Status.OUT_OF_MEMORY
-        or _STATUS_OF_CUDA_LIBRARY.search(done.outcome.reason or "")
+        done.outcome.status is Status.OUT_OF_MEMORY or done.outcome.fault is Fault.CUDA_LIBRARY
         for done in sides
     )
     return is_hinted or all(done.needs_room for done in sides)

@@ -1,4 +1,4 @@
-"""Leave to chance which side goes first, and how long a turn is."""
+"""Leave to chance which side goes first, and how long a pair is."""
 
 import random
 
@@ -10,5 +10,5 @@ def either_order(count: int = 2) -> list[int]:
     return _CHANCE.sample(range(count), count)
 
 
-def toss() -> int:
-    return _CHANCE.randrange(2)
+def between(least: int, most: int) -> int:
+    return _CHANCE.randint(least, most)

@@ -1,146 +1,188 @@
-"""Start fresh pairs of processes, one for each side of a case, and time them."""
+"""Start fresh pairs of processes, one for each side of a step, and time them."""
 
 import contextlib
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from tunewatch.core.status import Status
-from tunewatch.runners.fork_server import close_together
-from tunewatch.runners.job import LiveJob
-from tunewatch.runners.lanes import Lane, cases_at_once, import_lanes
-from tunewatch.runners.order import either_order
-from tunewatch.runners.pair_timer import Order, PairTimer
-from tunewatch.runners.turns import (
-    Enough,
-    PairFailed,
-    Turns,
-    Waiting,
-    by_metric,
-    frozen,
-)
+from tunewatch.core.machine import usable_cores
+from tunewatch.core.metric import Turns
+from tunewatch.core.record import Outcome
+from tunewatch.runners.lanes import Lane, import_lanes
+from tunewatch.runners.order import between, either_order
+from tunewatch.runners.turns import Conversation, JobEnded, Reading, by_metric
 from tunewatch.suite.selection import Entry
 
-_MOST_WAITING = 0.15
-# Slow pairs that call at the same time keep this share of the cores busy.
-_SHARE_OF_BUSY_CORES = 1 / 2
-
-
-Revise = Callable[[Order], Order | None]
-Note = Callable[[Order, dict[str, Turns] | None], None]
+# The first three pairs time successive stretches of calls, and so see one slow call in 21.
+_LEAST_TURNS = 7
+# A noisy pair lasts up to this many stretches, which is twice those 21 calls.
+_MOST_STRETCHES = 6
+# Finding the pace takes under two turns' calls, so every pair leaves that many untimed.
+_WARM_UP_TURNS = 2
+# A turn on the device adds up all of its kernels, and repeats to a part in a thousand.
+_LEAST_DEVICE_TURNS = 2
 
 
 @dataclass
-class Pairs:
-    """The lanes to take pairs in. `enough` says whether a pair's turns are precise enough."""
+class Pace:
+    """A case's `calls` in a turn, and its `turns` in a stretch. Its first pair finds them."""
 
-    lanes: Sequence[Lane]
-    enough: Enough
-    # Threads that share their cores with other work wait for each other at every barrier, and the
-    # time is then the scheduler's. These cases are timed on one thread from then on.
-    crowded: set[Entry] = field(default_factory=set)
-    timer: PairTimer = field(init=False)
-    # Each lane's present import has a number of its own.
-    imports: list[int] = field(init=False)
-    _too_large: set[Entry] = field(default_factory=set)
-
-    def __post_init__(self) -> None:
-        self.imports = [*range(len(self.lanes))]
-        at_once = math.ceil(cases_at_once(self.lanes) * _SHARE_OF_BUSY_CORES)
-        self.timer = PairTimer(self.lanes[0][0].run.effort, self.enough, at_once)
-
-    def take(self, order: Order) -> dict[str, Turns]:
-        """Return both sides' seconds in each turn, by metric."""
-        import_lanes(self.lanes, [order.entry])
-        if order.entry in self._too_large:
-            return self._in_blocks(order)
-        try:
-            if (turns := self._in_turns(order)) is not None:
-                return turns
-            self.crowded.add(order.entry)
-        except PairFailed as failure:
-            if failure.outcome.status is not Status.OUT_OF_MEMORY:
-                raise
-            self._too_large.add(order.entry)
-        return self.take(order)
-
-    def take_wave(self, orders: Sequence[Order], revise: Revise, note: Note) -> None:
-        """Build the pairs at once on a GPU, and time one after the other.
-
-        Before its turn, `revise` gives a pair's order as it now stands, or None if it is no longer
-        needed. A pair that fails is noted with None, as the others may have been in its way.
-        """
-        import_lanes(self.lanes, [order.entry for order in orders])
-        with contextlib.ExitStack() as live:
-            pairs = [
-                [live.enter_context(self._go_live(order, side, 2 * len(orders))) for side in (0, 1)]
-                for order in orders
-            ]
-            ready = {
-                place: jobs for place, jobs in enumerate(pairs) if all([*map(_is_ready, jobs)])
-            }
-            slow = self.timer.begin_slow_pairs(orders, ready)
-            for place, order in enumerate(orders):
-                if (revised := revise(order)) is None:
-                    continue
-                turns = None
-                with contextlib.suppress(PairFailed):
-                    if place in ready:
-                        turns = self.timer.finish(revised, ready[place], slow.get(place))
-                note(order, turns)
-            for job in itertools.chain(*pairs):
-                job.send(None)
-
-    def renew(self) -> None:
-        """Restart the last lane. Forks share a memory layout, which may favour one side."""
-        close_together(target.server for target in self.lanes[-1])
-        self.imports[-1] += 1
-
-    def _in_turns(self, order: Order) -> dict[str, Turns] | None:
-        """Return the turns, or None if the threads spent too much of them waiting for a core."""
-        on_gpu, started = self.lanes[0][0].run.device.gpu, {}
-        with contextlib.ExitStack() as live:
-            for side in either_order():
-                started[side] = job = live.enter_context(self._go_live(order, side, 2))
-                # Autotuning needs the card to itself, and spinning threads need the cores.
-                if on_gpu or order.entry not in self.crowded:
-                    frozen(job, job.ready())
-            jobs = [started[0], started[1]]
-            for job in jobs:
-                frozen(job, job.ready())
-            if on_gpu or order.entry in self.crowded:
-                slow = self.timer.begin_slow_pairs([order], {0: jobs})
-                return self.timer.finish(order, jobs, slow.get(0))
-            self.timer.time_alone(order, dict(enumerate(jobs)))
-            waiting = Waiting(jobs)
-            if (order.is_first or order.long) and waiting.after_glance() > 2 * _MOST_WAITING:
-                return None
-            turns = self.timer.finish(order, jobs)
-            return None if waiting.share() > _MOST_WAITING else turns
-
-    def _in_blocks(self, order: Order) -> dict[str, Turns]:
-        """Time one side after the other, for a case whose sides do not fit in memory together."""
-        readings = {}
-        for side in either_order():
-            with self._go_live(order, side, 1) as job:
-                frozen(job, job.ready())
-                (readings[side],) = self.timer.readings(order, {side: job}, order.clocks)
-        return by_metric(readings[0], readings[1])
-
-    @contextlib.contextmanager
-    def _go_live(self, order: Order, side: int, sharing_time: int) -> Iterator[LiveJob]:
-        target, entry = self.lanes[order.lane][side], order.entry
-        timeout = sharing_time * target.run.timeout(entry)
-        with target.go_live(entry, timeout, entry in self.crowded, order.one_queue) as job:
-            try:
-                yield job
-            except PairFailed as failure:
-                failure.is_new_side |= failure.job is job and side == 1
-                raise
+    calls: int = 0
+    turns: int = 0
 
 
-def _is_ready(job: LiveJob) -> bool:
-    is_ready = job.ready() is not None
-    job.freeze()
-    return is_ready
+@dataclass(eq=False)
+class Taken:
+    """What a pair has measured, by side, from that `stretch` of the step's calls on.
+
+    It has had the device to itself for so many `seconds`.
+    """
+
+    stretch: int
+    readings: list[list[Reading]] = field(default_factory=lambda: [[], []])
+    alone: dict[int, Outcome] = field(default_factory=dict)
+    seconds: float = 0.0
+    crowded: bool = False
+    is_fair: bool = True
+    failure: Outcome | None = None
+    failed_side: int | None = None
+
+    @property
+    def turns(self) -> dict[str, Turns]:
+        found = by_metric(*self.readings)
+        return found if self.is_fair else dict.fromkeys(found, ())
+
+
+class Order(NamedTuple):
+    """One pair to take in a `lane`, into `taken`.
+
+    The functions are asked when the pair's turn comes: how many wall turns it needs, and whether it
+    also times each side by itself. With `one_queue` to the GPU, its processes start sooner.
+    """
+
+    entry: Entry
+    lane: int
+    taken: Taken
+    pace: Pace
+    times_wall: bool
+    device_clock: str | None
+    turns_wanted: Callable[[], int]
+    times_alone: Callable[[], bool]
+    one_queue: bool
+
+
+def take_together(lanes: Sequence[Lane], orders: Sequence[Order]) -> None:
+    """Build the pairs at once, and time one after the other."""
+    _take(lanes, orders, either_order())
+
+
+def take_apart(lanes: Sequence[Lane], orders: Sequence[Order]) -> None:
+    """Time one side after the other, for a case whose sides do not fit in memory together."""
+    for side in either_order():
+        _take(lanes, orders, [side])
+
+
+def _take(lanes: Sequence[Lane], orders: Sequence[Order], sides: Sequence[int]) -> None:
+    # With cores to spare, the lanes of later pairs import now too.
+    is_roomy = len(usable_cores()) >= 2 * len(lanes)
+    needed = lanes if is_roomy else [lanes[order.lane] for order in orders]
+    import_lanes(needed, [order.entry for order in orders])
+    with contextlib.ExitStack() as live:
+        pairs = [_LivePair(order, lanes[order.lane]) for order in orders]
+
+        def for_each(work: Callable[[_LivePair], object]) -> None:
+            for pair in (pair for pair in pairs if pair.taken.failure is None):
+                try:
+                    work(pair)
+                except JobEnded as ended:
+                    pair.taken.failure, pair.taken.failed_side = ended.outcome, ended.side
+
+        def for_all_at_once(begin: Callable[[_LivePair], object]) -> None:
+            for_each(begin)
+            for_each(lambda pair: pair.talk.collect())
+
+        for_each(lambda pair: pair.start(live, sides, among=len(pairs)))
+        for_each(lambda pair: pair.talk.wait_until_built())
+        for_each(_LivePair.find_pace)
+        if lanes[0][0].run.device.gpu:
+            for_all_at_once(_LivePair.begin_skipping)
+        for_each(_LivePair.time_wall)
+        # The profiler slows every later launch, so it comes last.
+        for_all_at_once(_LivePair.begin_profiler)
+        for_each(_LivePair.time_device)
+        for pair in pairs:
+            pair.talk.end()
+
+
+class _LivePair:
+    """The stages of one order. Those that `begin` something leave it running, untimed."""
+
+    def __init__(self, order: Order, lane: Lane) -> None:
+        self._order, self.taken, self._lane = order, order.taken, lane
+        self._budget = lane[0].run.effort.budget
+        self.talk = Conversation(order.taken.readings, watches_cores=not lane[0].run.device.gpu)
+
+    def start(self, live: contextlib.ExitStack, sides: Sequence[int], among: int) -> None:
+        entry = self._order.entry
+        for side in sides:
+            target = self._lane[side]
+            timeout = len(sides) * among * target.run.timeout(entry)
+            job = target.go_live(entry, timeout, self._order.one_queue)
+            self.talk.jobs[side] = live.enter_context(job)
+            # Autotuning needs the card to itself, and spinning threads need the cores.
+            if among == 1:
+                self.talk.wait_until_built()
+
+    def find_pace(self) -> None:
+        pace = self._order.pace
+        if self._order.times_wall and not pace.calls:
+            pace.calls, seconds = self.talk.calls_for_a_turn()
+            pace.turns = max(_LEAST_TURNS, round(self._budget / seconds))
+
+    def begin_skipping(self) -> None:
+        if self._order.times_wall and self._calls_to_skip > 0:
+            self.talk.begin_skipping(self._calls_to_skip)
+
+    def time_wall(self) -> None:
+        order, talk, began = self._order, self.talk, time.monotonic()
+        if order.times_wall:
+            calls, stretch = order.pace.calls, order.pace.turns
+            while self._calls_to_skip > 0:
+                talk.take_turn("time", min(calls, self._calls_to_skip))
+            talk.take_turns_until(stretch, calls)
+            if len(talk.jobs) == 2:
+                # A length that varies cannot keep in step with a regular slow call.
+                most = between(_MOST_STRETCHES * stretch // 2, _MOST_STRETCHES * stretch)
+                talk.take_turns_until(min(order.turns_wanted(), most), calls)
+            self.taken.crowded, self.taken.is_fair = talk.crowding.has_begun, talk.crowding.is_fair
+        if order.times_alone():
+            self._note_alone("alone")
+        self.taken.seconds += time.monotonic() - began
+
+    def begin_profiler(self) -> None:
+        if self._order.device_clock == "kernel_sum":
+            self.talk.begin("start_profiler")
+
+    def time_device(self) -> None:
+        if not (clock := self._order.device_clock):
+            return
+        began = time.monotonic()
+        seconds = min(self.talk.take_turn(clock, keep=True) for _ in range(_LEAST_DEVICE_TURNS))
+        for _ in range(math.ceil(self._budget / seconds) - _LEAST_DEVICE_TURNS):
+            self.talk.take_turn(clock, keep=True)
+        if self.taken.alone:
+            self._note_alone("device_so_far")
+        self.taken.seconds += time.monotonic() - began
+
+    @property
+    def _calls_to_skip(self) -> int:
+        pace = self._order.pace
+        first_turn = _WARM_UP_TURNS + self.taken.stretch * pace.turns
+        return first_turn * pace.calls - self.talk.calls_made
+
+    def _note_alone(self, request: str) -> None:
+        for side, answer in self.talk.ask_each(request).items():
+            outcome = Outcome.from_json(answer)
+            self.taken.alone[side] = self.taken.alone.get(side, outcome).with_metrics_of(outcome)

@@ -7,7 +7,7 @@ from typing import Self
 from packaging.requirements import Requirement
 
 from tunewatch.core.record import Outcome
-from tunewatch.core.status import LEFT_BEHIND, Status
+from tunewatch.core.status import Fault, Status
 from tunewatch.runners.installation import Installation
 from tunewatch.stacks.left_behind import find_left_behind
 from tunewatch.stacks.pins import find_mismatch
@@ -42,12 +42,19 @@ class Stack:
     def checked(self, outcome: Outcome) -> Outcome:
         """Return the outcome, or else why it says nothing of these packages."""
         if self.is_void:
-            return Outcome(Status.INCOMPATIBLE, self.problem)
+            return Outcome(Status.INCOMPATIBLE, self.problem, fault=Fault.NOT_INSTALLED)
         if mismatch := find_mismatch([*self.label, *self.moved], outcome.versions):
-            return Outcome(Status.FAILED, mismatch, versions=outcome.versions)
+            return Outcome(
+                Status.FAILED, mismatch, versions=outcome.versions, fault=Fault.NOT_INSTALLED
+            )
         if outcome.status.broken and self.site_packages:
             said = f"{outcome.reason}\n{outcome.log}"
             if package := find_left_behind(self.site_packages, said):
-                reason = f"{package} {LEFT_BEHIND} ({outcome.reason})"
-                return replace(outcome, status=Status.INCOMPATIBLE, reason=reason)
+                reason = (
+                    f"{package} was built for another torch: "
+                    f"name a release of it that fits in the side ({outcome.reason})"
+                )
+                return replace(
+                    outcome, status=Status.INCOMPATIBLE, reason=reason, fault=Fault.LEFT_BEHIND
+                )
         return outcome

@@ -171,17 +171,11 @@ class Target:
         arguments = self._arguments(entry) | {
             "effort": effort,
             "moved": sorted(moved),
-            "is_screened": entry.is_screened,
         }
         return self.server.start("count_case", arguments, self.run.timeout(entry))
 
     def start_counting_growth(self, entry: Entry) -> StartedJob:
         return self.server.start("count_growth", self._arguments(entry), self.run.timeout(entry))
-
-    def start_watching(self, entry: Entry, moved: Collection[str]) -> StartedJob:
-        """Start to find out which methods a case ever calls, and to survey only those."""
-        arguments = self._arguments(entry) | {"moved": sorted(moved)}
-        return self.server.start("watch_case", arguments, self.run.timeout(entry))
 
     def start_observing(self, entry: Entry, nudge: float, after: int) -> StartedJob:
         """Start to find out what a case computes in the call that comes `after` so many."""
@@ -204,12 +198,11 @@ class Target:
         return ending.outcome(), Profile.from_json(found) if found else None
 
     def go_live(
-        self, entry: Entry, timeout: float, one_thread: bool, one_queue: bool = False
+        self, entry: Entry, timeout: float, one_queue: bool
     ) -> AbstractContextManager[LiveJob]:
         """Start a fresh process that builds the case, and then times calls when it is asked."""
         arguments = self._arguments(entry) | {
             "effort": asdict(replace(self.run.effort, leave_out=entry.leave_out)),
-            "one_thread": one_thread,
             "one_queue": one_queue,
         }
         return self.server.converse("take_turns", arguments, timeout)

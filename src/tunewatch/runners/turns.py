@@ -1,201 +1,121 @@
-"""Have the live processes of one case take turns, until their times are precise enough."""
+"""Have the live processes of one step take turns. `harness/turn_timer.py` is the other end."""
 
-import functools
-import math
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
-from tunewatch.core.metric import TURNS_FOR_MEAN
+from tunewatch.core.metric import Turns
+from tunewatch.runners.crowding import Crowding
 from tunewatch.runners.job import LiveJob
-from tunewatch.runners.order import either_order, toss
+from tunewatch.runners.order import either_order
 
-# The first call after a switch of process finds the caches cold, so short calls go in a row.
-_SHORTEST_TURN = 0.001
-_MOST_CALLS_A_TURN = 100
-# A side that goes twice in a row finds the caches warm, so an order is kept for this long.
-_SECONDS_AN_ORDER = 0.05
-_WARMUP_TURNS = 8
-_LEAST_TURNS, _MOST_TURNS = 5, 2000
-# A slow turn on the device adds up thousands of kernels, and repeats to a part in a thousand.
-_SLOW_DEVICE_TURN, _LEAST_SLOW_DEVICE_TURNS = 0.25, 2
-_TURNS_BETWEEN_CHECKS = 10
-_LONGEST_IN_BUDGETS = 4
-_GLANCE_SECONDS, _SECONDS_FOR_SLOW_CALLS = 0.15, 1.0
+# A turn finds the caches cold, so it must be long beside that. Short turns cancel drift better.
+_TURN_SECONDS = 0.008
 
-T = TypeVar("T")
+# The mean seconds of a turn's calls, by metric.
 Reading = dict[str, float]
-Turns = list[tuple[float, float]]
-Enough = Callable[[str, Turns], bool]
 
 
-class PairFailed(Exception):
-    """A pair has ended early, because `job` did."""
-
-    def __init__(self, job: LiveJob) -> None:
-        self.job, self.outcome, self.is_new_side = job, job.ending().outcome(), False
+class JobEnded(Exception):
+    def __init__(self, job: LiveJob, side: int) -> None:
+        self.outcome, self.side = job.ending().outcome(), side
         super().__init__(self.outcome.reason)
 
 
-@dataclass
 class Conversation:
-    """The live `jobs` of one case. `enough` says whether a pair's turns are precise enough.
+    """The live `jobs` of one pair, and the `readings` that are kept of them, both by side.
 
-    A `long` one has enough turns to show one slow call in twenty, however slow the step is. With
-    `take_turn`, that function takes each turn, of one call.
+    A job is frozen between its turns, as torch's threads would spin on the other side's cores.
     """
 
-    jobs: Sequence[LiveJob]
-    budget: float
-    enough: Enough
-    long: bool
-    take_turn: Callable[[Sequence[LiveJob], str], Sequence[Reading]] | None = None
+    def __init__(self, readings: Sequence[list[Reading]], watches_cores: bool) -> None:
+        self.jobs: dict[int, LiveJob] = {}
+        self.readings = readings
+        self.calls_made = 0
+        self.crowding, self._watches_cores = Crowding(), watches_cores
+        self._core: int | None = None
+        self._is_busy = False
 
-    def readings(self, clocks: Sequence[str]) -> list[list[Reading]]:
-        """Return the readings of each job's turns, taken with one clock after another."""
-        every: list[list[Reading]] = [[] for _ in self.jobs]
-        for clock in clocks:
-            for readings, more in zip(every, self._with_clock(clock), strict=True):
-                readings += more
-        return every
+    def wait_until_built(self) -> None:
+        for side, job in self.jobs.items():
+            self._frozen(side, job.ready())
 
-    def _with_clock(self, clock: str) -> list[list[Reading]]:
-        own: list[list[Reading]] = [[] for _ in self.jobs]
-        calls = self._warm_up() if clock == "time" else 1
-        orders = _orders(len(self.jobs), _SECONDS_AN_ORDER if clock == "time" else 0)
-        began = time.monotonic()
-        for count in range(1, _MOST_TURNS + 1):
-            if self.take_turn:
-                turn = self.take_turn(self.jobs, clock)
-            else:
-                turn = ask_each(self.jobs, clock, _varied(calls), order=next(orders))
-            for readings, reading in zip(own, turn, strict=True):
-                readings.append(reading)
-            seconds = time.monotonic() - began
-            if count >= self._least_turns(clock, seconds / count) and self._finished(own, seconds):
-                break
-        return own
+    def calls_for_a_turn(self) -> tuple[int, float]:
+        """Double the calls until a turn is long enough. Return them, and both sides' seconds."""
+        calls = 1
+        while (seconds := self.take_turn("time", calls)) < len(self.jobs) * _TURN_SECONDS:
+            calls *= 2
+        return calls, seconds
 
-    def _warm_up(self) -> int:
-        """Warm the jobs up, and return how many calls a turn should have."""
-        deadline, quickest = time.monotonic() + self.budget / 4, math.inf
-        for _ in range(_WARMUP_TURNS):
-            quickest = min(quickest, *(each["time"] for each in ask_each(self.jobs, "time")))
-            if time.monotonic() > deadline:
-                break
-        return math.ceil(_SHORTEST_TURN / max(quickest, _SHORTEST_TURN / _MOST_CALLS_A_TURN))
+    def take_turns_until(self, count: int, calls: int) -> None:
+        while min(len(self.readings[side]) for side in self.jobs) < count:
+            self.take_turn("time", calls, keep=True)
 
-    def _least_turns(self, clock: str, seconds_a_turn: float) -> int:
-        if clock != "time":
-            return _LEAST_SLOW_DEVICE_TURNS if seconds_a_turn > _SLOW_DEVICE_TURN else _LEAST_TURNS
-        affordable = int(_SECONDS_FOR_SLOW_CALLS / max(seconds_a_turn, _SHORTEST_TURN))
-        if self.long:
-            return max(TURNS_FOR_MEAN, min(affordable, 3 * TURNS_FOR_MEAN))
-        return max(_LEAST_TURNS, min(affordable, TURNS_FOR_MEAN))
+    def take_turn(self, clock: str, calls: int = 1, keep: bool = False) -> float:
+        """Let each side make some calls, in random order. Return the seconds that they took."""
+        answers = {}
+        for side in self._sides():
+            pids = [pid] if self._watches_cores and (pid := self.jobs[side].ready()) else []
+            with self.crowding.watching(side, pids):
+                # The cores of a shared host differ in speed, so it goes on where the other ended.
+                answers[side] = self._ask(side, "turn", clock=clock, calls=calls, core=self._core)
+            self._core = answers[side]["core"]
+        self.calls_made += calls
+        if self.crowding.begins_now():
+            self.ask_each("stop_spinning")
+            for side in self.jobs:
+                self.readings[side].clear()
+            return self.take_turn(clock, calls, keep)
+        for side in answers if keep else ():
+            self.readings[side].append(answers[side]["reading"])
+        return float(sum(answer["seconds"] for answer in answers.values()))
 
-    def _finished(self, readings: list[list[Reading]], seconds: float) -> bool:
-        budgets, count = seconds / self.budget, len(readings[0])
-        if len(readings) == 1 or budgets >= _LONGEST_IN_BUDGETS:
-            return budgets >= 1
-        if budgets < 0.5 or (count > _TURNS_BETWEEN_CHECKS and count % _TURNS_BETWEEN_CHECKS):
-            return False
-        return all(self.enough(*each) for each in by_metric(*readings).items())
+    def ask_each(self, request: str) -> dict[int, Any]:
+        return {side: self._ask(side, request) for side in self._sides()}
 
+    def begin_skipping(self, calls: int) -> None:
+        self.begin("skip", calls=calls)
+        self.calls_made += calls
 
-class Waiting:
-    """The time for which both sides' helper threads have waited for a core since now."""
+    def begin(self, request: str, **arguments: object) -> None:
+        """Set both sides to work on something untimed, until `collect`."""
+        self._is_busy = True
+        for job in self.jobs.values():
+            job.send({"request": request, **arguments})
 
-    def __init__(self, jobs: Sequence[LiveJob]) -> None:
-        self._ask = functools.partial(ask_each, jobs)
-        self._before, self._began = self._ask("waiting"), time.monotonic()
+    def collect(self) -> None:
+        """Wait for both sides, even if one has ended, so that none works on unseen."""
+        answers = {side: job.answer() for side, job in self.jobs.items() if self._is_busy}
+        self._is_busy = False
+        for side, answer in answers.items():
+            self._frozen(side, answer)
 
-    def share(self) -> float:
-        seconds, after = time.monotonic() - self._began, self._ask("waiting")
-        waits = [b["waiting"] - a["waiting"] for a, b in zip(self._before, after, strict=True)]
-        return len(waits) * float(min(waits)) / seconds
+    def end(self) -> None:
+        for job in self.jobs.values():
+            job.send(None)
 
-    def after_glance(self) -> float:
-        """Return the share after a few turns, so that a long pair is not taken in vain."""
-        for _ in range(_WARMUP_TURNS):
-            if time.monotonic() < self._began + _GLANCE_SECONDS:
-                self._ask("time")
-        return self.share()
+    def _sides(self) -> list[int]:
+        sides = sorted(self.jobs)
+        return [sides[place] for place in either_order(len(sides))]
 
+    def _ask(self, side: int, request: str, **arguments: object) -> Any:
+        return self._frozen(side, self.jobs[side].ask({"request": request, **arguments}))
 
-def _orders(jobs: int, seconds: float) -> Iterator[list[int]]:
-    """Yield random orders of some jobs, each until so many `seconds` have passed."""
-    while True:
-        order, until = either_order(jobs), time.monotonic() + seconds
-        yield order
-        while time.monotonic() < until:
-            yield order
+    def _frozen(self, side: int, answer: Any) -> Any:
+        if answer is None:
+            raise JobEnded(self.jobs[side], side)
+        self.jobs[side].freeze()
+        return answer
 
 
-def _varied(calls: int) -> int:
-    """Vary a row of calls. Its first is not timed, and a regular slow call could always be that."""
-    return calls + toss() if calls > 1 else calls
-
-
-def ask_each(
-    jobs: Sequence[LiveJob],
-    clock: str,
-    calls: int = 1,
-    one_thread: bool = False,
-    order: Sequence[int] = (),
-) -> list[Any]:
-    """Ask one job after the other, in this `order` or else in a random one.
-
-    Each goes on where the one before has ended, as the cores of a shared host differ in speed.
-    """
-    question, answers = {"clock": clock, "calls": calls, "one_thread": one_thread}, {}
-    for n in order or either_order(len(jobs)):
-        other = jobs[n - 1]
-        answers[n] = frozen(jobs[n], jobs[n].ask(question | {"core": other.core}))
-    return [answers[n] for n in range(len(jobs))]
-
-
-def ask_together(jobs: Sequence[LiveJob], clock: str) -> list[Any]:
-    send_to(jobs, clock)
-    return answers_of(jobs)
-
-
-def send_to(
-    jobs: Sequence[LiveJob], clock: str, one_thread: bool = False, delay: float = 0
-) -> None:
-    for job in jobs:
-        job.send({"clock": clock, "calls": 1, "one_thread": one_thread, "delay": delay})
-
-
-def answers_of(jobs: Sequence[LiveJob]) -> list[Any]:
-    """Wait for all of the jobs, even if one has ended, so that none works on unseen."""
-    answers = [job.answer() for job in jobs]
-    return [*map(frozen, jobs, answers)]
-
-
-def frozen(job: LiveJob, answer: T | None) -> T:
-    """Return a job's answer, and stop the job until its next question."""
-    if answer is None:
-        raise PairFailed(job)
-    # After a call, torch's threads spin for some milliseconds, on the cores that the other needs.
-    job.freeze()
-    return answer
-
-
-def by_metric(
-    old: list[Reading], new: list[Reading], *, least: int = _LEAST_TURNS
-) -> dict[str, Turns]:
-    """Pair the readings up. A wall time with fewer than the `least` turns is left out."""
-    sides: list[dict[str, list[float]]] = [defaultdict(list), defaultdict(list)]
+def by_metric(old: Sequence[Reading], new: Sequence[Reading]) -> dict[str, Turns]:
+    """Pair up both sides' readings, for each metric that both have."""
+    sides = [defaultdict[str, list[float]](list) for _ in (old, new)]
     for values, readings in zip(sides, (old, new), strict=True):
         for metric, seconds in (item for reading in readings for item in reading.items()):
             values[metric].append(float(f"{seconds:.6g}"))
-    turns = {
-        metric: list(zip(each, sides[1][metric], strict=False)) for metric, each in sides[0].items()
-    }
     return {
-        metric: each
-        for metric, each in turns.items()
-        if len(each) >= (_LEAST_SLOW_DEVICE_TURNS if metric == "device_time" else least)
+        metric: [*zip(own, sides[1][metric], strict=False)]
+        for metric, own in sides[0].items()
+        if metric in sides[1]
     }

@@ -30,8 +30,8 @@ class Entry(NamedTuple):
 
     `leave_out` names the slow metrics that none of the case's selected methods shows. A script
     has its `launch` here if it came from the command line, and otherwise in its class. A case
-    that `is_screened` comes from a wide class unasked, and is timed only if its counts differ. If
-    its class is `only_checked` too, its old side runs only if the new side does not pass.
+    that `is_unasked` comes from a wide class that no pattern chose, and gets no record of its
+    times. If its class is `only_checked` too, its old side runs only if the new side fails.
     """
 
     case: Case
@@ -43,7 +43,7 @@ class Entry(NamedTuple):
     is_script: bool = False
     launch: Launch | None = None
     preloads: tuple[str, ...] = ()
-    is_screened: bool = False
+    is_unasked: bool = False
     only_checked: bool = False
 
     @classmethod
@@ -132,7 +132,7 @@ class Selection:
         """Narrow the selection to the entries that these rows come from."""
         wanted = {(row.case, row.metric if row.hand_written else None) for row in changes}
         return self.narrowed(
-            entry._replace(is_screened=False)
+            entry._replace(is_unasked=False)
             for entry in (*self.entries, *self.reserve)
             if (entry.case, entry.method) in wanted
         )
@@ -184,5 +184,5 @@ def select(methods: Mapping[str, Method], patterns: Sequence[str]) -> Selection:
         )
         for is_wide in (False, True)
     )
-    reserve = [entry._replace(is_screened=True) for entry in unasked.entries]
+    reserve = [entry._replace(is_unasked=True) for entry in unasked.entries]
     return replace(asked, patterns=patterns, reserve=reserve)

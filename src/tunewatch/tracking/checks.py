@@ -14,7 +14,7 @@ PASSES = "it passes its check on the new side, so the old side was not run"
 
 
 def needs_only_new(entry: Entry, metrics: Metrics) -> bool:
-    return entry.is_screened and entry.only_checked and metrics is None
+    return entry.is_unasked and entry.only_checked and metrics is None
 
 
 def judge_pass(entry: Entry, new: Count) -> Judged | None:

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import math
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -19,7 +21,6 @@ from tunewatch.runners.counting import Count, counting_task, counts_of
 from tunewatch.runners.lanes import Lane, cases_at_once, lanes_of, run_in_lanes
 from tunewatch.runners.project import Project
 from tunewatch.runners.run import Run
-from tunewatch.runners.script.measuring import measure_script
 from tunewatch.runners.target import Target
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.selection import Entry, Selection
@@ -27,10 +28,12 @@ from tunewatch.tracking.checks import judge_pass, needs_only_new
 from tunewatch.tracking.findings import Findings, Limits, Metrics, SideFacts, Unfinished
 from tunewatch.tracking.hand_written import MethodRounds
 from tunewatch.tracking.ledger import Judged, Ledger
-from tunewatch.tracking.pairing import Pairing
 from tunewatch.tracking.priority import likeliest_first, mixed
-from tunewatch.tracking.script_rounds import ScriptRounds
+from tunewatch.tracking.script_rounds import ScriptRounds, first_round
 from tunewatch.tracking.step_rounds import StepRounds
+from tunewatch.tracking.timing.goals import VerdictGoal
+from tunewatch.tracking.timing.scheduler import Scheduler
+from tunewatch.tracking.timing.steps import StepSampler
 from tunewatch.tracking.unused_pins import PinNote, note_on_pins
 
 
@@ -75,6 +78,7 @@ class _Comparison:
         self._limits, self._metrics = limits, metrics
         self._started = datetime.now(UTC).isoformat(timespec="microseconds")
         self._ledger = Ledger(selection.entries, limits)
+        self._goal = VerdictGoal(limits, len(selection.entries))
         self._targets: Sequence[Target] = ()
         self._records: list[list[Record]] = [[], []]
 
@@ -92,6 +96,7 @@ class _Comparison:
         except KeyboardInterrupt as stop:
             # A server may be in the middle of a job.
             self._run.close_servers()
+            self._ledger.save_pairs()
             raise Unfinished(self._store(why_stopped(stop)), stop) from None
         self._ledger.close()
         return findings
@@ -101,7 +106,6 @@ class _Comparison:
         self._ledger.open(self._targets, self._metrics)
         if self._run.attempt:
             self._run.attempt.begin()
-        self._run.standby.is_wanted = len(selection.entries) == len(selection.scripts) == 1
         steps = self._ledger.unjudged(selection.without(selection.scripts).steps)
         methods = self._ledger.unjudged([entry for entry in selection.entries if entry.method])
         for done, entry in enumerate(selection.scripts):
@@ -114,10 +118,10 @@ class _Comparison:
     def _judge_script(self, entry: Entry, sharing_budget: int) -> None:
         check_deadline(self._limits.deadline)
         self._run.progress.say(f"Running {entry.case} on both sides")
-        seconds = self._limits.seconds_left / sharing_budget
-        records = self._first_records(entry) or measure_script(self._targets, entry)
+        goal = replace(self._goal, until=time.time() + self._limits.seconds_left / sharing_budget)
+        records = self._first_records(entry) or first_round(self._targets, entry, self._metrics)
         self._keep(records)
-        rounds = ScriptRounds(self._targets, entry, records, self._limits, self._metrics, seconds)
+        rounds = ScriptRounds(self._targets, entry, records, goal, self._metrics)
         try:
             rounds.judge()
         finally:
@@ -126,25 +130,24 @@ class _Comparison:
     def _judge_steps(self, entries: Sequence[Entry]) -> None:
         """Count each group, confirm what differs, and then time the cases that run what differs."""
         lanes = lanes_of(self._targets, len(self._selection.steps))
-        groups, pairing = (
-            likeliest_first(lanes, entries),
-            Pairing(lanes, self._limits, self._metrics),
-        )
-        # Each group would end with idle cores.
-        if pairing.goes_broad:
-            groups = [mixed([*itertools.chain(*groups)], cases_at_once(lanes))]
-        cases: dict[Entry, StepRounds] = {}
+        groups, at_once = likeliest_first(lanes, entries), cases_at_once(lanes)
+        # Each group would end with idle cores, which matters more than an early verdict.
+        if at_once > 2 and math.isinf(self._limits.deadline):
+            groups = [mixed([*itertools.chain(*groups)], at_once)]
+        sampler, cases = StepSampler(lanes, self._limits), dict[Entry, StepRounds]()
+        scheduler = Scheduler(sampler, self._goal)
         for group in groups:
-            unsettled = self._count_and_confirm(lanes, group)
-            if to_time := {case.entry: case.to_time for case in unsettled if case.to_time}:
-                self._run.progress.say(f"Timing {len(to_time)} in pairs")
-            pairing.add(to_time, 1 / len(groups))
+            if unsettled := self._count_and_confirm(lanes, group):
+                self._run.progress.say(f"Timing {len(unsettled)} in pairs")
             for case in unsettled:
-                cases[case.entry], case.paired = case, pairing.results[case.entry]
-            for entry, is_final in pairing.one_by_one(only_urgent=group is not groups[-1]):
+                cases[case.entry] = case
+                sampler.add(case.entry, case.begin_timing(self._ledger.earlier_pairs(case.entry)))
+                scheduler.add(case.entry, case.timing)
+            # The later rounds need fresh imports, which all groups then share.
+            rounds = scheduler.finish() if group is groups[-1] else scheduler.take_round()
+            for entry, is_final in rounds:
                 if is_final:
                     self._keep(cases[entry].records())
-                    cases[entry].confirm_energy()
                 self._ledger.note(entry, cases[entry].judged(), is_final)
 
     def _count_and_confirm(
@@ -173,7 +176,7 @@ class _Comparison:
                     case.add_task(sides)
                 else:
                     case = StepRounds(
-                        self._targets, entry, counts_of(sides), self._limits, self._metrics
+                        self._targets, entry, counts_of(sides), self._goal, self._metrics
                     )
                     case.add_round(self._first_records(entry))
                     unsettled[entry] = case
@@ -206,8 +209,8 @@ class _Comparison:
         return is_settled
 
     def _judge_methods(self, entries: list[Entry]) -> None:
-        rounds = MethodRounds(self._targets, self._selection.narrowed(entries), self._limits)
-        for entry, judged, is_final in rounds.one_by_one():
+        rounds = MethodRounds(self._targets, self._selection.narrowed(entries), self._goal)
+        for entry, judged, is_final in rounds.one_by_one(self._ledger.earlier_pairs):
             self._ledger.note(entry, judged, is_final)
         for own, first in zip(self._records, rounds.first_records, strict=True):
             own += first
@@ -241,9 +244,11 @@ class _Comparison:
             conclude(changes, packages, self._limits.small_price),
             stopped,
             *self._note_on_pins(judged, old, new),
+            fail_on=None if self._limits.fail_on is None else sorted(self._limits.fail_on),
+            small_price=self._limits.small_price,
         )
         if timings := self._timings(judged):
-            rate = self._limits.thresholds.false_discovery_rate
+            rate = self._limits.thresholds.false_alarm_rate
             evidence = {"false_discovery_rate": rate, "timings": timings}
             known = {"started": self._started, "machine": asdict(self._run.machine)}
             Journal(self._run.history, "turns").add(known | evidence)
@@ -275,10 +280,16 @@ class _Comparison:
         return [
             asdict(entry.case)
             | {"metric": name, "threshold": threshold_of(name), "turns": pairs}
-            | {"false_discovery_rate": own.rate, "imports": own.imports.get(name)}
+            | {"false_discovery_rate": own.rate, "imports": _imports(entry, pairs)}
             for entry, own in judged.items()
-            for name, pairs in own.turns.items()
+            for name, pairs in own.timing.turns.items()
+            if pairs
         ]
+
+
+def _imports(entry: Entry, pairs: Sequence[object]) -> list[int] | None:
+    """Number each pair's import, as the journal's format asks. No two pairs share one."""
+    return None if entry.is_script else [*range(len(pairs))]
 
 
 def _script(selection: Selection) -> dict[str, Any] | None:

@@ -8,9 +8,10 @@ from typing import Any, Self
 
 import msgspec
 
+from tunewatch.analysis.conclusions import doubts, is_alarm, rows_by_case
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.change import Change
-from tunewatch.core.conclusion import CaseConclusion
+from tunewatch.core.conclusion import CaseConclusion, Conclusion
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Source
 from tunewatch.core.settings import Settings
@@ -46,10 +47,14 @@ class Limits:
         """When a search that begins now must stop probing, so as to confirm what it has found."""
         return time.time() + _SHARE_FOR_PROBES * self.seconds_left
 
+    def is_settled_by(self, numerics: Change | None) -> bool:
+        """Say whether the numerics fail a case, whatever its times turn out to be."""
+        return numerics is not None and is_alarm(numerics, self.fail_on)
+
     def sharing_chance(self, parts: int) -> Self:
         """Return the limits for one of some parts, which share the chance of a false alarm."""
-        rate = self.thresholds.false_discovery_rate / parts
-        return replace(self, thresholds=replace(self.thresholds, false_discovery_rate=rate))
+        rate = self.thresholds.false_alarm_rate / parts
+        return replace(self, thresholds=replace(self.thresholds, false_alarm_rate=rate))
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,23 @@ class Findings:
     # package's pin, the comparison has `unchecked_pins`.
     pin_note: str | None = None
     unchecked_pins: bool = False
+    # These are the limits that decide its exit code.
+    fail_on: list[str] | None = None
+    small_price: float = Settings.small_price
+
+    @property
+    def alarms(self) -> list[Change]:
+        return [row for row in self.changes if is_alarm(row, self.fail_on)]
+
+    @property
+    def doubts(self) -> list[Change]:
+        """The rows that count and were not checked. Every unknown case has one by default."""
+        unknown = {each.case for each in self.cases if each.conclusion is Conclusion.UNKNOWN}
+        found = []
+        for case, rows in rows_by_case(self.changes).items():
+            own = doubts(rows, self.small_price, self.fail_on)
+            found += own or (rows[:1] if case in unknown and self.fail_on is None else [])
+        return found
 
     @property
     def compared_anything(self) -> bool:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from tunewatch.core.change import NOT_REPEATED, Change, Verdict
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.runners.counting import Count
@@ -12,13 +11,6 @@ METRIC = "memory_growth"
 AGREEING_COUNTS = 5
 # If the counts disagree, each side's best may still come to agree within this many.
 MOST_COUNTS = 9
-
-
-def without_chance_gain(row: Change) -> Change:
-    """Call a growth the same if the new side's best is the lower, and that did not repeat."""
-    if row.metric == METRIC and row.reason == NOT_REPEATED and (row.new or 0) < (row.old or 0):
-        return replace(row, verdict=Verdict.SAME, reason=f"it was lower, but {NOT_REPEATED}")
-    return row
 
 
 def with_new_growth(first: Count, again: Count) -> Outcome:

@@ -1,124 +1,122 @@
 """Verdicts on hand-written asv methods. They cannot take turns, so whole runs of them do."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import statistics
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from tunewatch.analysis.layouts import heeding_layouts, is_within_reach
 from tunewatch.analysis.rounds import Round, judge_rounds
-from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.analysis.timings import judge_timings
-from tunewatch.core.change import NOT_REPEATED, UNCONFIRMED, Change, Verdict
+from tunewatch.core.change import Basis, Change
 from tunewatch.core.record import Record
+from tunewatch.core.status import Status
 from tunewatch.core.stopping import check_deadline
 from tunewatch.runners.fork_server import close_together, import_together
 from tunewatch.runners.hand_written import measure_methods, packages_used_by
 from tunewatch.runners.order import either_order
 from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry, Selection
-from tunewatch.tracking.findings import Limits
 from tunewatch.tracking.ledger import Judged, versions_of
-
-_MOSTLY_IMPORTS = "the host's peak memory is mostly imports"
-_ROUNDS_AN_IMPORT = 3
+from tunewatch.tracking.timing.goals import VerdictGoal
+from tunewatch.tracking.timing.scheduler import Pair, Request, Scheduler, Timing
 
 
 class MethodRounds:
-    """The rounds of a selection's methods. Each round runs every undecided one on both sides."""
+    """The rounds of a selection's methods. Each imports afresh, and runs them on both sides.
 
-    def __init__(self, targets: Sequence[Target], selection: Selection, limits: Limits) -> None:
-        self._targets, self._selection, self._limits = targets, selection, limits
+    A value that repeats is judged as a count. For one that varies, this is the sampler.
+    """
+
+    def __init__(self, targets: Sequence[Target], selection: Selection, goal: VerdictGoal) -> None:
+        self._targets, self._selection, self._goal = targets, selection, goal
         self._rounds: dict[Entry, list[Round]] = defaultdict(list)
-        # These number the import of each round, and the present one.
-        self._imports: list[int] = []
-        self._import = 0
+        self._pairs: dict[Entry, list[Pair]] = defaultdict(list)
+        self._scheduler = Scheduler(self, goal)
         self.first_records: list[list[Record]] = []
 
-    def one_by_one(self) -> Iterator[tuple[Entry, Judged, bool]]:
+    def one_by_one(
+        self, earlier_pairs: Callable[[Entry], list[Pair]] = lambda _: []
+    ) -> Iterator[tuple[Entry, Judged, bool]]:
         """Yield each undecided method after each round, and whether its verdict is final."""
-        undecided = self._selection.entries
+        unconfirmed = self._selection.entries
         packages = packages_used_by(self._targets[1], self._selection)
-        while undecided:
-            self._take_round(undecided)
-            changes = judge_methods(self._rounds, self._limits.thresholds, self._imports)
-            judged_now, undecided = undecided, []
+        while unconfirmed:
+            self._take_round(unconfirmed)
+            judged_now, unconfirmed = unconfirmed, []
             for entry in judged_now:
-                rounds, change = self._rounds[entry], changes[entry]
-                if is_open := _needs_more(change) and len(rounds) < self._limits.max_pairs:
-                    undecided.append(entry)
-                yield entry, Judged([change], packages[entry], versions_of(rounds)), not is_open
-            if self._needs_import([changes[entry] for entry in undecided]):
-                self._import_afresh()
+                has_room = len(self._rounds[entry]) < self._goal.limits.max_pairs
+                if is_varying := self._varies(entry):
+                    self._scheduler.add(entry, Timing([*earlier_pairs(entry), *self._pairs[entry]]))
+                elif has_room and self._counted(entry).basis is Basis.UNCONFIRMED:
+                    unconfirmed.append(entry)
+                is_final = not is_varying and entry not in unconfirmed
+                yield entry, self._judged(entry, packages[entry]), is_final
+        for entry, is_final in self._scheduler.finish():
+            yield entry, self._judged(entry, packages[entry]), is_final
 
-    def _needs_import(self, open_rows: Sequence[Change]) -> bool:
-        if self._imports.count(self._import) < _ROUNDS_AN_IMPORT:
-            return False
-        threshold_of = self._limits.thresholds.in_pairs
-        return any(
-            row.pairs and is_within_reach(row, threshold_of(row.metric)) for row in open_rows
-        )
-
-    def _import_afresh(self) -> None:
-        self._targets[0].run.progress.say("Importing afresh, for the undecided methods")
-        servers = [target.server for target in self._targets]
-        close_together(servers)
-        import_together(servers)
-        self._import += 1
+    def sample(self, requests: Sequence[Request]) -> Iterator[tuple[Entry, Pair]]:
+        queue = deque(request.entry for request in requests)
+        while entries := [*dict.fromkeys(queue)]:
+            self._take_round(entries)
+            for entry in entries:
+                queue.remove(entry)
+                yield entry, self._pairs[entry][-1]
 
     def _take_round(self, entries: list[Entry]) -> None:
-        measured, selection = {}, self._selection.narrowed(entries)
+        began, measured, selection = time.monotonic(), {}, self._selection.narrowed(entries)
+        if self._rounds:
+            servers = [target.server for target in self._targets]
+            close_together(servers)
+            import_together(servers)
         for side in either_order():
-            check_deadline(self._limits.deadline)
+            check_deadline(self._goal.limits.deadline)
             measured[side] = measure_methods(self._targets[side], selection, bool(self._rounds))
-        records = [measured[0], measured[1]]
-        self._imports.append(self._import)
+        records, seconds = [measured[0], measured[1]], (time.monotonic() - began) / len(entries)
         self.first_records = self.first_records or records
         last = [{(r.case, r.method): r.outcome for r in own} for own in records]
         for entry in entries:
-            self._rounds[entry].append([own[entry.case, entry.method] for own in last])
+            self._rounds[entry].append(sides := [own[entry.case, entry.method] for own in last])
+            self._pairs[entry].append(_pair_of(str(entry.method), sides, seconds))
 
+    def _varies(self, entry: Entry) -> bool:
+        """Say whether a method's values differ from round to round, and can be judged as a time."""
+        pairs, is_memory = self._pairs[entry], str(entry.method).startswith("peakmem_")
+        is_timed = not (is_memory or any(pair.failure for pair in pairs))
+        return is_timed and any(pair.turns != pairs[0].turns for pair in pairs)
 
-def judge_methods(
-    rounds: dict[Entry, list[Round]], thresholds: Thresholds, imports: Sequence[int] = ()
-) -> dict[Entry, Change]:
-    """Judge each method. One whose values vary from round to round is judged as a time is.
-
-    `imports` numbers the import of each round, if any rounds share one.
-    """
-    changes, varying = {}, {}
-    for entry, own in rounds.items():
-        name = str(entry.method)
-        rows = judge_rounds(entry.case, own, thresholds)
+    def _counted(self, entry: Entry) -> Change:
+        name, rounds = str(entry.method), self._rounds[entry]
         # If it broke only once, that is the last row, and the method stays open.
-        change = replace(rows[-1], metric=name, hand_written=True)
-        values = [
-            (old.metrics[name].value, new.metrics[name].value)
-            for old, new in own
-            if name in old.metrics and name in new.metrics
-        ]
-        if len(values) == len(own):
-            if name.startswith("peakmem_"):
-                change = change.left_open(_MOSTLY_IMPORTS)
-            elif len(own) < 2:
-                change = change.left_open(UNCONFIRMED)
-            elif len(set(values)) > 1 and min(map(min, values)) > 0:
-                # A run gives one value, which stands for all of a pair's turns.
-                varying[entry.case, name] = entry, [[each, each] for each in values]
-            elif len(set(values)) > 1 and change.verdict.is_change:
-                change = change.left_open(NOT_REPEATED)
-        changes[entry] = change
-    for found in judge_timings({key: pairs for key, (_, pairs) in varying.items()}, thresholds):
-        entry, pairs = varying[found.case, found.metric]
-        if imports:
-            threshold = thresholds.in_pairs(found.metric)
-            found = heeding_layouts(found, pairs, imports[: len(pairs)], threshold)
-        reading = rounds[entry][0][1].metrics[found.metric]
-        verdict = found.verdict.opposite if reading.higher_is_better else found.verdict
-        changes[entry] = replace(found, verdict=verdict, unit=reading.unit, hand_written=True)
-    return changes
+        row = judge_rounds(entry.case, rounds, self._goal.limits.thresholds)[-1]
+        if any(name not in side.metrics for sides in rounds for side in sides):
+            return row
+        if name.startswith("peakmem_"):
+            return row.left_open(Basis.MOSTLY_IMPORTS)
+        if len(rounds) < 2:
+            return row.left_open(Basis.UNCONFIRMED)
+        values = {tuple(side.metrics[name].value for side in sides) for sides in rounds}
+        is_chance = len(values) > 1 and row.verdict.is_change
+        return row.left_open(Basis.NOT_REPEATED) if is_chance else row
+
+    def _judged(self, entry: Entry, packages: list[str]) -> Judged:
+        name, rounds = str(entry.method), self._rounds[entry]
+        if timing := self._scheduler.timings.get(entry):
+            (row,), reading = self._goal.rows(entry, timing), rounds[0][1].metrics[name]
+            verdict = row.verdict.opposite if reading.higher_is_better else row.verdict
+            row = replace(row, verdict=verdict, unit=reading.unit)
+        else:
+            row, timing = self._counted(entry), Timing()
+        row = replace(row, metric=name, hand_written=True)
+        rate = self._goal.thresholds_for(timing).false_alarm_rate
+        return Judged([row], packages, versions_of(rounds), timing, rate)
 
 
-def _needs_more(change: Change) -> bool:
-    has_values = change.old is not None and change.new is not None
-    is_open = change.verdict is Verdict.INCONCLUSIVE and change.reason != _MOSTLY_IMPORTS
-    return is_open and (has_values or change.reason == UNCONFIRMED)
+def _pair_of(name: str, sides: Round, seconds: float) -> Pair:
+    """Return a round as a pair of one turn, which has the mean of each side's samples."""
+    if failed := next((side for side in sides if side.status is not Status.OK), None):
+        return Pair(failure=f"{failed.status} in a later run: {failed.reason}")
+    readings = (side.metrics.get(name) for side in sides)
+    old, new = (statistics.fmean(each.samples or [each.value]) if each else 0 for each in readings)
+    if min(old, new) <= 0:
+        return Pair(failure="it varies, and is not always above zero")
+    return Pair({name: [(old, new)]}, seconds)

@@ -9,7 +9,7 @@ import msgspec
 
 from tunewatch.analysis.conclusions import conclude
 from tunewatch.analysis.numerics.verdict import without_false_gains
-from tunewatch.core.change import UNCONFIRMED, Change, Verdict
+from tunewatch.core.change import Basis, Change, Verdict
 from tunewatch.core.errors import UsageError
 from tunewatch.core.record import Outcome
 from tunewatch.history import Journal
@@ -17,6 +17,7 @@ from tunewatch.runners.target import Target
 from tunewatch.stacks.folders import content_key
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits, Metrics
+from tunewatch.tracking.timing.scheduler import Pair, Timing
 
 # These run every case, and so say nothing of what one uses.
 _RUNNERS = {"tunewatch", "asv_runner", "__main__"}
@@ -26,17 +27,15 @@ _RUNNERS = {"tunewatch", "asv_runner", "__main__"}
 class Judged:
     """What is known of one entry. `versions` and `last_lines` have the old and the new side's.
 
-    `turns` are those that its times were judged from, with `rate` as the chance of a false alarm.
-    `imports` numbers the import that each pair came from.
+    Its times were judged from its `timing`, each with `rate` as the chance of a false alarm.
     """
 
     changes: list[Change]
     packages: list[str] = field(default_factory=list)
     versions: list[dict[str, str]] = field(default_factory=lambda: [{}, {}])
-    turns: dict[str, list[Sequence[tuple[float, float]]]] = field(default_factory=dict)
+    timing: Timing = field(default_factory=Timing)
     rate: float = 0.0
     last_lines: list[list[str]] = field(default_factory=lambda: [[], []])
-    imports: dict[str, list[int]] = field(default_factory=dict)
 
 
 def versions_of(rounds: Sequence[Sequence[Outcome]]) -> list[dict[str, str]]:
@@ -53,6 +52,7 @@ class Ledger:
         self._entries, self._limits = entries, limits
         self._known: dict[Entry, Judged] = {}
         self._final: set[Entry] = set()
+        self._earlier_pairs: dict[Entry, list[Pair]] = {}
         self._targets: Sequence[Target] = ()
         self._saved: Journal | None = None
 
@@ -66,11 +66,17 @@ class Ledger:
         choices = run.tier, run.effort, limits.thresholds, limits.max_pairs, limits.time_all, wanted
         key = content_key(repr([target.conditions for target in targets]), repr(choices), suite)
         self._saved = Journal(run.history, "unfinished", f"{run.machine.id}-{key}")
-        stored = {each["entry"]: each for each in self._saved.newest_first("entry", "judged")}
+        stored = {
+            each["entry"]: each for each in [*self._saved.newest_first("entry", "judged")][::-1]
+        }
         for entry in (entry for entry in self._entries if _key(entry) in stored):
             with contextlib.suppress(msgspec.ValidationError):
-                self._known[entry] = msgspec.convert(stored[_key(entry)]["judged"], Judged)
-                self._final.add(entry)
+                judged = msgspec.convert(stored[_key(entry)]["judged"], Judged)
+                if stored[_key(entry)].get("is_final"):
+                    self._known[entry] = judged
+                    self._final.add(entry)
+                else:
+                    self._earlier_pairs[entry] = judged.timing.pairs
         if self._final:
             run.progress.say(
                 f"Going on from an unfinished comparison, with {len(self._final)} judged."
@@ -78,6 +84,10 @@ class Ledger:
 
     def unjudged(self, entries: Sequence[Entry]) -> list[Entry]:
         return [entry for entry in entries if entry not in self._final]
+
+    def earlier_pairs(self, entry: Entry) -> list[Pair]:
+        """Return the pairs that an unfinished attempt has taken of an undecided entry."""
+        return self._earlier_pairs.get(entry, [])
 
     def note(self, entry: Entry, judged: Judged, is_final: bool) -> None:
         """Note what is known of an entry. A final verdict is printed and saved."""
@@ -88,13 +98,30 @@ class Ledger:
         if not is_final:
             return
         self._final.add(entry)
-        # Nothing tells whether a script's data has changed by the next attempt.
-        if self._saved and not entry.is_script:
-            _save(self._saved, {"entry": _key(entry), "judged": msgspec.to_builtins(judged)})
+        self._save(entry)
         name = " ".join(filter(None, [str(entry.case), entry.method]))
-        for found in conclude(judged.changes, {}, self._limits.small_price):
-            position = f"[{len(self._final)}/{len(self._entries)}]"
-            run.progress.say(f"{position} {name}: {found.conclusion} ({found.reason})")
+        concluded = conclude(judged.changes, {}, self._limits.small_price)
+        said = [f"{found.conclusion} ({found.reason})" for found in concluded]
+        for text in said or [str(row.reason) for row in judged.changes[:1]]:
+            run.progress.say(f"[{len(self._final)}/{len(self._entries)}] {name}: {text}")
+
+    def save_pairs(self) -> None:
+        """Save the pairs of the undecided entries, so that even short attempts add up."""
+        for entry, judged in self._known.items():
+            if judged.timing.pairs and entry not in self._final:
+                self._save(entry)
+
+    def _save(self, entry: Entry) -> None:
+        # Nothing tells whether a script's data has changed by the next attempt.
+        if not self._saved or entry.is_script:
+            return
+        judged = msgspec.to_builtins(self._known[entry])
+        saved = {"entry": _key(entry), "judged": judged, "is_final": entry in self._final}
+        try:
+            self._saved.add(saved)
+        except UsageError:
+            # Another comparison of these sides may have removed the empty folder just now.
+            self._saved.add(saved)
 
     def everything(self, stopped: str | None) -> dict[Entry, Judged]:
         """Return what is known of each entry. If the comparison `stopped`, open rows say so."""
@@ -106,6 +133,7 @@ class Ledger:
                 Verdict.INCONCLUSIVE,
                 reason=f"{stopped} before it was measured",
                 hand_written=bool(entry.method),
+                basis=Basis.CUT_SHORT,
             )
             found[entry] = judged = self._known.get(entry) or Judged([unreached])
             if entry in self._known and entry not in self._final:
@@ -129,14 +157,6 @@ class Ledger:
             self._saved.folder.rmdir()
 
 
-def _save(saved: Journal, verdict: dict[str, object]) -> None:
-    try:
-        saved.add(verdict)
-    except UsageError:
-        # Another comparison of these sides may have removed the empty folder just now.
-        saved.add(verdict)
-
-
 def _entry_in(saved: Journal, file: Path) -> str | None:
     """Return the key of a saved verdict's entry, or None if the file is damaged."""
     try:
@@ -152,6 +172,5 @@ def _key(entry: Entry) -> str:
 def _cut_short(row: Change, stopped: str) -> Change:
     if row.verdict is not Verdict.INCONCLUSIVE or row.interval:
         return row
-    return row.left_open(
-        f"{stopped} before it was {'confirmed' if row.reason == UNCONFIRMED else 'judged'}"
-    )
+    lacking = "confirmed" if row.basis is Basis.UNCONFIRMED else "judged"
+    return row.left_open(Basis.CUT_SHORT, f"{stopped} before it was {lacking}")

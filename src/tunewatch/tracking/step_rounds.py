@@ -6,32 +6,31 @@ from dataclasses import replace
 
 from tunewatch.analysis import footprints
 from tunewatch.analysis.counts import is_timed
+from tunewatch.analysis.energy import judge_energy
 from tunewatch.analysis.rounds import AGREEING_ROUNDS, Round, judge_rounds, needs_another_round
-from tunewatch.core.change import NOT_REPEATED, UNCONFIRMED, Change, Verdict
-from tunewatch.core.metric import BUILT_IN_PAIR, NOT_TIMED, NUMERICS, SLOW_STEP, VARYING
+from tunewatch.core.change import Basis, Change, Verdict
+from tunewatch.core.metric import BUILT_IN_PAIR, NOT_TIMED, NUMERICS, VARYING
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
 from tunewatch.core.stopping import check_deadline
-from tunewatch.runners.counting import Count, counting_task, counts_of, growth_task, watching_task
+from tunewatch.runners.counting import Count, counting_task, counts_of, growth_task
 from tunewatch.runners.lanes import Done, Task
 from tunewatch.runners.order import either_order
 from tunewatch.runners.target import Target
+from tunewatch.stacks.contents import first_differing_file
 from tunewatch.suite.selection import Entry
-from tunewatch.tracking import growth
-from tunewatch.tracking.difference import Difference
-from tunewatch.tracking.findings import Limits, Metrics
+from tunewatch.tracking import growth, timed_rows
+from tunewatch.tracking.findings import Metrics
 from tunewatch.tracking.ledger import Judged, versions_of
 from tunewatch.tracking.numerics import StepNumerics
-from tunewatch.tracking.paired import (
-    Paired,
-    ToTime,
-    clocks_for,
-    clocks_of,
-    has_equal_kernels,
+from tunewatch.tracking.timing.goals import VerdictGoal, after_failure
+from tunewatch.tracking.timing.scheduler import Pair, Timing
+from tunewatch.tracking.timing.steps import (
+    TimedStep,
     has_one_stream,
     memory_of_pair,
+    step_of_outcomes,
 )
-from tunewatch.tracking.timed_rows import TimedRows
 
 _MOST_ROUNDS = 4
 # A call that waits for a busy GPU may be slow on one side twice.
@@ -46,22 +45,28 @@ class StepRounds:
         targets: Sequence[Target],
         entry: Entry,
         counts: Sequence[Count],
-        limits: Limits,
+        goal: VerdictGoal,
         metrics: Metrics,
     ) -> None:
-        self.entry, self.rounds, self.paired = entry, list[Round](), Paired()
+        self.entry, self.rounds, self.timing = entry, list[Round](), Timing()
         self._records: Sequence[Record] = ()
-        self._targets, self._counts, self._limits, self._metrics = targets, counts, limits, metrics
+        self._targets, self._counts, self._metrics = targets, counts, metrics
+        self._goal, self._limits = goal, goal.limits
         self._recounted: list[Round] = []
+        self._step = TimedStep(())
         self._surveys = [count.survey for count in counts]
-        self._difference = self._difference_of(counts)
-        self._work_ratio = footprints.work_ratio(*(survey.footprint for survey in self._surveys))
+        old, new = (survey.footprint for survey in self._surveys)
+        self._difference = footprints.first_difference(old, new, first_differing_file)
+        self._are_far_apart = self._difference is None and footprints.are_far_apart(old, new)
+        self._work_ratio = footprints.work_ratio(old, new)
         self._numerics = StepNumerics(entry, self._surveys if self._wants(NUMERICS) else ())
 
     @property
     def is_settled(self) -> bool:
         """Whether the measurements so far are all that this case needs."""
-        return not (self._needs_recount or self.needs_round or self._needs_numerics or self.to_time)
+        return not (
+            self._needs_recount or self.needs_round or self._needs_numerics or self._to_time
+        )
 
     @property
     def urgency(self) -> tuple[bool, float]:
@@ -76,12 +81,14 @@ class StepRounds:
             return False
         if self._recounted:
             is_enough = 1 + len(self._recounted) >= growth.MOST_COUNTS or self._has_failed()
-            return (self._doubted() == {growth.METRIC} or self._is_far_apart()) and not is_enough
-        return self._is_far_apart() or needs_another_round(self._counted())
+            return (
+                self._doubted() == {growth.METRIC} or self._may_be_far_apart()
+            ) and not is_enough
+        return self._may_be_far_apart() or needs_another_round(self._counted())
 
     @property
     def _recounts_only_growth(self) -> bool:
-        return self._doubted() == {growth.METRIC} and not self._is_far_apart()
+        return self._doubted() == {growth.METRIC} and not self._may_be_far_apart()
 
     @property
     def needs_round(self) -> bool:
@@ -95,11 +102,6 @@ class StepRounds:
         return self._has_failed() or is_in_doubt or lacks_clocks
 
     @property
-    def _needs_watch(self) -> bool:
-        """Whether a long watch may spare the case its pairs."""
-        return self._difference.needs_watch and bool(self.to_time) and not self._must_be_timed()
-
-    @property
     def _needs_numerics(self) -> bool:
         last = self._outcomes()[-1]
         ran = all(outcome.status is Status.OK for outcome in last)
@@ -107,39 +109,30 @@ class StepRounds:
         return has_result and self._wants(NUMERICS) and not self._numerics.is_judged
 
     @property
-    def to_time(self) -> ToTime | None:
+    def _to_time(self) -> TimedStep | None:
         """What the case's pairs must time, if anything."""
         last = self._outcomes()[-1]
         if not (self._can_differ() and all(outcome.status is Status.OK for outcome in last)):
             return None
+        step = TimedStep([name for name in self._untimed() if name != "energy"])
         if self.rounds:
-            clocks = clocks_for(last[0], last[1], self._metrics)
-        else:
-            clocks = clocks_of(self._untimed())
-        if not clocks:
-            return None
-        is_equal = self._work_ratio <= 1 + footprints.NOTABLE_SHARE and not self._limits.time_all
-        is_slow = min(survey.footprint.seconds for survey in self._surveys) >= 2 * SLOW_STEP
-        numerics = self._numerics.found
-        return ToTime(
-            clocks,
-            is_equal,
-            memory_of_pair(self._counts),
-            is_slow,
-            is_unrecorded=not self.rounds,
-            has_one_stream=has_one_stream(self._counts),
-            has_equal_kernels="kernel_sum" in clocks and has_equal_kernels(self._counts),
-            can_gain=numerics is None or numerics.verdict is not Verdict.CHANGED,
-        )
+            wanted = [name for name in last[1].metrics if self._wants_pairs_for(name)]
+            step = step_of_outcomes(last[0], last[1], wanted)
+        step.memory = memory_of_pair(self._counts)
+        step.has_one_stream = has_one_stream(self._counts)
+        step.is_unrecorded = not (self.rounds or self.entry.is_unasked)
+        return step if step.metrics else None
 
     @property
     def why_measured(self) -> str:
-        differing = (row.metric for row in self._counted() if row.reason == UNCONFIRMED)
+        differing = (row.metric for row in self._counted() if row.basis is Basis.UNCONFIRMED)
         if any(count.outcome.status is not Status.OK for count in self._counts):
             return "it did not run when it was counted"
         if metric := next(differing, NUMERICS if self._needs_numerics else None):
             return f"its {metric} may differ"
-        return self._difference.reason or "every case is to be timed"
+        if self._are_far_apart:
+            return "its calls took very different times"
+        return self._difference or "every case is to be timed"
 
     def add_round(self, records: Sequence[Record]) -> None:
         """Take each side's record of a full measurement, if there are any."""
@@ -153,16 +146,12 @@ class StepRounds:
             if self._recounts_only_growth:
                 return growth_task(self.entry)
             return counting_task(self._targets, self.entry)
-        if self._needs_watch:
-            return watching_task(self._targets, self.entry)
         return self._numerics.next_task() if self._needs_numerics and not self.needs_round else None
 
     def add_task(self, sides: Sequence[Done]) -> None:
         """Take what both sides made of `next_task`."""
         if self._needs_recount:
             self._add_recount(counts_of(sides))
-        elif self._needs_watch:
-            self._difference.add_watch([count.survey for count in counts_of(sides)])
         else:
             self._numerics.add(sides)
 
@@ -171,22 +160,23 @@ class StepRounds:
             self._recounted.append([*map(growth.with_new_growth, self._counts, counts)])
             return
         self._recounted.append([count.outcome for count in counts])
-        if self._difference.reason == footprints.FAR_APART:
-            self._difference = self._difference_of(counts)
+        self._are_far_apart &= footprints.are_far_apart(*(c.survey.footprint for c in counts))
 
     def measure_rounds(self) -> None:
         while self.needs_round:
             self._measure_round()
 
-    def confirm_energy(self) -> None:
-        """Read the power a second time, if a change of energy rests on one reading."""
-        if ("energy", UNCONFIRMED) in {(row.metric, row.reason) for row in self.judged().changes}:
-            self._measure_round()
-            self.measure_rounds()
+    def begin_timing(self, earlier_pairs: Sequence[Pair]) -> TimedStep:
+        """Return what the sampler is to time. The pairs of an earlier attempt count too."""
+        self._step = self._to_time or self._step
+        self.timing = Timing([*earlier_pairs], self._limits.is_settled_by(self._numerics.found))
+        return self._step
 
     def records(self) -> Sequence[Record]:
         """Return each side's first record. If no round has made one, the counts are stored."""
-        clocked: Sequence[Outcome | None] = self.paired.clocked or (None, None)
+        clocked: Sequence[Outcome | None] = (
+            self._step.own_times[0] if self._step.own_times else (None, None)
+        )
         self._records = self._records or [
             target.keep(self.entry, count.started, _for_record(count.outcome, own))
             for target, count, own in zip(self._targets, self._counts, clocked, strict=True)
@@ -195,26 +185,41 @@ class StepRounds:
 
     def judged(self) -> Judged:
         """Return all that is known so far."""
-        paired, rows = self.paired, {row.metric: row for row in self._counted()}
+        rows = {row.metric: row for row in self._counted()}
         if all(outcome.status is Status.OK for outcome in self._outcomes()[-1]):
-            thresholds = self._limits.thresholds
-            timed = TimedRows(self.entry.case, self._untimed(), paired, self.rounds, thresholds)
-            basis = None if self._can_differ() else self._difference.basis
-            rows |= {row.metric: row for row in timed.of_times(rows, self._surveys, basis)}
-            if self.entry.is_screened and not self._can_differ():
-                rows = {name: row for name, row in rows.items() if not _needs_pairs(row)}
-            if self.entry.is_screened and not self.rounds:
-                rows.pop("energy", None)
-            if "time" in rows and (energy := timed.of_energy(rows)):
-                rows["energy"] = energy
+            rows = self._with_times(rows)
         changes = [*rows.values(), *filter(None, [self._numerics.found])]
         if self._needs_numerics:
             changes.append(Change(self.entry.case, NUMERICS, Verdict.INCONCLUSIVE))
         packages = [name for survey in self._surveys for name in survey.packages]
         versions = versions_of(self._outcomes())
-        return Judged(
-            changes, packages, versions, paired.turns, paired.rate, imports=paired.imports
+        rate = self._goal.thresholds_for(self.timing).false_alarm_rate
+        return Judged(changes, packages, versions, self.timing, rate)
+
+    def _with_times(self, counted: dict[str, Change]) -> dict[str, Change]:
+        """Add the rows of the times and the energy: from the pairs, or `same` without a clock."""
+        case, thresholds = self.entry.case, self._limits.thresholds
+        rows = {} if self.rounds else timed_rows.open_rows(case, self._untimed())
+        if self._step.own_times:
+            # A clock that gave nothing on either side has no row.
+            clocked = judge_rounds(case, self._step.own_times[:1], thresholds)
+            rows = {row.metric: row for row in clocked if row.metric in rows}
+        rows = (
+            counted | rows | {row.metric: row for row in self._goal.rows(self.entry, self.timing)}
         )
+        for name, row in [item for item in rows.items() if timed_rows.needs_pairs(item[1])]:
+            if not self._wants_pairs_for(name):
+                del rows[name]
+            elif not self._can_differ():
+                rows[name] = timed_rows.as_untouched(row, self._surveys)
+            elif name != "energy":
+                rows[name] = timed_rows.with_python_calls(
+                    after_failure(row, self.timing), self._surveys
+                )
+        if {"energy", "time"} <= rows.keys():
+            readings, threshold = [*self._step.own_times, *self.rounds], thresholds.of("energy")
+            rows["energy"] = judge_energy(rows["energy"], rows["time"], readings, threshold)
+        return rows
 
     def _wants(self, metric: str) -> bool:
         return self._metrics is None or metric in self._metrics
@@ -241,17 +246,14 @@ class StepRounds:
         is_status = rows[0].verdict is Verdict.BROKEN or not all(
             outcome.status is Status.OK for outcome in self._outcomes()[-1]
         )
-        return [
-            growth.without_chance_gain(row) for row in rows if is_status or self._wants(row.metric)
-        ]
+        return [row for row in rows if is_status or self._wants(row.metric)]
 
     def _doubted(self) -> set[str]:
         return {row.metric for row in self._counted() if _is_in_doubt(row)}
 
-    def _is_far_apart(self) -> bool:
+    def _may_be_far_apart(self) -> bool:
         """Say whether only the calls' times differ, and another count may put that to chance."""
-        is_open = 1 + len(self._recounted) < _COUNTS_OF_FAR_APART
-        return is_open and self._difference.reason == footprints.FAR_APART
+        return self._are_far_apart and 1 + len(self._recounted) < _COUNTS_OF_FAR_APART
 
     def _has_failed(self) -> bool:
         counted = [*(count.outcome for count in self._counts), *itertools.chain(*self._recounted)]
@@ -272,22 +274,23 @@ class StepRounds:
         old, new = (count.outcome for count in self._counts)
         left_out = [name for name, why in (old.absent | new.absent).items() if why == NOT_TIMED]
         own = [name for name, each in new.metrics.items() if is_timed(name, each.unit)]
-        return [name for name in [*left_out, *own] if self._wants(name)]
+        return [name for name in [*left_out, *own] if self._wants_pairs_for(name)]
+
+    def _wants_pairs_for(self, metric: str) -> bool:
+        """Say whether to judge a time. An unasked case has the device's only if a count moved."""
+        is_spared = metric == "energy" or (metric == "device_time" and not self._must_be_timed())
+        return self._wants(metric) and not (self.entry.is_unasked and is_spared)
 
     def _can_differ(self) -> bool:
-        return self._must_be_timed() or self._difference.reason is not None
+        return self._must_be_timed() or self._difference is not None or self._are_far_apart
 
     def _must_be_timed(self) -> bool:
         """Say whether the case is to be timed whatever its footprints show."""
         rows = [*self._counted(), *filter(None, [self._numerics.found])]
         # These are no part of a warm call.
         rows = [row for row in rows if row.metric not in ("first_call_time", "host_memory")]
-        has_moved = any(row.verdict.is_change or row.reason == UNCONFIRMED for row in rows)
+        has_moved = any(row.verdict.is_change or row.basis is Basis.UNCONFIRMED for row in rows)
         return self._limits.time_all or has_moved
-
-    def _difference_of(self, counts: Sequence[Count]) -> Difference:
-        surveys = [count.survey for count in counts]
-        return Difference(surveys, self.entry.is_screened, self._limits.thresholds.of("time"))
 
     def _measure_round(self) -> None:
         check_deadline(self._limits.deadline)
@@ -301,11 +304,9 @@ class StepRounds:
 
 
 def _is_in_doubt(row: Change) -> bool:
-    return row.reason == UNCONFIRMED or (row.metric in VARYING and row.reason == NOT_REPEATED)
-
-
-def _needs_pairs(row: Change) -> bool:
-    return row.metric == "energy" or is_timed(row.metric, row.unit)
+    return row.basis is Basis.UNCONFIRMED or (
+        row.metric in VARYING and row.basis is Basis.NOT_REPEATED
+    )
 
 
 def _for_record(counted: Outcome, clocked: Outcome | None) -> Outcome:

@@ -16,7 +16,7 @@ from tunewatch.analysis.numerics.pair import (
 )
 from tunewatch.analysis.numerics.sentences import Difference, start_difference
 from tunewatch.core.case import Case
-from tunewatch.core.change import NO_GAIN, Change, Numerics, Verdict
+from tunewatch.core.change import Basis, Change, Numerics, Verdict
 from tunewatch.core.errors import count_of
 from tunewatch.core.metric import NUMERICS
 from tunewatch.core.observation import Observation
@@ -113,7 +113,7 @@ def without_false_gains(changes: Sequence[Change]) -> list[Change]:
     """Take back the improvements of every case whose numerics changed."""
     changed = {change.case for change in changes if change.verdict is Verdict.CHANGED}
     return [
-        replace(change, verdict=Verdict.INCONCLUSIVE, reason=NO_GAIN)
+        replace(change.left_open(Basis.NO_GAIN), interval=change.interval)
         if change.case in changed and change.verdict is Verdict.IMPROVED
         else change
         for change in changes

@@ -27,11 +27,10 @@ class Channel:
     def send(self, event: str, **fields: object) -> None:
         self._socket().sendall(json.dumps({"event": event, **fields}).encode() + b"\n")
 
-    def wait(self, event: str, **fields: object) -> None:
-        """Send an event, and wait until the runner lets this process go on."""
+    def wait(self, event: str, **fields: object) -> bytes:
+        """Send an event, and return the reply with which the runner lets this process go on."""
         self.send(event, **fields)
-        if not self._socket().recv(1):
-            os._exit(1)
+        return self._socket().recv(1) or os._exit(1)
 
     def _socket(self) -> socket.socket:
         # A fork must not use its parent's connection.

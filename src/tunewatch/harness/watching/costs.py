@@ -79,6 +79,10 @@ class Costs:
             self._cost["live_bytes"] = host_memory.live() + self._tensor_bytes("current")
         self._tracing.note_end(number, on_gpu=bool(self._gpus))
 
+    def end_unwatched_step(self) -> float:
+        self._synchronize()
+        return self.clock.lap()
+
     def start_trace(self) -> None:
         with self.clock.stopped():
             self._tracing.start(on_gpu=bool(self._gpus) or torch.cuda.is_initialized())

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from tunewatch.core.launch import WITH_THE_PROFILER, Plan
+from tunewatch.core.launch import STOP_SPINNING, WITH_THE_PROFILER, Plan
 from tunewatch.core.stack import imported_versions
 from tunewatch.harness.watching.channel import Channel
 from tunewatch.harness.watching.clock import Clock
@@ -22,6 +22,7 @@ from tunewatch.harness.watching.costs import Costs
 from tunewatch.harness.watching.learning import Learning, has_parameters
 from tunewatch.harness.watching.logs import Logs
 from tunewatch.harness.watching.packages import Packages
+from tunewatch.meters.contention import stop_spinning
 
 # After its last step, a script has this many seconds in which to log.
 _SECONDS_TO_LOG = 1.0
@@ -40,6 +41,8 @@ class Watcher:
         self._rank, self._ranks = 0, 1
         self._active = True
         self._was_let_in = False
+        # Beyond the watched steps, each step of this optimizer is only timed.
+        self._timed_optimizer: int | None = None
 
     def on_parameter(self, module: nn.Module, name: str, parameter: object) -> None:
         self._wait_to_be_let_in()
@@ -70,7 +73,7 @@ class Watcher:
                 self._learning.note_gradients(parameters)
 
     def before_optimizer(self, optimizer: Optimizer, arguments: Any, options: Any) -> Any:
-        if self._number > self._plan.steps:
+        if self._number > self._plan.steps and not self._timed_optimizer:
             self._stay()
         self._depth += 1
         if self._depth > 1 or not self._active:
@@ -79,7 +82,7 @@ class Watcher:
         # With a closure, the forward pass that opens the step is still to come.
         begins_anew = callable(closure) or id(optimizer) in self._stepped or not self._number
         if begins_anew and not self._open_step():
-            self._stay()
+            return None if self._timed_optimizer else self._stay()
         _set_alarm(0)
         with self._costs.watching():
             self._packages.note([optimizer])
@@ -100,6 +103,8 @@ class Watcher:
 
     def after_optimizer(self, optimizer: Optimizer, *_: object) -> None:
         self._depth -= 1
+        if not self._depth and id(optimizer) == self._timed_optimizer:
+            self._end_unwatched_step()
         if self._depth or not self._active:
             return
         self._stepped.append(id(optimizer))
@@ -124,6 +129,13 @@ class Watcher:
     def on_fork(self) -> None:
         """Leave a data loader's worker alone. A fork before any training may be a rank."""
         self._active = not self._number
+        self._timed_optimizer = None
+
+    def _end_unwatched_step(self) -> None:
+        seconds = self._costs.end_unwatched_step()
+        # One rank has waited at the start of the first such step, and several wait at its end.
+        self._wait_for_turn(self._number + (self._ranks == 1), seconds=seconds)
+        self._number += 1
 
     def _wait_to_be_let_in(self) -> None:
         """Wait before the first model is made, until the runner knows that there is room."""
@@ -133,18 +145,23 @@ class Watcher:
                 self._channel.wait("model")
                 self._plan.refresh()
 
-    def _wait_for_turn(self, number: float, has_room: bool = True) -> None:
+    def _wait_for_turn(
+        self, number: float, has_room: bool = True, seconds: float | None = None
+    ) -> None:
         self._rank, self._ranks = _place_among_ranks()
         with self._costs.clock.stopped():
-            self._channel.wait(
-                "turn", rank=self._rank, ranks=self._ranks, number=number, has_room=has_room
-            )
+            place = {"rank": self._rank, "ranks": self._ranks, "number": number}
+            reply = self._channel.wait("turn", **place, has_room=has_room, seconds=seconds)
+            if reply == STOP_SPINNING:
+                stop_spinning()
 
     def _open_step(self) -> bool:
         """Open a step unless one is open, and say whether it is watched."""
         self._wait_to_be_let_in()
         if self._active and (self._stepped or not self._number):
             if self._number:
+                if self._plan.goes_on and self._number == self._plan.steps:
+                    self._timed_optimizer = self._stepped[0]
                 self._close_step()
             else:
                 self._logs.take()
@@ -167,7 +184,11 @@ class Watcher:
             report["packages"] = self._packages.used() if self._number == 1 else []
             self._channel.send("step", rank=self._rank, versions=versions, **report)
         # One of several ranks must go on, as the others may be waiting for it.
-        if not self._active and self._ranks == 1:
+        if self._active or self._ranks > 1:
+            return
+        if self._timed_optimizer:
+            self._wait_for_turn(self._number + 1)
+        else:
             self._stay()
 
     def _stay(self) -> None:

@@ -12,6 +12,7 @@ from tunewatch.core.launch import Draws, Launch, Plan
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
+from tunewatch.isolation.sandbox import Isolation
 from tunewatch.runners.script.outcome import outcome_of
 from tunewatch.runners.script.process import Setting
 from tunewatch.runners.script.turns import (
@@ -27,10 +28,10 @@ from tunewatch.suite.selection import Entry
 _TRAINING_PACKAGES = ("trl", "datasets", "tokenizers")
 
 
-def measure_script(targets: Sequence[Target], entry: Entry) -> list[Record]:
+def measure_script(targets: Sequence[Target], entry: Entry, goes_on: bool = False) -> list[Record]:
     """Measure a script on one target, or on two in turns, and store a record for each."""
     run = targets[0].run
-    parts = [_part(target, entry) for target in targets]
+    parts = [_part(target, entry, goes_on) for target in targets]
     with run.holding():
         started = datetime.now(UTC)
         ready = [part for part in parts if not isinstance(part, Outcome)]
@@ -48,11 +49,12 @@ def rerun_script(
     redrawn: Draws | None = None,
     traced: Sequence[int] = (0, 0),
     with_operators: bool = True,
+    goes_on: bool = False,
 ) -> list[Outcome]:
     """Run a script once more on each target, and store nothing. `Plan` explains the options."""
     run, parts = targets[0].run, []
     for target, last in zip(targets, traced, strict=True):
-        if isinstance(part := _part(target, entry), Outcome):
+        if isinstance(part := _part(target, entry, goes_on), Outcome):
             return [part for _ in targets]
         parts.append(
             (
@@ -91,7 +93,7 @@ def profile_script(
     return Outcome(Status.SKIPPED, outcome.absent.get("flops")), None
 
 
-def _part(target: Target, entry: Entry) -> Part | Outcome:
+def _part(target: Target, entry: Entry, goes_on: bool = False) -> Part | Outcome:
     """Return how the target runs the script, or the outcome of a class that gives no command."""
     run, launch = target.run, entry.launch
     if launch is None:
@@ -105,7 +107,9 @@ def _part(target: Target, entry: Entry) -> Part | Outcome:
     if not Path(launch.folder).is_dir():
         return Outcome(Status.FAILED, f"its folder {launch.folder} does not exist")
     packages = [*target.packages, *_TRAINING_PACKAGES]
-    plan = Plan(launch.steps, device=run.device.kind, packages=packages)
+    # Without a sandbox, a later step could write over a real checkpoint.
+    goes_on = goes_on and run.guard.isolation is not Isolation.NONE
+    plan = Plan(launch.steps, goes_on=goes_on, device=run.device.kind, packages=packages)
     return _setting(target), launch, plan
 
 

@@ -49,7 +49,11 @@ def outcome_of(reports: Reports, steps: int, timeout: float) -> Outcome:
         if all(name in own for own in by_rank)
     }
     for clock in metrics.keys() & {"time", "device_time"}:
-        metrics[clock].details["took_turns"] = reports.took_turns
+        details = metrics[clock].details
+        details["took_turns"] = reports.took_turns
+        details["turns"] = [*zip(details["steps"], metrics[clock].samples, strict=True)]
+    if "time" in metrics:
+        _add_later_steps(metrics["time"].details, reports, steps)
     last = ranks[0][-1]["cost"]
     absent = _absent(metrics, last)
     observation, losses = _observation(ranks), [r["observed"]["loss"] for r in ranks[0]]
@@ -74,14 +78,23 @@ def outcome_of(reports: Reports, steps: int, timeout: float) -> Outcome:
     )
 
 
+def _add_later_steps(details: dict[str, Any], reports: Reports, steps: int) -> None:
+    """Add the steps that were only timed to the turns, and drop those on crowded cores."""
+    # With several ranks, both sides have taken the next step at the same time.
+    later = ((n, float(f"{each:.6g}")) for n, each in reports.later_steps.items() if n > steps + 1)
+    turns = [*details["turns"], *later]
+    details["turns"] = [turn for turn in turns if turn[0] >= reports.first_fair_step]
+    details["crowded"] = reports.crowded
+
+
 def _failure(reports: Reports, steps: int, timeout: float) -> Outcome | None:
     done, code = reports.steps_done, reports.exit_code
     when = f"after {count_of(done, 'step')}" if done else "before any optimizer step"
     if done >= steps or (done and code == 0):
         return None
     if reports.failures and code != 0:
-        first = reports.failures[0]["outcome"]
-        return Outcome(Status(first["status"]), f"{first['reason']} ({when})")
+        first = Outcome.from_json(reports.failures[0]["outcome"])
+        return replace(first, reason=f"{first.reason} ({when})")
     if reports.timed_out:
         return Outcome(Status.TIMEOUT, f"it took no step for {timeout:g} s, {when}")
     if code and _SIGNALLED < code < _SIGNALLED + signal.NSIG:

@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tunewatch.core.launch import BEFORE_THE_MODEL, Launch, Plan, in_any_environment
+from tunewatch.core.launch import BEFORE_THE_MODEL, STOP_SPINNING, Launch, Plan, in_any_environment
 from tunewatch.core.processes import descendants, signal_all
 from tunewatch.core.public_command import without_unknown_values
 from tunewatch.core.scratch import scratch_folder
@@ -45,6 +45,8 @@ class Reports:
     """All that a run has said. `steps` has each rank's reports, in the order of its steps.
 
     `exit_code` is None if the run did not end by itself, and then it may have `timed_out`.
+    `later_steps` has the seconds of each turn after the watched steps. If the cores were
+    `crowded`, only the steps from `first_fair_step` on count.
     """
 
     steps: dict[int, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
@@ -55,6 +57,9 @@ class Reports:
     output: str = ""
     blocked: list[str] = field(default_factory=list)
     took_turns: bool = False
+    later_steps: dict[int, float] = field(default_factory=dict)
+    crowded: bool = False
+    first_fair_step: float = 0
     stages: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -74,6 +79,7 @@ class ScriptProcess:
         self._unread: dict[socket.socket, bytes] = {}
         self._waiting: dict[socket.socket, float] = {}
         self._frozen: list[int] = []
+        self._reply = b"\n"
         with contextlib.ExitStack() as self._resources:
             self._scratch = os.path.realpath(self._resources.enter_context(scratch_folder()))
             self._events = self._resources.enter_context(selectors.DefaultSelector())
@@ -87,8 +93,27 @@ class ScriptProcess:
 
     def change_plan(self, plan: Plan) -> None:
         """Give a run that has not made its model yet another plan."""
+        self.part = *self.part[:2], plan
         if not self.is_over:
             replace(plan, scratch=self._scratch).save()
+
+    @property
+    def pids(self) -> list[int]:
+        return self._frozen or descendants(self._supervisor.pid)
+
+    @property
+    def start_seconds(self) -> float:
+        """The script's own time up to the end of its first step, once it has reported that."""
+        costs = (own[0]["cost"] for own in self.reports.steps.values())
+        return max((cost["startup_time"] + cost["seconds"] for cost in costs), default=0)
+
+    @property
+    def quickest_step(self) -> float:
+        seconds = (each["cost"]["seconds"] for own in self.reports.steps.values() for each in own)
+        return min(seconds, default=0)
+
+    def stop_spinning(self) -> None:
+        self._reply = STOP_SPINNING
 
     def release(self, turn: float) -> None:
         """Let the run go on towards `turn`, and return at once."""
@@ -97,18 +122,18 @@ class ScriptProcess:
         for connection in [each for each, at in self._waiting.items() if at < turn]:
             del self._waiting[connection]
             with contextlib.suppress(OSError):
-                connection.send(b"\n")
+                connection.send(self._reply)
 
     def advance(self, turn: float) -> None:
         """Let the run go on until all of its ranks wait at `turn`, or until it is over."""
-        deadline, seen = time.monotonic() + self._timeout, self.reports.steps_done
+        deadline, seen = time.monotonic() + self._patience, self.reports.steps_done
         while not self.is_over:
             self.release(turn)
             if len(self._waiting) >= (self.reports.ranks if turn else 1):
                 return
             self._listen()
             if self.reports.steps_done > seen:
-                deadline, seen = time.monotonic() + self._timeout, self.reports.steps_done
+                deadline, seen = time.monotonic() + self._patience, self.reports.steps_done
             self.reports.timed_out = time.monotonic() > deadline
             if self.reports.timed_out or self._is_done():
                 self.stop()
@@ -173,8 +198,18 @@ class ScriptProcess:
                 start_new_session=True,
             )
 
+    @property
+    def _is_watched(self) -> bool:
+        """Whether it has taken all of the steps that are watched."""
+        return self.reports.steps_done >= self._launch.steps
+
+    @property
+    def _patience(self) -> float:
+        """The longest wait for a step. Later than the watched ones, the training may be over."""
+        return min(self._timeout, self.start_seconds) if self._is_watched else self._timeout
+
     def _is_done(self) -> bool:
-        return self.reports.exit_code is not None or self.reports.steps_done >= self._launch.steps
+        return self.reports.exit_code is not None or (self._is_watched and not self.part[2].goes_on)
 
     def _listen(self) -> None:
         """Take in what has arrived. The run's exit counts only once all of that is read."""
@@ -212,7 +247,12 @@ class ScriptProcess:
             # A later training of the same command has had its steps, and only the first counts.
             self.reports.exit_code = 0
             self.stop()
+        elif event == "finished" and self._is_watched:
+            self.stop()
         elif event == "turn":
+            if is_owner is connection and (seconds := message["seconds"]) is not None:
+                later, number = self.reports.later_steps, message["number"]
+                later[number] = max(seconds, later.get(number, 0))
             self.reports.ranks = max(self.reports.ranks, message["ranks"])
             self.has_room &= message["has_room"]
             self._waiting[connection] = message["number"] if is_owner is connection else -1

@@ -1,14 +1,17 @@
 """Run a script on one side, or on two that take turns step by step."""
 
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tunewatch.core.launch import BEFORE_THE_MODEL, WITH_THE_PROFILER, Launch, Plan
+from tunewatch.core.launch import BEFORE_THE_MODEL, MAX_STEPS, WITH_THE_PROFILER, Launch, Plan
 from tunewatch.core.machine import usable_cores
 from tunewatch.core.metric import INTERPRETED
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import TRANSIENT
 from tunewatch.harness.stages import Stages
+from tunewatch.runners.crowding import Crowding
 from tunewatch.runners.order import either_order
 from tunewatch.runners.script.outcome import COUNTED, outcome_of
 from tunewatch.runners.script.process import Reports, ScriptProcess, Setting
@@ -17,11 +20,14 @@ from tunewatch.runners.script.process import Reports, ScriptProcess, Setting
 Part = tuple[Setting, Launch, Plan]
 # Two steps are traced and the first only warms up, so fewer than this leave none to time.
 _FEWEST_FOR_ALL = 4
-_CORES_FOR_STANDBY = 8
+# A round that imports ahead needs so many cores. Every time needs two rounds after the first.
+_CORES_FOR_A_ROUND, _MOST_ROUNDS_AHEAD = 8, 2
+# Beyond the watched steps, the sides go on for this share of the time that one takes to start.
+_SHARE_OF_START = 0.5
 
 
 class Standby:
-    """Runs that import beside a first round, so that a second round need not wait for that."""
+    """Runs that import beside a round, so that the next rounds need not wait for that."""
 
     def __init__(self) -> None:
         self._runs: list[ScriptProcess] = []
@@ -29,15 +35,17 @@ class Standby:
         # Two runs of these scripts got in each other's way.
         self.kept_apart: set[Launch] = set()
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._runs
+
     def fill(self, parts: Sequence[Part], timeout: float) -> list[ScriptProcess]:
-        """Start the runs if they are wanted and there are cores to spare, and return them."""
-        if self.is_wanted and len(usable_cores()) >= _CORES_FOR_STANDBY:
-            self.close()
-            for part in parts:
-                self._runs.append(ScriptProcess(*part, timeout))
-            self.is_wanted = False
-            return list(self._runs)
-        return []
+        """Start runs if they are wanted and there are cores to spare. List them."""
+        if not self.is_wanted or len(parts) == 1:
+            return []
+        for _ in range(min(len(usable_cores()) // _CORES_FOR_A_ROUND, _MOST_ROUNDS_AHEAD)):
+            self._runs.extend(ScriptProcess(*part, timeout) for part in parts)
+        return list(self._runs)
 
     def take(self, part: Part, timeout: float) -> ScriptProcess:
         """Return a waiting run of this script, or else start one."""
@@ -50,7 +58,7 @@ class Standby:
 
     def close(self) -> None:
         _close(self._runs)
-        self._runs = []
+        self._runs, self.is_wanted = [], False
 
 
 def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Reports]:
@@ -60,29 +68,65 @@ def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> lis
     """
     runs: list[ScriptProcess] = []
     end, stages = 1 + max(launch.steps for _, launch, _ in parts), Stages()
+    crowding = Crowding()
     try:
         with stages.of("imports"):
+            must_import = standby.is_empty
             runs.extend(standby.take(part, timeout) for part in parts)
-            _together([*runs, *standby.fill(parts, timeout)], BEFORE_THE_MODEL)
+            _together(
+                [*runs, *(standby.fill(parts, timeout) if must_import else ())], BEFORE_THE_MODEL
+            )
         for turn in range(1, end):
             with stages.of("steps" if turn > 1 else "first_call"):
-                for run in (runs[side] for side in either_order(len(runs))):
-                    run.advance(turn)
-                    if not run.has_room:
-                        run.advance(end)
-                        run.close()
-                    if len(runs) > 1:
-                        run.freeze()
+                _take_turn(runs, turn, end, crowding)
             if all(plan.traced - 2 == turn for *_, plan in parts):
                 with stages.of("profiler"):
                     _together(runs, turn + WITH_THE_PROFILER)
         with stages.of("profiler"):
             _together(runs, end)
+        with stages.of("later_steps"):
+            has_room = all(run.has_room for run in runs)
+            _go_on(runs if has_room else [run for run in runs if not run.is_over], end, crowding)
     finally:
         with stages.of("exit"):
             _close(runs)
-    took_turns = len(runs) > 1 and all(run.has_room for run in runs)
+    took_turns = len(runs) > 1 and has_room
+    for run in () if crowding.is_fair else runs:
+        run.reports.first_fair_step = math.inf
     return [replace(run.reports, stages=stages.seconds, took_turns=took_turns) for run in runs]
+
+
+def _take_turn(runs: Sequence[ScriptProcess], turn: int, end: int, crowding: Crowding) -> None:
+    for side in either_order(len(runs)):
+        run = runs[side]
+        is_watched = len(runs) > 1 and run.part[2].device == "cpu"
+        with crowding.watching(side, run.pids if is_watched else ()):
+            run.advance(turn)
+        if not (run.has_room or run.is_over or turn > end):
+            run.advance(end)
+            _go_on([run], end, Crowding())
+            run.close()
+        if len(runs) > 1:
+            run.freeze()
+    if crowding.begins_now():
+        for run in runs:
+            run.stop_spinning()
+            run.reports.crowded, run.reports.first_fair_step = True, turn + 1
+
+
+def _go_on(runs: Sequence[ScriptProcess], end: int, crowding: Crowding) -> None:
+    """Time more steps, for as long as they are cheap beside the start of another round."""
+    if not runs or any(run.is_over for run in runs):
+        return
+    allowed = _SHARE_OF_START * min(run.start_seconds for run in runs) * len(runs) / 2
+    # A step that would outlast all of that does not begin.
+    until = time.monotonic() + allowed - sum(run.quickest_step for run in runs)
+    for run in runs:
+        run.freeze()
+    for turn in range(end + 1, end + MAX_STEPS):
+        if any(run.is_over for run in runs) or time.monotonic() > until:
+            return
+        _take_turn(runs, turn, end, crowding)
 
 
 def _together(runs: Sequence[ScriptProcess], turn: float) -> None:
@@ -139,7 +183,7 @@ def measure_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) ->
         if outcome.observation and not _FEWEST_FOR_ALL <= parts[side][1].steps == steps_of(outcome)
     ]
     if short:
-        again = [_tracing(parts[side], steps_of(outcomes[side])) for side in short]
+        again = [_tracing(parts[side], steps_of(outcomes[side]), goes_on=False) for side in short]
         for side, counted in zip(short, outcomes_in_turns(again, timeout, standby), strict=True):
             outcomes[side] = _with_counts(outcomes[side], counted)
     return outcomes
@@ -149,9 +193,9 @@ def steps_of(outcome: Outcome) -> int:
     return int(outcome.figures.get("steps", 0))
 
 
-def _tracing(part: Part, last: int) -> Part:
+def _tracing(part: Part, last: int, goes_on: bool = True) -> Part:
     setting, launch, plan = part
-    return setting, launch, replace(plan, traced=last)
+    return setting, launch, replace(plan, traced=last, goes_on=plan.goes_on and goes_on)
 
 
 def _with_counts(timed: Outcome, counted: Outcome) -> Outcome:

@@ -3,36 +3,34 @@
 import functools
 import math
 import time
-from dataclasses import replace
+from collections.abc import Sequence
 
 from tunewatch.analysis.bisection import Level, Scale
 from tunewatch.analysis.counts import least_change
-from tunewatch.analysis.layouts import can_hide_change
 from tunewatch.analysis.numerics.verdict import judge_numerics, judge_without_rerun
-from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.analysis.timings import Timings, judge_script_timings, judge_timings
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import Unreachable
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
-from tunewatch.runners.lanes import lanes_of
 from tunewatch.runners.project import Project
-from tunewatch.runners.script.measuring import measure_script, rerun_script
+from tunewatch.runners.script.measuring import rerun_script
+from tunewatch.runners.target import Target
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.selection import Selection
 from tunewatch.tracking.compare import compare
 from tunewatch.tracking.findings import Limits
 from tunewatch.tracking.hand_written import MethodRounds
 from tunewatch.tracking.numerics import StepNumerics
-from tunewatch.tracking.paired import ToTime, clocks_for
-from tunewatch.tracking.pairing import Judge, Pairing
-from tunewatch.tracking.script_rounds import ScriptRounds
+from tunewatch.tracking.script_rounds import ScriptRounds, first_round
+from tunewatch.tracking.timing.goals import LevelGoal
+from tunewatch.tracking.timing.scheduler import Timing, time_one
+from tunewatch.tracking.timing.steps import StepSampler, step_of_outcomes
 
 OUT_OF_TIME = "the time budget ran out"
 # A step with less than this share of the whole change, as a factor, is not followed.
 _MINOR = 0.05
 # A timed probe has enough pairs when its margin is this share of the whole change.
-_PRECISION = 0.125
+_PRECISION = 0.25
 # A side has such a change or has not, which are the levels 1 and 0.
 _ALL_OR_NOTHING = (Verdict.BROKEN, Verdict.CHANGED)
 
@@ -149,43 +147,36 @@ class Probes:
         return Level(int(found.verdict is Verdict.CHANGED))
 
     def _paired(self, side: Side, outcome: Outcome) -> Level:
-        (entry,), limits, metric = self._selection.entries, self._limits, self._change.metric
-        targets = self.project.prepare_pair(self._old, side, self._selection)
-        if entry.method:
-            *_, (_, judged, _) = MethodRounds(targets, self._selection, limits).one_by_one()
-            changes = judged.changes
-        elif entry.is_script:
-            records, seconds = measure_script(targets, entry), self._deadline - time.time()
-            rounds = ScriptRounds(targets, entry, records, limits, {metric}, seconds)
-            changes = rounds.judge(functools.partial(self._judge, judge_script_timings)).changes
-        elif metric == "energy":
-            changes = compare(self.project, self._old, side, self._selection, limits).changes
+        metric = self._change.metric
+        if metric == "energy":
+            rows = compare(self.project, self._old, side, self._selection, self._limits).changes
         else:
-            wanted = {entry: ToTime(clocks_for(self._outcome(self._old, "old"), outcome, {metric}))}
-            judge, lanes = functools.partial(self._judge, judge_timings), lanes_of(targets, 1)
-            # A probe need only tell which end it is nearer to.
-            heeds_layouts = can_hide_change(math.expm1(self._size / 2))
-            pairing = Pairing(lanes, limits, {metric}, judge, heeds_layouts)
-            paired = pairing.add(wanted).finish()[entry]
-            if paired.failure:
-                raise _Unmeasurable(f"{paired.failure.status}: {paired.failure.reason}")
-            changes = paired.changes
-        found = next((change for change in changes if change.metric == metric), None)
+            rows = self._timed_rows(
+                self.project.prepare_pair(self._old, side, self._selection), outcome
+            )
+        found = next((row for row in rows if row.metric == metric), None)
         if found is None or not (found.interval or found.verdict is Verdict.SAME):
             raise _Unmeasurable(found.reason if found else "it could not be timed")
         return _relative(found) if found.interval else Level(1)
 
-    def _judge(self, judge: Judge, timings: Timings, thresholds: Thresholds) -> list[Change]:
-        """Judge a probe, which need only show its level. A large change takes few pairs."""
-        enough = max(
-            math.log1p(thresholds.in_pairs(self._change.metric)) / 2, _PRECISION * self._size
-        )
-        return [
-            replace(each, verdict=Verdict.SAME)
-            if each.interval and math.log(each.interval[1] / each.interval[0]) / 2 <= enough
-            else each
-            for each in judge(timings, thresholds)
-        ]
+    def _timed_rows(self, targets: Sequence[Target], outcome: Outcome) -> list[Change]:
+        """Time a probe, which need only show its level. A large change takes few pairs."""
+        (entry,), metrics = self._selection.entries, {self._change.metric}
+        threshold = math.log1p(self._limits.thresholds.in_pairs(self._change.metric))
+        margin = max(threshold / 2, _PRECISION * self._size)
+        goal = LevelGoal(self._limits, until=self._deadline, margin=margin)
+        if entry.method:
+            *_, (_, judged, _) = MethodRounds(targets, self._selection, goal).one_by_one()
+            return judged.changes
+        if entry.is_script:
+            records = first_round(targets, entry, metrics)
+            return ScriptRounds(targets, entry, records, goal, metrics).judge().changes
+        sampler, timing = StepSampler([targets], self._limits), Timing()
+        sampler.add(entry, step_of_outcomes(self._outcome(self._old, "old"), outcome, metrics))
+        time_one(sampler, goal, entry, timing)
+        if failure := timing.pairs[-1].failure:
+            raise _Unmeasurable(failure)
+        return goal.rows(entry, timing)
 
 
 def _key(side: Side) -> object:
@@ -197,7 +188,6 @@ def _relative(change: Change) -> Level:
     return Level(change.ratio, (change.interval[1] - change.interval[0]) / 2)
 
 
-def _fault(outcome: Outcome) -> tuple[Status, str]:
+def _fault(outcome: Outcome) -> tuple[Status, str | None]:
     """Identify a fault by its status and exception. Another fault says nothing of this one."""
-    names = (word for word in (outcome.reason or "").split() if word.endswith("Error:"))
-    return outcome.status, next(names, "")
+    return outcome.status, outcome.exception

@@ -14,7 +14,7 @@ from tunewatch.analysis.counts import least_change
 from tunewatch.analysis.spans import commit_place
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case, Value
-from tunewatch.core.change import Change, Numerics, Verdict
+from tunewatch.core.change import Basis, Change, Numerics, Verdict
 from tunewatch.core.conclusion import Conclusion
 from tunewatch.core.machine import Machine
 from tunewatch.core.metric import NUMERICS
@@ -73,6 +73,7 @@ class ChangeRow(Struct):
     pairs: int | None = 0
     reason: str | None = None
     hand_written: bool = False
+    basis: Basis | None = None
     level: str | None = None
     step: int | None = None
     what: str | None = None
@@ -106,6 +107,7 @@ class ChangeRow(Struct):
             self.reason,
             hand_written=self.hand_written,
             numerics=Numerics() if self.metric == NUMERICS else None,
+            basis=self.basis,
         )
 
 
@@ -206,7 +208,9 @@ def reduced(entry: dict[str, Any], thresholds: Thresholds) -> StoredComparison:
     by_case = defaultdict(list)
     for row in whole.changes:
         by_case[Case(row.benchmark, row.params)].append(row)
-    compared = {case for case, rows in by_case.items() if any(map(_is_evidence, rows))}
+    compared = {
+        case for case, rows in by_case.items() if any(row.as_change().is_evidence for row in rows)
+    }
     moved: dict[RowKey, ChangeRow] = {}
     unmoved = defaultdict(list)
     for case, rows in by_case.items():
@@ -234,10 +238,6 @@ def reduced(entry: dict[str, Any], thresholds: Thresholds) -> StoredComparison:
         unmoved=[([*metrics], keys) for metrics, keys in unmoved.items() if metrics],
         scripts=scripts,
     )
-
-
-def _is_evidence(row: ChangeRow) -> bool:
-    return bool(row.interval) or row.verdict is not Verdict.INCONCLUSIVE
 
 
 def _moved(rows: list[ChangeRow], comparison: StoredComparison) -> list[ChangeRow]:

@@ -4,19 +4,18 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from tunewatch.analysis.conclusions import (
-    counts,
     describe_doubt,
     doubts,
     is_bounded,
     rows_by_case,
     rows_that_hold,
+    worst_loss,
 )
 from tunewatch.analysis.counts import is_timed
-from tunewatch.core.change import NOT_REPEATED, Change, Verdict
+from tunewatch.core.change import Basis, Change, Verdict
 from tunewatch.core.conclusion import CaseConclusion, Conclusion
 from tunewatch.core.errors import count_of
 from tunewatch.core.stack import import_names
-from tunewatch.core.status import LEFT_BEHIND
 from tunewatch.core.units import relative
 from tunewatch.tracking.findings import Findings, Limits
 from tunewatch.tracking.nightly.night import PROJECT, CandidateResult, Span, fault_key
@@ -28,6 +27,7 @@ TO_ACCEPT = "run `tunewatch accept commit=HEAD`"
 # This is the fault of a candidate that cannot be installed.
 NOT_INSTALLED = "installation"
 _ON_GPU = "run `tunewatch nightly` on a GPU"
+_NEWLY_IN_DOUBT = (Basis.NOT_REPEATED, Basis.LEFT_BEHIND)
 
 
 def candidate_result(findings: Findings, limits: Limits) -> CandidateResult:
@@ -48,8 +48,7 @@ def candidate_result(findings: Findings, limits: Limits) -> CandidateResult:
         return CandidateResult([], summary, to_run=RUN_AGAIN)
     if findings.unchecked_pins:
         return CandidateResult([], str(findings.pin_note), to_run=f"{USE_PINS}, or {TO_ACCEPT}")
-    in_doubt = [row for row in _doubts(findings, limits) if not is_bounded(row, limits.small_price)]
-    if in_doubt:
+    if in_doubt := [*_doubts(findings, limits)]:
         first = in_doubt[0]
         summary = f"in {first.case}, {describe_doubt(first)}{_and_more(in_doubt)}"
         return CandidateResult([], summary, to_run=_how_to_settle(first))
@@ -114,11 +113,8 @@ def _and_more(rows: list[Change]) -> str:
 def _doubts(findings: Findings, limits: Limits) -> Iterator[Change]:
     """Yield the open rows that count. A case that runs on neither side decides nothing."""
     for rows in rows_by_case(findings.changes).values():
-        is_left_behind = LEFT_BEHIND in (rows[0].reason or "")
-        if is_left_behind or any(row.is_evidence or row.reason == NOT_REPEATED for row in rows):
-            for row in doubts(rows):
-                if row.metric == "status" or counts(row, limits.fail_on):
-                    yield row
+        if any(row.is_evidence or row.basis in _NEWLY_IN_DOUBT for row in rows):
+            yield from doubts(rows, limits.small_price, limits.fail_on)
 
 
 def _how_to_settle(row: Change) -> str:
@@ -129,11 +125,13 @@ def _how_to_settle(row: Change) -> str:
 
 def _grounds(findings: Findings, limits: Limits) -> Iterator[str]:
     """Say what an upgrade rests on. Gains come first."""
+    mended = [row for row in findings.changes if row.basis is Basis.NOW_WORKS]
     for conclusion in (Conclusion.TRADE_OFF, Conclusion.BETTER):
         if own := [each for each in findings.cases if each.conclusion is conclusion]:
             price = ", a small price" if own[0].small_price else ""
             more = f" (and {len(own) - 1} more)" if own[1:] else ""
-            yield f"{own[0].case} gains {own[0].reason}{price}{more}"
+            is_mended = any(row.case == own[0].case for row in mended)
+            yield f"{own[0].case}{':' if is_mended else ' gains'} {own[0].reason}{price}{more}"
     compared = {row.case for row in findings.changes if row.is_evidence}
     alarms = {row.metric for row in findings.changes if row.verdict.alarming}
     nothing = "nothing else that counts" if alarms else "nothing"
@@ -148,6 +146,6 @@ def _grounds(findings: Findings, limits: Limits) -> Iterator[str]:
     yield f"{nothing} regressed in {count_of(len(compared), 'case')}: {how}"
     if findings.pin_note:
         yield findings.pin_note
-    if bounded := list(_doubts(findings, limits)):
-        worst = relative(max(row.interval[1] for row in bounded if row.interval))
+    if bounded := [row for row in times if is_bounded(row, limits.small_price)]:
+        worst = relative(max(map(worst_loss, bounded)))
         yield f"{len(bounded)} of {len(times)} times are inconclusive, and at worst {worst}"

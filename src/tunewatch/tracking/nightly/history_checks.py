@@ -1,6 +1,6 @@
 """Give the steps in the history that have not been undone a comparison of their own."""
 
-from tunewatch.core.change import NOT_REPEATED, Verdict
+from tunewatch.core.change import Verdict
 from tunewatch.core.errors import Unreachable, UsageError
 from tunewatch.runners.project import Project
 from tunewatch.suite.selection import Selection
@@ -31,7 +31,7 @@ def check_history(
             if not any(change.verdict is Verdict.REGRESSED for change in findings.changes):
                 if findings.stopped:
                     return
-                result = CandidateResult([], NOT_REPEATED)
+                result = CandidateResult([], "it did not repeat")
             if result.faults:
                 trials.raise_alarm("the history", step.old, step.new, findings)
         night.settled.append(step.span)

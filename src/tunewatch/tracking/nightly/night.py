@@ -8,12 +8,10 @@ from typing import Any, Self
 import msgspec
 
 from tunewatch.core.case import Case
-from tunewatch.core.change import BOTH_SIDES, Change
-from tunewatch.core.status import Status
+from tunewatch.core.change import Basis, Change
 
 PROJECT = "the project"
 _MOST_SPANS = 500
-_WRONG_ON_BOTH = f"{Status.WRONG} on {BOTH_SIDES}: "
 
 
 def fault_key(case: Case, metric: str) -> str:
@@ -115,10 +113,9 @@ class Night:
     def note_breaches(self, rows: Iterable[Change]) -> None:
         """Note the cases that are wrong on both sides. They hold nothing, and are told once."""
         for row in rows:
-            reason = row.reason or ""
-            if reason.startswith(_WRONG_ON_BOTH) and str(row.case) not in self.breaches:
+            if row.basis is Basis.WRONG_ON_BOTH and str(row.case) not in self.breaches:
                 self.breaches.append(str(row.case))
-                self.new_breaches[str(row.case)] = reason.removeprefix(_WRONG_ON_BOTH)
+                self.new_breaches[str(row.case)] = str(row.reason).partition(": ")[2]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -1,11 +1,15 @@
 """Try a candidate against the accepted stack, or remember how it fared on an earlier night."""
 
+import contextlib
+import math
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tunewatch.core.change import Verdict
 from tunewatch.core.errors import Unreachable, UsageError, count_of
+from tunewatch.core.stopping import limited_to
 from tunewatch.stacks.folders import content_key
 from tunewatch.stacks.sides import Side, pinning
 from tunewatch.suite.selection import Selection
@@ -43,6 +47,19 @@ class Trials:
         self.findings: list[Findings] = []
         self.alarms: dict[str, list[Alarm]] = defaultdict(list)
         self.stop: KeyboardInterrupt | None = None
+
+    @contextlib.contextmanager
+    def with_share_of_budget(self, parts: int) -> Iterator[None]:
+        """Give a block's comparisons one of so many equal `parts` of the time that is left."""
+        whole = self._limits
+        deadline = min(whole.deadline, time.time() + whole.seconds_left / parts)
+        self._limits = replace(whole, deadline=deadline)
+        try:
+            # The whole budget has an alarm already.
+            with limited_to(self._limits.deadline if parts > 1 else math.inf):
+                yield
+        finally:
+            self._limits = whole
 
     def compare(self, old: Side, new: Side, selection: Selection) -> Findings:
         """Compare two sides. If a job was lost and no fault was found, nothing may pass."""

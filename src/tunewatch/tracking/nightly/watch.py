@@ -1,7 +1,9 @@
 """Try what is new against the last accepted stack, and decide on it."""
 
+import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -11,7 +13,7 @@ from packaging.version import Version
 from tunewatch.core.errors import Unreachable, UsageError
 from tunewatch.core.machine import Machine
 from tunewatch.core.stack import canonical_name, installed_version
-from tunewatch.core.stopping import why_stopped
+from tunewatch.core.stopping import OutOfTime, why_stopped
 from tunewatch.runners.project import Project
 from tunewatch.stacks.pins import is_valid
 from tunewatch.stacks.releases import Release, installable, list_releases
@@ -86,8 +88,7 @@ class Watch:
         self._stand_in_for_lost_commit()
         advice: dict[str, Advice] = {}
         try:
-            for target, check in checks.items():
-                advice[target] = self._advice(target, check)
+            self._advise_in_turn(advice, checks)
             self._give_second_chances(advice, checks)
             if not (before or self.trials.findings):
                 self.executor.measure_sides([side_of(self.night.accepted)], self.selection)
@@ -103,6 +104,52 @@ class Watch:
     def project(self) -> Project:
         return self.executor.project
 
+    def _advise_in_turn(self, advice: dict[str, Advice], checks: Checks) -> None:
+        """Give each target that has news an equal share of the budget.
+
+        Those that run out of it go on at the end, with whatever the others have left.
+        """
+        has_budget, cut_short = math.isfinite(self.limits.deadline), []
+        waiting = [target for target in checks if has_budget and self._has_news(target)]
+        for target, check in checks.items():
+            waiting = [each for each in waiting if each != target]
+            compared = len(self.trials.findings)
+            try:
+                with self.trials.with_share_of_budget(1 + len(waiting)):
+                    advice[target] = self._advice(target, check)
+            except OutOfTime as stop:
+                self.project.run.close_servers()
+                self.trials.stop = stop
+            if waiting and isinstance(self.trials.stop, OutOfTime) and self.limits.seconds_left > 0:
+                self.trials.stop = None
+                cut_short.append((target, self.trials.findings[compared:]))
+        for target, unfinished in cut_short:
+            compared = len(self.trials.findings)
+            self._advise_anew(target, advice, checks)
+            if self.trials.findings[compared:]:
+                self.trials.findings[:] = [e for e in self.trials.findings if e not in unfinished]
+
+    def _has_news(self, target: str) -> bool:
+        """Say whether a target seems to need a comparison tonight."""
+        if not (accepted := self.night.accepted.get(target)):
+            return target == DRIVER or "@" in target
+        if target == PROJECT:
+            return accepted != self.project.head()
+        with contextlib.suppress(UsageError):
+            releases = list_releases(target, sources_of(self.project.config))
+            newest = max((each.version for each in releases if each.offered), default=None)
+            known = self.night.trials.get(target, {}).get(str(newest))
+            return bool(newest and newest > Version(accepted) and (not known or known.to_run))
+        return False
+
+    def _advise_anew(self, target: str, advice: dict[str, Advice], checks: Checks) -> None:
+        was_announced = target in advice and advice[target].announced
+        advice[target] = self._advice(target, checks[target])
+        if advice[target].decision is not Decision.HOLD:
+            self.trials.alarms.pop(target, None)
+        elif was_announced:
+            advice[target] = replace(advice[target], announced=True)
+
     def _advice(self, target: str, check: Callable[[], Advice]) -> Advice:
         if self.trials.stop:
             raise self.trials.stop
@@ -113,26 +160,18 @@ class Watch:
             return Advice(target, Decision.UNKNOWN, version, reason=str(error))
 
     def _unreached(self, target: str) -> Advice:
-        reason = f"{why_stopped(self.trials.stop or KeyboardInterrupt())} before it was checked"
+        reason = f"{why_stopped(self.trials.stop or OutOfTime())} before it was checked"
         version = self.night.accepted.get(target)
         return Advice(target, Decision.UNKNOWN, version, reason=reason, to_run=RUN_AGAIN)
 
     def _give_second_chances(self, advice: dict[str, Advice], checks: Checks) -> None:
         """Try the releases that did not work again: on tonight's upgrades, and then together."""
-
-        def advise_anew(name: str) -> None:
-            was_announced, advice[name] = advice[name].announced, self._advice(name, checks[name])
-            if advice[name].decision is not Decision.HOLD:
-                self.trials.alarms.pop(name, None)
-            elif was_announced:
-                advice[name] = replace(advice[name], announced=True)
-
         for name, version in self._stuck(advice).items():
             result = self.night.trials[name][version]
             if result.faults and result.depends_on != str(side_of(self.night.accepted)):
-                advise_anew(name)
+                self._advise_anew(name, advice, checks)
         for name in try_together(self.trials, self.night, self._stuck(advice)):
-            advise_anew(name)
+            self._advise_anew(name, advice, checks)
 
     def _stuck(self, advice: dict[str, Advice]) -> dict[str, str]:
         """Return the newest releases that may fare better beside another package's."""

@@ -1,0 +1,77 @@
+"""Ask Linux's scheduler whether other work keeps a pair's threads from their cores.
+
+Threads that spin while they wait for each other then take up to a hundred times as long, on both
+sides alike. That would hide any change, so the pair's turns so far are discarded, and it goes on
+with threads that sleep.
+"""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+# Waking up after a turn costs idle threads up to a fifth of the time, and crowded ones all of it.
+_WAITING_SHARE = 0.5
+# A shorter wait may be one stray task, and not a busy machine.
+_LEAST_WAIT_SECONDS = 0.1
+# A side has lost its threads if its helpers' share of the work is lower by this much.
+_LOST_SHARE = 0.15
+
+
+class _Thread(NamedTuple):
+    is_helper: bool
+    ran: float
+    waited: float
+
+
+class Crowding:
+    """What the scheduler has shown during the turns of two sides."""
+
+    def __init__(self) -> None:
+        self.has_begun = False
+        self._seconds = self._waited = 0.0
+        self._ran = Counter[tuple[int, bool]]()
+
+    @contextlib.contextmanager
+    def watching(self, side: int, pids: Sequence[int]) -> Iterator[None]:
+        """Watch these processes during one turn of a side."""
+        before, began = _threads_of(pids), time.monotonic()
+        yield
+        self._seconds += time.monotonic() - began
+        for number, now in _threads_of(pids).items():
+            then = before.get(number, _Thread(now.is_helper, 0, 0))
+            self._waited += now.waited - then.waited
+            self._ran[side, now.is_helper] += round(1e6 * (now.ran - then.ran))
+
+    def begins_now(self) -> bool:
+        """Say whether the cores have just turned out to be crowded. That happens only once."""
+        if self.has_begun or self._waited < max(
+            _WAITING_SHARE * self._seconds, _LEAST_WAIT_SECONDS
+        ):
+            return False
+        self.has_begun = True
+        self._ran.clear()
+        return True
+
+    @property
+    def is_fair(self) -> bool:
+        """Whether the turns count. Crowded cores cannot show what the old side gains by threads."""
+        old, new = (
+            self._ran[side, True] / max(1, self._ran[side, True] + self._ran[side, False])
+            for side in (0, 1)
+        )
+        return not self.has_begun or old - new < _LOST_SHARE
+
+
+def _threads_of(pids: Sequence[int]) -> dict[str, _Thread]:
+    """Return the seconds that each thread has run, and has waited for a core, where Linux tells."""
+    threads = {}
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            for folder in Path(f"/proc/{pid}/task").iterdir():
+                with contextlib.suppress(OSError):
+                    ran, waited, _ = map(int, (folder / "schedstat").read_bytes().split())
+                    threads[folder.name] = _Thread(folder.name != str(pid), ran / 1e9, waited / 1e9)
+    return threads
