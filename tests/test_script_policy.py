@@ -18,7 +18,8 @@ from tunewatch.core.secrets import masked_words
 from tunewatch.core.status import Status
 from tunewatch.runners.script.outcome import outcome_of
 from tunewatch.runners.script.process import Reports
-from tunewatch.runners.script.turns import Standby, outcomes_in_turns
+from tunewatch.runners.script.standby import Standby
+from tunewatch.runners.script.turns import outcomes_in_turns
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits
 from tunewatch.tracking.script_rounds import ScriptRounds

@@ -70,6 +70,7 @@ class Plan:
     nudge: the share by which the embeddings are disturbed, to measure the noise floor.
     redrawn: parameters that get new starting values, each from a seed, a mean and a deviation.
     goes_on: whether it takes more steps after the watched ones, which are only timed.
+    starts_together: whether both sides make their models and first steps at the same time.
     profile: what to list for the last traced step, in place of counting it.
     """
 
@@ -79,6 +80,7 @@ class Plan:
     nudge: float = 0.0
     redrawn: Draws = field(default_factory=dict)
     goes_on: bool = False
+    starts_together: bool = False
     profile: Literal["operators", "allocations"] | None = None
     device: str = "cpu"
     packages: list[str] = field(default_factory=list)

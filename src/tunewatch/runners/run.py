@@ -21,7 +21,7 @@ from tunewatch.isolation.guard import Guard
 from tunewatch.runners.fork_server import ForkServer, close_together
 from tunewatch.runners.locks import Attempt, holding
 from tunewatch.runners.progress import Progress
-from tunewatch.runners.script.turns import Standby
+from tunewatch.runners.script.standby import Standby
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.config import Config
 from tunewatch.suite.selection import Entry

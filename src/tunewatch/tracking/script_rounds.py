@@ -118,14 +118,20 @@ class ScriptRounds:
             self._targets,
             self._entry,
             nudge,
-            redrawn,
             traced,
-            counts,
             goes_on="time" in self._clocks,
+            redrawn=redrawn or {},
+            with_operators=counts,
+            starts_together=not confirms and self._fit_on_gpu_together(),
         )
         self._rounds.append(outcomes)
         self._pairs.append(self._pair_of(outcomes, time.monotonic() - began))
         return outcomes
+
+    def _fit_on_gpu_together(self) -> bool:
+        """Say whether the first round has shown that. On a CPU, they would share the cores."""
+        times = (side.metrics.get("device_time") for side in self._rounds[0])
+        return all(each and each.details["took_turns"] for each in times)
 
     def _pair_of(self, outcomes: Sequence[Outcome], seconds: float) -> Pair:
         """Pair the sides' times step by step, as equal steps have equal data."""

@@ -5,18 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tunewatch.core.device import DEVICE_VARIABLE
-from tunewatch.core.launch import Draws, Launch, Plan
+from tunewatch.core.launch import Launch, Plan
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
 from tunewatch.isolation.sandbox import Isolation
 from tunewatch.runners.script.outcome import outcome_of
-from tunewatch.runners.script.process import Setting
+from tunewatch.runners.script.process import Part, Setting
 from tunewatch.runners.script.turns import (
-    Part,
     measure_in_turns,
     outcomes_in_turns,
     run_in_turns,
@@ -46,28 +45,17 @@ def rerun_script(
     targets: Sequence[Target],
     entry: Entry,
     nudge: float = 0.0,
-    redrawn: Draws | None = None,
     traced: Sequence[int] = (0, 0),
-    with_operators: bool = True,
     goes_on: bool = False,
+    **choices: Any,
 ) -> list[Outcome]:
-    """Run a script once more on each target, and store nothing. `Plan` explains the options."""
+    """Run a script once more on each target, and store nothing. `Plan` explains all choices."""
     run, parts = targets[0].run, []
     for target, last in zip(targets, traced, strict=True):
         if isinstance(part := _part(target, entry, goes_on), Outcome):
             return [part for _ in targets]
-        parts.append(
-            (
-                *part[:2],
-                replace(
-                    part[2],
-                    nudge=nudge,
-                    redrawn=redrawn or {},
-                    traced=last,
-                    with_operators=with_operators,
-                ),
-            )
-        )
+        setting, launch, plan = part
+        parts.append((setting, launch, replace(plan, nudge=nudge, traced=last, **choices)))
     with run.holding():
         return outcomes_in_turns(parts, run.timeout(entry), run.standby)
 

@@ -10,7 +10,7 @@ import subprocess
 import sysconfig
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,10 @@ class Setting:
     python: Path
     variables: Mapping[str, str]
     files: Files = field(default_factory=dict)
+
+
+# One side's part in a run: where it runs, what it runs, and what is watched.
+Part = tuple[Setting, Launch, Plan]
 
 
 @dataclass
@@ -268,6 +272,13 @@ class ScriptProcess:
     def _public(self, text: str) -> str:
         """Mask a text that goes into the history."""
         return without_unknown_values(self._masked(text), self._launch.command)
+
+
+def close_all(runs: Sequence[ScriptProcess]) -> None:
+    for run in runs:
+        run.stop()
+    for run in runs:
+        run.close()
 
 
 def _free_port() -> int:

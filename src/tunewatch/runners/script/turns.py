@@ -5,8 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tunewatch.core.launch import BEFORE_THE_MODEL, MAX_STEPS, WITH_THE_PROFILER, Launch, Plan
-from tunewatch.core.machine import usable_cores
+from tunewatch.core.launch import MAX_STEPS, WITH_THE_PROFILER
 from tunewatch.core.metric import INTERPRETED
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import TRANSIENT
@@ -14,55 +13,21 @@ from tunewatch.harness.stages import Stages
 from tunewatch.runners.crowding import Crowding
 from tunewatch.runners.order import either_order
 from tunewatch.runners.script.outcome import COUNTED, outcome_of
-from tunewatch.runners.script.process import Reports, ScriptProcess, Setting
+from tunewatch.runners.script.process import Part, Reports, ScriptProcess, close_all
+from tunewatch.runners.script.standby import Standby
 
-# One side's part in a run: where it runs, what it runs, and what is watched.
-Part = tuple[Setting, Launch, Plan]
 # Two steps are traced and the first only warms up, so fewer than this leave none to time.
 _FEWEST_FOR_ALL = 4
-# A round that imports ahead needs so many cores. Every time needs two rounds after the first.
-_CORES_FOR_A_ROUND, _MOST_ROUNDS_AHEAD = 8, 2
 # Beyond the watched steps, the sides go on for this share of the time that one takes to start.
 _SHARE_OF_START = 0.5
-
-
-class Standby:
-    """Runs that import beside a round, so that the next rounds need not wait for that."""
-
-    def __init__(self) -> None:
-        self._runs: list[ScriptProcess] = []
-        self.is_wanted = False
-        # Two runs of these scripts got in each other's way.
-        self.kept_apart: set[Launch] = set()
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._runs
-
-    def fill(self, parts: Sequence[Part], timeout: float) -> list[ScriptProcess]:
-        """Start runs if they are wanted and there are cores to spare. List them."""
-        if not self.is_wanted or len(parts) == 1:
-            return []
-        for _ in range(min(len(usable_cores()) // _CORES_FOR_A_ROUND, _MOST_ROUNDS_AHEAD)):
-            self._runs.extend(ScriptProcess(*part, timeout) for part in parts)
-        return list(self._runs)
-
-    def take(self, part: Part, timeout: float) -> ScriptProcess:
-        """Return a waiting run of this script, or else start one."""
-        for run in self._runs:
-            if run.part[:2] == part[:2] and not (run.is_over or part[2].profile):
-                self._runs.remove(run)
-                run.change_plan(part[2])
-                return run
-        return ScriptProcess(*part, timeout)
-
-    def close(self) -> None:
-        _close(self._runs)
-        self._runs, self.is_wanted = [], False
+# The scheduler's stalls of a few milliseconds take about this long to even out.
+_LEAST_LATER_SECONDS = 2.0
+# Threads take some milliseconds to settle after a freeze, so quick steps go on for this long.
+_LATER_TURN_SECONDS = 0.04
 
 
 def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Reports]:
-    """Run the sides. They import at the same time, and never take a step at the same time.
+    """Run the sides. They import at the same time, and never take a timed step at the same time.
 
     If two models would not fit, the side that began finishes before the other makes its model.
     """
@@ -71,11 +36,10 @@ def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> lis
     crowding = Crowding()
     try:
         with stages.of("imports"):
-            must_import = standby.is_empty
-            runs.extend(standby.take(part, timeout) for part in parts)
-            _together(
-                [*runs, *(standby.fill(parts, timeout) if must_import else ())], BEFORE_THE_MODEL
-            )
+            standby.take(parts, timeout, runs)
+        if all(plan.starts_together for *_, plan in parts):
+            with stages.of("first_call"):
+                _together(runs, 1)
         for turn in range(1, end):
             with stages.of("steps" if turn > 1 else "first_call"):
                 _take_turn(runs, turn, end, crowding)
@@ -89,7 +53,7 @@ def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> lis
             _go_on(runs if has_room else [run for run in runs if not run.is_over], end, crowding)
     finally:
         with stages.of("exit"):
-            _close(runs)
+            close_all(runs)
     took_turns = len(runs) > 1 and has_room
     for run in () if crowding.is_fair else runs:
         run.reports.first_fair_step = math.inf
@@ -118,12 +82,14 @@ def _go_on(runs: Sequence[ScriptProcess], end: int, crowding: Crowding) -> None:
     """Time more steps, for as long as they are cheap beside the start of another round."""
     if not runs or any(run.is_over for run in runs):
         return
-    allowed = _SHARE_OF_START * min(run.start_seconds for run in runs) * len(runs) / 2
-    # A step that would outlast all of that does not begin.
-    until = time.monotonic() + allowed - sum(run.quickest_step for run in runs)
+    allowed = max(_SHARE_OF_START * min(run.start_seconds for run in runs), _LEAST_LATER_SECONDS)
+    step = max(run.quickest_step for run in runs)
+    # Each side has half, and a step that would outlast it does not begin.
+    until = time.monotonic() + len(runs) * (allowed / 2 - step)
+    steps_a_turn = math.ceil(_LATER_TURN_SECONDS / step)
     for run in runs:
         run.freeze()
-    for turn in range(end + 1, end + MAX_STEPS):
+    for turn in range(end + steps_a_turn, end + MAX_STEPS, steps_a_turn):
         if any(run.is_over for run in runs) or time.monotonic() > until:
             return
         _take_turn(runs, turn, end, crowding)
@@ -135,13 +101,6 @@ def _together(runs: Sequence[ScriptProcess], turn: float) -> None:
         run.release(turn)
     for run in runs:
         run.advance(turn)
-
-
-def _close(runs: Sequence[ScriptProcess]) -> None:
-    for run in runs:
-        run.stop()
-    for run in runs:
-        run.close()
 
 
 def outcomes_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Outcome]:

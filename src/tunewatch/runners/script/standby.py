@@ -1,0 +1,44 @@
+"""Start a script's next rounds ahead, so that they import beside the present one."""
+
+from collections.abc import Sequence
+
+from tunewatch.core.launch import BEFORE_THE_MODEL, Launch
+from tunewatch.core.machine import usable_cores
+from tunewatch.runners.script.process import Part, ScriptProcess, close_all
+
+# Most times need three or four rounds.
+_MOST_ROUNDS_AHEAD = 3
+
+
+class Standby:
+    """The runs that wait before they make their models."""
+
+    def __init__(self) -> None:
+        self._runs: list[ScriptProcess] = []
+        self.is_wanted = False
+        # Two runs of these scripts got in each other's way.
+        self.kept_apart: set[Launch] = set()
+
+    def take(self, parts: Sequence[Part], timeout: float, runs: list[ScriptProcess]) -> None:
+        """Add a run of each part to `runs`, and wait until all have imported."""
+        must_import = not self._runs
+        runs.extend(self._run_of(part, timeout) for part in parts)
+        if self.is_wanted and must_import and len(parts) > 1:
+            # An import keeps about two cores busy.
+            spare_rounds = len(usable_cores()) // (2 * len(parts)) - 1
+            for _ in range(min(spare_rounds, _MOST_ROUNDS_AHEAD)):
+                self._runs.extend(ScriptProcess(*part, timeout) for part in parts)
+        for run in [*runs, *self._runs]:
+            run.advance(BEFORE_THE_MODEL)
+
+    def close(self) -> None:
+        close_all(self._runs)
+        self._runs, self.is_wanted = [], False
+
+    def _run_of(self, part: Part, timeout: float) -> ScriptProcess:
+        for run in self._runs:
+            if run.part[:2] == part[:2] and not (run.is_over or part[2].profile):
+                self._runs.remove(run)
+                run.change_plan(part[2])
+                return run
+        return ScriptProcess(*part, timeout)
