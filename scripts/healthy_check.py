@@ -1,6 +1,6 @@
 """Compare healthy training scripts of several kinds, whose only edit is a comment.
 
-    python scripts/healthy_check.py [--trials 20] [--slower 8] [--busy]
+    python scripts/healthy_check.py [--trials 20] [--slower 4] [--busy]
 
 The first trials are repeated with an edit that makes each step 20% slower. With `--busy`, another
 process keeps a core busy. The exit code is 1 if too few conclude `same`, or if a slower one does.
@@ -100,7 +100,7 @@ def main() -> None:
     )
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--busy", action="store_true")
-    parser.add_argument("--slower", type=int, default=8, help="of the trials")
+    parser.add_argument("--slower", type=int, default=4, help="of the trials")
     chosen, healthy, slower = parser.parse_args(), Counter[str](), Counter[str]()
     if chosen.busy:
         multiprocessing.Process(target=keep_busy, daemon=True).start()

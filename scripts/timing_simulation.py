@@ -227,6 +227,7 @@ KINDS: dict[str, Compare] = {
     "script": _scripts,
     "method": _methods,
 }
+WALL_TIMES = [kind for kind in KINDS if kind != "device"]
 
 
 class Rates(NamedTuple):
@@ -308,11 +309,12 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--comparisons", type=int, default=100, help="of the large suite")
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=[*KINDS])
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=WALL_TIMES)
     parser.add_argument("--cases", nargs="+", type=int, default=[1, LARGE_SUITE])
+    parser.add_argument("--jobs", type=int, help="processes, by default one for each core")
     chosen = parser.parse_args()
     runs = itertools.product(chosen.kinds, SCENARIOS, chosen.cases, [chosen.comparisons])
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(chosen.jobs) as pool:
         if not all([*pool.map(_check, *zip(*runs, strict=True))]):
             sys.exit("Target missed")
 

@@ -64,7 +64,7 @@ class World:
         # These are the processes of pairs: those alive now, and the most that ever were at once.
         self.live, self.most_live = [], 0
         self.requests = Counter()
-        self.tunes, self.most_that_fit = False, 100
+        self.tunes, self.is_compiled, self.most_that_fit = False, False, 100
         # This says of each process of a pair whether it had one queue to the GPU.
         self.had_one_queue = []
         # With these, there is one case for each.
@@ -156,7 +156,12 @@ class World:
         values = {name: repr(traits) for name, traits in used.items()}
         seconds = sum(traits.get("seconds", 0) for traits in used.values())
         footprint = Footprint(values=values, seconds=seconds)
-        return Survey(footprint, [*used.keys() & versions.keys()], tunes=self.tunes)
+        return Survey(
+            footprint,
+            [*used.keys() & versions.keys()],
+            tunes=self.tunes,
+            is_compiled=self.is_compiled,
+        )
 
 
 def compare_on_gpu(

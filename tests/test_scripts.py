@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from training import compare, loop, plant, run
+from training import ROUGHLY, compare, loop, plant, run
 
 import tunewatch
 
@@ -184,3 +184,30 @@ def test_asv_follows_a_script_class_through_each_commits_own_files(project):
     shutil.rmtree(project.folder / "html", ignore_errors=True)
     project.asv("publish")
     assert "mine.Finetune" in (project.folder / "html/data/feed.xml").read_text()
+
+
+def test_a_slow_step_beyond_the_watched_ones_counts_and_a_crash_there_does_not(
+    project, monkeypatch
+):
+    # With this many cores, the later rounds import ahead.
+    monkeypatch.setattr("tunewatch.runners.script.standby.usable_cores", lambda: range(12))
+    during = """
+    import time
+    time.sleep(0.005 + (step % 10 == 0) * CHOICES.get("pause", 0))
+    assert step < 45
+    """
+    plant(project, loop(during=during), pause=0.1)
+    with project.entered():
+        options = {"command": "train.py", "project": project.folder, "threshold": "25%"}
+        result = tunewatch.compare("commit=HEAD", "installed", **options)
+    rows = {row["metric"]: row for row in result.rows}
+    assert (rows["time"]["verdict"], rows["numerics"]["level"]) == ("regressed", "identical")
+    assert 20 < rows["time"]["calls"] / rows["time"]["pairs"] < 45
+
+
+def test_a_script_that_does_not_repeat_itself_exits_3_for_its_numerics(project):
+    plant(project, loop("import time; torch.manual_seed(time.time_ns())"), scale=-1)
+    done = project.tunewatch(
+        "compare", "commit=HEAD", "installed", *ROUGHLY, "--", "train.py", code=3
+    )
+    assert done.stdout.splitlines()[0].endswith("unknown; numerics could not be checked")

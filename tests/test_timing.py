@@ -15,6 +15,7 @@ from timing_simulation import (
     MOST_FALSE_ALARMS,
     MOST_MISSED,
     SCENARIOS,
+    WALL_TIMES,
     simulate,
 )
 
@@ -26,25 +27,24 @@ from tunewatch.runners import crowding
 from tunewatch.runners.crowding import Crowding
 
 CASE = Case("cases.Work")
-KINDS = ("step", "slow step", "script", "method")
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_the_interval_covers_and_a_loss_is_not_the_same(scenario):
-    losses = [simulate(kind, scenario, 1.1, cases=1, comparisons=25) for kind in KINDS]
+    losses = [simulate(kind, scenario, 1.1, cases=1, comparisons=25) for kind in WALL_TIMES]
     assert statistics.fmean(each.covered for each in losses) >= LEAST_COVERAGE
     assert statistics.fmean(each.same for each in losses) <= MOST_MISSED
     assert statistics.fmean(each.worse for each in losses) >= 0.5
 
 
 def test_equal_sides_rarely_raise_an_alarm():
-    equal = [simulate(kind, name, 1, 1, 10) for kind in KINDS for name in SCENARIOS]
+    equal = [simulate(kind, name, 1, 1, 10) for kind in WALL_TIMES for name in SCENARIOS]
     assert statistics.fmean(each.alarms for each in equal) <= MOST_FALSE_ALARMS
     assert statistics.fmean(each.covered for each in equal) >= LEAST_COVERAGE
     assert statistics.fmean(each.same for each in equal) >= 0.75
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", WALL_TIMES)
 def test_a_large_suite_raises_no_more_alarms(kind):
     rates = simulate(kind, "processes 5%", 1, LARGE_SUITE, comparisons=1)
     assert not rates.alarms and rates.covered >= LEAST_COVERAGE

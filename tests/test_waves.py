@@ -42,6 +42,13 @@ def test_a_case_that_tunes_its_kernels_is_built_alone(compare, world):
     assert world.most_live == 2
 
 
+def test_only_the_first_pair_of_a_compiled_case_is_built_alone(compare, world):
+    world.is_compiled, alive = True, []
+    world.on_pair = lambda _: alive.append(len(world.live))
+    assert compare(kinds=["only"]) == {("time", "same"), ("device_time", "same")}
+    assert alive == [0, 1, 0, 1, 2, 3]
+
+
 @pytest.mark.parametrize("most_that_fit", [1, 3])
 def test_a_pair_that_fails_in_a_wave_is_not_held_against_the_release(compare, world, most_that_fit):
     world.most_that_fit = most_that_fit

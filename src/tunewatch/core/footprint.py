@@ -40,6 +40,7 @@ class Survey:
     results: a digest of its outputs and figures, if it has any.
     not_numbers: the outputs that hold a NaN once the case has made its `calls`.
     tunes: whether it may choose its kernels by timing them, for which it needs the GPU to itself.
+    is_compiled: torch.compile does so too, but keeps its choices in a cache.
     observations: the same outputs and figures, in a form that tells how far apart two sides are.
     """
 
@@ -49,6 +50,7 @@ class Survey:
     not_numbers: list[str] = field(default_factory=list)
     calls: int = 0
     tunes: bool = True
+    is_compiled: bool = False
     observations: list[Observation] = field(default_factory=list, repr=False)
 
     @classmethod

@@ -93,6 +93,7 @@ class Surveyor:
             seconds=quickest,
         )
         survey = replace(survey, footprint=footprint, calls=self._runs, tunes=self._tunes())
+        survey = replace(survey, is_compiled=self._built.compiled)
         return outcome, self._with_results(survey, outcome) if outcome.has_result else survey
 
     def _with_results(self, survey: Survey, outcome: Outcome) -> Survey:
@@ -116,8 +117,7 @@ class Surveyor:
         import torch
 
         is_autotuned = any("triton.runtime.autotuner" in name for name in self._footprint.calls)
-        is_compiled = bool(self._built and self._built.compiled)
-        return is_autotuned or is_compiled or bool(torch.backends.cudnn.benchmark)
+        return is_autotuned or bool(torch.backends.cudnn.benchmark)
 
     def _build(self, build: Callable[..., Any], *params: object) -> Any:
         with self._calls.counting():

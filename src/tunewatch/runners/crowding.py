@@ -12,9 +12,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-# Waking up after a turn costs idle threads up to a fifth of the time, and crowded ones all of it.
-_WAITING_SHARE = 0.5
-# A shorter wait may be one stray task, and not a busy machine.
+# Threads that wake from a freeze may wait for one tick of the scheduler, even on idle cores.
+_WAKING_SECONDS = 0.004
+# A thread that shares its core waits for half of the time. Half of that is the mark.
+_WAITING_SHARE = 0.25
+# A shorter wait beyond that mark may be one stray task, and not a busy machine.
 _LEAST_WAIT_SECONDS = 0.1
 # A side has lost its threads if its helpers' share of the work is lower by this much.
 _LOST_SHARE = 0.15
@@ -29,9 +31,9 @@ class _Thread(NamedTuple):
 class Crowding:
     """What the scheduler has shown during the turns of two sides."""
 
-    def __init__(self) -> None:
-        self.has_begun = False
-        self._seconds = self._waited = 0.0
+    def __init__(self, has_begun: bool = False) -> None:
+        self.has_begun = has_begun
+        self._excess_wait = 0.0
         self._ran = Counter[tuple[int, bool]]()
 
     @contextlib.contextmanager
@@ -39,17 +41,16 @@ class Crowding:
         """Watch these processes during one turn of a side."""
         before, began = _threads_of(pids), time.monotonic()
         yield
-        self._seconds += time.monotonic() - began
+        excess = self._excess_wait - _WAKING_SECONDS - _WAITING_SHARE * (time.monotonic() - began)
         for number, now in _threads_of(pids).items():
             then = before.get(number, _Thread(now.is_helper, 0, 0))
-            self._waited += now.waited - then.waited
+            excess += now.waited - then.waited
             self._ran[side, now.is_helper] += round(1e6 * (now.ran - then.ran))
+        self._excess_wait = max(0, excess)
 
     def begins_now(self) -> bool:
         """Say whether the cores have just turned out to be crowded. That happens only once."""
-        if self.has_begun or self._waited < max(
-            _WAITING_SHARE * self._seconds, _LEAST_WAIT_SECONDS
-        ):
+        if self.has_begun or self._excess_wait < _LEAST_WAIT_SECONDS:
             return False
         self.has_begun = True
         self._ran.clear()

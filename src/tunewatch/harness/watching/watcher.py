@@ -142,7 +142,7 @@ class Watcher:
         if self._active and not self._was_let_in:
             self._was_let_in = True
             with self._costs.clock.stopped():
-                self._channel.wait("model")
+                self._wait("model")
                 self._plan.refresh()
 
     def _wait_for_turn(
@@ -151,9 +151,11 @@ class Watcher:
         self._rank, self._ranks = _place_among_ranks()
         with self._costs.clock.stopped():
             place = {"rank": self._rank, "ranks": self._ranks, "number": number}
-            reply = self._channel.wait("turn", **place, has_room=has_room, seconds=seconds)
-            if reply == STOP_SPINNING:
-                stop_spinning()
+            self._wait("turn", **place, has_room=has_room, seconds=seconds)
+
+    def _wait(self, event: str, **fields: object) -> None:
+        if self._channel.wait(event, **fields) == STOP_SPINNING:
+            stop_spinning()
 
     def _open_step(self) -> bool:
         """Open a step unless one is open, and say whether it is watched."""

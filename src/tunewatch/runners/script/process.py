@@ -116,8 +116,9 @@ class ScriptProcess:
         seconds = (each["cost"]["seconds"] for own in self.reports.steps.values() for each in own)
         return min(seconds, default=0)
 
-    def stop_spinning(self) -> None:
+    def stop_spinning(self, first_fair_step: int) -> None:
         self._reply = STOP_SPINNING
+        self.reports.crowded, self.reports.first_fair_step = True, first_fair_step
 
     def release(self, turn: float) -> None:
         """Let the run go on towards `turn`, and return at once."""

@@ -16,6 +16,8 @@ class Standby:
     def __init__(self) -> None:
         self._runs: list[ScriptProcess] = []
         self.is_wanted = False
+        # A first step on crowded cores is slow too, so later rounds do not wait to find that out.
+        self.is_crowded = False
         # Two runs of these scripts got in each other's way.
         self.kept_apart: set[Launch] = set()
 
@@ -33,7 +35,7 @@ class Standby:
 
     def close(self) -> None:
         close_all(self._runs)
-        self._runs, self.is_wanted = [], False
+        self._runs, self.is_wanted, self.is_crowded = [], False, False
 
     def _run_of(self, part: Part, timeout: float) -> ScriptProcess:
         for run in self._runs:

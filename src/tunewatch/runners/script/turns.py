@@ -33,49 +33,65 @@ def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> lis
     """
     runs: list[ScriptProcess] = []
     end, stages = 1 + max(launch.steps for _, launch, _ in parts), Stages()
-    crowding = Crowding()
+    crowding = Crowding(standby.is_crowded)
     try:
         with stages.of("imports"):
             standby.take(parts, timeout, runs)
-        if all(plan.starts_together for *_, plan in parts):
-            with stages.of("first_call"):
-                _together(runs, 1)
+        for run in runs if crowding.has_begun else ():
+            run.stop_spinning(first_fair_step=1)
+        with stages.of("first_call"):
+            has_room = _take_first_steps(runs, end, crowding)
         for turn in range(1, end):
-            with stages.of("steps" if turn > 1 else "first_call"):
-                _take_turn(runs, turn, end, crowding)
+            if turn > 1:
+                with stages.of("steps"):
+                    _take_turn(runs, turn, crowding)
             if all(plan.traced - 2 == turn for *_, plan in parts):
                 with stages.of("profiler"):
                     _together(runs, turn + WITH_THE_PROFILER)
         with stages.of("profiler"):
             _together(runs, end)
         with stages.of("later_steps"):
-            has_room = all(run.has_room for run in runs)
             _go_on(runs if has_room else [run for run in runs if not run.is_over], end, crowding)
     finally:
         with stages.of("exit"):
             close_all(runs)
-    took_turns = len(runs) > 1 and has_room
+    standby.is_crowded = crowding.has_begun
     for run in () if crowding.is_fair else runs:
         run.reports.first_fair_step = math.inf
-    return [replace(run.reports, stages=stages.seconds, took_turns=took_turns) for run in runs]
+    return [
+        replace(run.reports, stages=stages.seconds, took_turns=len(runs) > 1 and has_room)
+        for run in runs
+    ]
 
 
-def _take_turn(runs: Sequence[ScriptProcess], turn: int, end: int, crowding: Crowding) -> None:
-    for side in either_order(len(runs)):
+def _take_first_steps(runs: Sequence[ScriptProcess], end: int, crowding: Crowding) -> bool:
+    """Say whether both models fit. If not, the side that has begun is finished now."""
+    if all(run.part[2].starts_together for run in runs):
+        _together(runs, 1)
+    first, *others = either_order(len(runs))
+    _take_turn(runs, 1, crowding, [first])
+    if not (has_room := runs[first].has_room or runs[first].part[2].starts_together):
+        runs[first].advance(end)
+        _go_on([runs[first]], end, Crowding())
+        runs[first].close()
+    _take_turn(runs, 1, crowding, others)
+    return has_room
+
+
+def _take_turn(
+    runs: Sequence[ScriptProcess], turn: int, crowding: Crowding, sides: Sequence[int] | None = None
+) -> None:
+    """Advance these `sides`, or else all in random order, to a turn."""
+    for side in either_order(len(runs)) if sides is None else sides:
         run = runs[side]
         is_watched = len(runs) > 1 and run.part[2].device == "cpu"
         with crowding.watching(side, run.pids if is_watched else ()):
             run.advance(turn)
-        if not (run.has_room or run.is_over or turn > end):
-            run.advance(end)
-            _go_on([run], end, Crowding())
-            run.close()
         if len(runs) > 1:
             run.freeze()
     if crowding.begins_now():
         for run in runs:
-            run.stop_spinning()
-            run.reports.crowded, run.reports.first_fair_step = True, turn + 1
+            run.stop_spinning(first_fair_step=turn + 1)
 
 
 def _go_on(runs: Sequence[ScriptProcess], end: int, crowding: Crowding) -> None:
@@ -92,7 +108,7 @@ def _go_on(runs: Sequence[ScriptProcess], end: int, crowding: Crowding) -> None:
     for turn in range(end + steps_a_turn, end + MAX_STEPS, steps_a_turn):
         if any(run.is_over for run in runs) or time.monotonic() > until:
             return
-        _take_turn(runs, turn, end, crowding)
+        _take_turn(runs, turn, crowding)
 
 
 def _together(runs: Sequence[ScriptProcess], turn: float) -> None:

@@ -36,6 +36,7 @@ class TimedStep:
 
     device_clock: the method of `device_time`.
     memory: the GPU memory of both sides, if the case may be built beside others.
+    is_compiled: its first pair is built alone, to fill torch.compile's cache of tuned kernels.
     has_one_stream: both sides give all their work to one stream of the GPU.
     is_unrecorded: no record has its times, so its first pair measures them.
     """
@@ -43,6 +44,7 @@ class TimedStep:
     metrics: Collection[str]
     device_clock: str = "kernel_sum"
     memory: float | None = None
+    is_compiled: bool = False
     has_one_stream: bool = False
     is_unrecorded: bool = False
     pace: Pace = field(default_factory=Pace)
@@ -55,6 +57,10 @@ class TimedStep:
     def own_times(self) -> list[Round]:
         """Both sides' times and energy as `run` takes them, from each pair that has measured so."""
         return [[own.alone[0], own.alone[1]] for own in self.taken if len(own.alone) == 2]
+
+    @property
+    def memory_in_wave(self) -> float | None:
+        return None if self.is_compiled and not self.taken else self.memory
 
     def times_alone(self) -> bool:
         return self.is_unrecorded and (not self.own_times or needs_second_reading(self.own_times))
@@ -126,7 +132,7 @@ class StepSampler:
         if not self._steps[queue[0].entry].fresh_lanes:
             self._import_afresh()
         wave, gpu = [queue.popleft()], self._run.device.gpu
-        if not (gpu and (memory := self._steps[wave[0].entry].memory)):
+        if not (gpu and (memory := self._steps[wave[0].entry].memory_in_wave)):
             return wave
         room = _USABLE_MEMORY * free_memory_on(gpu) - memory
         for request in [*queue]:
@@ -134,10 +140,10 @@ class StepSampler:
             has_import = planned.count(request.entry) < len(step.fresh_lanes)
             # Building often waits for the GPU, so there may be more processes than cores.
             has_cores = len(wave) < cases_at_once(self._lanes) * 3 // 2
-            if has_import and has_cores and step.memory and step.memory <= room:
+            if has_import and has_cores and (memory := step.memory_in_wave) and memory <= room:
                 queue.remove(request)
                 wave.append(request)
-                room -= step.memory
+                room -= memory
         return wave
 
     def _import_afresh(self) -> None:
