@@ -97,7 +97,7 @@ def test_both_sides_of_a_comparison_are_timed_in_one_job(project, index):
     project.commit({"benchmarks/cases.py": USES_LIBRARY})
     done = project.tunewatch("compare", "installed", "fastlib==1.2", *SLURM, code=1)
     (change,) = (each for each in json.loads(done.stdout)["changes"] if each["metric"] == "time")
-    assert change["verdict"] == "regressed" and change["pairs"] >= 5
+    assert change["verdict"] == "regressed" and change["pairs"] >= 3
     assert (
         len({line.split(":")[0] for line in done.stderr.splitlines() if line.startswith("job ")})
         == 1

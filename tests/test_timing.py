@@ -5,6 +5,7 @@ import itertools
 import math
 import statistics
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import scipy
@@ -23,6 +24,10 @@ import tunewatch
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.analysis.timings import estimate, judge_time
 from tunewatch.core.case import Case
+from tunewatch.core.settings import Effort
+from tunewatch.harness.step import Step
+from tunewatch.harness.turn_timer import TurnTimer
+from tunewatch.meters.call import Call
 from tunewatch.runners import crowding
 from tunewatch.runners.crowding import Crowding
 
@@ -191,3 +196,20 @@ def test_crowded_cores_cannot_hide_a_loss_of_threads(
 ):
     found = crowding_after(monkeypatch, [(0, 1, 1, waited), (1, 1, new_helper, waited)] * 3)
     assert (found.has_begun, found.is_fair) == (is_crowded, is_fair)
+
+
+def test_a_prepared_turn_resets_once_and_counts_that_in_its_length(monkeypatch):
+    made, now = [], [0]
+    monkeypatch.setattr("tunewatch.harness.turn_timer.time.perf_counter", lambda: now[0])
+    monkeypatch.setattr("tunewatch.harness.turn_timer.gc", SimpleNamespace(collect=int, freeze=int))
+
+    def work(name, seconds):
+        made.append(name)
+        now[0] += seconds
+
+    call = Call(lambda: work("run", 1), lambda: work("reset", 5), on_gpu=False)
+    timer = TurnTimer(SimpleNamespace(call=call, compiled=False, step=Step(call.run)), Effort())
+    timer.answer("prepare")
+    answers = [timer.answer("turn", clock="time", calls=1, core=None) for _ in range(2)]
+    assert [(each["reading"], each["seconds"]) for each in answers] == [({"time": 1}, 6)] * 2
+    assert made == ["reset", "run"] * 3

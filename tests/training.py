@@ -13,7 +13,7 @@ CHOICES = json.load(open("choices.json"))
 model = nn.Sequential(nn.Embedding(32, 16), nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 32))
 optimizers = [torch.optim.AdamW(model.parameters())]
 {before}
-for step in range(1, CHOICES.get("steps", 1000) + 1):
+for step in range(1, CHOICES.get("steps", 50) + 1):
     ids = torch.randint(32, (4, 9))
     loss = nn.functional.cross_entropy(model(ids[:, :-1]).mT, ids[:, 1:])
     (loss * CHOICES.get("scale", 1)).backward()

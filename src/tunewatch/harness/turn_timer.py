@@ -27,6 +27,8 @@ class TurnTimer:
         self._built, self._effort = built, effort
         self._device: DeviceTurns | None = None
         self._wall_seconds: float | None = None
+        self._call = replace(built.call, reset=self._reset)
+        self._prepared_in: float | None = None
         # What a step makes on first use, such as an optimizer's state, exists after two calls.
         for _ in range(CALLS_TO_SETTLE if built.compiled else 1):
             time_once(built.call)
@@ -46,7 +48,7 @@ class TurnTimer:
         # A process with one thread is no steadier for the move.
         if core is not None and torch.get_num_threads() > 1:
             contention.move_to(core)
-        began = time.perf_counter()
+        began = time.perf_counter() - (self._prepared_in or 0)
         try:
             readings = [self._read(clock) for _ in range(calls)]
         except Unavailable:
@@ -54,6 +56,12 @@ class TurnTimer:
         means = {name: statistics.fmean(each[name] for each in readings) for name in readings[0]}
         seconds = time.perf_counter() - began
         return {"reading": means, "seconds": seconds, "core": contention.present_core()}
+
+    def prepare(self) -> None:
+        """Make the next turn's reset now, beside the other side's."""
+        began = time.perf_counter()
+        self._built.call.prepare()
+        self._prepared_in = time.perf_counter() - began
 
     def skip(self, calls: int) -> None:
         """Make untimed calls beside other processes, whose cores more threads would take."""
@@ -76,10 +84,15 @@ class TurnTimer:
         measured = self._device and self._device.measurement()
         return asdict(Outcome(Status.OK, metrics={"device_time": measured} if measured else {}))
 
+    def _reset(self) -> None:
+        if self._prepared_in is None:
+            self._built.call.reset()
+        self._prepared_in = None
+
     def _read(self, clock: str) -> dict[str, float]:
         if clock == "time":
-            self._wall_seconds = time_once(self._built.call)
+            self._wall_seconds = time_once(self._call)
             return {"time": self._wall_seconds, **(self._built.step.timings or dict)()}
         if self._device is None:
-            self._device = DeviceTurns(self._built.call, self._effort, clock, self._wall_seconds)
+            self._device = DeviceTurns(self._call, self._effort, clock, self._wall_seconds)
         return {"device_time": self._device.time_once()}

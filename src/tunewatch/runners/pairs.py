@@ -122,7 +122,7 @@ class _LivePair:
     def __init__(self, order: Order, lane: Lane) -> None:
         self._order, self.taken, self._lane = order, order.taken, lane
         self._budget = lane[0].run.effort.budget
-        self.talk = Conversation(order.taken.readings, watches_cores=not lane[0].run.device.gpu)
+        self.talk = Conversation(order.taken.readings, on_gpu=bool(lane[0].run.device.gpu))
 
     def start(self, live: contextlib.ExitStack, sides: Sequence[int], among: int) -> None:
         entry = self._order.entry

@@ -28,11 +28,11 @@ class Conversation:
     A job is frozen between its turns, as torch's threads would spin on the other side's cores.
     """
 
-    def __init__(self, readings: Sequence[list[Reading]], watches_cores: bool) -> None:
+    def __init__(self, readings: Sequence[list[Reading]], on_gpu: bool) -> None:
         self.jobs: dict[int, LiveJob] = {}
         self.readings = readings
         self.calls_made = 0
-        self.crowding, self._watches_cores = Crowding(), watches_cores
+        self.crowding, self._on_gpu = Crowding(), on_gpu
         self._core: int | None = None
         self._is_busy = False
 
@@ -54,8 +54,12 @@ class Conversation:
     def take_turn(self, clock: str, calls: int = 1, keep: bool = False) -> float:
         """Let each side make some calls, in random order. Return the seconds that they took."""
         answers = {}
+        if self._on_gpu and calls == 1:
+            # A reset may take longer than the call, and the host has cores for both.
+            self.begin("prepare")
+            self.collect()
         for side in self._sides():
-            pids = [pid] if self._watches_cores and (pid := self.jobs[side].ready()) else []
+            pids = [pid] if not self._on_gpu and (pid := self.jobs[side].ready()) else []
             with self.crowding.watching(side, pids):
                 # The cores of a shared host differ in speed, so it goes on where the other ended.
                 answers[side] = self._ask(side, "turn", clock=clock, calls=calls, core=self._core)
