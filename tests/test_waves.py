@@ -45,8 +45,8 @@ def test_a_case_that_tunes_its_kernels_is_built_alone(compare, world):
 def test_only_the_first_pair_of_a_compiled_case_is_built_alone(compare, world):
     world.is_compiled, alive = True, []
     world.on_pair = lambda _: alive.append(len(world.live))
-    assert compare(kinds=["only"]) == {("time", "same"), ("device_time", "same")}
-    assert alive == [0, 1, 0, 1, 2, 3]
+    assert compare() == {("time", "same"), ("device_time", "same")}
+    assert alive == [0, 1, 0, 1, *range(8)]
 
 
 @pytest.mark.parametrize("most_that_fit", [1, 3])

@@ -170,6 +170,7 @@ class StepRounds:
     def begin_timing(self, earlier_pairs: Sequence[Pair]) -> TimedStep:
         """Return what the sampler is to time. The pairs of an earlier attempt count too."""
         self._step = self._to_time or self._step
+        self._step.earlier_pairs = len(earlier_pairs)
         self.timing = Timing([*earlier_pairs], self._limits.is_settled_by(self._numerics.found))
         return self._step
 

@@ -39,6 +39,7 @@ class TimedStep:
     is_compiled: its first pair is built alone, to fill torch.compile's cache of tuned kernels.
     has_one_stream: both sides give all their work to one stream of the GPU.
     is_unrecorded: no record has its times, so its first pair measures them.
+    earlier_pairs: the number of pairs that an unfinished attempt has taken.
     """
 
     metrics: Collection[str]
@@ -49,6 +50,7 @@ class TimedStep:
     is_unrecorded: bool = False
     pace: Pace = field(default_factory=Pace)
     taken: list[Taken] = field(default_factory=list)
+    earlier_pairs: int = 0
     fresh_lanes: list[int] = field(default_factory=list)
     failures_of_new: int = 0
     is_too_large: bool = False
@@ -59,8 +61,8 @@ class TimedStep:
         return [[own.alone[0], own.alone[1]] for own in self.taken if len(own.alone) == 2]
 
     @property
-    def memory_in_wave(self) -> float | None:
-        return None if self.is_compiled and not self.taken else self.memory
+    def lacks_cache(self) -> bool:
+        return bool(self.memory and self.is_compiled and not self.taken)
 
     def times_alone(self) -> bool:
         return self.is_unrecorded and (not self.own_times or needs_second_reading(self.own_times))
@@ -129,10 +131,13 @@ class StepSampler:
 
     def _next_wave(self, queue: deque[Request]) -> list[Request]:
         """Take as many requests as the imports can serve, and the cores and the GPU can hold."""
-        if not self._steps[queue[0].entry].fresh_lanes:
+        # Compiled cases fill their caches first, so that their later pairs compile side by side.
+        first = next((each for each in queue if self._steps[each.entry].lacks_cache), queue[0])
+        if not self._steps[first.entry].fresh_lanes:
             self._import_afresh()
-        wave, gpu = [queue.popleft()], self._run.device.gpu
-        if not (gpu and (memory := self._steps[wave[0].entry].memory_in_wave)):
+        queue.remove(first)
+        wave, gpu, memory = [first], self._run.device.gpu, self._steps[first.entry].memory
+        if self._steps[first.entry].lacks_cache or not (gpu and memory):
             return wave
         room = _USABLE_MEMORY * free_memory_on(gpu) - memory
         for request in [*queue]:
@@ -140,10 +145,10 @@ class StepSampler:
             has_import = planned.count(request.entry) < len(step.fresh_lanes)
             # Building often waits for the GPU, so there may be more processes than cores.
             has_cores = len(wave) < cases_at_once(self._lanes) * 3 // 2
-            if has_import and has_cores and (memory := step.memory_in_wave) and memory <= room:
+            if has_import and has_cores and step.memory and step.memory <= room:
                 queue.remove(request)
                 wave.append(request)
-                room -= memory
+                room -= step.memory
         return wave
 
     def _import_afresh(self) -> None:
@@ -157,7 +162,8 @@ class StepSampler:
         metrics = {*step.metrics}.intersection(request.metrics or step.metrics)
         threshold = self._limits.thresholds.in_pairs("time")
         # If a pair has failed, the next one takes its stretch.
-        stretch = min(range(LEAST_PAIRS), key=[own.stretch for own in step.taken].count)
+        used = [*range(step.earlier_pairs), *(own.stretch for own in step.taken)]
+        stretch = min(range(LEAST_PAIRS), key=used.count)
         step.taken.append(Taken(stretch))
         return Order(
             request.entry,
