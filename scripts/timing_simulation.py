@@ -175,13 +175,13 @@ def _steps(seconds: float, metric: str = "time") -> "Compare":
 
 
 def _scripts(host: Host, entries: list[Entry], goal: VerdictGoal) -> list[Change]:
-    """Each round times a script's steps of 60 ms for half as long as its start takes."""
+    """Each round times a script's steps of 60 ms for at least half as long as its start."""
     targets: Any = [_Target(host, side, 0.06) for side in (0, 1)]
 
     def run_again(_: object, entry: Entry, *__: object, **___: object) -> list[Outcome]:
         _close(targets)
         calls, turns = [target.calls(entry) for target in targets], list[dict[int, float]]()
-        until = host.now + IMPORT_SECONDS / 2
+        until = host.now + IMPORT_SECONDS / 2 * order.between(100, 150) / 100
         while host.now < until:
             turns.append({side: next(calls[side]) for side in order.either_order()})
         sides = ([*enumerate(turn[side] for turn in turns)] for side in (0, 1))

@@ -11,7 +11,7 @@ from tunewatch.core.record import Outcome
 from tunewatch.core.status import TRANSIENT
 from tunewatch.harness.stages import Stages
 from tunewatch.runners.crowding import Crowding
-from tunewatch.runners.order import either_order
+from tunewatch.runners.order import between, either_order
 from tunewatch.runners.script.outcome import COUNTED, outcome_of
 from tunewatch.runners.script.process import Part, Reports, ScriptProcess, close_all
 from tunewatch.runners.script.standby import Standby
@@ -99,6 +99,8 @@ def _go_on(runs: Sequence[ScriptProcess], end: int, crowding: Crowding) -> None:
     if not runs or any(run.is_over for run in runs):
         return
     allowed = max(_SHARE_OF_START * min(run.start_seconds for run in runs), _LEAST_LATER_SECONDS)
+    # A length that varies cannot keep in step with a regular slow step.
+    allowed *= between(100, 150) / 100
     step = max(run.quickest_step for run in runs)
     # Each side has half, and a step that would outlast it does not begin.
     until = time.monotonic() + len(runs) * (allowed / 2 - step)
