@@ -10,6 +10,7 @@ CompareFiles = Callable[[str, str], str | None]
 
 # The calls were made beside other work, so only a gap this wide means anything.
 _WIDE_GAP, _LEAST_SECONDS = 3.0, 2e-4
+# A smaller change in the Python calls is too little to explain a change of time.
 _NOTABLE_SHARE = 0.02
 
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _MOST_ROWS = 40
 _GAINS = (Conclusion.BETTER, Conclusion.TRADE_OFF)
 _HARMLESS = (Conclusion.BETTER, Conclusion.SAME)
+# More names would not fit in a headline.
 _MOST_NAMES = 4
 _PHRASES = {each: str(each) for each in Conclusion} | {
     Conclusion.TRADE_OFF: "a trade-off",

@@ -9,7 +9,6 @@ from dataclasses import replace
 from tunewatch.analysis.rounds import Round, judge_rounds
 from tunewatch.core.change import Basis, Change
 from tunewatch.core.record import Record
-from tunewatch.core.status import Status
 from tunewatch.core.stopping import check_deadline
 from tunewatch.runners.fork_server import close_together, import_together
 from tunewatch.runners.hand_written import measure_methods, packages_used_by
@@ -18,7 +17,7 @@ from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry, Selection
 from tunewatch.tracking.ledger import Judged, versions_of
 from tunewatch.tracking.timing.goals import VerdictGoal
-from tunewatch.tracking.timing.scheduler import Pair, Request, Scheduler, Timing
+from tunewatch.tracking.timing.scheduler import Pair, Request, Scheduler, Timing, failed_pair
 
 
 class MethodRounds:
@@ -113,8 +112,8 @@ class MethodRounds:
 
 def _pair_of(name: str, sides: Round, seconds: float) -> Pair:
     """Return a round as a pair of one turn, which has the mean of each side's samples."""
-    if failed := next((side for side in sides if side.status is not Status.OK), None):
-        return Pair(failure=f"{failed.status} in a later run: {failed.reason}")
+    if failed := failed_pair(sides):
+        return failed
     readings = (side.metrics.get(name) for side in sides)
     old, new = (statistics.fmean(each.samples or [each.value]) if each else 0 for each in readings)
     if min(old, new) <= 0:

@@ -19,7 +19,7 @@ from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Metrics
 from tunewatch.tracking.ledger import Judged, versions_of
 from tunewatch.tracking.timing.goals import VerdictGoal, after_failure
-from tunewatch.tracking.timing.scheduler import Pair, Request, Timing, time_one
+from tunewatch.tracking.timing.scheduler import Pair, Request, Timing, failed_pair, time_one
 
 _CLOCKS = ("time", "device_time")
 
@@ -135,8 +135,8 @@ class ScriptRounds:
 
     def _pair_of(self, outcomes: Sequence[Outcome], seconds: float) -> Pair:
         """Pair the sides' times step by step, as equal steps have equal data."""
-        if failed := next((side for side in outcomes if side.status is not Status.OK), None):
-            return Pair(failure=f"{failed.status} in a later run: {failed.reason}")
+        if failed := failed_pair(outcomes):
+            return failed
         turns, crowded = dict[str, Turns](), False
         for clock in (c for c in self._clocks if all(c in side.metrics for side in outcomes)):
             details = [side.metrics[clock].details for side in outcomes]

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from tunewatch.core.metric import Turns
+from tunewatch.core.record import Outcome
+from tunewatch.core.status import Status
 from tunewatch.suite.selection import Entry
 
 
@@ -33,6 +35,13 @@ class Pair:
     crowded: bool = False
     failure: str | None = None
     is_broken: bool = False
+
+
+def failed_pair(sides: Sequence[Outcome]) -> Pair | None:
+    """Return the pair that ends a case's timing, if a side of its round did not run."""
+    if failed := next((side for side in sides if side.status is not Status.OK), None):
+        return Pair(failure=f"{failed.status} in a later run: {failed.reason}")
+    return None
 
 
 @dataclass
