@@ -198,7 +198,7 @@ def test_crowded_cores_cannot_hide_a_loss_of_threads(
     assert (found.has_begun, found.is_fair) == (is_crowded, is_fair)
 
 
-def test_a_prepared_turn_resets_once_and_counts_that_in_its_length(monkeypatch):
+def test_a_prepared_turn_does_not_reset_again(monkeypatch):
     made, now = [], [0]
     monkeypatch.setattr("tunewatch.harness.turn_timer.time.perf_counter", lambda: now[0])
     monkeypatch.setattr("tunewatch.harness.turn_timer.gc", SimpleNamespace(collect=int, freeze=int))
@@ -211,5 +211,8 @@ def test_a_prepared_turn_resets_once_and_counts_that_in_its_length(monkeypatch):
     timer = TurnTimer(SimpleNamespace(call=call, compiled=False, step=Step(call.run)), Effort())
     timer.answer("prepare")
     answers = [timer.answer("turn", clock="time", calls=1, core=None) for _ in range(2)]
-    assert [(each["reading"], each["seconds"]) for each in answers] == [({"time": 1}, 6)] * 2
+    assert [(each["reading"], each["seconds"]) for each in answers] == [
+        ({"time": 1}, 1),
+        ({"time": 1}, 6),
+    ]
     assert made == ["reset", "run"] * 3

@@ -28,7 +28,7 @@ class TurnTimer:
         self._device: DeviceTurns | None = None
         self._wall_seconds: float | None = None
         self._call = replace(built.call, reset=self._reset)
-        self._prepared_in: float | None = None
+        self._is_prepared = False
         # What a step makes on first use, such as an optimizer's state, exists after two calls.
         for _ in range(CALLS_TO_SETTLE if built.compiled else 1):
             time_once(built.call)
@@ -48,7 +48,7 @@ class TurnTimer:
         # A process with one thread is no steadier for the move.
         if core is not None and torch.get_num_threads() > 1:
             contention.move_to(core)
-        began = time.perf_counter() - (self._prepared_in or 0)
+        began = time.perf_counter()
         try:
             readings = [self._read(clock) for _ in range(calls)]
         except Unavailable:
@@ -58,10 +58,10 @@ class TurnTimer:
         return {"reading": means, "seconds": seconds, "core": contention.present_core()}
 
     def prepare(self) -> None:
-        """Make the next turn's reset now, beside the other side's."""
-        began = time.perf_counter()
-        self._built.call.prepare()
-        self._prepared_in = time.perf_counter() - began
+        """Make the next turn's reset now, beside those of other processes."""
+        with at_most_threads(1):
+            self._built.call.prepare()
+        self._is_prepared = True
 
     def skip(self, calls: int) -> None:
         """Make untimed calls beside other processes, whose cores more threads would take."""
@@ -85,9 +85,9 @@ class TurnTimer:
         return asdict(Outcome(Status.OK, metrics={"device_time": measured} if measured else {}))
 
     def _reset(self) -> None:
-        if self._prepared_in is None:
+        if not self._is_prepared:
             self._built.call.reset()
-        self._prepared_in = None
+        self._is_prepared = False
 
     def _read(self, clock: str) -> dict[str, float]:
         if clock == "time":

@@ -31,6 +31,7 @@ class Pace:
 
     calls: int = 0
     turns: int = 0
+    has_slow_reset: bool = False
 
 
 @dataclass(eq=False)
@@ -108,6 +109,10 @@ def _take(lanes: Sequence[Lane], orders: Sequence[Order], sides: Sequence[int]) 
         for_each(_LivePair.find_pace)
         if lanes[0][0].run.device.gpu:
             for_all_at_once(_LivePair.begin_skipping)
+            # A reset may take longer than its call, and a GPU's host has cores for many at once.
+            while any(pair.needs_reset for pair in pairs):
+                for_all_at_once(_LivePair.begin_reset)
+                for_each(_LivePair.time_after_reset)
         for_each(_LivePair.time_wall)
         # The profiler slows every later launch, so it comes last.
         for_all_at_once(_LivePair.begin_profiler)
@@ -123,6 +128,7 @@ class _LivePair:
         self._order, self.taken, self._lane = order, order.taken, lane
         self._budget = lane[0].run.effort.budget
         self.talk = Conversation(order.taken.readings, on_gpu=bool(lane[0].run.device.gpu))
+        self._turns_wanted: int | None = None
 
     def start(self, live: contextlib.ExitStack, sides: Sequence[int], among: int) -> None:
         entry = self._order.entry
@@ -138,24 +144,34 @@ class _LivePair:
     def find_pace(self) -> None:
         pace = self._order.pace
         if self._order.times_wall and not pace.calls:
-            pace.calls, seconds = self.talk.calls_for_a_turn()
-            pace.turns = max(_LEAST_TURNS, round(self._budget / seconds))
+            pace.calls, spent = self.talk.calls_for_a_turn()
+            pace.turns = max(_LEAST_TURNS, round(self._budget / spent.in_all))
+            pace.has_slow_reset = pace.calls == 1 and spent.in_all > 1.5 * spent.in_calls
 
     def begin_skipping(self) -> None:
         if self._order.times_wall and self._calls_to_skip > 0:
             self.talk.begin_skipping(self._calls_to_skip)
 
+    @property
+    def needs_reset(self) -> bool:
+        is_slow = self._order.times_wall and self._order.pace.has_slow_reset
+        return is_slow and self.taken.failure is None and self._needs_turn
+
+    def begin_reset(self) -> None:
+        if self.needs_reset:
+            self.talk.begin("prepare")
+
+    def time_after_reset(self) -> None:
+        if self.needs_reset:
+            self.taken.seconds += self.talk.take_turn("time", keep=True).in_all
+
     def time_wall(self) -> None:
         order, talk, began = self._order, self.talk, time.monotonic()
         if order.times_wall:
-            calls, stretch = order.pace.calls, order.pace.turns
             while self._calls_to_skip > 0:
-                talk.take_turn("time", min(calls, self._calls_to_skip))
-            talk.take_turns_until(stretch, calls)
-            if len(talk.jobs) == 2:
-                # A length that varies cannot keep in step with a regular slow call.
-                most = between(_MOST_STRETCHES * stretch // 2, _MOST_STRETCHES * stretch)
-                talk.take_turns_until(min(order.turns_wanted(), most), calls)
+                talk.take_turn("time", min(order.pace.calls, self._calls_to_skip))
+            while self._needs_turn:
+                talk.take_turn("time", order.pace.calls, keep=True)
             self.taken.crowded, self.taken.is_fair = talk.crowding.has_begun, talk.crowding.is_fair
         if order.times_alone():
             self._note_alone("alone")
@@ -169,12 +185,24 @@ class _LivePair:
         if not (clock := self._order.device_clock):
             return
         began = time.monotonic()
-        seconds = min(self.talk.take_turn(clock, keep=True) for _ in range(_LEAST_DEVICE_TURNS))
-        for _ in range(math.ceil(self._budget / seconds) - _LEAST_DEVICE_TURNS):
+        quickest = min(self.talk.take_turn(clock, keep=True) for _ in range(_LEAST_DEVICE_TURNS))
+        for _ in range(math.ceil(self._budget / quickest.in_all) - _LEAST_DEVICE_TURNS):
             self.talk.take_turn(clock, keep=True)
         if self.taken.alone:
             self._note_alone("device_so_far")
         self.taken.seconds += time.monotonic() - began
+
+    @property
+    def _needs_turn(self) -> bool:
+        """Whether to time another turn. The noise of the first stretch decides on the rest."""
+        stretch, kept = self._order.pace.turns, self.talk.turns_kept
+        if kept < stretch or len(self.talk.jobs) == 1:
+            return kept < stretch
+        if self._turns_wanted is None:
+            # A length that varies cannot keep in step with a regular slow call.
+            most = between(_MOST_STRETCHES * stretch // 2, _MOST_STRETCHES * stretch)
+            self._turns_wanted = min(self._order.turns_wanted(), most)
+        return kept < self._turns_wanted
 
     @property
     def _calls_to_skip(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tunewatch.core.metric import Turns
 from tunewatch.runners.crowding import Crowding
@@ -14,6 +14,13 @@ _TURN_SECONDS = 0.008
 
 # The mean seconds of a turn's calls, by metric.
 Reading = dict[str, float]
+
+
+class Spent(NamedTuple):
+    """The seconds of both sides' turns, and those of their timed calls without the resets."""
+
+    in_all: float
+    in_calls: float
 
 
 class JobEnded(Exception):
@@ -40,24 +47,20 @@ class Conversation:
         for side, job in self.jobs.items():
             self._frozen(side, job.ready())
 
-    def calls_for_a_turn(self) -> tuple[int, float]:
-        """Double the calls until a turn is long enough. Return them, and both sides' seconds."""
+    @property
+    def turns_kept(self) -> int:
+        return min(len(self.readings[side]) for side in self.jobs)
+
+    def calls_for_a_turn(self) -> tuple[int, Spent]:
+        """Double the calls until a turn is long enough. Return them, and what they took."""
         calls = 1
-        while (seconds := self.take_turn("time", calls)) < len(self.jobs) * _TURN_SECONDS:
+        while (spent := self.take_turn("time", calls)).in_all < len(self.jobs) * _TURN_SECONDS:
             calls *= 2
-        return calls, seconds
+        return calls, spent
 
-    def take_turns_until(self, count: int, calls: int) -> None:
-        while min(len(self.readings[side]) for side in self.jobs) < count:
-            self.take_turn("time", calls, keep=True)
-
-    def take_turn(self, clock: str, calls: int = 1, keep: bool = False) -> float:
-        """Let each side make some calls, in random order. Return the seconds that they took."""
+    def take_turn(self, clock: str, calls: int = 1, keep: bool = False) -> Spent:
+        """Let each side make some calls, in random order."""
         answers = {}
-        if self._on_gpu and calls == 1:
-            # A reset may take longer than the call, and the host has cores for both.
-            self.begin("prepare")
-            self.collect()
         for side in self._sides():
             pids = [pid] if not self._on_gpu and (pid := self.jobs[side].ready()) else []
             with self.crowding.watching(side, pids):
@@ -72,7 +75,10 @@ class Conversation:
             return self.take_turn(clock, calls, keep)
         for side in answers if keep else ():
             self.readings[side].append(answers[side]["reading"])
-        return float(sum(answer["seconds"] for answer in answers.values()))
+        return Spent(
+            sum(answer["seconds"] for answer in answers.values()),
+            calls * sum(answer["reading"].get("time", 0) for answer in answers.values()),
+        )
 
     def ask_each(self, request: str) -> dict[int, Any]:
         return {side: self._ask(side, request) for side in self._sides()}
