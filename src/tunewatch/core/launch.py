@@ -22,8 +22,6 @@ DEFAULT_TIMEOUT = 600.0
 # A run waits for its turn before it makes its first model, and after each step. Once it has
 # started the profiler, it waits again at the step's number plus this.
 BEFORE_THE_MODEL, WITH_THE_PROFILER = 0, 0.5
-# A run that gets this reply to its wait lets its idle threads sleep from then on.
-STOP_SPINNING = b"s"
 PLAN_VARIABLE = "TUNEWATCH_PLAN"
 PYTHON_NAME = re.compile(r"python[\d.]*")
 
@@ -98,6 +96,16 @@ class Plan:
 
     def refresh(self) -> None:
         vars(self).update(vars(self.of_this_process()))
+
+
+@dataclass
+class Reply:
+    """What a waiting run is told when it may go on.
+
+    stops_spinning: whether its idle threads are to sleep from now on.
+    """
+
+    stops_spinning: bool = False
 
 
 def in_any_environment(command: Sequence[str], folder: str) -> list[str]:

@@ -9,6 +9,9 @@ from pathlib import Path
 
 from tunewatch.meters.c_library import c_library
 
+# These are the names and numbers of malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 # Python keeps small objects in arenas of its own, and this is a typical one's size.
 _SMALL_OBJECT = 64
 _GROUP = Path("/sys/fs/cgroup")
@@ -43,3 +46,13 @@ def available() -> int:
         used = re.findall(r"^anon (\d+)", (_GROUP / "memory.stat").read_text(), re.MULTILINE)
         free = min(free, int((_GROUP / "memory.max").read_text()) - sum(map(int, used)))
     return free
+
+
+def keep_what_is_freed() -> None:
+    """Have glibc reuse freed blocks of up to 32 MiB, as a GPU's allocator does.
+
+    Whether it gives them back to the kernel depends on the heap's chance layout. The page faults
+    that follow make equal processes differ by 10% and more.
+    """
+    c_library().mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    c_library().mallopt(_M_TRIM_THRESHOLD, -1)

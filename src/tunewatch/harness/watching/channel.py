@@ -6,6 +6,8 @@ import os
 import socket
 from collections.abc import Iterator
 
+from tunewatch.core.launch import Reply
+
 
 @contextlib.contextmanager
 def socket_address(scratch: str) -> Iterator[str]:
@@ -27,10 +29,11 @@ class Channel:
     def send(self, event: str, **fields: object) -> None:
         self._socket().sendall(json.dumps({"event": event, **fields}).encode() + b"\n")
 
-    def wait(self, event: str, **fields: object) -> bytes:
+    def wait(self, event: str, **fields: object) -> Reply:
         """Send an event, and return the reply with which the runner lets this process go on."""
         self.send(event, **fields)
-        return self._socket().recv(1) or os._exit(1)
+        with self._socket().makefile("rb") as replies:
+            return Reply(**json.loads(replies.readline() or os._exit(1)))
 
     def _socket(self) -> socket.socket:
         # A fork must not use its parent's connection.

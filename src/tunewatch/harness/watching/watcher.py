@@ -14,7 +14,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from tunewatch.core.launch import STOP_SPINNING, WITH_THE_PROFILER, Plan
+from tunewatch.core.launch import WITH_THE_PROFILER, Plan
 from tunewatch.core.stack import imported_versions
 from tunewatch.harness.watching.channel import Channel
 from tunewatch.harness.watching.clock import Clock
@@ -22,7 +22,7 @@ from tunewatch.harness.watching.costs import Costs
 from tunewatch.harness.watching.learning import Learning, has_parameters
 from tunewatch.harness.watching.logs import Logs
 from tunewatch.harness.watching.packages import Packages
-from tunewatch.meters.contention import stop_spinning
+from tunewatch.meters import contention, host_memory
 
 # After its last step, a script has this many seconds in which to log.
 _SECONDS_TO_LOG = 1.0
@@ -154,8 +154,9 @@ class Watcher:
             self._wait("turn", **place, has_room=has_room, seconds=seconds)
 
     def _wait(self, event: str, **fields: object) -> None:
-        if self._channel.wait(event, **fields) == STOP_SPINNING:
-            stop_spinning()
+        reply = self._channel.wait(event, **fields)
+        if reply.stops_spinning:
+            contention.stop_spinning()
 
     def _open_step(self) -> bool:
         """Open a step unless one is open, and say whether it is watched."""
@@ -165,6 +166,8 @@ class Watcher:
                 if self._plan.goes_on and self._number == self._plan.steps:
                     self._timed_optimizer = self._stepped[0]
                 self._close_step()
+                if self._timed_optimizer:
+                    host_memory.keep_what_is_freed()
             else:
                 self._logs.take()
             self._number += 1

@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tunewatch.core.launch import BEFORE_THE_MODEL, STOP_SPINNING, Launch, Plan, in_any_environment
+from tunewatch.core.launch import BEFORE_THE_MODEL, Launch, Plan, Reply, in_any_environment
 from tunewatch.core.processes import descendants, signal_all
 from tunewatch.core.public_command import without_unknown_values
 from tunewatch.core.scratch import scratch_folder
@@ -83,7 +83,7 @@ class ScriptProcess:
         self._unread: dict[socket.socket, bytes] = {}
         self._waiting: dict[socket.socket, float] = {}
         self._frozen: list[int] = []
-        self._reply = b"\n"
+        self.reply = Reply()
         with contextlib.ExitStack() as self._resources:
             self._scratch = os.path.realpath(self._resources.enter_context(scratch_folder()))
             self._events = self._resources.enter_context(selectors.DefaultSelector())
@@ -117,7 +117,7 @@ class ScriptProcess:
         return min(seconds, default=0)
 
     def stop_spinning(self, first_fair_step: int) -> None:
-        self._reply = STOP_SPINNING
+        self.reply.stops_spinning = True
         self.reports.crowded, self.reports.first_fair_step = True, first_fair_step
 
     def release(self, turn: float) -> None:
@@ -127,7 +127,7 @@ class ScriptProcess:
         for connection in [each for each, at in self._waiting.items() if at < turn]:
             del self._waiting[connection]
             with contextlib.suppress(OSError):
-                connection.send(self._reply)
+                connection.send(json.dumps(asdict(self.reply)).encode() + b"\n")
 
     def advance(self, turn: float) -> None:
         """Let the run go on until all of its ranks wait at `turn`, or until it is over."""
