@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 COMPILED := .venv/.compiled
+TRAINERS := deepspeed einops hjson msgpack py-cpuinfo pytorch-lightning lightning-utilities torchmetrics
 SELECTION := -b "SwiGLU.*'(liger|huggingface)', 'full'" -b "LoRA.*'(bf16|nf4)', 'step'"
 # The tests start hundreds of interpreters, which must not each compile their imports.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
@@ -33,6 +34,8 @@ $(INSTALLED): pyproject.toml setup.py constraints.txt
 	@echo "Installing into .venv, which takes a few minutes."
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[stack,trl,dev]"
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --no-deps axolotl addict
+	@# Every Trainer would import these if it found them, so only their own tests do.
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps --upgrade --target .venv/trainers $(TRAINERS)
 	@touch $@
 
 # So that no measurement pays for bytecode. The tests compile only what they import.

@@ -184,8 +184,8 @@ def _scripts(host: Host, entries: list[Entry], goal: VerdictGoal) -> list[Change
         until = host.now + IMPORT_SECONDS / 2 * order.between(100, 150) / 100
         while host.now < until:
             turns.append({side: next(calls[side]) for side in order.either_order()})
-        sides = ([*enumerate(turn[side] for turn in turns)] for side in (0, 1))
-        measured = (Measurement(1, "s", details={"turns": own}) for own in sides)
+        sides = ([turn[side] for turn in turns] for side in (0, 1))
+        measured = (Measurement(1, "s", own, details={"steps": range(len(own))}) for own in sides)
         return [Outcome(Status.OK, metrics={"time": each}) for each in measured]
 
     rows = []

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tunewatch
-from tunewatch.core.metric import METRICS
+from tunewatch.core.metric import METRICS, OF_SCRIPTS
 from tunewatch.core.settings import Effort
 
 
@@ -55,7 +55,7 @@ def test_each_metric_has_a_track_method_and_all_share_one_measurement():
     benchmark = Projection()
     assert benchmark.track_flops(16) == 2 * 4 * 16 * 16
     calls = benchmark.calls
-    shown = METRICS.keys() - {"startup_time", "host_memory"}
+    shown = METRICS.keys() - {*OF_SCRIPTS, "host_memory"}
     tracked = {name: getattr(benchmark, f"track_{name}")(16) for name in shown}
     assert benchmark.calls == calls
     assert math.isnan(tracked["device_time"])

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from tunewatch import Step
-from tunewatch.core.metric import METRICS, OF_COMPILER
+from tunewatch.core.metric import METRICS, OF_COMPILER, OF_SCRIPTS
 from tunewatch.core.settings import Effort
 from tunewatch.core.status import Status
 from tunewatch.harness.built_case import BuiltCase
@@ -58,7 +58,7 @@ def test_every_metric_is_either_measured_or_explained(device):
     outcome = measure(Step(x.exp, reference=x.double().exp), device)
     gpu_only = {"device_time", "reserved_memory", "energy"}
     assert set(outcome.absent) == {
-        "startup_time",
+        *OF_SCRIPTS,
         *OF_COMPILER,
         *(gpu_only if device == "cpu" else ()),
     }

@@ -10,13 +10,14 @@ from torch import nn
 
 from tunewatch.analysis.numerics.equal_starts import with_equal_starts
 from tunewatch.analysis.numerics.verdict import judge_numerics, without_false_gains
+from tunewatch.analysis.numerics.whole_run import judge_script
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.launch import Plan
 from tunewatch.core.observation import FIRST_BUCKET, NORM, without_repeats
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
-from tunewatch.harness.watching.learning import Learning
+from tunewatch.harness.watching.learning import Learning, Update
 from tunewatch.meters.results import SketchedResult
 from tunewatch.meters.sketch import sketch_all
 
@@ -65,7 +66,7 @@ def train(
         learning.meet(list(model.parameters()))
     for step in range(1, steps + 1):
         ids = torch.randint(64, (8, 17), generator=generator)
-        learning.note_inputs((), {"input_ids": ids, **faults.get("inputs", {})})
+        learning.note_inputs(model, (), {"input_ids": ids, **faults.get("inputs", {})})
         loss = nn.functional.cross_entropy(model(ids[:, :-1]).float().mT, ids[:, 1:])
         learning.note_backward(loss.detach() + faults.get("added", 0))
         loss.backward()
@@ -73,10 +74,11 @@ def train(
             faults.get("spoil", lambda _: None)(model)
         learning.note_gradients(model.parameters())
         nn.utils.clip_grad_norm_(model.parameters(), 0.05)
-        learning.before_update(optimizer)
-        learning.take_gradients(optimizer)
+        update = Update(optimizer, optimizer.param_groups)
+        learning.before_update(update, None)
+        learning.take_gradients(update)
         optimizer.step()
-        learning.after_update(optimizer)
+        learning.after_update(update)
         optimizer.zero_grad()
         logged = faults.get("log", lambda loss: {"loss": loss})(loss.item())
         observed.append(learning.finish_step()[0] | {"logged": logged})
@@ -99,11 +101,11 @@ def _quick_search_for_models(monkeypatch):
 def judge(new, **both):
     reruns = []
 
-    def run(nudge):
+    def run(nudge, extent=None):
         reruns.append(nudge)
         return train(nudge, **both), train(nudge, **both | new)
 
-    row = judge_numerics(CASE, run(0), run).to_json()
+    row = judge_script(CASE, run(0), run).to_json()
     return row | {"rounds": len(reruns)}
 
 
@@ -141,7 +143,7 @@ def test_another_order_of_summation_is_rounding(dtype, seed):
         (scaling(0, only="up"), 1, "gradients", "the gradient of weights.up is zero"),
         (scaling(torch.nan, only="up") | {"since": 6}, 6, "gradients", "is not finite"),
         ({"spoil": Model.zero_grad, "since": 5}, 5, "gradients", "no parameter gets a gradient; 5"),
-        ({"lr": 1.05e-3}, 1, "update", "the learning rate is 0.00105 in place of 0.001"),
+        ({"lr": 1.05e-3}, 1, "settings", "The learning rate is 0.00105 in place of 0.001"),
         ({"data": 2}, 1, "data", "From step 1 the model gets other input_ids"),
         ({"seed": 1}, 1, "start", "The runs start differently: 4 parameters"),
         ({"added": 1}, 1, "loss", "From step 1 the loss is"),
@@ -161,7 +163,7 @@ def test_a_fault_is_named_with_its_step(dtype, fault, step, what, words):
 def test_the_parameters_are_named_and_a_small_setting_shows_in_fp32():
     assert judge(scaling(1.001, only="bias"))["parameters"][0] == "bias"
     row = judge({"decay": 0.1})
-    assert row["what"] == "update" and "weight decay is 0.1 in place of 0.01" in row["reason"]
+    assert row["what"] == "settings" and "weight decay is 0.1 in place of 0.01" in row["reason"]
 
 
 def test_a_shorter_type_is_a_change_from_the_start():
@@ -223,7 +225,9 @@ def test_a_count_that_is_logged_differently_is_a_change_if_all_else_is_identical
 
 def test_a_fault_on_one_rank_names_it():
     row = judge({"ranks": [{}, {"lr": 2e-3}]}, ranks=[{}, {}])
-    assert row["reason"].startswith("From step 1 on rank 1 the update is 2.0 times as large")
+    assert row["reason"].startswith(
+        "On rank 1 the learning rate is 0.002 in place of 0.001. From step 1 on rank 1 the update"
+    )
     assert judge({"ranks": [{}]}, ranks=[{}, {}])["what"] == "start"
 
 

@@ -117,6 +117,7 @@ def reports(steps=8, seconds=0.1, leak=0, flops=100, startup=3.0, update=1.0, ra
         cost |= {"metrics": {"flops": {"value": flops, "unit": "FLOP"}}} if number == 8 else {}
         tensors = [{"name": "w", "shape": [1], "dtype": "float32"}] if number == 1 else []
         observed = {"tensors": tensors, "loss": 1.0, "update": pack({0: [update] * 10})}
+        observed |= {"gradients": pack({0: [1] * 10}), "resolved": {"groups": []}}
         return {"cost": cost, "observed": observed, "versions": {}, "rounding_error": 1e-7}
 
     by_rank = {rank: [report(n + 1, rank) for n in range(steps)] for rank in range(ranks)}
@@ -195,7 +196,7 @@ def test_a_regression_must_repeat(rounds, metric, worse):
 
 def test_changed_numerics_end_the_timing(rounds, monkeypatch):
     changed = Change(CASE, "numerics", Verdict.CHANGED, reason="it is made up")
-    monkeypatch.setattr("tunewatch.tracking.script_rounds.judge_numerics", lambda *_: changed)
+    monkeypatch.setattr("tunewatch.tracking.script_rounds.judge_script", lambda *_: changed)
     monkeypatch.setattr("tunewatch.tracking.script_rounds.with_equal_starts", lambda row, *_: row)
     assert rounds(*[(outcome(), outcome())] * 20)[1] == 1
 
@@ -209,7 +210,7 @@ def test_a_later_run_that_fails_leaves_the_time_open(rounds):
 def test_later_steps_are_turns_unless_the_cores_were_crowded():
     later = {9: 5.0, 10: 0.2, 11: 0.3}
     details = outcome(later_steps=later, first_fair_step=6).metrics["time"].details
-    assert details["turns"] == [(6, 0.1), (10, 0.2), (11, 0.3)]
+    assert details["steps"][details["unfair_steps"] :] == [6, 10, 11]
 
 
 def test_sides_that_get_in_each_others_way_both_run_alone_from_then_on(monkeypatch):

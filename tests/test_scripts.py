@@ -90,7 +90,7 @@ def test_fused_8_bit_and_closure_optimizers_share_a_step(project):
     """
     plant(project, loop(several), {"lr": 0.001, "steps": 4}, lr=0.00105)
     row = compare(project, "train.py", options=["--steps", "4"], code=1)["numerics"]
-    assert (row["step"], row["what"], row["parameters"]) == (1, "update", ["1.weight", "1.bias"])
+    assert (row["step"], row["what"], row["parameters"]) == (1, "settings", ["1.weight", "1.bias"])
     steps = project.records()[0].outcome.observation["ranks"][0]
     assert [len(step["update"]["of"]) for step in steps] == [5] * 4
 
@@ -126,7 +126,9 @@ def test_a_fault_on_rank_1_alone_is_caught_under_torchrun(project, wrapper):
     plant(project, loop(distributed), {"lr": 0.001}, lr=0.00105)
     command = ["torchrun", "--nproc-per-node", "2", "train.py"]
     rows = compare(project, *command, options=["--steps", "4"], code=1)
-    assert rows["numerics"]["reason"].startswith("From step 1 on rank 1 the update is 1.05 times")
+    assert rows["numerics"]["reason"].startswith("On rank 1 the learning rate is 0.00105")
+    assert "From step 1 on rank 1 the update is 1.05 times" in rows["numerics"]["reason"]
+    assert rows["total_memory"]["old"] > 0
     assert rows["flops"]["old"] == 2 * 3 * 2 * 32 * (16 * 64 + 64 * 32)
 
 
@@ -186,15 +188,12 @@ def test_asv_follows_a_script_class_through_each_commits_own_files(project):
     assert "mine.Finetune" in (project.folder / "html/data/feed.xml").read_text()
 
 
-def test_a_slow_step_beyond_the_watched_ones_counts_and_a_crash_there_does_not(
-    project, monkeypatch
-):
+def test_a_slow_step_beyond_the_watched_ones_counts(project, monkeypatch):
     # With this many cores, the later rounds import ahead.
     monkeypatch.setattr("tunewatch.runners.script.standby.usable_cores", lambda: range(12))
     during = """
     import time
     time.sleep(0.005 + (step % 10 == 0) * CHOICES.get("pause", 0))
-    assert step < 45
     """
     plant(project, loop(during=during), pause=0.1)
     with project.entered():
@@ -202,7 +201,7 @@ def test_a_slow_step_beyond_the_watched_ones_counts_and_a_crash_there_does_not(
         result = tunewatch.compare("commit=HEAD", "installed", **options)
     rows = {row["metric"]: row for row in result.rows}
     assert (rows["time"]["verdict"], rows["numerics"]["level"]) == ("regressed", "identical")
-    assert 20 < rows["time"]["calls"] / rows["time"]["pairs"] < 45
+    assert 20 < rows["time"]["calls"] / rows["time"]["pairs"] < 50
 
 
 def test_a_script_that_does_not_repeat_itself_exits_3_for_its_numerics(project):

@@ -135,10 +135,13 @@ def describe_doubt(row: Change) -> str:
 
 
 def _conclude(rows: Sequence[Change], small_price: float) -> tuple[Conclusion, str]:
-    if broken := next((row for row in rows if row.verdict is Verdict.BROKEN), None):
-        return Conclusion.WORSE, f"it is {broken.reason}"
+    broken = next((row for row in rows if row.verdict is Verdict.BROKEN), None)
     if changed := next((row for row in rows if row.verdict is Verdict.CHANGED), None):
-        return Conclusion.CHANGED, str(changed.reason)
+        return Conclusion.CHANGED, f"{changed.reason}" + (
+            f" It is {broken.reason}." if broken else ""
+        )
+    if broken:
+        return Conclusion.WORSE, f"it is {broken.reason}"
     gains, losses = (_paid(rows, each) for each in (Verdict.IMPROVED, Verdict.REGRESSED))
     # A quicker first call, say, does not make up for slower steps.
     has_lasting_gain = any(row.metric not in (*VARYING, *OF_COMPILER) for row in gains)

@@ -1,11 +1,15 @@
 """Verdicts that need no statistics: on statuses, and on the metrics that are counted."""
 
+from dataclasses import replace
+
 from tunewatch.analysis.thresholds import Thresholds
 from tunewatch.core.case import Case
 from tunewatch.core.change import Basis, Change, Verdict
+from tunewatch.core.errors import count_of
 from tunewatch.core.metric import METRICS, VARYING, Measurement
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Fault, Status
+from tunewatch.core.units import human
 
 # A few more scalars are a large share of a tiny case's memory, and of no real one's.
 LEAST_BYTES = 1024
@@ -69,7 +73,9 @@ def _judge(case: Case, metric: str, old: Outcome, new: Outcome, threshold: float
     if is_timed(metric, after.unit) or metric == "energy":
         return row(Verdict.INCONCLUSIVE, "it has not been timed in pairs")
     low, high = sorted([before.value, after.value])
-    if high <= low + abs(low) * threshold or _negligible(high - low, metric, after):
+    if high <= low + abs(low) * threshold or any(
+        _negligible(high - low, metric, each) for each in (before, after)
+    ):
         return row(Verdict.SAME)
     if (before.partial, before.details.get("opaque")) != (
         after.partial,
@@ -77,7 +83,26 @@ def _judge(case: Case, metric: str, old: Outcome, new: Outcome, threshold: float
     ):
         return row(Verdict.INCONCLUSIVE, "the two sides hide different work in custom kernels")
     verdict = Verdict.REGRESSED if after.value > before.value else Verdict.IMPROVED
-    return row(verdict.opposite if after.higher_is_better else verdict)
+    found = row(verdict.opposite if after.higher_is_better else verdict)
+    return replace(found, reason=_explanation(before, after))
+
+
+def _explanation(old: Measurement, new: Measurement) -> str | None:
+    """Name the file that has grown or shrunk most, or say what a leak adds up to."""
+    if planned := new.details.get("planned_steps"):
+        more = human(abs(new.value - old.value) * planned, "bytes")
+        return f"that is {more} over the {count_of(planned, 'step')} of the run"
+    before, after = (each.details.get("files", {}) for each in (old, new))
+    sign = 1 if new.value > old.value else -1
+    # Of the checkpoints that have grown alike, the last one written has the shortest path.
+    ranked = (
+        (round(sign * (after.get(n, 0) - before.get(n, 0)), -3), -len(n), n) for n in before | after
+    )
+    if (name := max(ranked, default=(0, 0, ""))[2]) in before and name in after:
+        return (
+            f"{name} has {human(after[name], 'bytes')} in place of {human(before[name], 'bytes')}"
+        )
+    return f"{name} is {'new' if name in after else 'gone'}" if name else None
 
 
 def _negligible(difference: float, metric: str, measurement: Measurement) -> bool:

@@ -13,7 +13,7 @@ from tunewatch.core.case import Case
 from tunewatch.core.change import Basis, Change, Verdict
 from tunewatch.core.metric import VARYING
 from tunewatch.core.record import Outcome
-from tunewatch.core.status import Status
+from tunewatch.core.status import Fault, Status
 
 # A round has the old and the new side's outcome.
 Round = Sequence[Outcome]
@@ -43,6 +43,17 @@ def judge_rounds(
     return rows
 
 
+def with_late_failures(sides: Round) -> list[Outcome]:
+    """Count a shortened script's failure, if the other side has reached its end."""
+    has_ended = any(side.covered and side.covered.end for side in sides)
+    return [
+        replace(side, status=Status.FAILED, reason=side.unreached)
+        if has_ended and side.fault is Fault.LATE_FAILURE
+        else side
+        for side in sides
+    ]
+
+
 def needs_another_round(rows: Sequence[Change]) -> bool:
     return any(row.basis is Basis.UNCONFIRMED for row in rows)
 
@@ -63,12 +74,7 @@ def _judge_metric(
     rows = [judge(each) for each in having]
     if metric not in VARYING:
         return _repeated(rows)
-    best = judge(
-        [
-            min(own, key=lambda outcome: outcome.metrics[metric].value)
-            for own in zip(*having, strict=True)
-        ]
-    )
+    best = judge([_with_least(metric, own) for own in zip(*having, strict=True)])
     if not best.verdict.is_change:
         return best
     if any(row.verdict is not best.verdict for row in rows):
@@ -76,6 +82,12 @@ def _judge_metric(
             return replace(best, verdict=Verdict.SAME, reason="it was lower, but not every time")
         return best.left_open(Basis.NOT_REPEATED)
     return best if len(rows) >= agreeing else best.left_open(Basis.UNCONFIRMED)
+
+
+def _with_least(metric: str, outcomes: Sequence[Outcome]) -> Outcome:
+    """Return a side's first outcome, whose details are the fullest, with its best reading."""
+    least = min(outcome.metrics[metric].value for outcome in outcomes)
+    return replace(outcomes[0], metrics={metric: replace(outcomes[0].metrics[metric], value=least)})
 
 
 def _repeated(rows: Sequence[Change]) -> Change:

@@ -29,6 +29,9 @@ def asv_value(outcome: Outcome, quantity: str) -> AsvValue:
     if quantity not in outcome.metrics:
         return math.nan
     measurement = outcome.metrics[quantity]
+    if measurement.details.get("is_mean"):
+        # asv would take the median, which leaves out a slow step that comes now and then.
+        return {"samples": [measurement.value], "number": 1}
     if measurement.samples:
         return {"samples": measurement.samples, "number": measurement.details.get("number", 1)}
     return measurement.value

@@ -65,6 +65,7 @@ class Numerics:
     """How two sides' results agree. If they changed, `what` differed first, at `step`.
 
     `evidence` has both sides' losses, and each step's distances beside those that were allowed.
+    `settings` has the `name`, and the `old` and `new` value, of each of a script's that differs.
     """
 
     level: Literal["identical", "rounding", "changed"] | None = None
@@ -72,6 +73,7 @@ class Numerics:
     what: str | None = None
     parameters: list[str] = field(default_factory=list)
     evidence: dict[str, Any] = field(default_factory=dict)
+    settings: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from tunewatch.core.case import Case
+from tunewatch.core.coverage import Covered
 
 
 class Conclusion(StrEnum):
@@ -24,6 +25,8 @@ class CaseConclusion:
 
     small_price: for a trade-off, whether its price is within the setting of that name.
     packages: the import names of the packages that the case executes.
+    covered: how much of a script's run was checked. `unreached` says what kept it from its end.
+    notes: what is unusual in a script's training on the new side.
     """
 
     case: Case
@@ -31,6 +34,9 @@ class CaseConclusion:
     reason: str
     small_price: bool | None = None
     packages: list[str] = field(default_factory=list)
+    covered: Covered | None = None
+    unreached: str | None = None
+    notes: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)

@@ -50,6 +50,8 @@ def choose_device(name: str | None = None) -> Device:
     match = re.fullmatch(r"auto|cuda(?::([0-9]{1,4}))?", name)
     if not match:
         raise UsageError(f"unknown device {name!r}: use auto, cpu, cuda or cuda:N")
+    if _torch_is_built_for("hip"):
+        raise UsageError("it cannot measure on AMD's GPUs with ROCm: give --device cpu")
     gpus, why_none = find_gpus()
     if not gpus:
         if name == "auto":
@@ -90,9 +92,13 @@ def gpu_fault() -> str | None:
 
 
 def torch_has_cuda() -> bool:
+    return _torch_is_built_for("cuda")
+
+
+def _torch_is_built_for(platform: str) -> bool:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         return False
     source = Path(spec.origin).with_name("version.py").read_text()
-    declared = re.search(r"^cuda\b.*= *(.+)$", source, re.MULTILINE)
+    declared = re.search(rf"^{platform}\b.*= *(.+)$", source, re.MULTILINE)
     return bool(declared and ast.literal_eval(declared[1]))

@@ -8,6 +8,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from enum import StrEnum
 from pathlib import Path, PurePath
 from typing import Literal, Self
 
@@ -20,7 +21,7 @@ DEFAULT_STEPS = 8
 MAX_STEPS = 1000
 DEFAULT_TIMEOUT = 600.0
 # A run waits for its turn before it makes its first model, and after each step. Once it has
-# started the profiler, it waits again at the step's number plus this.
+# started or stopped the profiler, it waits again at the step's number plus this.
 BEFORE_THE_MODEL, WITH_THE_PROFILER = 0, 0.5
 PLAN_VARIABLE = "TUNEWATCH_PLAN"
 PYTHON_NAME = re.compile(r"python[\d.]*")
@@ -59,6 +60,14 @@ class Launch:
         return hashlib.sha256(f"{self.case} {self.steps}".encode()).hexdigest()[:12]
 
 
+class Extent(StrEnum):
+    """How far a run goes: through the watched steps, on for timing alone, or to its last line."""
+
+    WATCHED = "watched"
+    TIMED = "timed"
+    END = "end"
+
+
 @dataclass
 class Plan:
     """What every process of one run is told. It may change until the run makes its first model.
@@ -67,7 +76,7 @@ class Plan:
     with_operators: whether it records the last step's operators, which give its FLOPs.
     nudge: the share by which the embeddings are disturbed, to measure the noise floor.
     redrawn: parameters that get new starting values, each from a seed, a mean and a deviation.
-    goes_on: whether it takes more steps after the watched ones, which are only timed.
+    cuts_early_evaluations: whether a trainer's evaluations are shortened before the training is.
     starts_together: whether both sides make their models and first steps at the same time.
     profile: what to list for the last traced step, in place of counting it.
     """
@@ -77,7 +86,8 @@ class Plan:
     with_operators: bool = True
     nudge: float = 0.0
     redrawn: Draws = field(default_factory=dict)
-    goes_on: bool = False
+    extent: Extent = Extent.WATCHED
+    cuts_early_evaluations: bool = True
     starts_together: bool = False
     profile: Literal["operators", "allocations"] | None = None
     device: str = "cpu"
@@ -103,9 +113,13 @@ class Reply:
     """What a waiting run is told when it may go on.
 
     stops_spinning: whether its idle threads are to sleep from now on.
+    fitting_steps: the longest training that runs whole, once that is decided.
+    files: those that it has asked for, to sketch them.
     """
 
     stops_spinning: bool = False
+    fitting_steps: int | None = None
+    files: list[str] = field(default_factory=list)
 
 
 def in_any_environment(command: Sequence[str], folder: str) -> list[str]:

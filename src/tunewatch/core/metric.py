@@ -87,6 +87,13 @@ METRICS = {
         least=4 << 10,
         varies=True,
     ),
+    "written_bytes": Metric("bytes", "what a script's run leaves on disk", 0.05, least=64 << 10),
+    "evaluation_memory": Metric(
+        "bytes", "a script's peak outside its training steps", 0.10, least=1 << 20, varies=True
+    ),
+    "evaluation_time": Metric(
+        "s", "one batch of a script's evaluation", 0.25, least=0.005, varies=True
+    ),
     "graph_breaks": Metric("count", "places where torch.compile had to split a graph", 0.01),
     "recompilations": Metric("count", "times that torch.compile compiled a function again", 0.01),
 }
@@ -96,6 +103,9 @@ VARYING = tuple(name for name, metric in METRICS.items() if metric.varies)
 # Between two points of a history, these differ too much to raise an alarm.
 SINGLE_READINGS = ("first_call_time", "energy")
 OF_COMPILER = ("graph_breaks", "recompilations")
+# Only a script's run to its end shows these.
+OF_ENDING = ("written_bytes", "evaluation_memory", "evaluation_time")
+OF_SCRIPTS = ("startup_time", *OF_ENDING)
 # This names the row of a comparison that says whether both sides computed the same.
 NUMERICS = "numerics"
 NOT_SELECTED = "its method was not selected"
@@ -110,7 +120,7 @@ PERCENTILES = (10, 20, 25, 50, 75, 80, 90)
 
 @dataclass(frozen=True)
 class Measurement:
-    """One metric of one case. A sampled value is the median of `samples`."""
+    """One metric of one case. A sampled value is their median, or for a script their mean."""
 
     value: float
     unit: str

@@ -84,6 +84,16 @@ def is_ending(process: int) -> bool:
     return bool(int(flags) & _EXITING)
 
 
+def cpu_seconds(processes: Sequence[int]) -> float:
+    """Return the time for which these processes have run so far."""
+    ticks = 0
+    for process in processes:
+        with contextlib.suppress(OSError):
+            fields = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()
+            ticks += sum(map(int, fields[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
 def signal_all(processes: list[int], number: int) -> None:
     for process in processes:
         with contextlib.suppress(ProcessLookupError, PermissionError):

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
 from tunewatch.core.case import Case, Value
+from tunewatch.core.coverage import Covered
 from tunewatch.core.machine import Machine
 from tunewatch.core.metric import NOT_TIMED, Measurement
 from tunewatch.core.observation import Observation
@@ -44,6 +45,10 @@ class Outcome:
     # This names the class of the exception that ended the case.
     exception: str | None = None
     fault: Fault | None = None
+    # A script's run has `covered` so much, and `unreached` says what kept it from its end.
+    covered: Covered | None = None
+    unreached: str | None = None
+    notes: list[str] = field(default_factory=list)
 
     @property
     def last_lines(self) -> list[str]:
@@ -75,6 +80,8 @@ class Outcome:
         }
         parsed: dict[str, Any] = {"status": Status(data["status"]), "metrics": metrics}
         parsed["fault"] = next((each for each in Fault if each == data.get("fault")), None)
+        if covered := data.get("covered"):
+            parsed["covered"] = Covered(**_known_fields(Covered, covered))
         return cls(**_known_fields(cls, data) | parsed)
 
 

@@ -30,6 +30,9 @@ class Fault(StrEnum):
     LEFT_BEHIND = "left_behind"
     # cuBLAS, cuDNN or their like gave up, as they do on a full GPU without naming the memory.
     CUDA_LIBRARY = "cuda_library"
+    # A script failed after it was shortened or kept from sending, which may be the cause.
+    # Its status is `ok`, and it counts as broken only beside a run that has reached its end.
+    LATE_FAILURE = "late_failure"
 
 
 class Skip(NotImplementedError):

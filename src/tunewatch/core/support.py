@@ -13,6 +13,8 @@ OLDEST_TORCH = (2, 4)
 def require_supported_system() -> None:
     if sys.platform == "win32" or importlib.util.find_spec("fcntl") is None:
         raise UsageError("it runs on Linux, and on Windows only inside WSL 2")
+    if sys.platform != "linux":
+        raise UsageError("it runs only on Linux: on a Mac, use a Linux container or machine")
 
 
 def torch_too_old() -> str | None:

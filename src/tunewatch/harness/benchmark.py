@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from tunewatch.core.asv_values import HOST_MEMORY, asv_unit, asv_value
 from tunewatch.core.device import choose_device
 from tunewatch.core.errors import suggest
-from tunewatch.core.metric import METRICS, Metric
+from tunewatch.core.metric import METRICS, OF_SCRIPTS, Metric
 from tunewatch.core.settings import Effort, tier_effort
 from tunewatch.core.tier import TIERS, choose_tier
 from tunewatch.harness.fingerprint import fingerprint
@@ -151,8 +151,8 @@ class Benchmark(abc.ABC):
         call.synchronize()
 
 
-# Only a script has a start-up, and `peakmem_host` shows the host's memory.
-for _metric in METRICS.keys() - {"startup_time", HOST_MEMORY}:
+# `peakmem_host` shows the host's memory.
+for _metric in METRICS.keys() - {*OF_SCRIPTS, HOST_MEMORY}:
     setattr(Benchmark, f"track_{_metric}", metric_method(_metric))
 
 

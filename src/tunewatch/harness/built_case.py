@@ -21,6 +21,7 @@ from tunewatch.core.metric import (
     NOT_SELECTED,
     NOT_TIMED,
     OF_COMPILER,
+    OF_SCRIPTS,
     Measurement,
 )
 from tunewatch.core.profile import Profile
@@ -60,7 +61,7 @@ _OF_ALLOCATOR = ("peak_memory", "total_memory", "reserved_memory")
 _IN_PROCESS_ONLY = [
     name
     for name in METRICS
-    if name not in ("time", "first_call_time", "energy", "error", "startup_time")
+    if name not in ("time", "first_call_time", "energy", "error", *OF_SCRIPTS)
 ]
 _OWN_METERS = {
     name: getattr(importlib.import_module(f"tunewatch.meters.{name}"), f"measure_{name}")
@@ -91,7 +92,7 @@ class BuiltCase:
         self.call = Call(step.run, step.reset or (lambda: None), on_gpu=device == "cuda")
         self.step = step
         self._metrics: dict[str, Measurement] = {}
-        self._absent = {"startup_time": "it is measured only for a script"}
+        self._absent = dict.fromkeys(OF_SCRIPTS, "it is measured only for a script")
         self._left_out: Sequence[str] = ()
         self._shares_gpu = False
         self.interpreted = self.compiled = self.is_warm = False

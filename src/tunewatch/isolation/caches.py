@@ -36,7 +36,7 @@ def keep_new_entries(
     The run had these `variables`, and started in the folder `project`. Bytecode is kept only
     for installed packages, unless it is asked for `with_all_bytecode`.
     """
-    entry = _entries(variables, project, has_own_sources=not sandbox.replaced)
+    entry = cache_entries(variables, project, has_own_sources=not sandbox.replaced)
     for original, layer in sandbox.layers():
         for place in _files_in(layer):
             path = original.rstrip("/") + place.removeprefix(layer)
@@ -47,7 +47,9 @@ def keep_new_entries(
                     _add(place, path)
 
 
-def _entries(variables: Mapping[str, str], project: str, has_own_sources: bool) -> re.Pattern[str]:
+def cache_entries(
+    variables: Mapping[str, str], project: str, has_own_sources: bool
+) -> re.Pattern[str]:
     """Return a pattern for the paths of all caches' entries."""
 
     def folder(name: str, default: Path) -> Path:

@@ -10,11 +10,12 @@ Key = TypeVar("Key")
 
 
 def fetch_together(tensors: Iterable[tuple[Key, torch.Tensor]]) -> dict[Key, torch.Tensor]:
-    """Return tensors of one shape on the host, in their order. Each device is waited for once."""
+    """Return flat tensors of one type on the host, in order. Each device is waited for once."""
     found = dict(tensors)
     by_device: dict[torch.device, list[Key]] = defaultdict(list)
     for key, tensor in found.items():
         by_device[tensor.device].append(key)
     for keys in by_device.values():
-        found |= zip(keys, torch.stack([found[key] for key in keys]).cpu(), strict=True)
+        own = [found[key] for key in keys]
+        found |= zip(keys, torch.cat(own).cpu().split([*map(len, own)]), strict=True)
     return found

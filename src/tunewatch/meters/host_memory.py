@@ -23,8 +23,40 @@ class _MallocInfo(ctypes.Structure):
 
 def peak() -> int:
     """Return the process's peak resident memory."""
-    most = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return most if sys.platform == "darwin" else most * 1024
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def trimmed_level() -> int:
+    """Give the freed memory back to the kernel, and return the resident memory that is left."""
+    if hasattr(c_library(), "malloc_trim"):
+        c_library().malloc_trim(0)
+    return _bytes_in("self/status", "VmRSS")
+
+
+def reset_peak() -> bool:
+    """Have `peak` and `recent_peak` count from now. Say whether the kernel allows that."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+        return True
+    return False
+
+
+def recent_peak() -> int:
+    """Return the peak since `reset_peak`. `peak` also remembers the process's earlier programs."""
+    return _bytes_in("self/status", "VmHWM")
+
+
+def own_peak_of(process: int) -> int:
+    """Return a process's peak resident memory, without what it shares with others."""
+    with contextlib.suppress(OSError):
+        peak, now = (_bytes_in(f"{process}/status", name) for name in ("VmHWM", "VmRSS"))
+        return peak - now + _bytes_in(f"{process}/smaps_rollup", "Private_(?:Clean|Dirty)")
+    return 0
+
+
+def _bytes_in(file: str, field: str) -> int:
+    text = Path("/proc", file).read_text()
+    return 1024 * sum(map(int, re.findall(rf"^{field}:\s*(\d+) kB", text, re.MULTILINE)))
 
 
 def live() -> int:
@@ -40,8 +72,7 @@ def live() -> int:
 
 def available() -> int:
     """Return the bytes that another process could still have, within a container's limit too."""
-    kibibytes = re.findall(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())
-    free = 1024 * int(kibibytes[0])
+    free = _bytes_in("meminfo", "MemAvailable")
     with contextlib.suppress(OSError, ValueError):
         used = re.findall(r"^anon (\d+)", (_GROUP / "memory.stat").read_text(), re.MULTILINE)
         free = min(free, int((_GROUP / "memory.max").read_text()) - sum(map(int, used)))

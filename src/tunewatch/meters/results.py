@@ -73,7 +73,7 @@ def names_with_nan(call: Call) -> list[str]:
     zero_new_memory()
     call.prepare()
     outputs = comparable_results(call.run()).items()
-    flags = ((name, sketch.local_part(tensor).isnan().any()) for name, tensor in outputs)
+    flags = ((name, sketch.local_part(tensor).isnan().any()[None]) for name, tensor in outputs)
     return [name for name, has_nan in fetch_together(flags).items() if has_nan]
 
 

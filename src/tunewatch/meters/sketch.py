@@ -6,8 +6,9 @@ is the difference of two, and no parameter needs to be copied.
 """
 
 import functools
+import math
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy
@@ -29,9 +30,30 @@ _TF32_EPSILON = 2.0**-10
 
 def local_part(tensor: torch.Tensor) -> torch.Tensor:
     """Return the plain tensor behind this one: a rank's shard, or a quantised weight's data."""
+    # DeepSpeed's ZeRO 3 empties a parameter, and keeps its shard beside it.
+    tensor = getattr(tensor, "ds_tensor", tensor)
     while is_traceable_wrapper_subclass(tensor):
         tensor = getattr(tensor, tensor.__tensor_flatten__()[0][0])
     return tensor.detach()
+
+
+def has_values(tensor: torch.Tensor) -> bool:
+    """Say whether a tensor can be read. FSDP frees the memory of some that it keeps."""
+    plain = local_part(tensor)
+    is_freed = plain.layout is torch.strided and not plain.untyped_storage().nbytes()
+    return not (plain.is_meta or is_freed)
+
+
+def sketch_named(tensors: Iterable[tuple[str, torch.Tensor]]) -> dict[str, Any]:
+    """Return the descriptions and the rows of some tensors, ready for storing."""
+    described: list[dict[str, Any]] = []
+
+    def numbered() -> Iterator[tuple[int, torch.Tensor]]:
+        for number, (name, tensor) in enumerate(tensors):
+            described.append(describe(name, tensor))
+            yield number, tensor
+
+    return {"rows": packed(sketch_each(numbered())), "tensors": described}
 
 
 def sketch_all(tensors: Mapping[int, torch.Tensor]) -> dict[int, Row]:
@@ -52,7 +74,9 @@ def sketch_each(tensors: Iterable[tuple[int, torch.Tensor]]) -> dict[int, Row]:
 
 def difference(after: Row, before: Row) -> Row:
     """Return the sketch of `after - before`. Its norm is an estimate."""
-    row = after - before
+    row = numpy.zeros(max(len(after), len(before)))
+    row[: len(after)] = after
+    row[: len(before)] -= before
     row[NORM] = numpy.linalg.norm(row[FIRST_BUCKET:])
     return row
 
@@ -118,13 +142,14 @@ def _sketch(tensor: torch.Tensor, signs: torch.Tensor) -> torch.Tensor:
     if tensor.layout is not torch.strided:
         tensor = tensor.to_dense()
     flat = (torch.view_as_real(tensor) if tensor.is_complex() else tensor).reshape(-1)
-    pieces = []
+    # A model may have tens of thousands of small tensors, whose rows must not outweigh them.
+    pieces, count = [], min(_BUCKETS, _MOST * math.ceil((len(flat) or 1) / _MOST))
     for number, piece in enumerate(flat.split(_PIECE)):
         wide, shift = piece.to(torch.float64, copy=True), number * _SHIFT % _MOST_SHIFT
-        if missing := -len(wide) % _BUCKETS:
+        if missing := -len(wide) % count:
             wide = torch.nn.functional.pad(wide, (0, missing))
         totals = torch.stack([torch.linalg.vector_norm(wide), wide.sum()])
-        buckets = wide.mul_(signs[shift : shift + len(wide)]).view(-1, _BUCKETS).sum(0)
+        buckets = wide.mul_(signs[shift : shift + len(wide)]).view(-1, count).sum(0)
         pieces.append(torch.cat([totals, buckets]))
     if len(pieces) == 1:
         return pieces[0]

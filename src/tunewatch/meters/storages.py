@@ -17,7 +17,9 @@ def storages_of(tensor: torch.Tensor) -> Iterator[torch.UntypedStorage]:
     """Yield a tensor's storages: none for a tracing stand-in, several for a quantised wrapper."""
     if is_traceable_wrapper_subclass(tensor):
         for name in tensor.__tensor_flatten__()[0]:
-            yield from storages_of(getattr(tensor, name))
+            # A sharded tensor also names its mesh of devices.
+            if isinstance(part := getattr(tensor, name), torch.Tensor):
+                yield from storages_of(part)
     elif tensor.layout == torch.sparse_coo:
         yield from storages_of(tensor._indices())
         yield from storages_of(tensor._values())

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tunewatch.core.case import Value
+from tunewatch.core.coverage import Covered
 from tunewatch.core.errors import count_of
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
@@ -53,6 +54,16 @@ def reasons(outcomes: Sequence[tuple[Labels, Outcome]]) -> Iterator[Line]:
         if len(group) > 1:
             marks = " with ".join(filter(None, [count_of(len(group), "case"), marks]))
         yield Line(": ".join(filter(None, [marks, status, reason])), status.broken)
+
+
+def coverage_lines(
+    covered: Covered | None, unreached: str | None, notes: Sequence[str]
+) -> Iterator[Line]:
+    """Say how much of a script's run was checked, and what is unusual in it."""
+    if covered:
+        rest = f" Its end was not reached: {unreached}." if unreached and not covered.end else ""
+        yield Line(f"Checked: {covered}.{rest}")
+    yield from map(Line, notes)
 
 
 def file_stem(benchmark: str, values: Mapping[str, Value]) -> str:

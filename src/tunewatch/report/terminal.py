@@ -13,7 +13,15 @@ from tunewatch.core.status import Status
 from tunewatch.core.units import human, marked
 from tunewatch.report.blocked import blocked_lines
 from tunewatch.report.blocks import Block, Heading, Line, Table, show
-from tunewatch.report.labels import assignments, keys_of, labels_of, reasons, shared, varied
+from tunewatch.report.labels import (
+    assignments,
+    coverage_lines,
+    keys_of,
+    labels_of,
+    reasons,
+    shared,
+    varied,
+)
 
 if TYPE_CHECKING:
     from tunewatch.runners.checkup import Checkup
@@ -109,6 +117,8 @@ def _results(records: list[Record]) -> Iterator[Block]:
         yield metrics_table([*names, "status"], list(rows.items()))
     yield from figures_table(records, names)
     yield from reasons([(label, each.outcome) for label, each in zip(labels, records, strict=True)])
+    for outcome in (record.outcome for record in records):
+        yield from coverage_lines(outcome.covered, outcome.unreached, outcome.notes)
 
 
 def metrics_table(labels: list[str], rows: list[tuple[Sequence[str], dict[str, str]]]) -> Table:

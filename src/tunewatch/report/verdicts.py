@@ -14,7 +14,7 @@ from tunewatch.core.metric import VARYING
 from tunewatch.core.units import human, relative
 from tunewatch.report.blocked import blocked_lines
 from tunewatch.report.blocks import Block, Heading, Line, Printed, Table
-from tunewatch.report.labels import assignments, shared, varied
+from tunewatch.report.labels import assignments, coverage_lines, shared, varied
 from tunewatch.report.sentences import answer_in_words, sentence, short
 from tunewatch.tracking.current.advice import Standing
 from tunewatch.tracking.nightly.candidates import USE_PINS
@@ -180,12 +180,15 @@ def _first_few(names: Iterable[str]) -> str:
 
 
 def _conclusion_lines(cases: Sequence[CaseConclusion], is_short: bool) -> Iterator[Line]:
-    shown = [each for each in cases if is_short or each.conclusion is not Conclusion.SAME]
+    shown = [
+        each for each in cases if is_short or each.covered or each.conclusion is not Conclusion.SAME
+    ]
     shown.sort(key=lambda each: [*Conclusion].index(each.conclusion))
     for each in shown[:_MOST_ROWS]:
         is_alarming = each.conclusion in (Conclusion.WORSE, Conclusion.CHANGED)
         price = {True: ", a small price", False: ", a large price", None: ""}[each.small_price]
         yield Line(f"{each.case} is {_PHRASES[each.conclusion]}: {each.reason}{price}", is_alarming)
+        yield from coverage_lines(each.covered, each.unreached, each.notes)
     if len(shown) > _MOST_ROWS:
         yield Line(f"{count_of(len(shown) - _MOST_ROWS, 'more case')}: --json has them all.")
 

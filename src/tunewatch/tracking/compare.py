@@ -11,7 +11,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tunewatch.analysis.conclusions import conclude
+from tunewatch.analysis.numerics.whole_run import are_shortened_alike
 from tunewatch.core.case import Case
+from tunewatch.core.conclusion import CaseConclusion
 from tunewatch.core.public_command import public_words
 from tunewatch.core.record import Record, blocked_in
 from tunewatch.core.stopping import check_deadline, why_stopped
@@ -119,7 +121,9 @@ class _Comparison:
         check_deadline(self._limits.deadline)
         self._run.progress.say(f"Running {entry.case} on both sides")
         goal = replace(self._goal, until=time.time() + self._limits.seconds_left / sharing_budget)
-        records = self._first_records(entry) or first_round(self._targets, entry, self._metrics)
+        records = self._first_records(entry)
+        if not (records and are_shortened_alike([record.outcome for record in records])):
+            records = first_round(self._targets, entry, self._metrics)
         self._keep(records)
         rounds = ScriptRounds(self._targets, entry, records, goal, self._metrics)
         try:
@@ -233,6 +237,8 @@ class _Comparison:
         for entry, own in judged.items():
             packages[entry.case] = sorted({*packages.get(entry.case, ()), *own.packages})
         old, new = (self._facts(side, list(judged.values())) for side in range(2))
+        conclusions = conclude(changes, packages, self._limits.small_price)
+        by_case = {entry.case: own for entry, own in judged.items()}
         findings = Findings(
             self._started,
             self._run.machine,
@@ -241,7 +247,7 @@ class _Comparison:
             changes,
             self._run.tier,
             _script(self._selection),
-            conclude(changes, packages, self._limits.small_price),
+            [_with_coverage(each, by_case[each.case]) for each in conclusions],
             stopped,
             *self._note_on_pins(judged, old, new),
             fail_on=None if self._limits.fail_on is None else sorted(self._limits.fail_on),
@@ -285,6 +291,10 @@ class _Comparison:
             for name, pairs in own.timing.turns.items()
             if pairs
         ]
+
+
+def _with_coverage(found: CaseConclusion, judged: Judged) -> CaseConclusion:
+    return replace(found, covered=judged.covered, unreached=judged.unreached, notes=judged.notes)
 
 
 def _imports(entry: Entry, pairs: Sequence[object]) -> list[int] | None:

@@ -10,6 +10,7 @@ import msgspec
 from tunewatch.analysis.conclusions import conclude
 from tunewatch.analysis.numerics.verdict import without_false_gains
 from tunewatch.core.change import Basis, Change, Verdict
+from tunewatch.core.coverage import Covered
 from tunewatch.core.errors import UsageError
 from tunewatch.core.record import Outcome
 from tunewatch.history import Journal
@@ -36,6 +37,9 @@ class Judged:
     timing: Timing = field(default_factory=Timing)
     rate: float = 0.0
     last_lines: list[list[str]] = field(default_factory=lambda: [[], []])
+    covered: Covered | None = None
+    unreached: str | None = None
+    notes: list[str] = field(default_factory=list)
 
 
 def versions_of(rounds: Sequence[Sequence[Outcome]]) -> list[dict[str, str]]:

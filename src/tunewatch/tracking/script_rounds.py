@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator, Sequence
 
 from tunewatch.analysis.numerics.equal_starts import with_equal_starts
-from tunewatch.analysis.numerics.verdict import judge_numerics
-from tunewatch.analysis.rounds import judge_rounds, needs_another_round
-from tunewatch.core.change import Change, Verdict
-from tunewatch.core.launch import Draws
-from tunewatch.core.metric import NUMERICS, VARYING, Turns
+from tunewatch.analysis.numerics.whole_run import judge_script
+from tunewatch.analysis.rounds import judge_rounds, needs_another_round, with_late_failures
+from tunewatch.core.change import Basis, Change, Verdict
+from tunewatch.core.launch import Draws, Extent
+from tunewatch.core.metric import NUMERICS, OF_ENDING, VARYING, Measurement, Turns
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import TRANSIENT, Status
 from tunewatch.core.stopping import check_deadline
@@ -27,7 +27,8 @@ _CLOCKS = ("time", "device_time")
 def first_round(targets: Sequence[Target], entry: Entry, metrics: Metrics) -> list[Record]:
     """Measure a script on both sides. The rounds that its times will need import meanwhile."""
     targets[0].run.standby.is_wanted = True
-    return measure_script(targets, entry, goes_on=metrics is None or "time" in metrics)
+    only_times = metrics is not None and {*metrics} <= {*_CLOCKS}
+    return measure_script(targets, entry, Extent.TIMED if only_times else Extent.END)
 
 
 class ScriptRounds:
@@ -45,7 +46,7 @@ class ScriptRounds:
         metrics: Metrics,
     ) -> None:
         self._targets, self._entry, self._goal, self._metrics = targets, entry, goal, metrics
-        first = [record.outcome for record in records]
+        first = with_late_failures([record.outcome for record in records])
         self._rounds, self._timing = [first], Timing()
         self._clocks = [
             clock
@@ -63,7 +64,7 @@ class ScriptRounds:
         first = self._rounds[0]
         if self._wants(NUMERICS) and all(outcome.observation for outcome in first):
             self._numerics = Change(self._entry.case, NUMERICS, Verdict.INCONCLUSIVE)
-            found = judge_numerics(self._entry.case, first, self._run_again)
+            found = judge_script(self._entry.case, first, self._run_again)
             self._numerics = found and with_equal_starts(found, first, self._run_again)
         if self._needs_confirming():
             self._run_again()
@@ -94,19 +95,31 @@ class ScriptRounds:
             versions_of([first]),
             self._timing,
             self._goal.thresholds_for(self._timing).false_alarm_rate,
-            [outcome.last_lines for outcome in first],
+            [outcome.last_lines if outcome.status.broken else [] for outcome in first],
+            first[0].covered & first[1].covered if first[0].covered and first[1].covered else None,
+            first[1].unreached or first[0].unreached,
+            first[1].notes,
         )
 
     def _wants(self, metric: str) -> bool:
         return self._metrics is None or metric in self._metrics
 
     def _run_again(
-        self, nudge: float = 0.0, redrawn: Draws | None = None, times_device: bool = True
+        self,
+        nudge: float = 0.0,
+        redrawn: Draws | None = None,
+        times_device: bool = True,
+        extent: Extent | None = None,
     ) -> list[Outcome]:
         check_deadline(self._goal.limits.deadline)
         counts, confirms = self._needs_confirming(counted_only=True), self._needs_confirming()
         traces = counts or (times_device and "device_time" in self._clocks)
         purpose = "to confirm" if confirms else "to time it"
+        if extent is None:
+            extent = Extent.TIMED if "time" in self._clocks else Extent.WATCHED
+            extent = Extent.END if self._needs_its_end() else extent
+        elif not confirms:
+            purpose = "to confirm how it ends"
         if nudge or redrawn:
             purpose = "for the noise floor" if nudge else "from equal starting values"
         self._targets[0].run.progress.say(
@@ -119,12 +132,12 @@ class ScriptRounds:
             self._entry,
             nudge,
             traced,
-            goes_on="time" in self._clocks,
+            extent,
             redrawn=redrawn or {},
             with_operators=counts,
             starts_together=not confirms and self._fit_on_gpu_together(),
         )
-        self._rounds.append(outcomes)
+        self._rounds.append(with_late_failures(outcomes))
         self._pairs.append(self._pair_of(outcomes, time.monotonic() - began))
         return outcomes
 
@@ -139,10 +152,10 @@ class ScriptRounds:
             return failed
         turns, crowded = dict[str, Turns](), False
         for clock in (c for c in self._clocks if all(c in side.metrics for side in outcomes)):
-            details = [side.metrics[clock].details for side in outcomes]
-            old, new = (dict(own["turns"]) for own in details)
+            times = [side.metrics[clock] for side in outcomes]
+            old, new = map(_fair_steps, times)
             turns[clock] = [(old[step], new[step]) for step in old if step in new]
-            crowded |= any(own.get("crowded") for own in details)
+            crowded |= any(own.details.get("crowded") for own in times)
         return Pair(turns, seconds, len(turns.get("time", ())), crowded)
 
     def _needs_confirming(self, counted_only: bool = False) -> bool:
@@ -154,6 +167,12 @@ class ScriptRounds:
         rows = [row for row in self._counts() if not (counted_only and row.metric in VARYING)]
         return needs_another_round(rows)
 
+    def _needs_its_end(self) -> bool:
+        """Say whether what is to be confirmed shows only after the watched steps."""
+        has_failed = any(side.status.broken for side in self._rounds[0])
+        unconfirmed = (row for row in self._counts() if row.basis is Basis.UNCONFIRMED)
+        return any(has_failed or row.metric in OF_ENDING for row in unconfirmed)
+
     def _counts(self) -> list[Change]:
         """Judge all but the times. A later round that fails says nothing, as it may be nudged."""
         first, *later = self._rounds
@@ -162,3 +181,9 @@ class ScriptRounds:
         rounds = [first, *later, *([first] if self._broke_twice else [])]
         rows = judge_rounds(self._entry.case, rounds, self._goal.limits.thresholds, agreeing=2)
         return [row for row in rows if self._wants(row.metric) or first[1].status.broken]
+
+
+def _fair_steps(time: Measurement) -> dict[int, float]:
+    """Return the seconds of each step, but for those that were taken on crowded cores."""
+    steps = [*zip(time.details["steps"], time.samples, strict=True)]
+    return dict(steps[time.details.get("unfair_steps", 0) :])

@@ -32,7 +32,10 @@ class Tensor(NamedTuple):
 
 @dataclass(frozen=True)
 class Course:
-    """Each of `steps` has the keys of an observation's step, with its sketches as `Rows`."""
+    """Each of `steps` has the keys of an observation's step, with its sketches as `Rows`.
+
+    Its key `optimizer` has the settings of each parameter that is trained.
+    """
 
     tensors: dict[str, Tensor] = field(default_factory=dict)
     start: Rows = field(default_factory=dict)
@@ -42,13 +45,23 @@ class Course:
         def rename(by_name: Mapping[str, Any]) -> dict[str, Any]:
             return {names.get(name, name): value for name, value in by_name.items()}
 
-        steps = [step | {key: rename(step[key]) for key in SKETCHED} for step in self.steps]
+        keys = (*SKETCHED, "optimizer")
+        steps = [step | {key: rename(step[key]) for key in keys} for step in self.steps]
         return replace(self, tensors=rename(self.tensors), start=rename(self.start), steps=steps)
 
 
 def courses_of(observation: Observation) -> list[Course]:
     ranks = observation["ranks"]
     return [_course([*map(with_repeats, steps, ranks[0])]) for steps in ranks]
+
+
+def tensors_of(*stored: Mapping[str, Any]) -> Course:
+    """Return the tensors of a model, or of a checkpoint's shards, as a course with only a start."""
+    parts = [_course([{"tensors": each["tensors"], "start": each["rows"]}]) for each in stored]
+    return Course(
+        dict(item for part in parts for item in part.tensors.items()),
+        dict(item for part in parts for item in part.start.items()),
+    )
 
 
 def new_names(old: Course, new: Course) -> dict[str, str]:
@@ -85,8 +98,9 @@ def new_names(old: Course, new: Course) -> dict[str, str]:
 def gap(one: Row, other: Row) -> float:
     """Estimate the norm of two tensors' difference, from sketches that may differ in length."""
     buckets = min(len(one), len(other)) - FIRST_BUCKET
-    a, b = (row[FIRST_BUCKET:].reshape(-1, buckets).sum(0) for row in (one, other))
-    return float(numpy.linalg.norm(a - b))
+    with numpy.errstate(invalid="ignore"):
+        a, b = (row[FIRST_BUCKET:].reshape(-1, buckets).sum(0) for row in (one, other))
+        return float(numpy.linalg.norm(a - b))
 
 
 def distance(one: Row, other: Row) -> float:
@@ -104,7 +118,10 @@ def _course(stored: list[dict[str, Any]]) -> Course:
 
     for step in stored:
         course.start.update(rows(step.get("start")))
-        course.steps.append(step | {key: rows(step.get(key)) for key in SKETCHED})
+        groups = step.get("resolved", {}).get("groups", ())
+        optimizer = {described[n]["name"]: group for group in groups for n in group["of"]}
+        sketches = {key: rows(step.get(key)) for key in SKETCHED}
+        course.steps.append(step | sketches | {"optimizer": optimizer})
     return course
 
 

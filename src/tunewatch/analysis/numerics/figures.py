@@ -11,11 +11,15 @@ Figure = float | str
 # These follow the loss or the gradients smoothly, so rounding moves them only a little.
 _SMOOTH = {"loss", "norm", "lr", "learning", "perplexity", "ppl"}
 _OF_LEARNING = _SMOOTH | {"acc", "accuracy", "reward", "rewards", "kl", "entropy"}
+_OF_LEARNING |= {"f", "bleu", "rouge", "rougel", "precision", "recall", "auc", "wer", "cer", "mse"}
+_OF_LEARNING |= {"mae", "rmse", "score", "match"}
 # These are costs, which are measured apart, or positions, which releases round differently.
 _NOT_RESULTS = {
     *("time", "runtime", "elapsed", "duration", "latency", "eta", "seconds", "second", "sec"),
     *("s", "ms", "speed", "throughput", "mfu", "tflops", "flos", "flops", "watts", "joules"),
     *("memory", "mem", "vram", "bytes", "gb", "gib", "mb", "mib", "epoch", "step"),
+    *("took", "in", "after", "minutes", "hours", "rss", "peak", "allocated", "reserved", "used"),
+    *("gpu", "cpu", "version", "timestamp", "date", "host", "pid"),
 }
 _MARGIN = 10
 _LEAST_SHARE, _LEAST_AMOUNT = 1e-5, 1e-7
@@ -27,6 +31,15 @@ def is_smooth(name: str) -> bool:
     return bool(_words(name) & _SMOOTH)
 
 
+def is_known(name: str) -> bool:
+    """Say whether a name is one of the field's for what is learnt."""
+    return bool(_words(name) & _OF_LEARNING)
+
+
+def is_result(name: str) -> bool:
+    return not _words(name) & _NOT_RESULTS
+
+
 def comparable(old: dict[str, Figure], new: dict[str, Figure]) -> list[str]:
     """List the names that both sides have, and that are results of training.
 
@@ -35,9 +48,7 @@ def comparable(old: dict[str, Figure], new: dict[str, Figure]) -> list[str]:
     return [
         name
         for name in old
-        if name in new
-        and not _words(name) & _NOT_RESULTS
-        and (_words(name) & _OF_LEARNING or not _is_printed(old[name]))
+        if name in new and is_result(name) and (is_known(name) or not _is_printed(old[name]))
     ]
 
 

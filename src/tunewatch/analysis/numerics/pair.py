@@ -1,7 +1,6 @@
 """Find the first step at which two courses differ by more than their nudged twins do."""
 
 import functools
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,7 +85,7 @@ class FourRuns:
         found = self._loss_differences(sides, step)
         for key in SKETCHED:
             gap, allowance = Gap.between(*sides, step, key), self._allowance(step, key)
-            if allowance.is_exceeded_by(gap) or (key == "update" and _rate_moved(sides, step, gap)):
+            if allowance.is_exceeded_by(gap):
                 found.append(sentences.sketch_difference(*sides, step, key, gap, allowance))
         for key in ("logged", "figures"):
             found += self._figure_differences(sides, step, key)
@@ -162,15 +161,6 @@ def has_equal_figures(old: Course, new: Course) -> bool:
         for key in ("logged", "figures")
         for name in figures.comparable(before.get(key, {}), after.get(key, {}))
     )
-
-
-def _rate_moved(sides: Sides, step: int, gap: Gap) -> bool:
-    """Say whether the learning rate differs and the update follows it, however noisy that is."""
-    old, new = (course.steps[step].get("settings", {}).get("lr", []) for course in sides)
-    if not (len(old) == len(new) == 1 and float(old[0]) > 0 < float(new[0])):
-        return False
-    moved = math.log(float(new[0]) / float(old[0]))
-    return abs(moved) > 1e-3 and abs(gap.size - moved) < abs(moved) / 2
 
 
 def _short(value: float) -> float:

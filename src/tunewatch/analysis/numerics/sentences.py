@@ -13,7 +13,6 @@ from tunewatch.core.observation import NORM, SUM
 _SUBJECTS = {"gradients": "the gradients are", "update": "the update is", "output": "the output is"}
 _NOUNS = {"gradients": "gradient", "update": "update", "output": "value"}
 _NEAR_THE_FLOOR = 20
-_SETTINGS = {"lr": "the learning rate", "weight_decay": "the weight decay"}
 
 
 class Difference(NamedTuple):
@@ -56,12 +55,12 @@ def data_difference(inputs: Sequence[str]) -> Difference:
 
 
 def figure_difference(what: str, name: str, old: Figure, new: Figure) -> Difference:
-    subject = {"loss": "the loss", "logged": f"the logged {name}"}.get(what, f"the figure {name}")
+    adjective = {"loss": "", "evaluation": "", "figures": "figure "}.get(what, f"{what} ")
     shown = next(
         (pair for digits in range(3, 12) if len(set(pair := _written(old, new, digits))) > 1),
         (str(old), str(new)),
     )
-    return Difference(what, f"{subject} is {shown[1]} in place of {shown[0]}")
+    return Difference(what, f"the {adjective}{name} is {shown[1]} in place of {shown[0]}")
 
 
 def sketch_difference(
@@ -93,25 +92,16 @@ def sketch_difference(
     if abs(found.size) > max(allowance.size, found.distance / 2) and math.isfinite(found.size):
         clause = f"{_SUBJECTS[key]} {_times(math.exp(found.size))} as large"
     elif found.distance > allowance.distance or abs(found.size) > allowance.size:
-        clause = f"{_SUBJECTS[key]} off by {_share(found.distance)}, most in {farthest[0]}"
+        clause = f"{_SUBJECTS[key]} off by {share(found.distance)}, most in {farthest[0]}"
         if found.distance < _NEAR_THE_FLOOR * allowance.floor:
-            clause += f", where rounding explains {_share(allowance.floor)}"
+            clause += f", where rounding explains {share(allowance.floor)}"
     elif beyond:
-        clause = f"the {noun} of {_first(beyond)} is off by {_share(found.each[beyond[0]])}"
+        clause = f"the {noun} of {_first(beyond)} is off by {share(found.each[beyond[0]])}"
     else:
         unpaired = (name for name in [*after, *before] if name not in paired)
         farthest = [*dict.fromkeys(name.removesuffix(RESIZED) for name in unpaired)]
         clause = f"the {noun} of {_first(farthest)} has another size"
-    return Difference(key, clause + _settings(old, new, step, key), farthest)
-
-
-def _settings(old: Course, new: Course, step: int, key: str) -> str:
-    before, after = (side.steps[step].get("settings", {}) for side in (old, new))
-    for name in before.keys() & after.keys() if key == "update" else ():
-        if before[name] != after[name]:
-            values = [" and ".join(side[name]) for side in (after, before)]
-            return f", and {_SETTINGS.get(name, name)} is {values[0]} in place of {values[1]}"
-    return ""
+    return Difference(key, clause, farthest)
 
 
 def _hold_the_same(old: Course, gone: list[str], new: Course, added: list[str]) -> bool:
@@ -147,5 +137,5 @@ def _times(ratio: float) -> str:
     return f"{ratio:.2g} times" if ratio < 0.9 else f"{ratio:.4g} times"
 
 
-def _share(share: float) -> str:
-    return f"{100 * share:.0f}%" if share >= 0.1 else f"{100 * share:.2g}%"
+def share(part: float) -> str:
+    return f"{100 * part:.0f}%" if part >= 0.1 else f"{100 * part:.2g}%"

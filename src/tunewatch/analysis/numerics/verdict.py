@@ -1,9 +1,8 @@
 """The verdict on numerics. It asks for further runs only as it needs them."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 from tunewatch.analysis.numerics.course import Course, courses_of, new_names
 from tunewatch.analysis.numerics.gaps import Gap
@@ -30,11 +29,7 @@ _FP32_ERROR = 2.0**-23
 _ERRORS_IN_FP32 = 8
 # Two runs that are further apart than this differ by more than rounding usually does.
 _MOST_NUDGES, _MOST_AT_FIRST, _MOST_LATER = 300, 0.08, 0.25
-_MOST_PARAMETERS = 50
-
-
-class _RerunNeeded(Exception):
-    pass
+MOST_PARAMETERS = 50
 
 
 def judge_numerics(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change | None:
@@ -62,7 +57,7 @@ def judge_numerics(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change
     is_identical = all(has_equal_learning(*sides) for sides in plain)
     if is_identical and all(has_equal_figures(*sides) for sides in plain):
         return _same(case, plain[0][0], Numerics("identical", evidence=evidence))
-    nudge = _nudge_for(old)
+    nudge = nudge_for(old)
     if len(nudged := aligned(outcomes := rerun(nudge))) < len(plain):
         return _open(case, _failed_again(outcomes))
     ranks = [FourRuns(*pairs, nudge) for pairs in zip(plain, nudged, strict=True)]
@@ -99,7 +94,7 @@ def judge_if_near(case: Case, old: Observation, new: Observation) -> Change | No
         return None
     if before.steps[0]["figures"].keys() != after.steps[0]["figures"].keys():
         return None
-    runs = FourRuns((before, after), (before, after), _nudge_for(old))
+    runs = FourRuns((before, after), (before, after), nudge_for(old))
     if not runs.horizon or runs.first_differences():
         return None
     is_identical = has_equal_learning(before, after) and has_equal_figures(before, after)
@@ -120,25 +115,14 @@ def without_false_gains(changes: Sequence[Change]) -> list[Change]:
     ]
 
 
-def judge_without_rerun(case: Case, old: Outcome, new: Outcome) -> Change | None:
-    """Return the verdict if these two outcomes are enough for one, as identical ones are."""
-
-    def refuse(_: float) -> NoReturn:
-        raise _RerunNeeded
-
-    with contextlib.suppress(_RerunNeeded):
-        return judge_numerics(case, (old, new), refuse)
-    return None
-
-
-def _nudge_for(observation: Observation) -> float:
+def nudge_for(observation: Observation) -> float:
     error: float = observation["rounding_error"] or _FP32_ERROR
     return error * _ERRORS_IN_FP32 if error <= _FP32_ERROR else error
 
 
 def _same(case: Case, course: Course, numerics: Numerics) -> Change:
     updates = [row for step in course.steps for row in step["update"].values()]
-    if "settings" in course.steps[0] and not any(row.any() for row in updates):
+    if "loss" in course.steps[0] and not any(row.any() for row in updates):
         return _open(case, "no weight moves on either side, so there is no learning to compare")
     return Change(case, NUMERICS, Verdict.SAME, numerics=numerics)
 
@@ -162,7 +146,7 @@ def _changed(
         effects = [each for each in differences[1:] if each.what in ("gradients", "update")]
         reason += "".join(f" Then {effect.clause}." for effect in effects[:1])
     named = next((each.parameters for each in differences if each.parameters), [])
-    numerics = Numerics("changed", step + 1, lead.what, [*named[:_MOST_PARAMETERS]], evidence)
+    numerics = Numerics("changed", step + 1, lead.what, [*named[:MOST_PARAMETERS]], evidence)
     return Change(case, NUMERICS, Verdict.CHANGED, reason=reason, numerics=numerics)
 
 

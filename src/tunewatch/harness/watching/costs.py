@@ -1,7 +1,7 @@
-"""Measure what each optimizer step costs, leaving out the time and memory of the watching."""
+"""Measure what the steps and the evaluations cost, leaving out the time and memory of watching."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from tunewatch.core.launch import Plan
 from tunewatch.harness.watching.clock import Clock
+from tunewatch.harness.watching.learning import Update
 from tunewatch.harness.watching.models import Models
 from tunewatch.harness.watching.tracing import Tracing
 from tunewatch.meters import allocator, host_memory
@@ -26,17 +27,21 @@ class Costs:
         self.clock, self._devices = clock, devices
         self._tracing = Tracing(plan, models)
         self._cost: dict[str, Any] = {}
-        self._peak = 0
+        self._peak = self._host_peak = 0
+        self._is_outside_steps = False
+        # While an evaluation is measured, its memory counts from this level.
+        self._evaluation_base: int | None = None
+        self._evaluation_peak: int | None = None
 
     @property
-    def _gpus(self) -> list[torch.device]:
+    def gpus(self) -> list[torch.device]:
         return [device for device in self._devices if device.type == "cuda"]
 
     @contextlib.contextmanager
     def watching(self, wait: bool = True) -> Iterator[None]:
         """Leave a block out of every cost. Unless it `wait`s, it must give the GPU no real work."""
         if wait:
-            self._synchronize()
+            self.synchronize()
         with (
             self.clock.stopped(),
             _disable_current_modes(),
@@ -45,12 +50,51 @@ class Costs:
             torch.no_grad(),
         ):
             if wait:
-                self._peak = max(self._peak, self._tensor_bytes("peak"))
+                self._take_peaks()
             yield
             if wait:
-                self._synchronize()
-                for gpu in self._gpus:
-                    allocator.reset_peak(gpu)
+                self.synchronize()
+                self._reset_peaks()
+
+    @contextlib.contextmanager
+    def outside_steps(self, measured: bool) -> Iterator[None]:
+        """Leave a block out of the steps' costs. If it is `measured`, it counts as evaluation."""
+        was_outside, was_measured = self._is_outside_steps, self._evaluation_base is not None
+        self.synchronize()
+        with self.clock.stopped(), self._tracing.unseen():
+            self._take_peaks()
+            self._reset_peaks()
+            self._is_outside_steps = True
+            if measured:
+                self.begin_evaluation()
+            try:
+                yield
+            finally:
+                self.synchronize()
+                self._take_peaks()
+                self._reset_peaks()
+                self._is_outside_steps = was_outside
+                if not was_measured:
+                    self.end_evaluation()
+
+    def begin_evaluation(self) -> None:
+        """Measure the memory from now on. A CPU has no allocator's peak, but the kernel has one."""
+        if self._evaluation_base is not None or (self._tracing.is_on and not self.gpus):
+            return
+        self._host_peak = self._most_on_host()
+        self._evaluation_base = 0 if self.gpus else host_memory.trimmed_level()
+        self._reset_peaks()
+
+    def end_evaluation(self) -> None:
+        if self._evaluation_base is not None:
+            self._take_peaks()
+            self._evaluation_base = None
+
+    def finish_evaluations(self) -> dict[str, Any]:
+        self.end_evaluation()
+        if self._evaluation_peak is None or (self.gpus and not self._evaluation_peak):
+            return {}
+        return {"evaluation_memory": self._evaluation_peak, "on_gpu": bool(self.gpus)}
 
     def on_parameter(self, module: nn.Module, name: str) -> None:
         self._tracing.on_parameter(module, name)
@@ -60,38 +104,42 @@ class Costs:
         with self.clock.stopped():
             if number == 1:
                 self._cost["startup_time"] = self.clock.lap()
-                self._cost["host_memory"] = host_memory.peak()
+                self._cost["host_memory"] = self._most_on_host()
                 if traced:
                     self.start_trace()
             self._cost["level"] = self._tensor_bytes("current")
             self._tracing.mark_beginning(number)
 
-    def end_step(self, number: int) -> None:
-        """Note the end of an optimizer's work. Call it while `watching`."""
-        self._cost["seconds"] = self._cost.get("seconds", 0) + self.clock.lap()
-        self._cost["traced"] = self._tracing.is_on
+    def end_step(self, number: int, updates: Iterable[Update], workers: Iterable[int]) -> float:
+        """Note the end of an update, and return the step's seconds. Call it while `watching`."""
+        seconds: float = self._cost.get("seconds", 0) + self.clock.lap()
+        self._cost |= {"seconds": seconds, "traced": self._tracing.is_on}
         # An allocator that counts nothing must not pass for a step that needs nothing.
-        if self._gpus and self._peak:
+        if self.gpus and self._peak:
+            self._cost["paged"] = self._cost.get("paged", 0) + sum(map(_paged_bytes, updates))
             self._cost["total_memory"] = self._peak
         # The profiler's own data would count as the script's.
         if not self._tracing.is_on:
-            self._cost["host_memory"] = host_memory.peak()
+            in_workers = sum(map(host_memory.own_peak_of, workers))
+            self._cost["host_memory"] = self._most_on_host() + in_workers
             self._cost["live_bytes"] = host_memory.live() + self._tensor_bytes("current")
-        self._tracing.note_end(number, on_gpu=bool(self._gpus))
+        self._tracing.note_end(number, on_gpu=bool(self.gpus))
+        return seconds
 
     def end_unwatched_step(self) -> float:
-        self._synchronize()
+        self.synchronize()
         return self.clock.lap()
 
     def start_trace(self) -> None:
         with self.clock.stopped():
-            self._tracing.start(on_gpu=bool(self._gpus) or torch.cuda.is_initialized())
+            self._tracing.start(on_gpu=bool(self.gpus) or torch.cuda.is_initialized())
 
     def finish_step(self) -> dict[str, Any]:
         cost, self._cost, self._peak = self._cost, {}, 0
-        level = cost.pop("level", 0)
+        level, paged = cost.pop("level", 0), cost.pop("paged", 0)
         if "total_memory" in cost:
             cost["peak_memory"] = cost["total_memory"] - level
+            cost["total_memory"] += paged
         return cost
 
     def finish_trace(self, number: int) -> dict[str, Any]:
@@ -102,13 +150,37 @@ class Costs:
 
     def has_room_for_another(self) -> bool:
         """Say whether a second run like this one would fit beside it."""
-        spaces = [torch.cuda.mem_get_info(gpu) for gpu in self._gpus]
+        spaces = [torch.cuda.mem_get_info(gpu) for gpu in self.gpus]
         fits_on_gpus = all(free > _ROOM * (total - free) for free, total in spaces)
-        return fits_on_gpus and host_memory.available() > _ROOM * host_memory.peak()
+        return fits_on_gpus and host_memory.available() > _ROOM * self._most_on_host()
 
-    def _synchronize(self) -> None:
-        for gpu in self._gpus:
+    def synchronize(self) -> None:
+        for gpu in self.gpus:
             torch.cuda.synchronize(gpu)
 
+    def _take_peaks(self) -> None:
+        peak = self._tensor_bytes("peak")
+        if not self._is_outside_steps:
+            self._peak = max(self._peak, peak)
+        if self._evaluation_base is not None:
+            rise = peak if self.gpus else host_memory.recent_peak() - self._evaluation_base
+            self._evaluation_peak = max(self._evaluation_peak or 0, rise)
+
+    def _reset_peaks(self) -> None:
+        for gpu in self.gpus:
+            allocator.reset_peak(gpu)
+        if self._evaluation_base and not host_memory.reset_peak():
+            self._evaluation_base = None
+
+    def _most_on_host(self) -> int:
+        return max(self._host_peak, host_memory.peak())
+
     def _tensor_bytes(self, which: str) -> int:
-        return sum(allocator.tensor_bytes(which, gpu) for gpu in self._gpus)
+        return sum(allocator.tensor_bytes(which, gpu) for gpu in self.gpus)
+
+
+def _paged_bytes(update: Update) -> int:
+    """Return bitsandbytes' state in CUDA's managed memory, which the allocator does not see."""
+    states = getattr(update.optimizer, "state", {}).values()
+    values = (value for state in states if isinstance(state, dict) for value in state.values())
+    return sum(each.nbytes for each in values if getattr(each, "is_paged", False))

@@ -1,4 +1,4 @@
-"""Tell the watcher when torch runs a model, a backward pass, a clipping or an optimizer."""
+"""Tell the watcher when torch loads a batch, or runs a model, a backward pass or an optimizer."""
 
 import atexit
 import functools
@@ -11,26 +11,42 @@ from torch import nn
 from torch._compile import _disable_dynamo
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.optim.optimizer import (
+    Optimizer,
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from tunewatch.harness.watching.patches import after_import
+from tunewatch.harness.watching.updates import Updates, is_capturing, is_in_backward
 from tunewatch.harness.watching.watcher import Watcher
 
 Function = Callable[..., Any]
 
-_CLIPPERS = ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_")
+# Each function has the keyword of its limit, and the name that users know it by.
+_CLIPPERS = {
+    "clip_grad_norm_": ("max_norm", "max_grad_norm"),
+    "clip_grads_with_norm_": ("max_norm", "max_grad_norm"),
+    "clip_grad_value_": ("clip_value", "max_grad_value"),
+}
 
 
-def install_hooks(watcher: Watcher) -> None:
+def install_hooks(watcher: Watcher, updates: Updates) -> None:
     register_module_parameter_registration_hook(watcher.on_parameter)
-    register_optimizer_step_pre_hook(_uncompiled(watcher.before_optimizer))
-    register_optimizer_step_post_hook(_uncompiled(watcher.after_optimizer))
-    _watch_outermost_calls(watcher.on_forward)
-    _watch_backward(watcher.on_backward)
+    register_optimizer_step_pre_hook(_uncompiled(updates.before_optimizer))
+    register_optimizer_step_post_hook(_uncompiled(updates.after_optimizer))
+    _watch_new_optimizers(watcher.by_hand.note_optimizer)
+    _watch_outermost_calls(watcher, updates)
+    _watch_backward(watcher, updates)
+    _watch_loaders(watcher)
     for name in (name for name in _CLIPPERS if hasattr(nn.utils, name)):
-        clip = _before_clipping(getattr(nn.utils, name), _uncompiled(watcher.on_clipping))
+        clip = _before_clipping(getattr(nn.utils, name), watcher, *_CLIPPERS[name])
         vars(nn.utils)[name] = vars(nn.utils.clip_grad)[name] = clip
+    updates.watch_scaler(torch.amp.grad_scaler.GradScaler)
+    after_import(
+        "torch.distributed.fsdp.sharded_grad_scaler",
+        lambda module: updates.watch_scaler(module.ShardedGradScaler),
+    )
     _at_exit(watcher.on_exit)
     os.register_at_fork(after_in_child=watcher.on_fork)
 
@@ -41,8 +57,19 @@ def _uncompiled(function: Function) -> Function:
     return disabled
 
 
-def _watch_outermost_calls(notify: Function) -> None:
-    """Report each call of a module that no other module makes.
+def _watch_new_optimizers(notify: Function) -> None:
+    make = Optimizer.__init__
+
+    @functools.wraps(make)
+    def watched(optimizer: Optimizer, *arguments: Any, **options: Any) -> None:
+        make(optimizer, *arguments, **options)
+        notify(optimizer)
+
+    setattr(Optimizer, "__init__", watched)  # noqa: B010
+
+
+def _watch_outermost_calls(watcher: Watcher, updates: Updates) -> None:
+    """Report each call of a module that has parameters, and that no other module makes.
 
     The hook takes itself away during the call, so the inner modules and the compiler never see it.
     torch's own global hook would slow every module, and is not shown keyword arguments.
@@ -50,40 +77,69 @@ def _watch_outermost_calls(notify: Function) -> None:
     plain = nn.Module._call_impl
 
     def watched(module: nn.Module, /, *arguments: Any, **options: Any) -> Any:
-        if torch.compiler.is_compiling() or _is_in_backward():
+        if torch.compiler.is_compiling() or is_in_backward() or not watcher.is_on:
             return plain(module, *arguments, **options)
         setattr(nn.Module, "_call_impl", plain)  # noqa: B010
         try:
-            notify(module, arguments, options)
-            return plain(module, *arguments, **options)
+            updates.forget_failed_step()
+            is_model = next(module.parameters(), None) is not None and not is_capturing()
+            take_result = watcher.on_forward(module, arguments, options) if is_model else None
+            result = plain(module, *arguments, **options)
+            if take_result:
+                take_result(result)
+            return result
         finally:
             setattr(nn.Module, "_call_impl", watched)  # noqa: B010
 
     setattr(nn.Module, "_call_impl", watched)  # noqa: B010
 
 
-def _is_in_backward() -> bool:
-    """Say whether autograd is running, as when a checkpoint repeats a forward pass."""
-    return bool(torch._C._current_graph_task_id() != -1)
-
-
-def _watch_backward(notify: Function) -> None:
+def _watch_backward(watcher: Watcher, updates: Updates) -> None:
     backward = torch.autograd.backward
-    notify_of_outermost = _uncompiled(lambda roots: _is_in_backward() or notify(roots))
+
+    @_uncompiled
+    def before(roots: object) -> bool:
+        if is_watched := watcher.is_on and not (is_in_backward() or is_capturing()):
+            updates.forget_failed_step()
+            watcher.on_backward(roots)
+        return is_watched
+
+    after = _uncompiled(updates.after_backward)
 
     @functools.wraps(backward)
-    def watched(tensors: Any, *arguments: Any, **options: Any) -> Any:
-        notify_of_outermost(tensors)
-        return backward(tensors, *arguments, **options)
+    def watched(tensors: Any, *arguments: Any, **options: Any) -> None:
+        is_watched = before(tensors)
+        backward(tensors, *arguments, **options)
+        if is_watched:
+            after()
 
     vars(torch.autograd)["backward"] = watched
 
 
-def _before_clipping(clip: Function, notify: Function) -> Function:
+def _watch_loaders(watcher: Watcher) -> None:
+    fetch = _BaseDataLoaderIter.__next__
+
+    @functools.wraps(fetch)
+    def watched(loader: Any) -> Any:
+        own = watcher.shortening.before_batch(loader, watcher.is_outside_training)
+        own.is_exhausted = True
+        batch = fetch(loader)
+        own.batches, own.is_exhausted = own.batches + 1, False
+        return batch
+
+    setattr(_BaseDataLoaderIter, "__next__", watched)  # noqa: B010
+
+
+def _before_clipping(clip: Function, watcher: Watcher, keyword: str, name: str) -> Function:
+    @_uncompiled
+    def notify(listed: list[torch.Tensor], limit: float) -> None:
+        if watcher.is_on and not is_capturing():
+            watcher.on_clipping(listed, name, limit)
+
     @functools.wraps(clip)
     def watched(parameters: Any, *arguments: Any, **options: Any) -> Any:
         listed = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
-        notify(listed)
+        notify(listed, arguments[0] if arguments else options.get(keyword, 0))
         return clip(listed, *arguments, **options)
 
     return watched

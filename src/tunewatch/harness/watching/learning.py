@@ -1,51 +1,81 @@
-"""Note what each optimizer step learns: its data, loss, gradients and update."""
+"""Note what each step learns: its data, loss, gradients and update."""
 
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.optim import Optimizer
 
-from tunewatch.core.launch import Plan
+from tunewatch.core.launch import Extent, Plan
+from tunewatch.core.observation import NORM
 from tunewatch.harness.watching.models import Models, entry_weights
+from tunewatch.harness.watching.samples import inputs_of
+from tunewatch.harness.watching.schedule import schedule_of, scheduler_of
+from tunewatch.harness.watching.settings import Group, Settings
 from tunewatch.meters import sketch
 from tunewatch.meters.sketch import Row
 
+GradientOf = Callable[[torch.Tensor], torch.Tensor | None]
+
 # Of a larger input, only this many evenly spaced elements are looked at.
 _MOST_INTEGERS, _MOST_FLOATS = 1 << 20, 1 << 12
-_SETTINGS = ("lr", "weight_decay", "betas", "momentum", "eps")
+_FOR_LABELS = ("input_ids", "attention_mask", "labels", "shift_labels")
+_OWN_GRADIENT = attrgetter("grad")
+
+
+class Update(NamedTuple):
+    """What moves the weights, with its `groups` of parameters and settings as torch has them."""
+
+    optimizer: object
+    groups: Sequence[Group]
+    gradient_of: GradientOf = _OWN_GRADIENT
+    scheduler: object = None
+
+    @property
+    def parameters(self) -> list[torch.Tensor]:
+        return [parameter for group in self.groups for parameter in group["params"]]
 
 
 @dataclass
 class _Step:
     start: dict[int, Row] = field(default_factory=dict)
     data: dict[str, list[torch.Tensor]] = field(default_factory=lambda: defaultdict(list))
+    batches: list[dict[str, torch.Tensor]] = field(default_factory=list)
     tokens: int = 0
     losses: list[torch.Tensor] = field(default_factory=list)
     gradients: dict[int, Row] = field(default_factory=dict)
     update: dict[int, Row] = field(default_factory=dict)
-    settings: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    stale_gradient: torch.Tensor | None = None
 
 
 class Learning:
-    """The notes of one process. Parameters are known by numbers, in the order of meeting them."""
+    """The notes of one process. Parameters are known by numbers, in the order of meeting them.
+
+    In fp16, `scale` is the factor by which the loss is multiplied before the backward pass.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.models = Models()
+        self.settings = Settings(self.models)
         self.devices: set[torch.device] = set()
         self.rounding_error = 0.0
+        self.scale: torch.Tensor | float | None = None
         self._plan = plan
         self._numbers: dict[str, int] = {}
+        self._by_id: dict[int, int] = {}
         self._loose: dict[int, str] = {}
         self._described: list[dict[str, Any]] = []
         self._values: dict[int, Row] = {}
         # These gradients were seen since the last backward pass, and before any clipping.
         self._unclipped: dict[int, Row] = {}
+        self._unscaled: set[int] = set()
+        self._last_with_gradient: Callable[[], torch.Tensor | None] = lambda: None
+        self._has_schedule = False
         self._step = _Step()
 
     def meet(self, parameters: list[torch.Tensor]) -> None:
@@ -70,103 +100,123 @@ class Learning:
                 error = sketch.rounding_error(tensor.dtype, tensor.is_cuda)
                 self.rounding_error = max(self.rounding_error, error)
         self._step.start |= sketch.sketch_all(fresh)
+        self.nudge(models, [each for each in loose if each.is_floating_point()][:1])
+
+    def nudge(self, models: Iterable[nn.Module], otherwise: Sequence[torch.Tensor] = ()) -> None:
         if self._plan.nudge:
-            matrices = [each for each in loose if each.is_floating_point()][:1]
-            for weight in [w for model in models for w in entry_weights(model)] or matrices:
+            for weight in [w for model in models for w in entry_weights(model)] or otherwise:
                 sketch.nudge(weight, self._plan.nudge)
 
-    def note_inputs(self, arguments: tuple[object, ...], options: Mapping[str, object]) -> None:
+    def note_inputs(
+        self, model: nn.Module, arguments: Sequence[object], options: Mapping[str, object]
+    ) -> None:
         """Keep a model's inputs. The copies from a GPU do not wait for it."""
-        named = [
-            *((f"input {n + 1}", value) for n, value in enumerate(arguments)),
-            *options.items(),
-        ]
-        for name, tensor in (found for pair in named for found in _tensors_in(*pair)):
+        self.settings.note_model(model)
+        self._step.batches.append({})
+        # A tensor that needs a gradient is another module's result.
+        for name, tensor in (e for e in inputs_of(arguments, options) if not e[1].requires_grad):
             flat = sketch.local_part(tensor).reshape(-1)
             most = _MOST_FLOATS if flat.is_floating_point() else _MOST_INTEGERS
-            self._step.data[name].append(_on_host(flat[:: len(flat) // most + 1]))
+            self._step.data[name].append(kept := _on_host(flat[:: len(flat) // most + 1]))
+            if name in _FOR_LABELS and len(kept) == tensor.numel():
+                self._step.batches[-1][name] = kept.view(tensor.shape)
             if name == "input_ids":
                 self._step.tokens += len(flat)
 
+    def begin_backward(self) -> None:
+        """Note what holds at a step's first backward pass."""
+        self.settings.note_modes()
+        if (weight := self._last_with_gradient()) is not None and weight.grad is not None:
+            values = sketch.local_part(weight.grad)
+            if values.layout is torch.strided:
+                self._step.stale_gradient = _on_host(values.any())
+
     def note_backward(self, roots: object) -> None:
         self._unclipped.clear()
+        self._unscaled.clear()
         for root in roots if isinstance(roots, list | tuple) else [roots]:
             if isinstance(root, torch.Tensor) and root.numel() == 1:
-                self._step.losses.append(_on_host(sketch.local_part(root)))
+                loss = sketch.local_part(root)
+                self._step.losses.append(
+                    _on_host(loss if self.scale is None else loss / self.scale)
+                )
 
-    def note_gradients(self, parameters: Iterable[torch.Tensor]) -> None:
-        self._unclipped |= sketch.sketch_all(
-            {
-                id(parameter): parameter.grad
-                for parameter in parameters
-                if parameter.grad is not None and id(parameter) not in self._unclipped
-            }
-        )
+    def note_unscaled(self, update: Update) -> None:
+        self._unscaled.update(map(id, update.parameters))
 
-    def before_update(self, optimizer: Optimizer) -> None:
-        if len(own := self._numbered(optimizer)) < len(_parameters_of(optimizer)):
-            self.meet(_parameters_of(optimizer))
-            own = self._numbered(optimizer)
+    def note_gradients(
+        self, parameters: Iterable[torch.Tensor], gradient_of: GradientOf = _OWN_GRADIENT
+    ) -> None:
+        found = ((id(p), gradient_of(p)) for p in parameters if id(p) not in self._unclipped)
+        rows = sketch.sketch_each((key, each) for key, each in found if each is not None)
+        scale = 1.0 if self.scale is None else float(self.scale)
+        self._unclipped |= {
+            k: row if k in self._unscaled else row / scale for k, row in rows.items()
+        }
+
+    def before_update(self, update: Update, planned_steps: int | None) -> None:
+        own = self._numbered(update)
         self._values |= sketch.sketch_all({n: p for n, p in own.items() if n not in self._values})
-        for group in (group for group in optimizer.param_groups if group["params"]):
-            for name in (name for name in _SETTINGS if group.get(name) is not None):
-                self._step.settings[name].add(_written(group[name]))
+        self.settings.note_groups(update.groups, self._by_id)
+        if not self._has_schedule and (self._plan.extent == Extent.END or self._plan.nudge):
+            self._has_schedule = True
+            if scheduler := update.scheduler or scheduler_of(update.optimizer):
+                self.settings.note(schedule=schedule_of(scheduler, planned_steps))
+        self.settings.note(planned_steps=planned_steps)
 
-    def take_gradients(self, optimizer: Optimizer) -> None:
+    def take_gradients(self, update: Update) -> None:
         """Note the gradients that an optimizer is about to use, as they were before clipping."""
-        own = self._numbered(optimizer)
-        self.note_gradients(own.values())
+        own = self._numbered(update)
+        self.note_gradients(own.values(), update.gradient_of)
         for number, parameter in own.items():
-            if parameter.grad is not None and id(parameter) in self._unclipped:
-                self._step.gradients.setdefault(number, self._unclipped.pop(id(parameter)))
+            row = self._unclipped.pop(id(parameter), None)
+            is_dropped = update.gradient_of is _OWN_GRADIENT and parameter.grad is None
+            if row is not None and not is_dropped:
+                self._step.gradients.setdefault(number, row)
+                if row.any():
+                    self._last_with_gradient = torch.utils.weak.TensorWeakRef(parameter)
 
-    def after_update(self, optimizer: Optimizer) -> None:
-        values = sketch.sketch_all(self._numbered(optimizer))
+    def after_update(self, update: Update) -> None:
+        values = sketch.sketch_all(self._numbered(update))
         for number in values.keys() & self._values.keys():
             self._step.update[number] = sketch.difference(values[number], self._values[number])
         self._values |= values
 
+    def take_loss(self) -> float | str | None:
+        """Return the sum of the losses since the last call. One that is not finite is text."""
+        losses, self._step.losses = self._step.losses, []
+        loss = sum(float(part) for part in losses)
+        return (loss if math.isfinite(loss) else str(loss)) if losses else None
+
     def finish_step(self) -> tuple[dict[str, Any], int]:
         """Return the step's part of the observation, and its number of tokens."""
-        step, described = self._step, self._described
-        self._step, self._described = _Step(), []
-        loss = sum(float(part) for part in step.losses)
+        loss, step, described = self.take_loss(), self._step, self._described
+        self._step, self._described, self._by_id = _Step(), [], {}
+        for batch in step.batches:
+            self.settings.note_labels(batch)
+        resolved = self.settings.finish_step()
+        if step.stale_gradient is not None and step.stale_gradient:
+            resolved["has_stale_gradients"] = True
+        norms = (row[NORM] for row in step.gradients.values())
+        if self.scale is not None and not all(map(math.isfinite, norms)):
+            step.gradients, resolved["is_skipped"] = {}, True
         return {
             "tensors": described,
             "start": sketch.packed(step.start),
             "data": {name: _digest(parts) for name, parts in step.data.items()},
-            "loss": (loss if math.isfinite(loss) else str(loss)) if step.losses else None,
+            "loss": loss,
             "gradients": sketch.packed(step.gradients),
             "update": sketch.packed(step.update),
-            "settings": {name: sorted(values) for name, values in step.settings.items()},
+            "resolved": resolved,
         }, step.tokens
 
-    def _numbered(self, optimizer: Optimizer) -> dict[int, torch.Tensor]:
-        names = self._loose | self.models.names()
-        known = (each for each in _parameters_of(optimizer) if names.get(id(each)) in self._numbers)
-        return {self._numbers[names[id(parameter)]]: parameter for parameter in known}
-
-
-def has_parameters(module: nn.Module) -> bool:
-    return next(module.parameters(), None) is not None
-
-
-def _parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
-def _tensors_in(name: str, value: object) -> Iterator[tuple[str, torch.Tensor]]:
-    """Yield the tensors that are data. One that needs a gradient is another module's result."""
-    if isinstance(value, torch.Tensor):
-        is_plain = value.layout is torch.strided and not value.is_nested
-        if is_plain and value.dim() and not value.requires_grad:
-            yield name, value
-    elif isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _tensors_in(str(key), item)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _tensors_in(name, item)
+    def _numbered(self, update: Update) -> dict[int, torch.Tensor]:
+        parameters = update.parameters
+        if any(id(each) not in self._by_id for each in parameters):
+            self.meet(parameters)
+            names = self._loose | self.models.names()
+            self._by_id = {key: self._numbers[name] for key, name in names.items()}
+        return {self._by_id[id(parameter)]: parameter for parameter in parameters}
 
 
 def _on_host(tensor: torch.Tensor) -> torch.Tensor:
@@ -179,8 +229,3 @@ def _digest(parts: list[torch.Tensor]) -> str:
     for part in parts:
         digest.update((part.real if part.is_complex() else part).double().numpy().tobytes())
     return digest.hexdigest()[:12]
-
-
-def _written(value: Any) -> str:
-    parts = value if isinstance(value, list | tuple) else [value]
-    return ", ".join(f"{float(part):.6g}" for part in parts if part is not None)

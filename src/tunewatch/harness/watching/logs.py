@@ -7,7 +7,7 @@ import math
 import numbers
 import re
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -25,13 +25,22 @@ _PRINTED = re.compile(
     r"""(?<![\w/.-])([a-z][\w/-]{0,60})['"]?\s{0,3}[:=]?\s{0,8}['"]?(?:tensor\()?"""
     r"(?<![\w/-])(-?\d+\.\d+(?:e[+-]?\d+)?|-?\d+e[+-]?\d+|nan\b|inf\b)"
 )
-_MOST_TEXTS, _LONGEST_TEXT, _MOST_FIGURES = 500, 2000, 200
+# After training, a whole number counts too. One that a unit follows is a time or a size.
+_PRINTED_AT_END = re.compile(
+    r"""(?<![\w/.-])([a-z][\w/@-]{0,60})['"]?\s{0,30}[:=]?\s{0,30}['"]?(?:tensor\(|np\.\w+\()?"""
+    r"(?<![\w/-])(-?\d+(?:\.\d+)?(?:e[+-]?\d+)?|nan\b|inf\b)"
+    r"(?![\w:-]|\.\d| ?(?:[nµum]?s|sec\w*|min\w*|[kmg]i?b|it/s|\w+/s\w*)\b)"
+)
+_MOST_TEXTS, _LONGEST_TEXT, _MOST_FIGURES, _MOST_VALUES = 500, 2000, 200, 16
 
 
 class Logs:
     def __init__(self) -> None:
         self._texts: deque[str] = deque(maxlen=_MOST_TEXTS)
         self._figures: dict[str, float | str] = {}
+        # These came after the last update. Each text says whether the user's own code printed it.
+        self._tail: deque[tuple[str, bool]] = deque(maxlen=_MOST_TEXTS)
+        self._tail_figures: dict[str, list[float | str]] = defaultdict(list)
 
     def listen(self) -> None:
         write, make_record = sys.stdout.write, logging.getLogRecordFactory()
@@ -40,14 +49,16 @@ class Logs:
             written = write(text)
             # A progress bar redraws itself by the clock, and may show an earlier step's figures.
             if "\r" not in text:
-                self._texts.append(text[:_LONGEST_TEXT])
+                is_own = "/lib/python" not in sys._getframe(1).f_code.co_filename
+                self._note_text(text[:_LONGEST_TEXT], is_own)
             return written
 
         def make_and_note(*arguments: Any, **options: Any) -> logging.LogRecord:
             record = make_record(*arguments, **options)
             # logging itself reports a message that does not fit its arguments.
             with contextlib.suppress(TypeError, ValueError, KeyError):
-                self._texts.append(f"{record.getMessage()[:_LONGEST_TEXT]}\n")
+                is_own = "/lib/python" not in record.pathname
+                self._note_text(f"{record.getMessage()[:_LONGEST_TEXT]}\n", is_own)
             return record
 
         vars(sys.stdout)["write"] = write_and_note
@@ -64,13 +75,35 @@ class Logs:
         self._texts.clear()
         return dict(list(figures.items())[-_MOST_FIGURES:])
 
+    def begin_tail(self) -> None:
+        self._tail.clear()
+        self._tail_figures.clear()
+
+    def take_tail(self) -> dict[str, dict[str, list[float | str]]]:
+        """Return each figure's values since the last update, by who has logged or printed them."""
+        found = {"logged": self._tail_figures}
+        for source in ("own", "other"):
+            found[source] = defaultdict(list)
+            texts = (text for text, is_own in self._tail if is_own == (source == "own"))
+            for line in "".join(texts).lower().splitlines():
+                for name, value in _PRINTED_AT_END.findall(line):
+                    found[source][name].append(value)
+        return {
+            source: {name: own[-_MOST_VALUES:] for name, own in [*named.items()][-_MOST_FIGURES:]}
+            for source, named in found.items()
+        }
+
+    def _note_text(self, text: str, is_own: bool) -> None:
+        self._texts.append(text)
+        self._tail.append((text, is_own))
+
     def _note(self, figures: object) -> None:
         for name, value in figures.items() if isinstance(figures, Mapping) else ():
             if isinstance(value, numbers.Real) or getattr(value, "shape", None) == ():
                 number = float(value.item() if hasattr(value, "item") else value)
-                self._figures.setdefault(
-                    str(name), number if math.isfinite(number) else str(number)
-                )
+                figure = number if math.isfinite(number) else str(number)
+                self._figures.setdefault(str(name), figure)
+                self._tail_figures[str(name)].append(figure)
 
     def _noting_mappings(self, log: Function, place: tuple[int, str]) -> Function:
         position, keyword = place

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
+from tunewatch.meters import sketch
+
 # Compiling, data parallelism and checkpointing put these into the names.
 _WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_(checkpoint|fsdp)_wrapped_module)\.|^module\.")
 
@@ -24,11 +26,18 @@ class Models:
     def knows(self, module: nn.Module) -> bool:
         return module in self._seen
 
-    def meet(self, wanted: list[torch.Tensor]) -> list[nn.Module]:
+    def note_call(self, module: nn.Module) -> None:
+        """Remember a module that may only wrap a known model."""
+        self._seen.add(module)
+
+    def meet(self, wanted: list[torch.Tensor], and_others: bool = False) -> list[nn.Module]:
         """Find the models that hold these parameters, and return those that are new."""
         unnamed = {id(parameter) for parameter in wanted} - self.names().keys()
-        found = []
-        for model, held in _outermost_modules() if unnamed else []:
+        found, alive = [], _outermost_modules() if unnamed else []
+        if and_others:
+            alive.sort(key=lambda each: not unnamed & each[1])
+            unnamed |= {key for _, held in alive for key in held} - self.names().keys()
+        for model, held in alive:
             if unnamed & held:
                 unnamed -= held
                 found.append(model)
@@ -46,11 +55,35 @@ class Models:
     def parameters(self) -> Iterator[tuple[str, torch.Tensor]]:
         for model, prefix in list(self._prefixes.items()):
             for name, parameter in model.named_parameters():
-                yield prefix + _WRAPPERS.sub("", _WRAPPERS.sub("", name)), parameter
+                yield prefix + _unwrapped(name), parameter
+
+    def modules(self) -> Iterator[tuple[str, nn.Module]]:
+        for model, prefix in list(self._prefixes.items()):
+            yield from ((prefix + _unwrapped(name), each) for name, each in model.named_modules())
+
+    def state(self) -> Iterator[tuple[str, torch.Tensor]]:
+        for model, prefix in list(self._prefixes.items()):
+            yield from ((prefix + name, tensor) for name, tensor in state_of(model))
 
     def buffers(self) -> Iterator[tuple[str, torch.Tensor]]:
         for model, prefix in list(self._prefixes.items()):
             yield from ((prefix + name, buffer) for name, buffer in model.named_buffers())
+
+
+def state_of(model: nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield what a checkpoint would hold. `state_dict` itself may gather it from all ranks."""
+    state: list[tuple[str, torch.Tensor]] = [*model.named_parameters()]
+    for prefix, module in model.named_modules():
+        for name, buffer in module.named_buffers(recurse=False):
+            if name not in module._non_persistent_buffers_set:
+                state.append((f"{prefix}.{name}".lstrip("."), buffer))
+    for name, tensor in state:
+        if not nn.parameter.is_lazy(tensor) and sketch.has_values(tensor):
+            yield _unwrapped(name), tensor
+
+
+def _unwrapped(name: str) -> str:
+    return _WRAPPERS.sub("", _WRAPPERS.sub("", name))
 
 
 def entry_weights(model: nn.Module) -> list[torch.Tensor]:

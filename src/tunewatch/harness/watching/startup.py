@@ -9,18 +9,26 @@ import traceback
 from dataclasses import asdict
 from importlib.machinery import SourceFileLoader
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tunewatch.core.launch import Plan
 from tunewatch.core.stack import imported_versions
 from tunewatch.harness.failures import explain_script
 from tunewatch.harness.guards import adapt_to_sandbox
 from tunewatch.harness.guards.trackers import silence_trackers
+from tunewatch.harness.watching.adapters.deepspeed import adapt_deepspeed
+from tunewatch.harness.watching.adapters.hugging_face import adapt_hugging_face
+from tunewatch.harness.watching.adapters.lightning import adapt_lightning
 from tunewatch.harness.watching.channel import Channel
 from tunewatch.harness.watching.clock import Clock
 from tunewatch.harness.watching.logs import Logs
 from tunewatch.harness.watching.patches import after_import
 from tunewatch.harness.watching.seeding import seed_everything
+from tunewatch.harness.watching.unsupported import refuse_several_nodes
+
+if TYPE_CHECKING:
+    from tunewatch.harness.watching.updates import Updates
+    from tunewatch.harness.watching.watcher import Watcher
 
 
 @functools.cache
@@ -49,15 +57,29 @@ def _prepare() -> None:
         os.environ.setdefault("TRITON_INTERPRET", "1")
         after_import("triton", lambda _: _interpret_triton(clock))
 
-    def watch(_: object) -> None:
+    _watch(plan, channel, clock, logs)
+    clock.lap()
+
+
+def _watch(plan: Plan, channel: Channel, clock: Clock, logs: Logs) -> None:
+    """Put the watcher in place once the script imports torch."""
+
+    @functools.cache
+    def installed() -> "tuple[Watcher, Updates]":
         with clock.stopped():
             from tunewatch.harness.watching.hooks import install_hooks
+            from tunewatch.harness.watching.updates import Updates
             from tunewatch.harness.watching.watcher import Watcher
 
-            install_hooks(Watcher(plan, channel, clock, logs))
+            watcher = Watcher(plan, channel, clock, logs)
+            install_hooks(watcher, updates := Updates(watcher))
+            return watcher, updates
 
-    after_import("torch", watch)
-    clock.lap()
+    after_import("torch", lambda _: installed())
+    adapt_hugging_face(lambda: installed()[0])
+    adapt_lightning(lambda: installed()[0])
+    adapt_deepspeed(lambda: installed()[0], lambda: installed()[1])
+    refuse_several_nodes()
 
 
 def _report_exceptions(plan: Plan, channel: Channel) -> None:

@@ -23,6 +23,9 @@ from tunewatch.meters.operators import tabulate_operators
 from tunewatch.meters.triton_launches import watch_triton
 
 _OWN_PROFILER = "the script runs torch's profiler itself"
+# The profiler keeps about 100 KiB of events for each trained tensor.
+_MOST_TENSORS = 4000
+_TOO_MANY_TENSORS = f"the profiler would need too much memory for over {_MOST_TENSORS:,} tensors"
 
 
 class Tracing:
@@ -34,7 +37,8 @@ class Tracing:
         self._running = contextlib.ExitStack()
         self._kernels: list[str] = []
         self._live_bytes = 0
-        self._on_gpu = self._gave_way = self._records_operators = False
+        self._why_untraced: str | None = None
+        self._on_gpu = self._records_operators = self._is_paused = False
         self._allocations = AllocationWatcher() if plan.profile == "allocations" else None
 
     @property
@@ -50,7 +54,10 @@ class Tracing:
             self._allocations.start()
             return
         if _profiler_enabled():
-            self._gave_way = True
+            self._why_untraced = _OWN_PROFILER
+        elif sum(each.requires_grad for _, each in self._models.parameters()) > _MOST_TENSORS:
+            self._why_untraced = _TOO_MANY_TENSORS
+        if self._why_untraced:
             return
         self._on_gpu = on_gpu
         activities = [ProfilerActivity.CPU]
@@ -70,16 +77,18 @@ class Tracing:
 
     @contextlib.contextmanager
     def unseen(self) -> Iterator[None]:
-        """Mark a block as the watcher's own work."""
-        if not self.is_on:
+        """Mark a block as no part of any step."""
+        if not self.is_on or self._is_paused:
             yield
             return
+        self._is_paused = True
         self._mark(step_counts.PAUSE)
-        _enable_record_function(False)
         try:
             yield
         finally:
-            self._mark(step_counts.RESUME)
+            self._is_paused = False
+            if self.is_on:
+                self._mark(step_counts.RESUME)
 
     def mark_beginning(self, number: int) -> None:
         if self.is_on:
@@ -91,7 +100,6 @@ class Tracing:
         if self.is_on:
             self._records_operators |= self._plan.with_operators and number + 1 >= self._plan.traced
             self._mark(f"{step_counts.END}{number}")
-            _enable_record_function(False)
         if number != self._plan.traced:
             return
         if self._allocations:
@@ -107,8 +115,8 @@ class Tracing:
         if self._allocations:
             found = Profile([], [], None, None, False, self._allocations.at_peak)
             return {"profile": asdict(found)}
-        if self._gave_way:
-            return {"untraced": _OWN_PROFILER}
+        if self._why_untraced:
+            return {"untraced": self._why_untraced}
         recording = self._recording
         self.stop()
         interpreted = bool(self._kernels) and not self._on_gpu
@@ -134,7 +142,7 @@ class Tracing:
         prepare = owner._prepare_trace
 
         def stop_and_prepare(other: Any) -> Any:
-            self._gave_way = True
+            self._why_untraced = _OWN_PROFILER
             self.stop()
             return prepare(other)
 
@@ -145,4 +153,4 @@ class Tracing:
         _enable_record_function(True)
         with _disable_current_modes(), record_function(name):
             pass
-        _enable_record_function(self._records_operators)
+        _enable_record_function(self._records_operators and not self._is_paused)

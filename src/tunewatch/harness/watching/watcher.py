@@ -1,218 +1,351 @@
-"""Follow a script from one optimizer step to the next, and report each to the runner.
+"""Follow a script from one step to the next and on to its end, and report to the runner.
 
-A step opens with a forward or backward pass. Once an optimizer has stepped, the next such pass
+A step opens with a forward or backward pass. Once the weights have been updated, the next such pass
 closes it. So several optimizers share a step, and so does what the script logs after them.
 """
 
-import os
+import contextlib
 import signal
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import nn
-from torch.optim import Optimizer
 
-from tunewatch.core.launch import WITH_THE_PROFILER, Plan
+from tunewatch.core.launch import MAX_STEPS, WITH_THE_PROFILER, Extent, Plan
 from tunewatch.core.stack import imported_versions
+from tunewatch.harness.watching.by_hand import UpdatesByHand
 from tunewatch.harness.watching.channel import Channel
 from tunewatch.harness.watching.clock import Clock
 from tunewatch.harness.watching.costs import Costs
-from tunewatch.harness.watching.learning import Learning, has_parameters
+from tunewatch.harness.watching.ending import Ending
+from tunewatch.harness.watching.evaluations import Kind
+from tunewatch.harness.watching.learning import Learning, Update
 from tunewatch.harness.watching.logs import Logs
 from tunewatch.harness.watching.packages import Packages
-from tunewatch.meters import contention, host_memory
+from tunewatch.harness.watching.samples import samples_of
+from tunewatch.harness.watching.shortening import Shortening
+from tunewatch.harness.watching.turns import Turns
+from tunewatch.meters import host_memory
 
-# After its last step, a script has this many seconds in which to log.
+# After its last watched step, a script has this many seconds in which to log.
 _SECONDS_TO_LOG = 1.0
 
 
 class Watcher:
     def __init__(self, plan: Plan, channel: Channel, clock: Clock, logs: Logs) -> None:
         self._plan, self._channel, self._logs = plan, channel, logs
-        self._learning = Learning(plan)
-        self._costs = Costs(plan, clock, self._learning.devices, self._learning.models)
-        self._packages = Packages()
+        self.learning, self.shortening, self.by_hand = (
+            Learning(plan),
+            Shortening(plan),
+            UpdatesByHand(),
+        )
+        self.ending = Ending(channel)
+        self._costs = Costs(plan, clock, self.learning.devices, self.learning.models)
+        self._turns, self._packages = Turns(plan, channel, clock), Packages()
+        self.is_on = True
+        # This is the open step, and these have updated the weights in it.
         self._number = 0
-        self._stepped: list[int] = []
-        # An optimizer may wrap another one, or call its base class, and both are reported.
-        self._depth = 0
-        self._rank, self._ranks = 0, 1
-        self._active = True
-        self._was_let_in = False
-        # Beyond the watched steps, each step of this optimizer is only timed.
-        self._timed_optimizer: int | None = None
+        self._updaters: list[int] = []
+        self._is_closed = self._has_backward = False
+        self.steps_done = 0
+        # The first training is the one that is timed. This has its steps, once it is over.
+        self._first_training: int | None = None
+        self._planned_steps: int | None = None
+        self._resumes = False
+        # A trainer may save within an evaluation, or evaluate within another.
+        self._depth_outside = 0
+
+    @property
+    def is_outside_training(self) -> bool:
+        return self._depth_outside > 0
+
+    @property
+    def _is_watched(self) -> bool:
+        return self._number <= self._plan.steps and not self._is_closed
+
+    @property
+    def _goes_to_end(self) -> bool:
+        return self._plan.extent == Extent.END
 
     def on_parameter(self, module: nn.Module, name: str, parameter: object) -> None:
-        self._wait_to_be_let_in()
-        self._costs.on_parameter(module, name)
+        if self.is_on:
+            self._turns.wait_to_be_let_in()
+            self._costs.on_parameter(module, name)
 
     def on_forward(
-        self, module: nn.Module, arguments: tuple[object, ...], options: Mapping[str, object]
-    ) -> None:
-        is_known = self._learning.models.knows(module)
-        if not (self._active and has_parameters(module) and self._open_step()):
-            return
-        is_training = torch.is_grad_enabled()
-        with self._costs.watching(wait=not is_known):
-            if not is_known:
-                self._learning.meet(list(module.parameters()))
-                self._packages.note([*module.modules(), *module.parameters()])
-            if is_training:
-                self._learning.note_inputs(arguments, options)
+        self, module: nn.Module, arguments: Sequence[object], options: Mapping[str, object]
+    ) -> Callable[[object], None] | None:
+        """Note a call of a model. For an evaluation, return the function that takes its result."""
+        self._turns.wait_to_be_let_in()
+        kind, is_declared = Kind.of(module), self.is_outside_training
+        is_evaluation = is_declared or (
+            not self.shortening.in_trainer and self.ending.evaluations.note_call(kind)
+        )
+        if not is_declared:
+            self._look_for_update_by_hand()
+            self._open_step()
+        if self._resumes or not self.learning.models.knows(module):
+            self._meet(module, is_evaluation)
+        if self._is_watched and kind.has_gradients and not is_evaluation:
+            with self._costs.watching(wait=False):
+                self.learning.note_inputs(module, arguments, options)
+        return self._begin_evaluation(kind, arguments, options) if is_evaluation else None
 
     def on_backward(self, roots: object) -> None:
-        if self._open_step():
-            with self._costs.watching(wait=False):
-                self._learning.note_backward(roots)
-
-    def on_clipping(self, parameters: list[torch.Tensor]) -> None:
-        if self._active:
-            with self._costs.watching():
-                self._learning.note_gradients(parameters)
-
-    def before_optimizer(self, optimizer: Optimizer, arguments: Any, options: Any) -> Any:
-        if self._number > self._plan.steps and not self._timed_optimizer:
-            self._stay()
-        self._depth += 1
-        if self._depth > 1 or not self._active:
-            return None
-        closure = arguments[1] if len(arguments) > 1 else options.get("closure")
-        # With a closure, the forward pass that opens the step is still to come.
-        begins_anew = callable(closure) or id(optimizer) in self._stepped or not self._number
-        if begins_anew and not self._open_step():
-            return None if self._timed_optimizer else self._stay()
-        _set_alarm(0)
-        with self._costs.watching():
-            self._packages.note([optimizer])
-            self._learning.before_update(optimizer)
-            if not callable(closure):
-                self._learning.take_gradients(optimizer)
-                return None
-
-        def run_closure() -> object:
-            loss = closure()
-            with self._costs.watching():
-                self._learning.take_gradients(optimizer)
-            return loss
-
-        if len(arguments) > 1:
-            return (optimizer, run_closure, *arguments[2:]), options
-        return arguments, options | {"closure": run_closure}
-
-    def after_optimizer(self, optimizer: Optimizer, *_: object) -> None:
-        self._depth -= 1
-        if not self._depth and id(optimizer) == self._timed_optimizer:
-            self._end_unwatched_step()
-        if self._depth or not self._active:
+        if self.is_outside_training:
             return
-        self._stepped.append(id(optimizer))
-        with self._costs.watching():
-            self._costs.end_step(self._number)
-            self._learning.after_update(optimizer)
-            if len(self._stepped) == 1:
-                has_room = self._number > 1 or self._costs.has_room_for_another()
-                self._wait_for_turn(self._number, has_room)
-        if len(self._stepped) == 1 and self._number == self._plan.traced - 2:
-            self._costs.start_trace()
-            self._wait_for_turn(self._number + WITH_THE_PROFILER)
-        if self._number == self._plan.steps:
-            _set_alarm(_SECONDS_TO_LOG, self.on_exit)
+        self._open_step()
+        with self._costs.watching(wait=False):
+            self.shortening.note_backward()
+            self.ending.evaluations.note_backward()
+            self._costs.end_evaluation()
+            if self._is_watched and not self._has_backward:
+                self.learning.begin_backward()
+            if self._is_watched or self._goes_to_end:
+                self.learning.note_backward(roots)
+        self._has_backward = True
 
-    def on_exit(self, *_: object) -> None:
-        if self._active and self._stepped:
+    def on_clipping(self, parameters: list[torch.Tensor], name: str, limit: float) -> None:
+        if self._is_watched:
+            with self._costs.watching():
+                self.learning.note_gradients(parameters)
+                self.learning.settings.note_clipping(name, limit)
+
+    def before_update(self, update: Update, opens_step: bool = False) -> None:
+        """Note that the weights are about to move. With a closure, that `opens_step` itself."""
+        if opens_step or id(update.optimizer) in self._updaters or not self._number:
+            self._open_step()
+        if self._number > self._plan.steps and self._plan.extent == Extent.WATCHED:
+            self._turns.stay()
+        _set_alarm(0)
+        if self._is_watched:
+            with self._costs.watching():
+                self._packages.note([update.optimizer])
+                self.learning.before_update(update, self.shortening.planned_steps)
+
+    def take_gradients(self, update: Update) -> None:
+        if self._is_watched:
+            with self._costs.watching():
+                self.learning.take_gradients(update)
+
+    def after_update(self, *updates: Update) -> None:
+        is_first = not self._updaters
+        self._updaters += (id(update.optimizer) for update in updates)
+        if self._is_watched:
+            with self._costs.watching():
+                seconds = self._costs.end_step(self._number, updates, self.shortening.worker_ids)
+                for update in updates:
+                    self.learning.after_update(update)
+        elif is_first:
+            seconds = self._costs.end_unwatched_step()
+        if is_first:
+            self._count_step(seconds, updates[0])
+        if self._number == self._plan.steps:
+            _set_alarm(_SECONDS_TO_LOG, self._on_alarm)
+
+    def begin_training(self, planned_steps: int | None, arguments: Mapping[str, Any]) -> None:
+        """Take a trainer's word that it begins. Its model may have been loaded anew."""
+        self._costs.end_evaluation()
+        self.shortening.begin_training(planned_steps, in_trainer=True)
+        self._resumes = self.steps_done > 0
+        if not self.steps_done:
+            self._planned_steps = planned_steps
+            self.learning.settings.note_trainer(arguments)
+
+    def end_training(self) -> None:
+        self.shortening.begin_training(None, in_trainer=False)
+        if self.steps_done and self._first_training is None:
+            self._first_training = self.steps_done
+        with self.outside_training():
+            if self._plan.extent == Extent.TIMED and self.steps_done >= self._plan.steps:
+                self._turns.stay()
+        if self._goes_to_end:
+            self._costs.begin_evaluation()
+
+    @contextlib.contextmanager
+    def outside_training(self) -> Iterator[None]:
+        """Leave a trainer's evaluating or saving out of its steps."""
+        if self._number == self._plan.steps and self._updaters:
             self._close_step()
-        if self._active:
-            self._costs.abandon_trace()
+        self._depth_outside += 1
+        try:
+            with self._costs.outside_steps(measured=self._goes_to_end):
+                yield
+        finally:
+            self._depth_outside -= 1
+
+    def on_exit(self) -> None:
+        if not (self.is_on and self._turns.was_let_in):
+            return
+        _set_alarm(0)
+        self._look_for_update_by_hand()
+        if self._updaters:
+            self._close_step()
+        self._costs.abandon_trace()
+        self._send_ending(unreached=None)
 
     def on_fork(self) -> None:
         """Leave a data loader's worker alone. A fork before any training may be a rank."""
-        self._active = not self._number
-        self._timed_optimizer = None
+        self.is_on &= not self._number
 
-    def _end_unwatched_step(self) -> None:
-        seconds = self._costs.end_unwatched_step()
-        # One rank has waited at the start of the first such step, and several wait at its end.
-        self._wait_for_turn(self._number + (self._ranks == 1), seconds=seconds)
-        self._number += 1
-
-    def _wait_to_be_let_in(self) -> None:
-        """Wait before the first model is made, until the runner knows that there is room."""
-        if self._active and not self._was_let_in:
-            self._was_let_in = True
-            with self._costs.clock.stopped():
-                self._wait("model")
-                self._plan.refresh()
-
-    def _wait_for_turn(
-        self, number: float, has_room: bool = True, seconds: float | None = None
-    ) -> None:
-        self._rank, self._ranks = _place_among_ranks()
-        with self._costs.clock.stopped():
-            place = {"rank": self._rank, "ranks": self._ranks, "number": number}
-            self._wait("turn", **place, has_room=has_room, seconds=seconds)
-
-    def _wait(self, event: str, **fields: object) -> None:
-        reply = self._channel.wait(event, **fields)
-        if reply.stops_spinning:
-            contention.stop_spinning()
-
-    def _open_step(self) -> bool:
-        """Open a step unless one is open, and say whether it is watched."""
-        self._wait_to_be_let_in()
-        if self._active and (self._stepped or not self._number):
-            if self._number:
-                if self._plan.goes_on and self._number == self._plan.steps:
-                    self._timed_optimizer = self._stepped[0]
-                self._close_step()
-                if self._timed_optimizer:
-                    host_memory.keep_what_is_freed()
-            else:
-                self._logs.take()
-            self._number += 1
-            if self._active:
-                self._costs.begin_step(self._number, traced=0 < self._plan.traced <= 2)
-        return self._active
-
-    def _close_step(self) -> None:
-        self._stepped, self._active = [], self._number < self._plan.steps
+    def _meet(self, module: nn.Module, is_evaluation: bool) -> None:
+        is_later = self.steps_done and (is_evaluation or self._resumes or not self._is_watched)
         with self._costs.watching():
-            observed, tokens = self._learning.finish_step()
+            if is_later:
+                found = self.learning.models.meet(list(module.parameters()))
+                for model in (found or [module] * self._resumes) if self._goes_to_end else ():
+                    self.ending.weights.note_loaded(model, self.steps_done)
+                self.learning.nudge(found)
+            else:
+                self.learning.meet(list(module.parameters()))
+                self._packages.note([*module.modules(), *module.parameters()])
+                if self._goes_to_end and not self.steps_done:
+                    self.ending.weights.meet_all(module.parameters())
+            self.learning.models.note_call(module)
+        self._resumes = False
+        self._look_for_update_by_hand()
+
+    def _begin_evaluation(
+        self, kind: Kind, arguments: Sequence[object], options: Mapping[str, object]
+    ) -> Callable[[object], None] | None:
+        if loader := self.shortening.evaluation_pass:
+            loader.evaluation_calls += 1
+        if not self._goes_to_end:
+            return None
+        evaluations, is_declared = self.ending.evaluations, self.is_outside_training
+        evaluation = evaluations.open(kind, loader, self.steps_done, is_declared)
+        if not (loader or self._is_watched) and len(evaluation.batch_seconds) > MAX_STEPS:
+            self._give_up("its evaluation is long, and has no DataLoader that could be shortened")
+        with self._costs.watching():
+            if not evaluations.is_routine(kind):
+                self._costs.begin_evaluation()
+        began = time.perf_counter()
+
+        def take_result(result: object) -> None:
+            self._costs.synchronize()
+            seconds = time.perf_counter() - began
+            with self._costs.watching():
+                evaluation.add(samples_of(arguments, options, result), seconds)
+                loss = result.get("loss") if isinstance(result, Mapping) else None
+                if isinstance(loss, torch.Tensor) and loss.numel() == 1:
+                    evaluation.losses.append(float(loss))
+
+        return take_result
+
+    def _look_for_update_by_hand(self) -> None:
+        if not (self._number and self.by_hand.are_possible):
+            return
+        with self._costs.watching():
+            weights = [each for _, each in self.learning.models.parameters() if each.requires_grad]
+            update = Update(self.by_hand, [{"params": weights}])
+            has_moved = self.by_hand.have_moved(weights)
+            if self._is_watched and not self._updaters:
+                self.learning.before_update(update, None)
+        if has_moved and self._has_backward and not self._updaters:
+            self.after_update(update)
+
+    def _count_step(self, seconds: float, update: Update) -> None:
+        """Count a step whose weights have just moved, and let the other side take its own."""
+        self.steps_done += 1
+        with self._costs.watching(wait=False):
+            self.shortening.note_step()
+            self._logs.begin_tail()
+            if self._goes_to_end and not self._is_watched:
+                self.ending.note_later_step(self.learning.take_loss(), update.groups)
+            has_room = self._number > 1 or self._costs.has_room_for_another()
+        is_timed = self._first_training is None and not self.shortening.has_cut_training
+        if self._is_watched or is_timed:
+            reply = self._turns.wait_at(
+                self._number,
+                seconds=seconds,
+                has_room=has_room,
+                planned_steps=self._planned_steps,
+                has_workers=bool(self.shortening.worker_ids),
+            )
+            if self._number >= self._plan.steps:
+                self.shortening.fitting_steps = reply.fitting_steps
+        if self._number == self._plan.traced - 2:
+            self._costs.start_trace()
+            self._turns.wait_at(self._number + WITH_THE_PROFILER)
+        if self.shortening.is_stuck:
+            self._give_up("its loop is long, and neither a trainer nor a DataLoader could end it")
+
+    def _open_step(self) -> None:
+        """Open a step, unless one is open."""
+        self._turns.wait_to_be_let_in()
+        if self._number and not self._updaters:
+            return
+        if self._number:
+            self._close_step()
+        else:
+            self._logs.take()
+        self._number += 1
+        self._updaters, self._is_closed, self._has_backward = [], False, False
+        if self._is_watched:
+            self._costs.begin_step(self._number, traced=0 < self._plan.traced <= 2)
+        elif self._number == self._plan.steps + 2:
+            host_memory.keep_what_is_freed()
+
+    def _close_step(self, waits: bool = True) -> None:
+        if not self._is_watched:
+            return
+        self._is_closed, is_last = True, self._number == self._plan.steps
+        _set_alarm(0)
+        with self._costs.watching():
+            observed, tokens = self.learning.finish_step()
             observed["logged"] = self._logs.take()
             cost = self._costs.finish_step() | {"tokens": tokens}
         with self._costs.clock.stopped():
             cost |= self._costs.finish_trace(self._number)
-            error = max(self._learning.rounding_error, cost.pop("rounding_error", 0))
+            error = max(self.learning.rounding_error, cost.pop("rounding_error", 0))
             report = {"observed": observed, "cost": cost, "rounding_error": error}
             versions = imported_versions(self._plan.packages) if self._number == 1 else {}
             report["packages"] = self._packages.used() if self._number == 1 else []
-            self._channel.send("step", rank=self._rank, versions=versions, **report)
+            self._channel.send("step", rank=self._turns.rank, versions=versions, **report)
+        if is_last and self._goes_to_end:
+            with self._costs.watching():
+                self.ending.weights.note_movement(self.steps_done)
         # One of several ranks must go on, as the others may be waiting for it.
-        if self._active or self._ranks > 1:
+        if is_last and waits and self._turns.ranks == 1:
+            self._turns.wait_at(self._number + WITH_THE_PROFILER)
+
+    def _on_alarm(self, *_: object) -> None:
+        self._close_step(waits=False)
+
+    def _give_up(self, reason: str) -> None:
+        self._send_ending(unreached=reason)
+        self._turns.stay()
+
+    def _send_ending(self, unreached: str | None) -> None:
+        self.is_on, shortening = False, self.shortening
+        is_shortened = shortening.has_cut_training or shortening.has_cut_evaluation
+        if is_shortened:
+            self._channel.send("shortened", training=shortening.has_cut_training)
+        if not self._goes_to_end:
             return
-        if self._timed_optimizer:
-            self._wait_for_turn(self._number + 1)
-        else:
-            self._stay()
-
-    def _stay(self) -> None:
-        """Wait for the runner to end this process."""
-        self._channel.wait("finished")
-
-
-def _place_among_ranks() -> tuple[int, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    rank, ranks = os.environ.get("RANK", ""), os.environ.get("LOCAL_WORLD_SIZE", "")
-    return (int(rank), int(ranks)) if rank.isdigit() and ranks.isdigit() else (0, 1)
+        cost = self._costs.finish_evaluations()
+        with self._costs.watching():
+            self.ending.weights.note_movement(self.steps_done)
+            loop = {"epochs": shortening.training_passes, "samples": shortening.samples_in_epoch}
+            self.ending.send(
+                next(iter(self._costs.gpus), torch.device("cpu")),
+                cost,
+                rank=self._turns.rank,
+                steps=self._first_training or self.steps_done,
+                loop=loop if self._first_training is None and not shortening.in_trainer else {},
+                figures=self._logs.take_tail(),
+                unreached=unreached,
+            )
 
 
 def _set_alarm(seconds: float, handler: Any = None) -> None:
     """Call `handler` after a while, or with 0 seconds call our alarm off."""
     if threading.current_thread() is not threading.main_thread():
         return
-    if handler:
+    if handler and not callable(signal.getsignal(signal.SIGALRM)):
         signal.signal(signal.SIGALRM, handler)
     if isinstance(getattr(signal.getsignal(signal.SIGALRM), "__self__", None), Watcher):
         signal.setitimer(signal.ITIMER_REAL, seconds)

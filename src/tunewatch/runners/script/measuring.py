@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tunewatch.core.device import DEVICE_VARIABLE
-from tunewatch.core.launch import Launch, Plan
+from tunewatch.core.launch import Extent, Launch, Plan
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
@@ -27,10 +27,12 @@ from tunewatch.suite.selection import Entry
 _TRAINING_PACKAGES = ("trl", "datasets", "tokenizers")
 
 
-def measure_script(targets: Sequence[Target], entry: Entry, goes_on: bool = False) -> list[Record]:
+def measure_script(
+    targets: Sequence[Target], entry: Entry, extent: Extent = Extent.END
+) -> list[Record]:
     """Measure a script on one target, or on two in turns, and store a record for each."""
     run = targets[0].run
-    parts = [_part(target, entry, goes_on) for target in targets]
+    parts = [_part(target, entry, extent) for target in targets]
     with run.holding():
         started = datetime.now(UTC)
         ready = [part for part in parts if not isinstance(part, Outcome)]
@@ -46,13 +48,13 @@ def rerun_script(
     entry: Entry,
     nudge: float = 0.0,
     traced: Sequence[int] = (0, 0),
-    goes_on: bool = False,
+    extent: Extent = Extent.WATCHED,
     **choices: Any,
 ) -> list[Outcome]:
     """Run a script once more on each target, and store nothing. `Plan` explains all choices."""
     run, parts = targets[0].run, []
     for target, last in zip(targets, traced, strict=True):
-        if isinstance(part := _part(target, entry, goes_on), Outcome):
+        if isinstance(part := _part(target, entry, extent), Outcome):
             return [part for _ in targets]
         setting, launch, plan = part
         parts.append((setting, launch, replace(plan, nudge=nudge, traced=last, **choices)))
@@ -81,7 +83,7 @@ def profile_script(
     return Outcome(Status.SKIPPED, outcome.absent.get("flops")), None
 
 
-def _part(target: Target, entry: Entry, goes_on: bool = False) -> Part | Outcome:
+def _part(target: Target, entry: Entry, extent: Extent = Extent.WATCHED) -> Part | Outcome:
     """Return how the target runs the script, or the outcome of a class that gives no command."""
     run, launch = target.run, entry.launch
     if launch is None:
@@ -96,8 +98,8 @@ def _part(target: Target, entry: Entry, goes_on: bool = False) -> Part | Outcome
         return Outcome(Status.FAILED, f"its folder {launch.folder} does not exist")
     packages = [*target.packages, *_TRAINING_PACKAGES]
     # Without a sandbox, a later step could write over a real checkpoint.
-    goes_on = goes_on and run.guard.isolation is not Isolation.NONE
-    plan = Plan(launch.steps, goes_on=goes_on, device=run.device.kind, packages=packages)
+    extent = Extent.WATCHED if run.guard.isolation is Isolation.NONE else extent
+    plan = Plan(launch.steps, extent=extent, device=run.device.kind, packages=packages)
     return _setting(target), launch, plan
 
 

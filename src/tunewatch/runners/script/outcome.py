@@ -1,6 +1,5 @@
 """Turn the reports of a script's run into an outcome."""
 
-import math
 import signal
 import statistics
 from collections.abc import Sequence
@@ -8,13 +7,17 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+from tunewatch.core.coverage import Covered
 from tunewatch.core.errors import count_of
-from tunewatch.core.metric import INTERPRETED, METRICS, Measurement
-from tunewatch.core.observation import NORM, Observation, unpack, without_repeats
+from tunewatch.core.launch import Extent
+from tunewatch.core.metric import INTERPRETED, METRICS, OF_ENDING, Measurement
+from tunewatch.core.observation import Observation, without_repeats
 from tunewatch.core.record import LOG_LIMIT, Outcome
-from tunewatch.core.status import Status
+from tunewatch.core.status import Fault, Status
 from tunewatch.isolation.refusals import with_refusal
 from tunewatch.runners.job import explain_exit
+from tunewatch.runners.script.ending import covered_by, metrics_of_ending, observed_ending
+from tunewatch.runners.script.faults import fault_in, notes_on
 from tunewatch.runners.script.process import Reports
 
 Cost = dict[str, Any]
@@ -24,41 +27,29 @@ TOO_FEW_STEPS = "the script takes too few steps"
 _NOT_FOR_SCRIPTS = "it is not measured for a script"
 _NOISE_LIMIT = 0.03
 _SIGNALLED = 128
-# A script's logs and loaders move its memory far more than a step's calls do.
-_LEAST_GROWTH = 256 << 10
+# A leak matters if it adds up to this over the planned run.
+_LEAST_LEAK = 2 << 20
+# A script's logs and loaders may move its memory by so much from one step to the next.
+_MOST_NOISE_IN_GROWTH = 256 << 10
+_NEEDS_SANDBOX = "without a sandbox, it could write over your own checkpoints"
+_SAW_NOTHING = "its meter saw nothing"
 
 
 def outcome_of(reports: Reports, steps: int, timeout: float) -> Outcome:
-    """Describe a run that was to take `steps` steps. A script that has fewer is in order."""
+    """Describe a run that was to watch `steps` steps. A script that has fewer is in order."""
     said = [*(report for own in reports.steps.values() for report in own), *reports.failures]
     versions: dict[str, str] = dict(item for report in said for item in report["versions"].items())
-    if failure := _failure(reports, steps, timeout):
+    failure, log = _failure(reports, steps, timeout), reports.output[-LOG_LIMIT:]
+    if failure and not _may_be_our_doing(reports, steps):
         reason = with_refusal(str(failure.reason), reports.output)
-        return replace(
-            failure,
-            reason=reason,
-            versions=versions,
-            log=reports.output[-LOG_LIMIT:],
-            blocked=reports.blocked,
-        )
+        return replace(failure, reason=reason, versions=versions, log=log, blocked=reports.blocked)
     ranks = [reports.steps[rank][: reports.steps_done] for rank in sorted(reports.steps)]
-    by_rank = [_measurements([report["cost"] for report in own]) for own in ranks]
-    metrics = {
-        name: _of_all_ranks(name, [own[name] for own in by_rank])
-        for name in METRICS
-        if all(name in own for own in by_rank)
-    }
-    for clock in metrics.keys() & {"time", "device_time"}:
-        details = metrics[clock].details
-        details["took_turns"] = reports.took_turns
-        details["turns"] = [*zip(details["steps"], metrics[clock].samples, strict=True)]
-    if "time" in metrics:
-        _add_later_steps(metrics["time"].details, reports, steps)
-    last = ranks[0][-1]["cost"]
-    absent = _absent(metrics, last)
-    observation, losses = _observation(ranks), [r["observed"]["loss"] for r in ranks[0]]
-    fault = _fault(ranks[0])
-    return Outcome(
+    covered, metrics = covered_by(reports), _metrics(reports, ranks)
+    absent = _absent(metrics, ranks[0][-1]["cost"], covered)
+    watched = [[report["observed"] for report in own] for own in ranks]
+    later = reports.endings[0]["observed"]["later_steps"] if reports.endings else []
+    fault, losses = fault_in(watched, later), [step["loss"] for step in watched[0]]
+    outcome = Outcome(
         Status.WRONG if fault else Status.OK,
         fault,
         {name: metrics[name] for name in metrics if name not in absent},
@@ -74,29 +65,59 @@ def outcome_of(reports: Reports, steps: int, timeout: float) -> Outcome:
         | {"steps": reports.steps_done},
         stages=reports.stages,
         blocked=reports.blocked,
-        observation=observation,
+        observation=_observation(reports, ranks),
+        covered=covered,
+        unreached=_NEEDS_SANDBOX if reports.extent == Extent.WATCHED else reports.unreached,
+        notes=notes_on(watched[0]),
     )
+    if failure:
+        outcome = replace(outcome, unreached=failure.reason, exception=failure.exception, log=log)
+        return replace(outcome, fault=Fault.LATE_FAILURE)
+    return outcome
 
 
-def _add_later_steps(details: dict[str, Any], reports: Reports, steps: int) -> None:
-    """Add the steps that were only timed to the turns, and drop those on crowded cores."""
-    # With several ranks, both sides have taken the next step at the same time.
-    later = ((n, float(f"{each:.6g}")) for n, each in reports.later_steps.items() if n > steps + 1)
-    turns = [*details["turns"], *later]
-    details["turns"] = [turn for turn in turns if turn[0] >= reports.first_fair_step]
-    details["crowded"] = reports.crowded
+def _may_be_our_doing(reports: Reports, steps: int) -> bool:
+    """Say whether a failure after the watched steps may come from how the script was run."""
+    is_disturbed = reports.is_shortened or reports.blocked or reports.timed_out
+    return bool(is_disturbed) and reports.steps_done >= min(steps, reports.planned_steps or steps)
+
+
+def _metrics(reports: Reports, ranks: Sequence[Sequence[dict[str, Any]]]) -> dict[str, Measurement]:
+    # The first of the later steps begins while both sides are still at work.
+    later = {n: each for n, each in reports.later_steps.items() if n > reports.steps_done + 1}
+    by_rank = [_measurements([report["cost"] for report in own], later) for own in ranks]
+    metrics = {
+        name: _of_all_ranks(name, [own[name] for own in by_rank])
+        for name in METRICS
+        if all(name in own for own in by_rank)
+    }
+    for clock in metrics.keys() & {"time", "device_time"}:
+        metrics[clock].details["took_turns"] = reports.took_turns
+    if time := metrics.get("time"):
+        unfair = sum(step < reports.first_fair_step for step in time.details["steps"])
+        time.details.update(crowded=reports.crowded, unfair_steps=unfair)
+    if growth := metrics.get("memory_growth"):
+        planned = covered_by(reports).planned_steps
+        least = max(growth.details["least"], _LEAST_LEAK // (planned or _LEAST_LEAK))
+        growth.details.update(least=least, planned_steps=planned)
+    return metrics | metrics_of_ending(reports)
 
 
 def _failure(reports: Reports, steps: int, timeout: float) -> Outcome | None:
     done, code = reports.steps_done, reports.exit_code
     when = f"after {count_of(done, 'step')}" if done else "before any optimizer step"
-    if done >= steps or (done and code == 0):
+    if done >= steps:
+        if reports.extent != Extent.END or reports.unreached:
+            return None
+        when = "after the watched steps"
+    if done and code == 0:
         return None
     if reports.failures and code != 0:
         first = Outcome.from_json(reports.failures[0]["outcome"])
         return replace(first, reason=f"{first.reason} ({when})")
     if reports.timed_out:
-        return Outcome(Status.TIMEOUT, f"it took no step for {timeout:g} s, {when}")
+        missed = "neither took a step nor ended" if done >= steps else "took no step"
+        return Outcome(Status.TIMEOUT, f"it {missed} for {timeout:g} s, {when}")
     if code and _SIGNALLED < code < _SIGNALLED + signal.NSIG:
         crash = explain_exit(_SIGNALLED - code, timeout, reports.output)
         return replace(crash, reason=f"{crash.reason}, {when}")
@@ -104,7 +125,7 @@ def _failure(reports: Reports, steps: int, timeout: float) -> Outcome | None:
     return Outcome(Status.FAILED, reason)
 
 
-def _measurements(costs: Sequence[Cost]) -> dict[str, Measurement]:
+def _measurements(costs: Sequence[Cost], later_steps: dict[int, float]) -> dict[str, Measurement]:
     """Return one rank's metrics. The first step only warms up, and traced steps are slower."""
     first, last = costs[0], costs[-1]
     values: dict[str, float] = {
@@ -117,18 +138,25 @@ def _measurements(costs: Sequence[Cost]) -> dict[str, Measurement]:
     warm = {
         number: cost for number, cost in enumerate(costs, 1) if number > 1 and not cost["traced"]
     }
-    if len(levels := [cost["live_bytes"] for cost in warm.values()]) > 2:
-        values["memory_growth"] = max(0, statistics.median_low(b - a for a, b in pairwise(levels)))
     metrics = {name: Measurement(value, METRICS[name].unit) for name, value in values.items()}
-    if "memory_growth" in metrics:
-        metrics["memory_growth"].details["least"] = _LEAST_GROWTH
+    if len(levels := [cost["live_bytes"] for cost in warm.values()]) > 2:
+        metrics["memory_growth"] = _growth([b - a for a, b in pairwise(levels)])
     metrics |= {name: Measurement(**each) for name, each in last.get("metrics", {}).items()}
-    if warm:
-        metrics["time"] = _timed({number: cost["seconds"] for number, cost in warm.items()})
+    if seconds := {number: cost["seconds"] for number, cost in warm.items()} | later_steps:
+        metrics["time"] = _timed(seconds)
     on_gpu = {int(number): each for number, each in last.get("device_seconds", {}).items()}
     if on_gpu := {number: seconds for number, seconds in on_gpu.items() if number > 1}:
         metrics["device_time"] = _timed(on_gpu, method="kernel_sum")
     return metrics
+
+
+def _growth(rises: Sequence[int]) -> Measurement:
+    middle = statistics.median_low(rises)
+    noise = min(
+        2 * statistics.median_low(abs(rise - middle) for rise in rises), _MOST_NOISE_IN_GROWTH
+    )
+    least = max(METRICS["memory_growth"].least, noise)
+    return Measurement(max(0, middle), "bytes", details={"least": least})
 
 
 def _timed(by_step: dict[int, float], **details: str) -> Measurement:
@@ -137,9 +165,8 @@ def _timed(by_step: dict[int, float], **details: str) -> Measurement:
     spread = statistics.median(abs(sample - middle) for sample in samples)
     interval = [min(samples), max(samples)] if len(samples) > 1 else None
     noisy = spread > _NOISE_LIMIT * middle
-    return Measurement(
-        middle, "s", samples, interval, noisy, details={"steps": [*by_step], **details}
-    )
+    facts = {"steps": [*by_step], "is_mean": True, **details}
+    return Measurement(statistics.fmean(samples), "s", samples, interval, noisy, details=facts)
 
 
 def _of_all_ranks(name: str, measurements: list[Measurement]) -> Measurement:
@@ -150,30 +177,26 @@ def _of_all_ranks(name: str, measurements: list[Measurement]) -> Measurement:
     return worst
 
 
-def _absent(metrics: dict[str, Measurement], last: Cost) -> dict[str, str]:
+def _absent(metrics: dict[str, Measurement], last: Cost, covered: Covered) -> dict[str, str]:
     reasons = dict.fromkeys(["time", "first_call_time", "memory_growth"], TOO_FEW_STEPS)
     reasons |= dict.fromkeys(COUNTED, str(last.get("untraced", TOO_FEW_STEPS)))
     if "total_memory" not in last:
         reasons["device_time"] = "it needs a GPU"
+    ending = "the script evaluates nothing" if covered.end else "the script's end was not reached"
+    reasons |= dict.fromkeys(OF_ENDING, ending)
     absent = {name: reasons.get(name, _NOT_FOR_SCRIPTS) for name in METRICS if name not in metrics}
+    absent |= {
+        name: _SAW_NOTHING for name in COUNTED if name in metrics and not metrics[name].value
+    }
     if last.get("interpreted"):
         absent |= dict.fromkeys(["time", "first_call_time"], INTERPRETED)
     return absent
 
 
-def _observation(ranks: list[list[dict[str, Any]]]) -> Observation:
+def _observation(reports: Reports, ranks: list[list[dict[str, Any]]]) -> Observation:
     first, *others = ([report["observed"] for report in own] for own in ranks)
     return {
         "rounding_error": max(report["rounding_error"] for own in ranks for report in own),
         "packages": ranks[0][0].get("packages", []),
         "ranks": [first, *([*map(without_repeats, own, first)] for own in others)],
-    }
-
-
-def _fault(reports: list[dict[str, Any]]) -> str | None:
-    """Say when the weights stop being numbers. A loss that overflows now and then is no fault."""
-    for number, report in enumerate(reports, 1):
-        norms = (row[NORM] for row in unpack(report["observed"]["update"]).values())
-        if not all(map(math.isfinite, norms)):
-            return f"step {number} leaves weights that are not finite"
-    return None
+    } | ({"ending": observed_ending(reports)} if reports.endings else {})

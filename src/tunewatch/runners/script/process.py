@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import selectors
 import signal
@@ -15,19 +16,22 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tunewatch.core.launch import BEFORE_THE_MODEL, Launch, Plan, Reply, in_any_environment
-from tunewatch.core.processes import descendants, signal_all
+from tunewatch.core.launch import BEFORE_THE_MODEL, Extent, Launch, Plan, Reply, in_any_environment
+from tunewatch.core.processes import cpu_seconds, descendants, signal_all
 from tunewatch.core.public_command import without_unknown_values
 from tunewatch.core.scratch import scratch_folder
 from tunewatch.core.secrets import masked, scrubbed, secrets_in
 from tunewatch.harness.guards.trackers import tracker_variables
 from tunewatch.harness.watching.channel import socket_address
 from tunewatch.isolation.guard import Guard
+from tunewatch.runners.script.files import WrittenFiles
 from tunewatch.runners.server_process import tail_of
 from tunewatch.stacks.commit_files import Files
 
 _OUTPUT_LIMIT = 20_000
 _SECONDS_TO_END = 30
+# After its training, a run that uses less than this share of a core for so long only waits.
+_IDLE_SHARE, _IDLE_SECONDS = 0.01, 30
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,10 @@ Part = tuple[Setting, Launch, Plan]
 class Reports:
     """All that a run has said. `steps` has each rank's reports, in the order of its steps.
 
-    `exit_code` is None if the run did not end by itself, and then it may have `timed_out`.
-    `later_steps` has the seconds of each turn after the watched steps. If the cores were
-    `crowded`, only the steps from `first_fair_step` on count.
+    `exit_code` is None if the run did not end by itself. Then it may have `timed_out`, or have
+    been ended for the reason `unreached`. `later_steps` has the seconds of each step after the
+    watched ones. If the cores were `crowded`, only the steps from `first_fair_step` on count.
+    `endings` has the first rank's report, and then those of the command's other programs.
     """
 
     steps: dict[int, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
@@ -65,6 +70,19 @@ class Reports:
     crowded: bool = False
     first_fair_step: float = 0
     stages: dict[str, float] = field(default_factory=dict)
+    extent: Extent = Extent.WATCHED
+    planned_steps: int | None = None
+    fitting_steps: int | None = None
+    is_shortened: bool = False
+    has_cut_training: bool = False
+    unreached: str | None = None
+    endings: list[dict[str, Any]] = field(default_factory=list)
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it was followed to its last line."""
+        return self.extent == Extent.END and self.exit_code == 0
 
     @property
     def steps_done(self) -> int:
@@ -76,14 +94,16 @@ class ScriptProcess:
     """A run, which starts at once. `close` ends all of its processes and deletes what it wrote."""
 
     def __init__(self, setting: Setting, launch: Launch, plan: Plan, timeout: float) -> None:
-        self.reports, self.has_room, self.is_over = Reports(), True, False
+        self.reports, self.has_room, self.is_over = Reports(extent=plan.extent), True, False
+        self.has_workers = False
         self.part = setting, launch, plan
         self._launch, self._timeout, self._variables = launch, timeout, setting.variables
         self._owners: dict[int, socket.socket] = {}
         self._unread: dict[socket.socket, bytes] = {}
         self._waiting: dict[socket.socket, float] = {}
         self._frozen: list[int] = []
-        self.reply = Reply()
+        self._reply = Reply()
+        self._last_seconds = 0.0
         with contextlib.ExitStack() as self._resources:
             self._scratch = os.path.realpath(self._resources.enter_context(scratch_folder()))
             self._events = self._resources.enter_context(selectors.DefaultSelector())
@@ -97,7 +117,7 @@ class ScriptProcess:
 
     def change_plan(self, plan: Plan) -> None:
         """Give a run that has not made its model yet another plan."""
-        self.part = *self.part[:2], plan
+        self.part, self.reports.extent = (*self.part[:2], plan), plan.extent
         if not self.is_over:
             replace(plan, scratch=self._scratch).save()
 
@@ -112,34 +132,46 @@ class ScriptProcess:
         return max((cost["startup_time"] + cost["seconds"] for cost in costs), default=0)
 
     @property
-    def quickest_step(self) -> float:
-        seconds = (each["cost"]["seconds"] for own in self.reports.steps.values() for each in own)
-        return min(seconds, default=0)
+    def step_seconds(self) -> list[float]:
+        """The times of the steps that are reported, but for the first and the traced ones."""
+        costs = [each["cost"] for own in self.reports.steps.values() for each in own]
+        warm = [cost for cost in costs if not (cost["traced"] or "startup_time" in cost)]
+        return [cost["seconds"] for cost in warm or costs] or [self._last_seconds]
 
     def stop_spinning(self, first_fair_step: int) -> None:
-        self.reply.stops_spinning = True
+        self._reply.stops_spinning = True
         self.reports.crowded, self.reports.first_fair_step = True, first_fair_step
+
+    def shorten_to(self, fitting_steps: int) -> None:
+        """Name the longest training that is to run whole."""
+        self._reply.fitting_steps = self.reports.fitting_steps = fitting_steps
 
     def release(self, turn: float) -> None:
         """Let the run go on towards `turn`, and return at once."""
         signal_all(self._frozen, signal.SIGCONT)
         self._frozen = []
         for connection in [each for each, at in self._waiting.items() if at < turn]:
-            del self._waiting[connection]
-            with contextlib.suppress(OSError):
-                connection.send(json.dumps(asdict(self.reply)).encode() + b"\n")
+            is_later_program = self._waiting.pop(connection) < 0
+            shortest = replace(self._reply, fitting_steps=self._launch.steps)
+            _send(connection, shortest if is_later_program else self._reply)
 
     def advance(self, turn: float) -> None:
         """Let the run go on until all of its ranks wait at `turn`, or until it is over."""
-        deadline, seen = time.monotonic() + self._patience, self.reports.steps_done
+        began, seen = time.monotonic(), self._progress
+        looked, used = began, -math.inf
         while not self.is_over:
             self.release(turn)
             if len(self._waiting) >= (self.reports.ranks if turn else 1):
                 return
             self._listen()
-            if self.reports.steps_done > seen:
-                deadline, seen = time.monotonic() + self._patience, self.reports.steps_done
-            self.reports.timed_out = time.monotonic() > deadline
+            now = time.monotonic()
+            if self._progress > seen:
+                began, seen = now, self._progress
+            self.reports.timed_out = now > began + self._patience
+            if self._is_watched and now > max(began, looked) + _IDLE_SECONDS / 2:
+                looked, used, before = now, cpu_seconds(self.pids), used
+                if abs(used - before) < _IDLE_SHARE * _IDLE_SECONDS / 2:
+                    self.reports.unreached = "it only waits after its training, as a server does"
             if self.reports.timed_out or self._is_done():
                 self.stop()
 
@@ -154,6 +186,8 @@ class ScriptProcess:
         if not self.is_over:
             self.is_over, output = True, Path(self._scratch, "output")
             self.reports.output = self._masked(tail_of(output, _OUTPUT_LIMIT))
+            if self.reports.has_ended:
+                self.reports.files = self._written.to_json(self._public)
             assert self._supervisor.stdin is not None
             self._supervisor.stdin.close()
 
@@ -184,6 +218,7 @@ class ScriptProcess:
         self._sandbox = self._resources.enter_context(
             setting.guard.sandbox(variables, [scratch], in_use, setting.files)
         )
+        self._written = WrittenFiles(self._sandbox, variables, folder)
         orders = {
             "sandbox": asdict(self._sandbox),
             "plan_file": plan.save(),
@@ -209,12 +244,21 @@ class ScriptProcess:
         return self.reports.steps_done >= self._launch.steps
 
     @property
+    def _progress(self) -> int:
+        return self.reports.steps_done + len(self.reports.later_steps)
+
+    @property
     def _patience(self) -> float:
-        """The longest wait for a step. Later than the watched ones, the training may be over."""
-        return min(self._timeout, self.start_seconds) if self._is_watched else self._timeout
+        """The longest wait for a step or the end. A run that is only timed may be past training."""
+        if self._is_watched and self.reports.extent == Extent.TIMED:
+            return min(self._timeout, self.start_seconds)
+        return self._timeout
 
     def _is_done(self) -> bool:
-        return self.reports.exit_code is not None or (self._is_watched and not self.part[2].goes_on)
+        reports = self.reports
+        if self._is_watched and reports.extent == Extent.WATCHED:
+            return True
+        return bool(reports.unreached) or reports.exit_code is not None
 
     def _listen(self) -> None:
         """Take in what has arrived. The run's exit counts only once all of that is read."""
@@ -241,31 +285,60 @@ class ScriptProcess:
             self._take(connection, json.loads(line))
 
     def _take(self, connection: socket.socket, message: dict[str, Any]) -> None:
-        event = message["event"]
-        is_owner = "rank" in message and self._owners.setdefault(message["rank"], connection)
+        event, reports = message["event"], self.reports
+        if event in ("turn", "step"):
+            self._owners.setdefault(message["rank"], connection)
+        # Of several trainings in one command, the first is the one that is watched.
+        is_owner = connection in self._owners.values()
         if event == "failure":
             message["outcome"]["reason"] = self._public(message["outcome"]["reason"])
-            self.reports.failures.append(message)
+            reports.failures.append(message)
         elif event == "model":
             self._waiting[connection] = BEFORE_THE_MODEL
-        elif event == "finished" and connection not in self._owners.values():
-            # A later training of the same command has had its steps, and only the first counts.
-            self.reports.exit_code = 0
-            self.stop()
-        elif event == "finished" and self._is_watched:
-            self.stop()
         elif event == "turn":
-            if is_owner is connection and (seconds := message["seconds"]) is not None:
-                later, number = self.reports.later_steps, message["number"]
-                later[number] = max(seconds, later.get(number, 0))
-            self.reports.ranks = max(self.reports.ranks, message["ranks"])
-            self.has_room &= message["has_room"]
-            self._waiting[connection] = message["number"] if is_owner is connection else -1
-        elif event == "step" and is_owner is connection:
-            # Any printed word before a number is taken for a figure's name.
-            logged = message["observed"]["logged"]
-            message["observed"]["logged"] = {n: logged[n] for n in logged if self._masked(n) == n}
-            self.reports.steps[message["rank"]].append(message)
+            self._waiting[connection] = message["number"] if is_owner else -1
+            reports.ranks = max(reports.ranks, message["ranks"])
+            if is_owner and "seconds" in message:
+                self._take_turn(message)
+        elif event == "step" and is_owner:
+            resolved = message["observed"]["resolved"]
+            configurations = (resolved.get(name, {}) for name in ("trainer", "model"))
+            self._drop_secrets(message["observed"]["logged"], *configurations)
+            reports.steps[message["rank"]].append(message)
+        elif event == "shortened":
+            reports.is_shortened = True
+            reports.has_cut_training |= message["training"]
+        elif event == "files":
+            _send(connection, Reply(files=self._written.unread()))
+        elif event == "ending":
+            self._written.note_contents(message.pop("files"))
+            if message["rank"] == 0:
+                self._drop_secrets(*message["figures"].values())
+                reports.endings.insert(0 if is_owner else len(reports.endings), message)
+                reports.unreached = reports.unreached or message["unreached"]
+        elif event == "finished" and reports.extent != Extent.END:
+            if not is_owner:
+                reports.exit_code = 0
+            if self._is_watched or not is_owner:
+                self.stop()
+
+    def _take_turn(self, message: dict[str, Any]) -> None:
+        later, number = self.reports.later_steps, message["number"]
+        self.has_room &= message["has_room"]
+        self.has_workers |= message["has_workers"]
+        self.reports.planned_steps = message["planned_steps"]
+        self._last_seconds = message["seconds"]
+        if number > self._launch.steps:
+            later[number] = max(message["seconds"], later.get(number, 0))
+
+    def _drop_secrets(self, *named: dict[str, Any]) -> None:
+        """Drop the figures and settings that hold a secret. Any word may pass for a name."""
+        for own in named:
+            texts = {name: f"{name} {value}" for name, value in own.items()}
+            words = {word for text in texts.values() for word in text.split()}
+            secret = {word for word in words if self._masked(word) != word}
+            for name in [name for name, text in texts.items() if secret & {*text.split()}]:
+                del own[name]
 
     def _masked(self, text: str) -> str:
         return masked(scrubbed(text, self._variables), secrets_in(self._launch.command))
@@ -280,6 +353,11 @@ def close_all(runs: Sequence[ScriptProcess]) -> None:
         run.stop()
     for run in runs:
         run.close()
+
+
+def _send(connection: socket.socket, reply: Reply) -> None:
+    with contextlib.suppress(OSError):
+        connection.sendall(json.dumps(asdict(reply)).encode() + b"\n")
 
 
 def _free_port() -> int:

@@ -11,7 +11,7 @@ _MOST_ROUNDS_AHEAD = 3
 
 
 class Standby:
-    """The runs that wait before they make their models."""
+    """The runs that wait before they make their models, and what earlier runs have taught."""
 
     def __init__(self) -> None:
         self._runs: list[ScriptProcess] = []
@@ -20,6 +20,10 @@ class Standby:
         self.is_crowded = False
         # Two runs of these scripts got in each other's way.
         self.kept_apart: set[Launch] = set()
+        # These failed when an evaluation in their watched steps was shortened.
+        self.evaluated_whole: set[Launch] = set()
+        # All runs of a script are shortened alike, so that their ends can be compared.
+        self.fitting_steps: dict[Launch, int] = {}
 
     def take(self, parts: Sequence[Part], timeout: float, runs: list[ScriptProcess]) -> None:
         """Add a run of each part to `runs`, and wait until all have imported."""

@@ -1,11 +1,13 @@
 """Run a script on one side, or on two that take turns step by step."""
 
 import math
+import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from tunewatch.core.launch import MAX_STEPS, WITH_THE_PROFILER
+from tunewatch.core.launch import WITH_THE_PROFILER, Extent
 from tunewatch.core.metric import INTERPRETED
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import TRANSIENT
@@ -24,6 +26,10 @@ _SHARE_OF_START = 0.5
 _LEAST_LATER_SECONDS = 2.0
 # Threads take some milliseconds to settle after a freeze, so quick steps go on for this long.
 _LATER_TURN_SECONDS = 0.04
+# A loader's workers get ahead between two turns, which must not hide that they are slow.
+_TURN_SECONDS_WITH_WORKERS = 0.25
+# A training runs whole if it takes no longer than its start or than this, and has few enough steps.
+_WHOLE_SECONDS, _MOST_WHOLE_STEPS = 10.0, 1024
 
 
 def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Reports]:
@@ -32,7 +38,9 @@ def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> lis
     If two models would not fit, the side that began finishes before the other makes its model.
     """
     runs: list[ScriptProcess] = []
-    end, stages = 1 + max(launch.steps for _, launch, _ in parts), Stages()
+    last, stages = max(launch.steps for _, launch, _ in parts), Stages()
+    cuts_early = parts[0][1] not in standby.evaluated_whole
+    parts = [_with(part, cuts_early_evaluations=cuts_early) for part in parts]
     crowding = Crowding(standby.is_crowded)
     try:
         with stages.of("imports"):
@@ -40,18 +48,22 @@ def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> lis
         for run in runs if crowding.has_begun else ():
             run.stop_spinning(first_fair_step=1)
         with stages.of("first_call"):
-            has_room = _take_first_steps(runs, end, crowding)
-        for turn in range(1, end):
+            has_room = _take_first_steps(runs, last, crowding, standby)
+        for turn in range(1, last + 1):
             if turn > 1:
                 with stages.of("steps"):
                     _take_turn(runs, turn, crowding)
             if all(plan.traced - 2 == turn for *_, plan in parts):
                 with stages.of("profiler"):
                     _together(runs, turn + WITH_THE_PROFILER)
-        with stages.of("profiler"):
-            _together(runs, end)
+        going = [run for run in runs if has_room or not run.is_over]
+        _decide_on_shortening(going, standby)
+        # Several ranks cannot wait there, and would go on at the same time as the other side.
+        if all(run.reports.ranks == 1 or run.reports.extent == Extent.WATCHED for run in going):
+            with stages.of("profiler"):
+                _together(going, last + WITH_THE_PROFILER)
         with stages.of("later_steps"):
-            _go_on(runs if has_room else [run for run in runs if not run.is_over], end, crowding)
+            _go_on(going, last, crowding)
     finally:
         with stages.of("exit"):
             close_all(runs)
@@ -64,15 +76,18 @@ def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> lis
     ]
 
 
-def _take_first_steps(runs: Sequence[ScriptProcess], end: int, crowding: Crowding) -> bool:
+def _take_first_steps(
+    runs: Sequence[ScriptProcess], last: int, crowding: Crowding, standby: Standby
+) -> bool:
     """Say whether both models fit. If not, the side that has begun is finished now."""
     if all(run.part[2].starts_together for run in runs):
         _together(runs, 1)
     first, *others = either_order(len(runs))
     _take_turn(runs, 1, crowding, [first])
     if not (has_room := runs[first].has_room or runs[first].part[2].starts_together):
-        runs[first].advance(end)
-        _go_on([runs[first]], end, Crowding())
+        runs[first].advance(last)
+        _decide_on_shortening([runs[first]], standby)
+        _go_on([runs[first]], last, Crowding())
         runs[first].close()
     _take_turn(runs, 1, crowding, others)
     return has_room
@@ -94,23 +109,49 @@ def _take_turn(
             run.stop_spinning(first_fair_step=turn + 1)
 
 
-def _go_on(runs: Sequence[ScriptProcess], end: int, crowding: Crowding) -> None:
-    """Time more steps, for as long as they are cheap beside the start of another round."""
-    if not runs or any(run.is_over for run in runs):
+def _decide_on_shortening(runs: Sequence[ScriptProcess], standby: Standby) -> None:
+    """Tell runs that wait at their last watched step how long a training may be to run whole."""
+    if not (runs := [run for run in runs if not run.is_over]):
         return
+    launch = runs[0].part[1]
+    if launch not in standby.fitting_steps:
+        seconds = max(_WHOLE_SECONDS, *(run.start_seconds for run in runs))
+        step = max(statistics.fmean(run.step_seconds) for run in runs)
+        most = max(launch.steps, min(seconds / step, _MOST_WHOLE_STEPS))
+        # Few values make it likely that another command decides the same.
+        rounded = launch.steps * 2 ** int(math.log2(most / launch.steps))
+        planned = (run.reports.planned_steps or 0 for run in runs)
+        standby.fitting_steps[launch] = max(rounded, *(each * (each <= most) for each in planned))
+    for run in runs:
+        run.shorten_to(standby.fitting_steps[launch])
+
+
+def _go_on(runs: Sequence[ScriptProcess], last: int, crowding: Crowding) -> None:
+    """Take the runs to their ends, or time more steps while they are cheap beside another start."""
+    for run in runs:
+        run.freeze()
+    if runs and not any(run.is_over for run in runs):
+        step = max(min(run.step_seconds) for run in runs)
+        has_workers = any(run.has_workers for run in runs)
+        seconds = _TURN_SECONDS_WITH_WORKERS if has_workers else _LATER_TURN_SECONDS
+        steps_a_turn, until = math.ceil(seconds / step), _end_of_timing(runs, step)
+        for turn in range(last + 1 + steps_a_turn, last + _MOST_WHOLE_STEPS, steps_a_turn):
+            if any(run.is_over for run in runs) or time.monotonic() > until:
+                break
+            _take_turn(runs, turn, crowding)
+    for run in runs:
+        if run.reports.extent != Extent.TIMED:
+            run.advance(math.inf)
+
+
+def _end_of_timing(runs: Sequence[ScriptProcess], step_seconds: float) -> float:
+    if any(run.reports.extent == Extent.END for run in runs):
+        return math.inf
     allowed = max(_SHARE_OF_START * min(run.start_seconds for run in runs), _LEAST_LATER_SECONDS)
     # A length that varies cannot keep in step with a regular slow step.
     allowed *= between(100, 150) / 100
-    step = max(run.quickest_step for run in runs)
     # Each side has half, and a step that would outlast it does not begin.
-    until = time.monotonic() + len(runs) * (allowed / 2 - step)
-    steps_a_turn = math.ceil(_LATER_TURN_SECONDS / step)
-    for run in runs:
-        run.freeze()
-    for turn in range(end + steps_a_turn, end + MAX_STEPS, steps_a_turn):
-        if any(run.is_over for run in runs) or time.monotonic() > until:
-            return
-        _take_turn(runs, turn, crowding)
+    return time.monotonic() + len(runs) * (allowed / 2 - step_seconds)
 
 
 def _together(runs: Sequence[ScriptProcess], turn: float) -> None:
@@ -127,15 +168,22 @@ def outcomes_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -
     If it then runs, this script's sides run one after the other from now on.
     """
 
+    def run(parts: Sequence[Part]) -> list[Outcome]:
+        launch, reports = parts[0][1], run_in_turns(parts, timeout, standby)
+        cut_early = (each for each in reports if each.is_shortened and not each.has_cut_training)
+        has_failed = any(each.exit_code and each.steps_done < launch.steps for each in cut_early)
+        if has_failed and launch not in standby.evaluated_whole:
+            standby.evaluated_whole.add(launch)
+            return run(parts)
+        return [outcome_of(own, p[1].steps, timeout) for p, own in zip(parts, reports, strict=True)]
+
     def alone(part: Part) -> Outcome:
-        (reports,) = run_in_turns([part], timeout, standby)
-        return outcome_of(reports, part[1].steps, timeout)
+        return run([part])[0]
 
     if len(parts) == 1 or parts[0][1] in standby.kept_apart:
         by_side = {side: alone(parts[side]) for side in either_order(len(parts))}
         return [by_side[side] for side in range(len(parts))]
-    together = zip(parts, run_in_turns(parts, timeout, standby), strict=True)
-    outcomes = [outcome_of(reports, part[1].steps, timeout) for part, reports in together]
+    outcomes = run(parts)
     failed = [side for side, outcome in enumerate(outcomes) if outcome.status in TRANSIENT]
     again = {side: alone(parts[side]) for side in failed}
     if any(outcome.status not in TRANSIENT for outcome in again.values()):
@@ -148,7 +196,7 @@ def measure_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) ->
     """Take every metric. A script that ends before its traced steps runs again for those."""
     outcomes = outcomes_in_turns(
         [
-            _tracing(part, part[1].steps if part[1].steps >= _FEWEST_FOR_ALL else 0)
+            _with(part, traced=part[1].steps if part[1].steps >= _FEWEST_FOR_ALL else 0)
             for part in parts
         ],
         timeout,
@@ -160,7 +208,10 @@ def measure_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) ->
         if outcome.observation and not _FEWEST_FOR_ALL <= parts[side][1].steps == steps_of(outcome)
     ]
     if short:
-        again = [_tracing(parts[side], steps_of(outcomes[side]), goes_on=False) for side in short]
+        again = [
+            _with(parts[side], traced=steps_of(outcomes[side]), extent=Extent.WATCHED)
+            for side in short
+        ]
         for side, counted in zip(short, outcomes_in_turns(again, timeout, standby), strict=True):
             outcomes[side] = _with_counts(outcomes[side], counted)
     return outcomes
@@ -170,9 +221,9 @@ def steps_of(outcome: Outcome) -> int:
     return int(outcome.figures.get("steps", 0))
 
 
-def _tracing(part: Part, last: int, goes_on: bool = True) -> Part:
+def _with(part: Part, **choices: Any) -> Part:
     setting, launch, plan = part
-    return setting, launch, replace(plan, traced=last, goes_on=plan.goes_on and goes_on)
+    return setting, launch, replace(plan, **choices)
 
 
 def _with_counts(timed: Outcome, counted: Outcome) -> Outcome:

@@ -6,7 +6,7 @@ from tunewatch.analysis.allocations import changed_allocations
 from tunewatch.analysis.operators import changed_operators
 from tunewatch.core.cause import AllocationChange, OperatorChange
 from tunewatch.core.change import Change, Verdict
-from tunewatch.core.metric import OF_COMPILER, VARYING
+from tunewatch.core.metric import OF_COMPILER, OF_SCRIPTS, VARYING
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome
 from tunewatch.runners.project import Project
@@ -27,7 +27,7 @@ class Culprits(NamedTuple):
 def find_culprits(
     project: Project, entry: Entry, good: Side, bad: Side, change: Change
 ) -> Culprits:
-    is_in_a_warm_call = change.metric not in ("startup_time", "first_call_time", *OF_COMPILER)
+    is_in_a_warm_call = change.metric not in ("first_call_time", *OF_SCRIPTS, *OF_COMPILER)
     if change.verdict in (Verdict.BROKEN, Verdict.CHANGED) or entry.method or not is_in_a_warm_call:
         return Culprits([], None, [])
     profiles, of_memory = [], change.unit == "bytes"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tunewatch.analysis.bisection import Level, Scale
 from tunewatch.analysis.counts import least_change
-from tunewatch.analysis.numerics.verdict import judge_numerics, judge_without_rerun
+from tunewatch.analysis.numerics.whole_run import judge_script, judge_without_rerun
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import Unreachable
 from tunewatch.core.record import Outcome
@@ -137,9 +137,7 @@ class Probes:
         targets = self.project.prepare_pair(self._old, side, self._selection)
         if entry.is_script:
             first = self._outcome(self._old, "old"), outcome
-            found = judge_numerics(
-                entry.case, first, functools.partial(rerun_script, targets, entry)
-            )
+            found = judge_script(entry.case, first, functools.partial(rerun_script, targets, entry))
         else:
             found = StepNumerics(entry).judge(targets)
         if found is None or found.verdict is Verdict.INCONCLUSIVE:

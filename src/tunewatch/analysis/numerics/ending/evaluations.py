@@ -1,0 +1,83 @@
+"""Compare what models are given and what they return outside training, sample by sample."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy
+from numpy.typing import NDArray
+
+from tunewatch.analysis.numerics.ending.logs import figures_apart
+from tunewatch.analysis.numerics.ending.measure import Json, Measure, Measures, jump_of_rows
+from tunewatch.analysis.numerics.sentences import Difference, figure_difference, share
+from tunewatch.core.errors import count_of
+from tunewatch.core.observation import unpack
+
+_NOUNS = {"output": "outputs", "input": "inputs", "predictions": "rows"}
+
+
+def of_evaluations(old: Sequence[Json], new: Sequence[Json], last_step: int) -> Measures:
+    """Compare the evaluations after each step. One that the new side has added is no change."""
+    found = Measures()
+    for name, step in dict.fromkeys(map(_occasion, old)):
+        before, after = ([e for e in own if _occasion(e) == (name, step)] for own in (old, new))
+        if not after and step and (step == last_step or not new):
+            gone = Difference("evaluation", f"there is no {name} after step {step} any more")
+            found[name, step] = Measure(math.inf, gone, step)
+        for number, pair in enumerate(_pairs(before, after)):
+            found |= {(name, step, number, key): each for key, each in _measures(*pair)}
+    return found
+
+
+def _occasion(evaluation: Json) -> tuple[str, int]:
+    return evaluation["name"], evaluation["step"]
+
+
+def _pairs(old: Sequence[Json], new: Sequence[Json]) -> list[tuple[Json, Json]]:
+    """Pair evaluations by their order, or if the sides have not as many, each with its nearest."""
+    if len(old) == len(new) or not new:
+        return [*zip(old, new, strict=False)]
+
+    def distance(pair: tuple[Json, Json]) -> float:
+        return max((measure.distance for _, measure in _measures(*pair)), default=0)
+
+    of_old = [min(((a, b) for b in new), key=distance) for a in old]
+    of_new = (min(((a, b) for a in old), key=distance) for b in new)
+    return of_old + [(a, b) for a, b in of_new if a["digest"] == b["digest"]]
+
+
+def _measures(old: Json, new: Json) -> Iterator[tuple[str, Measure]]:
+    step = old["step"]
+    subject = f"the {old['name']} " + (f"after step {step}" if step else "before the training")
+    places = {key: place for place, key in enumerate(new["keys"])}
+    shared = [(place, places[key]) for place, key in enumerate(old["keys"]) if key in places]
+    # The first batches of a shortened evaluation hold other samples if only their order differs.
+    if old["digest"] != new["digest"] and ((old["is_whole"] and new["is_whole"]) or not shared):
+        clause, jump = "gets other samples", 0.0
+        if shared and not (old["is_given"] and new["is_given"]):
+            clause, jump = "gets or generates other tokens", math.inf
+        elif old["is_whole"] and old["samples"] != new["samples"]:
+            clause = f"gets {count_of(new['samples'], 'sample')} in place of {old['samples']:,}"
+        found = Difference("evaluation", f"{subject} {clause}")
+        yield "samples", Measure(math.inf, found, step, jump)
+    for name in (name for name in old["outputs"] if name in new["outputs"]):
+        before, after = (unpack(side["outputs"][name]) for side in (old, new))
+        if rows := [[before[a], after[b]] for a, b in shared if a in before and b in after]:
+            apart = _distance(*numpy.array(rows, float).swapaxes(0, 1))
+            state = "not finite on one side" if math.isinf(apart) else f"off by {share(apart)}"
+            found = Difference(
+                "evaluation", f"in {subject}, the {_NOUNS.get(name, name)} are {state}"
+            )
+            jump = jump_of_rows(len(rows)) if name == "tokens" else 0
+            yield name, Measure(apart, found, step, jump)
+    if old["loss"] and new["loss"] and all(old[key] == new[key] for key in ("order", "batches")):
+        losses = float(old["loss"]), float(new["loss"])
+        found = figure_difference("evaluation", f"loss of {subject}", *losses)
+        yield "loss", Measure(figures_apart(losses), found, step)
+
+
+def _distance(old: NDArray[numpy.float64], new: NDArray[numpy.float64]) -> float:
+    is_finite = numpy.isfinite(old)
+    if (is_finite != numpy.isfinite(new)).any():
+        return math.inf
+    old, new = old[is_finite], new[is_finite]
+    return float(numpy.linalg.norm(old - new) / (max(map(numpy.linalg.norm, (old, new))) or 1))

@@ -1,0 +1,72 @@
+"""Compare what two runs' files hold. Their sizes are a cost, and an added file is no change."""
+
+import math
+from collections.abc import Iterator
+
+import numpy
+
+from tunewatch.analysis.numerics import figures
+from tunewatch.analysis.numerics.course import Course, new_names, tensors_of
+from tunewatch.analysis.numerics.ending.measure import (
+    MANY_ROWS,
+    Json,
+    Measure,
+    Measures,
+    distances_by_kind,
+    jump_of_rows,
+    lost_tensors,
+    named,
+)
+from tunewatch.analysis.numerics.sentences import Difference, share
+from tunewatch.core.errors import count_of
+
+
+def of_files(old: Json, new: Json) -> Measures:
+    found = Measures()
+    for name, file in old.items():
+        if name not in new:
+            gone = Difference("files", f"{name} is no longer written")
+            found["file", name] = Measure(math.inf, gone)
+        elif "contents" in file and "contents" in new[name]:
+            before, after = (tensors_of(*side["contents"]) for side in (file, new[name]))
+            compare = _of_table if file["contents"][0].get("is_table") else _of_checkpoint
+            found |= {("file", name, key): each for key, each in compare(name, before, after)}
+    return found
+
+
+def _of_checkpoint(file: str, old: Course, new: Course) -> Iterator[tuple[str, Measure]]:
+    new = new.renamed(new_names(old, new))
+    if lost := lost_tensors(old, new):
+        found = Difference("files", f"{file} no longer holds {named(lost)}", lost)
+        yield "lost", Measure(math.inf, found)
+    shared = (name for name in old.tensors if name in new.tensors)
+    if retyped := [name for name in shared if old.tensors[name].dtype != new.tensors[name].dtype]:
+        before, after = (side.tensors[retyped[0]].dtype for side in (old, new))
+        clause = f"{file} holds {named(retyped)} as {after} in place of {before}"
+        yield "dtype", Measure(math.inf, Difference("files", clause, retyped))
+    for kind, (apart, names) in distances_by_kind(old.start, new.start).items():
+        state = f"off by {share(apart)}" if math.isfinite(apart) else "unlike the old side's"
+        if not numpy.isfinite(row := new.start[names[0]]).all():
+            state = "not finite"
+        clause = f"in {file}, {named(names, 'is', 'are')} {state if row.any() else 'zero'}"
+        yield f".{kind}", Measure(apart, Difference("files", clause, names))
+
+
+def _of_table(file: str, old: Course, new: Course) -> Iterator[tuple[str, Measure]]:
+    for name in (name for name in old.start if name in new.start and figures.is_result(name)):
+        rows, subject = old.tensors[name].size, f"in {file}, {name.replace('column_', 'column ')}"
+        if (now := new.tensors[name].size) != rows:
+            clause = f"{subject} has {count_of(now, 'value')} in place of {rows:,}"
+            yield name, Measure(math.inf, Difference("files", clause), jump=math.inf)
+            continue
+        is_decimal = old.tensors[name].dtype == "float64"
+        jump = (
+            0
+            if is_decimal and (rows >= MANY_ROWS or figures.is_smooth(name))
+            else jump_of_rows(rows)
+        )
+        for apart, _ in distances_by_kind({name: old.start[name]}, new.start).values():
+            yield (
+                name,
+                Measure(apart, Difference("files", f"{subject} has other values"), jump=jump),
+            )

@@ -1,0 +1,51 @@
+"""Compare the losses of the later steps, and what is logged or printed after the training."""
+
+import math
+from collections.abc import Sequence
+
+from tunewatch.analysis.numerics import figures
+from tunewatch.analysis.numerics.ending.measure import Json, Measure, Measures
+from tunewatch.analysis.numerics.figures import Figure
+from tunewatch.analysis.numerics.sentences import figure_difference
+
+# Where rounding differs, an accuracy of a few samples may jump by this share.
+_JUMP_OF_SCORE = 0.2
+
+
+def of_later_losses(old: Sequence[Json], new: Sequence[Json], first_step: int) -> Measures:
+    both = enumerate(zip(old, new, strict=False), first_step)
+    losses = {step: (before["loss"], after["loss"]) for step, (before, after) in both}
+    gaps = {step: figures.apart(*pair) for step, pair in losses.items() if None not in pair}
+    if not (widest := max(gaps.values(), default=0)):
+        return {}
+    values = (float(loss) for step in gaps for loss in losses[step])
+    size = math.hypot(*filter(math.isfinite, values)) / math.sqrt(2)
+    step = next(step for step, each in gaps.items() if each >= widest / 4)
+    found = figure_difference("loss", "loss", *losses[step])
+    found = found._replace(clause=f"at step {step} {found.clause}")
+    return {("loss",): Measure(math.hypot(*gaps.values()) / (size or 1), found, step)}
+
+
+def of_figures(old: Json, new: Json) -> Measures:
+    """Compare the figures of known names, and the decimals that the user's own code prints."""
+    found = Measures()
+    for source, name in ((s, name) for s in old if s in new for name in old[s] if name in new[s]):
+        before, after = old[source][name], new[source][name]
+        is_known = figures.is_known(name) or source == "logged"
+        if figures.is_result(name) and (is_known or (source == "own" and "." in before[-1])):
+            pairs = [*zip(before, after, strict=False)] if len(before) == len(after) else []
+            pair = max([*pairs, (before[-1], after[-1])], key=figures_apart)
+            told = figure_difference("logged" if source == "logged" else "printed", name, *pair)
+            jump = 0 if figures.is_smooth(name) else _JUMP_OF_SCORE if is_known else math.inf
+            found["figure", source, name] = Measure(
+                figures_apart(pair), told._replace(what="logged"), jump=jump
+            )
+    return found
+
+
+def figures_apart(pair: tuple[Figure, Figure]) -> float:
+    """Return the relative distance of two figures, or 0 if only their last digits differ."""
+    if not figures.differ(*pair, [], 0):
+        return 0.0
+    apart = figures.apart(*pair)
+    return apart if math.isinf(apart) else apart / max(abs(float(each)) for each in pair)

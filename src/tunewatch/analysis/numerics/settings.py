@@ -1,0 +1,268 @@
+"""Compare the settings that two runs have resolved. They are exact, so no noise floor applies."""
+
+import enum
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tunewatch.analysis.numerics.course import Course
+from tunewatch.analysis.numerics.pair import differing_inputs
+from tunewatch.core.errors import count_of
+
+Ending = Mapping[str, Any]
+
+
+class Effect(enum.IntEnum):
+    """What a setting's change means for the verdict, from the most to the least."""
+
+    # It changes what is learnt, now or later in the run.
+    ALWAYS = enum.auto()
+    # It does so too, unless identical steps show that it has no effect on this model.
+    UNLESS_IDENTICAL = enum.auto()
+    # It is named as a possible cause if the runs differ.
+    UNKNOWN = enum.auto()
+    COST = enum.auto()
+
+
+_OF_COSTS = re.compile(
+    r"(.*\.)?(\w+_checkpointing.*|attn_implementation|use_liger.*|torch_compile.*|optim|fused"
+    r"|foreach|per_device_\w+_batch_size|gradient_accumulation_steps|accumulate_grad_batches"
+    r"|dataloader_(num_workers|pin_memory|persistent_workers|prefetch_factor)|use_cache|tf32|bf16"
+    r"|fp16|precision|padding_free|pad_to_multiple_of|activation_offloading|experts_implementation)"
+)
+_OF_LEARNING = re.compile(
+    r"(.*\.)?(\w*norm_eps(ilon)?|rope_theta|rope_(scaling|parameters)\.\w+|hidden_act\w*|r|beta"
+    r"|\w+_softcapping|router_aux_loss_coef|lora_alpha|use_(rs|d)\w*ora|label_smoothing\w*"
+    r"|neftune_noise_alpha|tie_word_embeddings|num_experts_per_tok)"
+)
+# A learning rate may be kept in a tensor of 32 bits.
+_TOLERANCE = 1e-6
+_WORDS = {
+    "lr": "the learning rate",
+    "weight_decay": "the weight decay",
+    "max_grad_norm": "the clipping norm",
+    "max_grad_value": "the clipping value",
+    "planned_steps": "the number of planned steps",
+    "steps": "the number of steps",
+    "samples": "the number of samples in an epoch",
+    "dtype": "the type",
+    "trainable": "the number of trainable values",
+    "labels": "the number of tokens with a label",
+    "skipped_steps": "the number of steps that the loss scaler skips",
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A setting that differs from `step` on, perhaps for only some `parameters`."""
+
+    name: str
+    old: Any
+    new: Any
+    effect: Effect
+    step: int = 1
+    parameters: Sequence[str] = field(default=(), compare=False)
+    wording: str | None = field(default=None, compare=False)
+
+    @property
+    def clause(self) -> str:
+        if self.wording:
+            return self.wording
+        subject = _WORDS.get(self.name, self.name)
+        if names := self.parameters:
+            subject += f" of {names[0]}" + (f" and {len(names) - 1} more" if names[1:] else "")
+        return f"{subject} is {_written(self.new)} in place of {_written(self.old)}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "old": self.old, "new": self.new}
+
+
+def differing_settings(old: Course, new: Course, endings: Sequence[Ending]) -> list[Setting]:
+    """List each setting once, the weightiest first. A key that only one side has is left out."""
+    if not all("resolved" in course.steps[0] for course in (old, new)):
+        return []
+    found = [*_of_plan(old, new, endings)]
+    for step in range(min(len(old.steps), len(new.steps))):
+        found += [*_of_optimizers(old, new, step), *_of_step(old, new, step)]
+    found += [*_of_schedules(old, new, endings), *_of_types(old, new), *_of_keys(old, new)]
+    first: dict[str, Setting] = {}
+    for setting in found:
+        first.setdefault(setting.name, setting)
+    # These are the trainer's words for what is measured above.
+    for name in ("learning_rate", "adam_beta1", "adam_beta2", "adam_epsilon", "max_steps"):
+        first.pop(name, None)
+    return sorted(first.values(), key=lambda setting: (setting.effect, setting.step))
+
+
+def _of_plan(old: Course, new: Course, endings: Sequence[Ending]) -> Iterator[Setting]:
+    planned = [course.steps[0]["resolved"].get("planned_steps") for course in (old, new)]
+    yield from _if_other("planned_steps", planned, Effect.ALWAYS)
+    samples = [each.get("loop", {}).get("samples") for each in endings]
+    yield from _if_other("samples", samples, Effect.ALWAYS)
+    steps, wholes = ([each.get(key) for each in endings] for key in ("steps", "is_whole"))
+    if all(wholes) and not _differ(*planned):
+        yield from _if_other("steps", steps, Effect.ALWAYS)
+    elif _differ(*wholes) and not any(planned) and any(each.get("is_cut") for each in endings):
+        shown = [n if is_whole else f"over {n}" for n, is_whole in zip(steps, wholes, strict=True)]
+        yield from _if_other("steps", shown, Effect.ALWAYS)
+
+
+def _of_optimizers(old: Course, new: Course, step: int) -> Iterator[Setting]:
+    before, after = (course.steps[step]["optimizer"] for course in (old, new))
+    shared = [name for name in before if name in after]
+    moved: dict[str, list[str]] = {}
+    for name in shared:
+        for key in before[name].keys() & after[name].keys() - {"of"}:
+            if _differ(*(_value_of(side[name], key) for side in (before, after))):
+                moved.setdefault(key, []).append(name)
+    for key, names in sorted(moved.items()):
+        effect = Effect.COST if _OF_COSTS.fullmatch(key) else Effect.ALWAYS
+        values = (_value_of(side[names[0]], key) for side in (before, after))
+        is_everywhere = len(names) == sum(
+            bool(before[n].get(key) or after[n].get(key)) for n in shared
+        )
+        yield Setting(
+            key, next(values), next(values), effect, step + 1, () if is_everywhere else names
+        )
+    paired = old.tensors.keys() & new.tensors.keys()
+    frozen, thawed = (
+        [n for n in a if n in paired and n not in b] for a, b in ((before, after), (after, before))
+    )
+    if names := frozen or thawed:
+        sizes = [sum(c.tensors[n].size for n in own) for c, own in ((old, before), (new, after))]
+        verb = "no longer trained" if frozen else "now trained"
+        some = f"{count_of(len(names), 'parameter')}, such as {names[0]}, are"
+        wording = f"{some if names[1:] else names[0] + ' is'} {verb}"
+        yield Setting(
+            "trainable", sizes[0], sizes[1], Effect.UNLESS_IDENTICAL, step + 1, names, wording
+        )
+
+
+def _of_step(old: Course, new: Course, step: int) -> Iterator[Setting]:
+    before, after = (course.steps[step]["resolved"] for course in (old, new))
+    number = step + 1
+    if before.get("is_skipped") != after.get("is_skipped"):
+        counts = [sum("is_skipped" in each["resolved"] for each in c.steps) for c in (old, new)]
+        yield Setting("skipped_steps", counts[0], counts[1], Effect.ALWAYS, number)
+    for name in ("max_grad_norm", "max_grad_value"):
+        if _differ(before.get(name, 0), after.get(name, 0)):
+            yield Setting(name, before.get(name), after.get(name), Effect.ALWAYS, number)
+    if "dropout" in before or "dropout" in after:
+        yield from _of_dropout(_lasting(old, step), _lasting(new, step), number)
+    if "labels" in before and "labels" in after and before["labels"] != after["labels"]:
+        counts = [before["labels"]["count"], after["labels"]["count"]]
+        wording = "other tokens carry a label" if counts[0] == counts[1] else None
+        # Other samples have other labels too, and are better told as other data.
+        name = "data" if "input_ids" in differing_inputs(old, new, step) else "labels"
+        wording = wording or f"{_WORDS['labels']} is {counts[1]:,} in place of {counts[0]:,}"
+        yield Setting(name, counts[0], counts[1], Effect.UNLESS_IDENTICAL, number, (), wording)
+
+
+def _of_dropout(old: Mapping[str, Any], new: Mapping[str, Any], step: int) -> Iterator[Setting]:
+    before, after = old.get("dropout", {}), new.get("dropout", {})
+    moved = [name for name in before if _differ(before[name], after.get(name))]
+    values = [before[moved[0]], after[moved[0]]] if moved else []
+    if not moved and (rates := [{*own.values()} - {0} for own in (before, after)])[0] != rates[1]:
+        values = [max(own - other, default=0.0) for own, other in (rates, rates[::-1])]
+    modes = [own.get("training_mode") for own in (old, new)]
+    if _differ(*modes):
+        wording = f"the model trains in {'training' if modes[1] else 'evaluation'} mode"
+        wording += f", so dropout is {'on' if modes[1] else 'off'}" if values else ""
+        effect = Effect.UNLESS_IDENTICAL if values else Effect.UNKNOWN
+        yield Setting("training_mode", modes[0], modes[1], effect, step, (), wording)
+    if values:
+        # The mode's sentence has said it already.
+        effect = Effect.UNKNOWN if _differ(*modes) else Effect.UNLESS_IDENTICAL
+        yield Setting("dropout", values[0], values[1], effect, step)
+
+
+def _of_schedules(old: Course, new: Course, endings: Sequence[Ending]) -> Iterator[Setting]:
+    """Compare the rates of the later steps, and those that a shortened run would have had."""
+    is_whole = all(each.get("is_whole") for each in endings)
+    before, after = map(_rates_ahead, (old, new), endings, [is_whole] * 2)
+    if any("schedule" in course.steps[0]["resolved"] for course in (old, new)):
+        # A rate that has no scheduler, and has not moved so far, stays as it is.
+        for course, own, other in ((old, before, after), (new, after, before)):
+            rates = [_rates_in(step) for step in course.steps] + [*own.values()]
+            if "schedule" not in course.steps[0]["resolved"] and rates.count(rates[0]) == len(
+                rates
+            ):
+                own |= dict.fromkeys(other, rates[0])
+    steps = [n for n in sorted(before.keys() & after.keys()) if _differ(before[n], after[n])]
+    if any(_differ(*map(_rates_in, own)) for own in zip(old.steps, new.steps, strict=False)):
+        return
+    for step in steps[:1]:
+        # The first difference is often too small to show what has happened.
+        widest = max(steps, key=lambda n: abs(sum(before[n]) - sum(after[n])))
+        values = [own[0] if len(own) == 1 else own for own in (before[widest], after[widest])]
+        wording = (
+            f"the schedule differs: at step {widest:,} the learning rate is "
+            f"{_written(values[1])} in place of {_written(values[0])}"
+        )
+        yield Setting("schedule", values[0], values[1], Effect.ALWAYS, step, (), wording)
+
+
+def _rates_ahead(course: Course, ending: Ending, is_whole: bool) -> dict[int, list[float]]:
+    planned = {} if is_whole else course.steps[0]["resolved"].get("schedule", {})
+    taken = ending["processes"][0]["later_steps"] if ending else []
+    rates = {int(number) + 1: own for number, own in planned.items()}
+    return rates | {n: step["lr"] for n, step in enumerate(taken, len(course.steps) + 1)}
+
+
+def _rates_in(step: Mapping[str, Any]) -> list[float]:
+    return sorted({own["lr"] for own in step["optimizer"].values() if own.get("lr") is not None})
+
+
+def _of_types(old: Course, new: Course) -> Iterator[Setting]:
+    shared = (name for name in old.tensors if name in new.tensors)
+    names = [name for name in shared if old.tensors[name].dtype != new.tensors[name].dtype]
+    trained = [name for name in names if name in old.steps[0]["optimizer"]]
+    if names := trained or names:
+        effect = Effect.ALWAYS if trained else Effect.UNLESS_IDENTICAL
+        before, after = (course.tensors[names[0]].dtype for course in (old, new))
+        yield Setting("dtype", before, after, effect, 1, names)
+
+
+def _of_keys(old: Course, new: Course) -> Iterator[Setting]:
+    for part in ("trainer", "model"):
+        before, after = (course.steps[0]["resolved"].get(part, {}) for course in (old, new))
+        for name in sorted(before.keys() & after.keys()):
+            effect = Effect.UNLESS_IDENTICAL if _OF_LEARNING.fullmatch(name) else Effect.UNKNOWN
+            effect = Effect.COST if _OF_COSTS.fullmatch(name) else effect
+            if isinstance(before[name], str) == isinstance(after[name], str):
+                yield from _if_other(name, [before[name], after[name]], effect)
+
+
+def _lasting(course: Course, step: int) -> dict[str, Any]:
+    """Return the settings at a step. Most are stored only when they change."""
+    return dict(item for each in course.steps[: step + 1] for item in each["resolved"].items())
+
+
+def _value_of(group: Mapping[str, Any], key: str) -> Any:
+    return bool(group[key]) if _OF_COSTS.fullmatch(key) else group[key]
+
+
+def _if_other(name: str, values: Sequence[Any], effect: Effect) -> Iterator[Setting]:
+    if _differ(*values):
+        yield Setting(name, values[0], values[1], effect)
+
+
+def _differ(old: Any, new: Any) -> bool:
+    """Say whether two values are both known, and are not the same."""
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) != len(new) or any(map(_differ, old, new))
+    if isinstance(old, int | float) and isinstance(new, int | float):
+        return not math.isclose(
+            old, new, rel_tol=_TOLERANCE * (float in (type(old), type(new))), abs_tol=1e-15
+        )
+    return old is not None and new is not None and bool(old != new)
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, list):
+        return f"({', '.join(map(_written, value))})"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "none" if value is None else f"{value:,}" if type(value) is int else str(value)

@@ -1,0 +1,264 @@
+"""The verdict on a script's whole run: its settings, its watched steps and its ending."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn, Protocol
+
+from tunewatch.analysis.numerics.course import Course, courses_of, new_names
+from tunewatch.analysis.numerics.ending import measures_between
+from tunewatch.analysis.numerics.ending.measure import Measure, Measures
+from tunewatch.analysis.numerics.gaps import Gap
+from tunewatch.analysis.numerics.pair import has_equal_learning
+from tunewatch.analysis.numerics.settings import Effect, Setting, differing_settings
+from tunewatch.analysis.numerics.verdict import MOST_PARAMETERS, judge_numerics, nudge_for
+from tunewatch.core.case import Case
+from tunewatch.core.change import Change, Numerics, Verdict
+from tunewatch.core.launch import Extent
+from tunewatch.core.metric import NUMERICS
+from tunewatch.core.record import Outcome
+
+# What is not computed anew may differ by this share, and what other rounding has led to by that.
+_LEAST_IF_EXACT, _LEAST_IF_ROUNDED = 1e-4, 1e-3
+# An evaluation passes through the whole model, so its outputs are off by several rounding errors.
+_ROUNDING_ERRORS = 8
+# One twin gives only a rough floor for the end of a run.
+_MARGIN = 4
+_MOST_TOLD = 3
+
+
+class Rerun(Protocol):
+    def __call__(self, nudge: float, *, extent: Extent = ...) -> Sequence[Outcome]:
+        """Run both sides again, with their weights nudged by this share."""
+
+
+class _RerunNeeded(Exception):
+    pass
+
+
+class _Runs:
+    """Two runs of a script, and all that differs in them beyond their watched steps."""
+
+    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+        self.observations = [outcome.observation or {} for outcome in outcomes]
+        self.endings = [each.get("ending", {}) for each in self.observations]
+        self.ranks = [
+            (old, new.renamed(new_names(old, new)))
+            for old, new in zip(*map(courses_of, self.observations), strict=False)
+        ]
+
+    @functools.cached_property
+    def settings(self) -> list[Setting]:
+        found: dict[str, Setting] = {}
+        for rank, (old, new) in enumerate(self.ranks):
+            for each in differing_settings(old, new, [{}, {}] if rank else self.endings):
+                clause = f"on rank {rank} {each.clause}"
+                found.setdefault(each.name, replace(each, wording=clause) if rank else each)
+        return sorted(found.values(), key=lambda setting: (setting.effect, setting.step))
+
+    @functools.cached_property
+    def measures(self) -> Measures:
+        old, new = self.endings
+        return measures_between(old, new, len(self.ranks[0][0].steps) + 1) if old and new else {}
+
+    @functools.cached_property
+    def has_equal_steps(self) -> bool:
+        return all(has_equal_learning(*sides) for sides in self.ranks)
+
+    @property
+    def has_equal_training(self) -> bool:
+        return self.has_equal_steps and (0, "loss") not in self.measures
+
+    @property
+    def decisive_settings(self) -> list[Setting]:
+        most = Effect.ALWAYS if self.has_equal_steps else Effect.UNLESS_IDENTICAL
+        return [each for each in self.settings if each.effect <= most]
+
+    @functools.cached_property
+    def least(self) -> float:
+        """The distance that rounding explains in anything that moves smoothly."""
+        if self.is_exact:
+            return _LEAST_IF_EXACT
+        least = max(_LEAST_IF_EXACT, _ROUNDING_ERRORS * nudge_for(self.observations[0]))
+        if self.has_equal_training:
+            return least
+        return max(least, _LEAST_IF_ROUNDED, 2 * _last_distance(*self.ranks[0]))
+
+    @functools.cached_property
+    def is_exact(self) -> bool:
+        """Whether no rounding differs, so that even a single flipped token is a change."""
+        evaluated = (m for m in self.measures.values() if m.difference.what == "evaluation")
+        is_rounded = any(each.distance < math.inf and not each.jump for each in evaluated)
+        return self.has_equal_training and not is_rounded
+
+    def allowed(self, measure: Measure, floor: float = 0.0) -> float:
+        if self.is_exact:
+            # What has jumped between two equal runs follows the clock or chance.
+            return math.inf if measure.jump and floor else max(self.least, _MARGIN * floor)
+        return max(self.least, measure.jump, _MARGIN * floor)
+
+    @property
+    def suspects(self) -> Measures:
+        return {key: m for key, m in self.measures.items() if m.distance > self.allowed(m)}
+
+
+def judge_script(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change | None:
+    """Judge a script's numerics. Its twins go to the end only if something differs there."""
+    if not all(outcome.observation for outcome in first):
+        return judge_numerics(case, first, rerun)
+    if not are_shortened_alike(first):
+        first = rerun(0, extent=Extent.END)
+        return judge_script(case, first, rerun) if are_shortened_alike(first) else None
+    plain = _Runs(first)
+    is_suspect = any(not each.only_explains for each in plain.suspects.values())
+    needs_twins = is_suspect or bool(plain.decisive_settings)
+    nudge = 0.0 if plain.has_equal_training else nudge_for(plain.observations[0])
+    twins = functools.cache(lambda: rerun(nudge, extent=Extent.END))
+    row = judge_numerics(case, first, lambda n: twins() if needs_twins and n == nudge else rerun(n))
+    if not (row and row.numerics):
+        return row
+    if needs_twins and (row.verdict is not Verdict.CHANGED or plain.decisive_settings):
+        if failed := next((each for each in twins() if not each.observation), None):
+            reason = f"a further run gave no result ({failed.status}: {failed.reason})"
+            return row if row.verdict is Verdict.CHANGED else _open(row, reason)
+        row = _with_twins(row, plain, first, twins())
+    return _with_settings(row, plain)
+
+
+def judge_without_rerun(case: Case, old: Outcome, new: Outcome) -> Change | None:
+    """Return the verdict if these two outcomes are enough for one, as identical ones are."""
+
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise _RerunNeeded
+
+    with contextlib.suppress(_RerunNeeded):
+        return judge_script(case, (old, new), refuse)
+    return None
+
+
+def are_shortened_alike(outcomes: Sequence[Outcome]) -> bool:
+    """Say whether two runs' ends can be compared. Those of two commands may be cut elsewhere."""
+    old, new = ((outcome.observation or {}).get("ending") for outcome in outcomes)
+    if not (old and new) or old["fitting_steps"] == new["fitting_steps"]:
+        return True
+    evaluations = (e for own in (old, new) for p in own["processes"] for e in p["evaluations"])
+    is_whole = old["is_whole"] and new["is_whole"] and all(each["is_whole"] for each in evaluations)
+    return bool(is_whole or None in (old["fitting_steps"], new["fitting_steps"]))
+
+
+def _with_twins(
+    row: Change, plain: _Runs, first: Sequence[Outcome], twins: Sequence[Outcome]
+) -> Change:
+    """Add what differs in the settings or in the ending, and does so between the twins too."""
+    again = _Runs(twins)
+    settings = [each for each in plain.decisive_settings if each in again.settings]
+    if row.verdict is Verdict.CHANGED:
+        # Its sentence has these already.
+        said = ("data", "dtype" if row.numerics and row.numerics.what == "start" else None)
+        settings = [each for each in settings if each.name not in said]
+    if settings:
+        return _led_by(row, settings)
+    if row.verdict is not Verdict.SAME:
+        return row
+    if plain.suspects and not all(again.endings):
+        return _open(row, "its ends differ, and a further run did not get there")
+    floors = [_Runs(pair).measures for pair in zip(first, twins, strict=True)]
+    found, unsteady = [], []
+    for key, measure in plain.suspects.items():
+        old, new = (own[key].distance if key in own else 0.0 for own in floors)
+        # A fault may raise the new side's floor, unless nothing was nudged.
+        allowed = plain.allowed(measure, max(old, new if plain.has_equal_training else 0))
+        if key in again.measures and min(measure.distance, again.measures[key].distance) > allowed:
+            found.append(measure)
+        elif allowed >= 1 and not (measure.jump or measure.only_explains):
+            unsteady.append(measure)
+    if any(not each.only_explains for each in found):
+        return _changed_at_end(row, found, plain.endings[0]["steps"])
+    if unsteady:
+        told = f"{_capital(unsteady[0].difference.clause)}, but two runs of one side differ so too."
+        return replace(row, reason=" ".join(filter(None, [row.reason, told])))
+    return row
+
+
+def _led_by(row: Change, settings: Sequence[Setting]) -> Change:
+    assert row.numerics is not None
+    lead = settings[0]
+    clauses = ", and ".join(each.clause for each in settings[:_MOST_TOLD])
+    reason = f"From step {lead.step} {clauses}." if lead.step > 1 else f"{_capital(clauses)}."
+    step, parameters = lead.step, [*lead.parameters[:MOST_PARAMETERS]]
+    if row.verdict is Verdict.CHANGED:
+        reason += f" {row.reason}"
+        step, parameters = (
+            min(step, row.numerics.step or step),
+            parameters or row.numerics.parameters,
+        )
+    what = "data" if lead.name == "data" else "settings"
+    numerics = replace(row.numerics, level="changed", step=step, what=what, parameters=parameters)
+    return replace(row, verdict=Verdict.CHANGED, reason=reason, numerics=numerics)
+
+
+def _changed_at_end(row: Change, found: Sequence[Measure], last_step: int) -> Change:
+    """Tell the first difference, and the first of each other kind. A figure is the plainest."""
+    assert row.numerics is not None
+    found = sorted(found, key=lambda each: (each.step, each.difference.what == "logged"))
+    lead = next(each for each in found if not each.only_explains)
+    by_kind: dict[object, Measure] = {}
+    for each in found:
+        by_kind.setdefault((each.difference.what, bool(each.difference.parameters)), each)
+    told = [*by_kind.values()]
+    told = told if len(told) <= _MOST_TOLD else [*told[: _MOST_TOLD - 1], told[-1]]
+    named = next((m.difference.parameters for m in found if m.difference.parameters), [])
+    numerics = replace(
+        row.numerics,
+        level="changed",
+        step=min(lead.step, last_step),
+        what=lead.difference.what,
+        parameters=[*named[:MOST_PARAMETERS]],
+    )
+    reason = " ".join(f"{_capital(each.difference.clause)}." for each in told)
+    return replace(row, verdict=Verdict.CHANGED, reason=reason, numerics=numerics)
+
+
+def _with_settings(row: Change, plain: _Runs) -> Change:
+    """List every setting that differs, and name those that may explain the verdict or a cost."""
+    assert row.numerics is not None
+    settings = [each for each in plain.settings if each.name != "data"]
+    numerics = replace(row.numerics, settings=[each.to_json() for each in settings])
+    if numerics.level == "identical" and any(
+        not (m.jump or m.only_explains) for m in plain.measures.values()
+    ):
+        numerics = replace(numerics, level="rounding")
+    if row.verdict is Verdict.INCONCLUSIVE:
+        return replace(row, numerics=numerics)
+    shown = [each for each in settings if each.effect is Effect.COST]
+    if row.verdict is Verdict.CHANGED:
+        shown = [] if numerics.what in ("settings", "evaluation", "files") else settings
+        shown = [each for each in shown if each.name != "dtype"]
+    told = "; ".join(each.clause for each in shown[:_MOST_TOLD])
+    reason = " ".join(filter(None, [row.reason, told and f"Of the settings, {told}."]))
+    return replace(row, reason=reason or None, numerics=numerics)
+
+
+def _last_distance(old: Course, new: Course) -> float:
+    step = min(len(old.steps), len(new.steps)) - 1
+    return max(Gap.between(old, new, step, key).distance for key in ("gradients", "update"))
+
+
+def _open(row: Change, reason: str) -> Change:
+    evidence: dict[str, Any] = row.numerics.evidence if row.numerics else {}
+    return Change(
+        row.case,
+        NUMERICS,
+        Verdict.INCONCLUSIVE,
+        reason=reason,
+        numerics=Numerics(evidence=evidence),
+    )
+
+
+def _capital(clause: str) -> str:
+    """Begin a sentence. A name such as `betas` keeps its spelling."""
+    first = clause.partition(" ")[0]
+    is_word = first in ("the", "in", "at", "after", "there", "other", "on")
+    return clause[0].upper() + clause[1:] if is_word else clause

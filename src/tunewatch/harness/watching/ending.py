@@ -1,0 +1,51 @@
+"""Gather all that a run does beyond its watched steps, and report it when the script ends."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tunewatch.harness.watching.channel import Channel
+from tunewatch.harness.watching.evaluations import Evaluation, Evaluations
+from tunewatch.harness.watching.files import sketch_file
+from tunewatch.harness.watching.samples import by_place
+from tunewatch.harness.watching.weights import Weights
+
+_MOST_PREDICTIONS = 256
+
+
+class Ending:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self.evaluations, self.weights = Evaluations(), Weights()
+        self.has_saved = False
+        self._later_steps: list[dict[str, Any]] = []
+
+    def note_later_step(self, loss: object, groups: Sequence[Mapping[str, Any]]) -> None:
+        rates = sorted({float(group["lr"]) for group in groups if group.get("lr") is not None})
+        self._later_steps.append({"loss": loss, "lr": rates})
+
+    def note_predictions(self, predictions: Any, step: int) -> None:
+        """Note the rows that a trainer returns, whose order is all that ties them to the data."""
+        rows = torch.tensor(predictions[:_MOST_PREDICTIONS])
+        noted = Evaluation(step, name="prediction")
+        name = "predictions" if rows.is_floating_point() else "tokens"
+        noted.add(by_place({name: rows}, len(rows)))
+        self.evaluations.add(noted)
+
+    def send(self, device: torch.device, cost: dict[str, float], **facts: object) -> None:
+        """Report the ending, with these `facts`. The runner names the files that are to be read."""
+        paths = self._channel.wait("files").files
+        files = {path: sketch_file(Path(path), device) for path in paths}
+        evaluations = [*self.evaluations]
+        if seconds := [each for own in evaluations for each in own.batch_seconds if each]:
+            cost = cost | {"evaluation_time": statistics.median_low(seconds)}
+        observed = self.weights.to_json() | {
+            "later_steps": self._later_steps,
+            "evaluations": [each.to_json() for each in evaluations],
+        }
+        self._channel.send(
+            "ending", observed=observed, files=files, cost=cost, has_saved=self.has_saved, **facts
+        )

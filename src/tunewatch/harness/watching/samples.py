@@ -1,0 +1,124 @@
+"""Split a model's call into samples, each with a key and a sketch of every output.
+
+A sample's key and sketches do not depend on its batch, its padding or its packing.
+"""
+
+import functools
+import hashlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy
+import torch
+from numpy.typing import NDArray
+
+from tunewatch.meters.sketch import local_part
+
+_BUCKETS = 16
+# These are the model's inner states, which releases return in many forms.
+_INNER = ("past_key_values", "hidden_states", "attentions", "cache")
+
+
+class Samples(NamedTuple):
+    """A call's samples. One that `continues` has only the next token of a generation."""
+
+    keys: list[bytes]
+    outputs: dict[str, NDArray[numpy.float64]]
+    continues: bool = False
+
+
+def tensors_in(name: str, value: object) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield the dense tensors in a nested value, but no scalars, each with the nearest name."""
+    if isinstance(value, torch.Tensor):
+        if value.layout is torch.strided and not value.is_nested and value.dim():
+            yield name, value
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from tensors_in(str(key), item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(name, item)
+
+
+def inputs_of(
+    arguments: Sequence[object], options: Mapping[str, object]
+) -> Iterator[tuple[str, torch.Tensor]]:
+    for number, value in enumerate(arguments, 1):
+        yield from tensors_in(f"input {number}", value)
+    yield from tensors_in("", options)
+
+
+def samples_of(
+    arguments: Sequence[object], options: Mapping[str, object], result: object
+) -> Samples:
+    inputs = dict(reversed([*inputs_of(arguments, options)]))
+    outputs = dict(reversed([*tensors_in("output", result)]))
+    outputs = {name: each for name, each in outputs.items() if not name.endswith(_INNER)}
+    main = next(
+        (inputs[name] for name in ("input_ids", "decoder_input_ids", "input 1") if name in inputs),
+        next(iter(inputs.values()), None),
+    )
+    if main is None or not main.numel():
+        return Samples([], {})
+    if main.is_floating_point() or main.is_complex() or main.dim() != 2:
+        # Rounding would change the key of such a sample, so only its place tells it apart.
+        return by_place(outputs | {"input": main}, len(main))
+    ids = local_part(main).cpu().long().numpy()
+    places = _places_of_samples(ids, inputs)
+    keys = [hashlib.sha256(ids.ravel()[own].tobytes()).digest() for own in places]
+    sketches = {}
+    for name, output in outputs.items():
+        if output.dim() > 2 and output.shape[:2] == ids.shape and output[0, 0].dim() == 1:
+            by_token = _projected(output).reshape(-1, _BUCKETS)
+            sketches[name] = numpy.array([_summed(by_token[own]) for own in places])
+        elif len(output) == len(keys):
+            label = f"{name} of {output.shape[1]} positions" if output.dim() > 2 else name
+            sketches[label] = _summed(_projected(output))
+    return Samples(keys, sketches, ids.shape[1] == 1 and options.get("past_key_values") is not None)
+
+
+def by_place(outputs: Mapping[str, torch.Tensor], count: int) -> Samples:
+    """Return samples that all have the same key."""
+    fitting = {name: each for name, each in outputs.items() if len(each) == count}
+    return Samples([b""] * count, {name: _summed(_projected(t)) for name, t in fitting.items()})
+
+
+def _places_of_samples(
+    ids: NDArray[numpy.int64], inputs: Mapping[str, torch.Tensor]
+) -> list[NDArray[numpy.intp]]:
+    """List where each sample's tokens lie in the flattened batch."""
+    every = numpy.arange(ids.size).reshape(ids.shape)
+    mask, positions = inputs.get("attention_mask"), inputs.get("position_ids")
+    if mask is not None and mask.shape == ids.shape:
+        return [row[kept] for row, kept in zip(every, mask.bool().cpu().numpy(), strict=True)]
+    if positions is not None and positions.shape == ids.shape and len(ids) == 1:
+        starts = numpy.flatnonzero(positions.cpu().numpy()[0, 1:] == 0) + 1
+        return numpy.split(every[0], starts)
+    return [*every]
+
+
+def _projected(tensor: torch.Tensor) -> NDArray[numpy.float64]:
+    """Reduce the last axis to buckets. No copy is made, as logits may fill the GPU."""
+    plain = local_part(tensor)
+    plain = plain if plain.is_floating_point() else plain.real.float()
+    plain = plain.unsqueeze(1) if plain.dim() == 1 else plain
+    width = plain.shape[-1]
+    signs = torch.from_numpy(_signs(width)).to(plain.device).to(plain.dtype) / math.sqrt(width or 1)
+    with torch.autocast(plain.device.type, enabled=False):
+        return (plain @ signs).cpu().double().reshape(len(plain), -1, _BUCKETS).numpy()
+
+
+def _summed(by_position: NDArray[numpy.float64]) -> NDArray[numpy.float64]:
+    count = by_position.shape[-2]
+    with numpy.errstate(invalid="ignore"):
+        summed: NDArray[numpy.float64] = (by_position * _signs(count, seed=1)).sum(-2)
+    return summed
+
+
+@functools.lru_cache(maxsize=16)
+def _signs(count: int, seed: int = 0) -> NDArray[numpy.int8]:
+    """Return random signs for each of some places. Those of a place never depend on the count."""
+    bits = hashlib.shake_128(bytes([seed])).digest(count * _BUCKETS // 8)
+    ones = numpy.unpackbits(numpy.frombuffer(bits, numpy.uint8)).astype(numpy.int8)
+    return (2 * ones - 1).astype(numpy.int8).reshape(count, _BUCKETS)

@@ -1,0 +1,68 @@
+"""Find the learning rates that a run would have at its later steps, without taking them."""
+
+import contextlib
+import copy
+import gc
+import warnings
+from types import SimpleNamespace
+from typing import Any
+
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
+
+# A scheduler that has to take each step is followed this far, as is one with no known end.
+_MOST_STEPS = 10_000
+# The rate is noted at each of the first steps, and later at steps that lie 5% apart.
+_NOTED_STEPS = sorted({round(1.05**power) for power in range(400)})
+
+
+def scheduler_of(optimizer: object) -> Any:
+    """Return the outermost scheduler of an optimizer, if it has one."""
+    own = [
+        found
+        for found in gc.get_objects()
+        if issubclass(type(found), LRScheduler) and _innermost(found.optimizer) is optimizer
+    ]
+    inner = {id(each) for scheduler in own for each in getattr(scheduler, "_schedulers", ())}
+    return next((each for each in own if id(each) not in inner), None)
+
+
+def schedule_of(scheduler: Any, planned_steps: int | None) -> dict[int, list[float]]:
+    """Return the distinct rates after so many more of the scheduler's steps. It is left alone."""
+    groups = [
+        {name: float(value) if name.endswith("lr") else value for name, value in group.items()}
+        for group in scheduler.optimizer.param_groups
+        if group.get("lr") is not None
+    ]
+    stand_in = SimpleNamespace(param_groups=groups, step=dict, defaults={})
+    ahead, rates = _copy_for(scheduler, stand_in), {}
+    can_jump, taken = type(scheduler) is LambdaLR, 0
+    last = planned_steps if planned_steps and can_jump else min(planned_steps or 1e9, _MOST_STEPS)
+    # A scheduler may need a metric, or refuse to pass its end.
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
+        for step in (step for step in _NOTED_STEPS if step < last):
+            if can_jump:
+                ahead.last_epoch, taken = scheduler.last_epoch + step - 1, step - 1
+            for _ in range(step - taken):
+                ahead.step()
+            taken, rates[step] = step, sorted({float(group["lr"]) for group in groups})
+    return rates
+
+
+def _copy_for(scheduler: Any, optimizer: object) -> Any:
+    """Copy a scheduler and those within it. A deep copy could take a whole model along."""
+
+    def copied(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(copied, value)]
+        return _copy_for(value, optimizer) if isinstance(value, LRScheduler) else value
+
+    twin = copy.copy(scheduler)
+    vars(twin).update({name: copied(value) for name, value in vars(twin).items()})
+    twin.optimizer = optimizer
+    return twin
+
+
+def _innermost(optimizer: Any) -> Any:
+    while (inner := getattr(optimizer, "optimizer", None)) not in (None, optimizer):
+        optimizer = inner
+    return optimizer

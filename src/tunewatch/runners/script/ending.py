@@ -1,0 +1,67 @@
+"""Turn what a run has reported beyond its watched steps into metrics and an observation."""
+
+import heapq
+from collections.abc import Mapping
+from typing import Any
+
+from tunewatch.core.coverage import Covered
+from tunewatch.core.metric import METRICS, Measurement
+from tunewatch.runners.script.files import TENSOR_FILE
+from tunewatch.runners.script.process import Reports
+
+# On a CPU, an evaluation's memory is the rise of the resident memory, which is only this exact.
+_LEAST_ON_HOST = 32 << 20
+_MOST_FILES_NAMED = 100
+
+
+def covered_by(reports: Reports) -> Covered:
+    steps, planned = reports.steps_done, reports.planned_steps
+    if reports.endings:
+        steps = max(steps, reports.endings[0]["steps"])
+    if reports.has_ended and not reports.has_cut_training:
+        planned = planned or steps
+    has_saved = any(each["has_saved"] for each in reports.endings)
+    evaluations = (own for each in reports.endings for own in each["observed"]["evaluations"])
+    return Covered(
+        steps,
+        planned,
+        evaluation=any(own["step"] or len(reports.endings) > 1 for own in evaluations),
+        save=reports.has_ended and (has_saved or any(map(_is_checkpoint, reports.files.items()))),
+        end=reports.has_ended,
+    )
+
+
+def metrics_of_ending(reports: Reports) -> dict[str, Measurement]:
+    found = {}
+    for name in ("evaluation_time", "evaluation_memory"):
+        if costs := [each["cost"] for each in reports.endings if name in each["cost"]]:
+            found[name] = Measurement(max(cost[name] for cost in costs), METRICS[name].unit)
+            if name == "evaluation_memory" and not costs[0]["on_gpu"]:
+                found[name].details["least"] = _LEAST_ON_HOST
+    if reports.has_ended:
+        sizes = {name: each["bytes"] for name, each in reports.files.items()}
+        largest = dict(heapq.nlargest(_MOST_FILES_NAMED, sizes.items(), key=lambda item: item[1]))
+        found["written_bytes"] = Measurement(
+            sum(sizes.values()), "bytes", details={"files": largest}
+        )
+    return found
+
+
+def observed_ending(reports: Reports) -> dict[str, Any]:
+    """Return the observation's `ending`. The process that has trained comes first."""
+    return {
+        "steps": reports.endings[0]["steps"],
+        "fitting_steps": reports.fitting_steps,
+        "is_whole": reports.has_ended and not reports.has_cut_training,
+        "is_cut": reports.has_cut_training,
+        "loop": reports.endings[0]["loop"],
+        "processes": [
+            each["observed"] | {"figures": each["figures"] if reports.has_ended else {}}
+            for each in reports.endings
+        ],
+        "files": reports.files if reports.has_ended else None,
+    }
+
+
+def _is_checkpoint(file: tuple[str, Mapping[str, Any]]) -> bool:
+    return bool(TENSOR_FILE.fullmatch(file[0])) and not file[0].endswith((".npy", ".npz"))
