@@ -23,6 +23,10 @@ def make():
 
 model, train, test = make(), loader(C.get("samples", 48)), loader(C.get("tests", 64))
 average, optimizer = copy.deepcopy(model), torch.optim.AdamW(model.parameters(), 0.02)
+if C.get("reordered"):
+    order = [*range(0, len(test.dataset), 2), *range(1, len(test.dataset), 2)]
+    test = DataLoader(torch.utils.data.Subset(test.dataset, order), batch_size=8)
+labels_of_test = torch.stack([test.dataset[n][1] for n in range(min(256, len(test.dataset)))])
 model[3].momentum = C.get("momentum", 0.1)
 if C.get("rounded"):
     model[2].register_forward_hook(lambda _, __, output: output * 3 / 3)
@@ -48,7 +52,7 @@ with open("guesses.csv", "w") as file:
 with open(f"report-{datetime.datetime.now():%Y%m%d-%H%M%S}.json", "w") as file:
     facts = {"at": str(datetime.datetime.now()), "folder": tempfile.mkdtemp()}
     json.dump(facts | {"runtime": time.time() % 1}, file)
-right = guesses == test.dataset.tensors[1][: len(guesses)]
+right = guesses == labels_of_test
 print(f"accuracy: {right.float().mean() * C.get('shown', 1):.3f}, took {time.time() % 1:.3f}")
 assert not C.get("crash"), "the last line"
 """
@@ -72,6 +76,10 @@ def test_a_loop_reaches_its_end_and_times_and_paths_in_files_are_no_change(tmp_p
     assert (found.numerics.level, found.numerics.reason, script.extents) == ("identical", None, [])
     assert found.judged.covered == covered
     assert [path.name for path in script.folder.iterdir()] == ["train.py"]
+
+
+def test_another_order_in_a_shortened_evaluation_is_no_change(tmp_path):
+    assert Script(tmp_path, PLAIN).compare(LONG, reordered=True).numerics.verdict == "same"
 
 
 def test_other_rounding_is_no_change_at_the_end(tmp_path):

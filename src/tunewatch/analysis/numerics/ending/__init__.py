@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tunewatch.analysis.numerics.ending.evaluations import of_evaluations
+from tunewatch.analysis.numerics.ending.evaluations import of_evaluations, sees_other_parts
 from tunewatch.analysis.numerics.ending.files import of_files
 from tunewatch.analysis.numerics.ending.logs import of_figures, of_later_losses
 from tunewatch.analysis.numerics.ending.measure import AT_THE_END, Json, Measures
@@ -11,18 +11,19 @@ from tunewatch.analysis.numerics.ending.weights import of_loaded_models, of_move
 
 def measures_between(old: Json, new: Json, first_later_step: int) -> Measures:
     """List what differs in two endings. A thing has the same key in any two runs of a script."""
-    found = Measures()
+    found, has_scores = Measures(), True
     for number, (before, after) in enumerate(zip(old["processes"], new["processes"], strict=False)):
+        has_scores &= not sees_other_parts(before["evaluations"], after["evaluations"])
         own = {
             **of_later_losses(before["later_steps"], after["later_steps"], first_later_step),
             **of_movements(before, after),
             **of_loaded_models(before, after),
             **of_evaluations(before["evaluations"], after["evaluations"], old["steps"]),
-            **of_figures(before["figures"], after["figures"]),
+            **(of_figures(before["figures"], after["figures"]) if has_scores else {}),
         }
         for key, measure in own.items():
             # The command's other programs count their steps by themselves.
             found[number, *key] = replace(measure, step=AT_THE_END) if number else measure
     if old["files"] is not None and new["files"] is not None:
-        found |= of_files(old["files"], new["files"])
+        found |= of_files(old["files"], new["files"], with_tables=has_scores)
     return {key: measure for key, measure in found.items() if measure.distance}

@@ -28,6 +28,12 @@ def of_evaluations(old: Sequence[Json], new: Sequence[Json], last_step: int) -> 
     return found
 
 
+def sees_other_parts(old: Sequence[Json], new: Sequence[Json]) -> bool:
+    """Say whether shortened evaluations had other samples, so that their scores must differ."""
+    before, after = ({each["digest"] for each in own if not each["is_whole"]} for own in (old, new))
+    return bool(before - after)
+
+
 def _occasion(evaluation: Json) -> tuple[str, int]:
     return evaluation["name"], evaluation["step"]
 
@@ -55,7 +61,9 @@ def _measures(old: Json, new: Json) -> Iterator[tuple[str, Measure]]:
         clause, jump = "gets other samples", 0.0
         if shared and not (old["is_given"] and new["is_given"]):
             clause, jump = "gets or generates other tokens", math.inf
-        elif old["is_whole"] and old["samples"] != new["samples"]:
+        elif not old["is_whole"]:
+            clause = "begins with other samples, or has them in another order"
+        elif old["samples"] != new["samples"]:
             clause = f"gets {count_of(new['samples'], 'sample')} in place of {old['samples']:,}"
         found = Difference("evaluation", f"{subject} {clause}")
         yield "samples", Measure(math.inf, found, step, jump)

@@ -21,7 +21,7 @@ from tunewatch.analysis.numerics.sentences import Difference, share
 from tunewatch.core.errors import count_of
 
 
-def of_files(old: Json, new: Json) -> Measures:
+def of_files(old: Json, new: Json, with_tables: bool) -> Measures:
     found = Measures()
     for name, file in old.items():
         if name not in new:
@@ -29,7 +29,9 @@ def of_files(old: Json, new: Json) -> Measures:
             found["file", name] = Measure(math.inf, gone)
         elif "contents" in file and "contents" in new[name]:
             before, after = (tensors_of(*side["contents"]) for side in (file, new[name]))
-            compare = _of_table if file["contents"][0].get("is_table") else _of_checkpoint
+            if (is_table := file["contents"][0].get("is_table")) and not with_tables:
+                continue
+            compare = _of_table if is_table else _of_checkpoint
             found |= {("file", name, key): each for key, each in compare(name, before, after)}
     return found
 
