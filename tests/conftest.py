@@ -29,6 +29,8 @@ SLOWEST_FILES = (
     "asv",
     "real_releases",
     "blame",
+    "do_no_harm",
+    "whole_run",
 )
 
 

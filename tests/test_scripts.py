@@ -74,27 +74,6 @@ def test_a_fault_behind_clipping_is_a_change_and_its_savings_are_no_gain(project
     assert "no gradient any more" in (project.folder / "html/data/feed.xml").read_text()
 
 
-def test_fused_8_bit_and_closure_optimizers_share_a_step(project):
-    several = """
-    import bitsandbytes
-
-    class WithClosure(torch.optim.SGD):
-        def step(self):
-            return super().step(lambda: None)
-
-    optimizers = [
-        torch.optim.AdamW(model[0].parameters(), fused=True),
-        bitsandbytes.optim.AdamW8bit(model[1].parameters(), CHOICES["lr"], min_8bit_size=1),
-        WithClosure(model[3].parameters(), lr=1),
-    ]
-    """
-    plant(project, loop(several), {"lr": 0.001, "steps": 4}, lr=0.00105)
-    row = compare(project, "train.py", options=["--steps", "4"], code=1)["numerics"]
-    assert (row["step"], row["what"], row["parameters"]) == (1, "settings", ["1.weight", "1.bias"])
-    steps = project.records()[0].outcome.observation["ranks"][0]
-    assert [len(step["update"]["of"]) for step in steps] == [5] * 4
-
-
 def test_a_compiled_model_is_watched_without_a_graph_break(project):
     compiled = """
     torch._dynamo.config.error_on_recompile = True

@@ -128,6 +128,29 @@ def test_other_ways_to_update_have_whole_steps(tmp_path, source):
     assert [len(step["update"]["of"]) for step in watched(outcome)] == [5] * 8
 
 
+SEVERAL = """
+import bitsandbytes
+
+class WithClosure(torch.optim.SGD):
+    def step(self):
+        return super().step(lambda: None)
+
+optimizers = [
+    torch.optim.AdamW(model[0].parameters(), fused=True),
+    bitsandbytes.optim.AdamW8bit(model[1].parameters(), C["lr"], min_8bit_size=1),
+    WithClosure(model[3].parameters(), lr=1),
+]
+for _ in range(8):
+    loss_of(model).backward(), [each.step() for each in optimizers], model.zero_grad()
+"""
+
+
+def test_fused_8_bit_and_closure_optimizers_share_a_step(tmp_path):
+    found = Script(tmp_path, MODEL + SEVERAL).compare({"lr": 0.001}, lr=0.00105)
+    assert (found.numerics.step, found.numerics.parameters) == (1, ["1.weight", "1.bias"])
+    assert [len(step["update"]["of"]) for step in watched(found.first[0])] == [5] * 8
+
+
 SCALED = """
 optimizer, scaler = torch.optim.AdamW(model.parameters()), torch.amp.GradScaler("cpu", C["scale"])
 for _ in range(12):

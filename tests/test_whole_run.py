@@ -52,6 +52,9 @@ with open("guesses.csv", "w") as file:
 with open(f"report-{datetime.datetime.now():%Y%m%d-%H%M%S}.json", "w") as file:
     facts = {"at": str(datetime.datetime.now()), "folder": tempfile.mkdtemp()}
     json.dump(facts | {"runtime": time.time() % 1}, file)
+with open("steps.csv", "w") as file:
+    ticks = (time.perf_counter_ns() % 997 * C["tick"] for _ in range(40 * ("tick" in C)))
+    print("dt", *ticks, sep="\\n", file=file)
 right = guesses == labels_of_test
 print(f"accuracy: {right.float().mean() * C.get('shown', 1):.3f}, took {time.time() % 1:.3f}")
 assert not C.get("crash"), "the last line"
@@ -80,6 +83,10 @@ def test_a_loop_reaches_its_end_and_times_and_paths_in_files_are_no_change(tmp_p
 
 def test_another_order_in_a_shortened_evaluation_is_no_change(tmp_path):
     assert Script(tmp_path, PLAIN).compare(LONG, reordered=True).numerics.verdict == "same"
+
+
+def test_a_column_that_follows_the_clock_is_no_change_whatever_its_name(tmp_path):
+    assert Script(tmp_path, PLAIN).compare({"tick": 0.1}, tick=9.1).numerics.level == "identical"
 
 
 def test_other_rounding_is_no_change_at_the_end(tmp_path):

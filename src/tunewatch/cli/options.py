@@ -21,7 +21,7 @@ def _option(kind: Any, explanation: str, *flags: str, metavar: str | None = None
 
 
 _SHARED = {
-    "steps": _option(int | None, "For a script: stop after so many optimizer steps. By default 8."),
+    "steps": _option(int | None, "For a script: watch so many optimizer steps. By default 8."),
     "timeout": _option(
         Text, "For a script: the longest wait for a step, as 20min.", metavar="TIME"
     ),

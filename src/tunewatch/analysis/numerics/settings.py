@@ -195,10 +195,13 @@ def _of_schedules(old: Course, new: Course, endings: Sequence[Ending]) -> Iterat
         return
     for step in steps[:1]:
         # The first difference is often too small to show what has happened.
-        widest = max(steps, key=lambda n: abs(sum(before[n]) - sum(after[n])))
-        values = [own[0] if len(own) == 1 else own for own in (before[widest], after[widest])]
+        gaps = {n: abs(sum(before[n]) - sum(after[n])) for n in steps}
+        shown_step = next(n for n in steps if gaps[n] >= max(gaps.values()) / 4)
+        values = [
+            own[0] if len(own) == 1 else own for own in (before[shown_step], after[shown_step])
+        ]
         wording = (
-            f"the schedule differs: at step {widest:,} the learning rate is "
+            f"the schedule differs: at step {shown_step:,} the learning rate is "
             f"{_written(values[1])} in place of {_written(values[0])}"
         )
         yield Setting("schedule", values[0], values[1], Effect.ALWAYS, step, (), wording)

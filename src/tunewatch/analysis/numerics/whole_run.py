@@ -90,13 +90,15 @@ class _Runs:
     def is_exact(self) -> bool:
         """Whether no rounding differs, so that even a single flipped token is a change."""
         evaluated = (m for m in self.measures.values() if m.difference.what == "evaluation")
-        is_rounded = any(each.distance < math.inf and not each.jump for each in evaluated)
+        is_rounded = any(
+            each.distance < math.inf and not (each.jump or each.only_explains) for each in evaluated
+        )
         return self.has_equal_training and not is_rounded
 
     def allowed(self, measure: Measure, floor: float = 0.0) -> float:
         if self.is_exact:
-            # What has jumped between two equal runs follows the clock or chance.
-            return math.inf if measure.jump and floor else max(self.least, _MARGIN * floor)
+            # What differs between two equal runs follows the clock or chance.
+            return math.inf if floor else self.least
         return max(self.least, measure.jump, _MARGIN * floor)
 
     @property
@@ -172,7 +174,7 @@ def _with_twins(
         allowed = plain.allowed(measure, max(old, new if plain.has_equal_training else 0))
         if key in again.measures and min(measure.distance, again.measures[key].distance) > allowed:
             found.append(measure)
-        elif allowed >= 1 and not (measure.jump or measure.only_explains):
+        elif allowed >= 1 and not (plain.is_exact or measure.jump or measure.only_explains):
             unsteady.append(measure)
     if any(not each.only_explains for each in found):
         return _changed_at_end(row, found, plain.endings[0]["steps"])
@@ -226,9 +228,7 @@ def _with_settings(row: Change, plain: _Runs) -> Change:
     assert row.numerics is not None
     settings = [each for each in plain.settings if each.name != "data"]
     numerics = replace(row.numerics, settings=[each.to_json() for each in settings])
-    if numerics.level == "identical" and any(
-        not (m.jump or m.only_explains) for m in plain.measures.values()
-    ):
+    if numerics.level == "identical" and not plain.is_exact:
         numerics = replace(numerics, level="rounding")
     if row.verdict is Verdict.INCONCLUSIVE:
         return replace(row, numerics=numerics)
