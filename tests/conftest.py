@@ -10,6 +10,7 @@ from unittest import mock
 import json5
 import pytest
 import typer.main
+from forked_scripts import forking
 from guarded import WAYS
 from index import Index
 from made_up import World
@@ -97,6 +98,13 @@ def _quick_commands():
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def forked():
+    """Scripts start in a moment, as forks that have imported torch already."""
+    with forking():
+        yield
 
 
 @pytest.fixture(params=WAYS)

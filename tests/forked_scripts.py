@@ -94,9 +94,14 @@ class Script:
 
     @contextlib.contextmanager
     def _forking(self):
-        forking = SimpleNamespace(**vars(process.subprocess) | {"Popen": _Fork})
-        with mock.patch.object(process, "subprocess", forking), contextlib.closing(self._guard):
+        with forking(), contextlib.closing(self._guard):
             yield
+
+
+def forking():
+    """Have every script of this process's commands forked. It then has the installed packages."""
+    with_forks = SimpleNamespace(**vars(process.subprocess) | {"Popen": _Fork})
+    return mock.patch.object(process, "subprocess", with_forks)
 
 
 @functools.cache
@@ -147,7 +152,7 @@ def _run_script(command, folder, variables, _):
     startup.start()
     try:
         # The script's models stay alive until it exits, as those of a real `__main__` do.
-        _ = runpy.run_path(command[0], run_name="__main__")
+        _ = runpy.run_path(str(Path(command[0]).resolve()), run_name="__main__")
     except Exception:
         sys.excepthook(*sys.exc_info())
         code = 1

@@ -161,7 +161,7 @@ def test_a_script_that_does_not_train_has_a_status_and_leaves_no_process(
     assert not is_running(int(result["log"].split("my last line")[1].split()[0]))
 
 
-def test_a_late_crash_on_one_side_is_broken_with_its_last_lines(project):
+def test_a_late_crash_on_one_side_is_broken_with_its_last_lines(project, forked):
     plant(project, loop(during="assert step < CHOICES['end'], 'too far'"), {"end": 99}, end=3)
     words = ["compare", "commit=HEAD", "installed", "--steps", "4", "--", "train.py"]
     shown = project.tunewatch(*words, code=1).stdout
@@ -290,7 +290,7 @@ def test_two_ranks_are_guarded_for_a_user_other_than_root(named_way):
         project.variables |= {"HOME": home, "USER": "someone", "TUNEWATCH_ISOLATION": named_way}
         del project.variables["TUNEWATCH_ALLOW_WRITES"]
         project.commit({"out/model.bin": "trained for a week", "kept": "read-only"})
-        plant(project, loop(TWO_RANKS), scale=-1)
+        plant(project, loop(TWO_RANKS), {"steps": 5}, scale=-1)
         Path(home, "notes").write_text("mine")
         Path(home, ".held").mkdir()
         (project.folder / "kept").chmod(0o444)
@@ -320,7 +320,7 @@ assert not CHOICES.get("fail"), f"no way with {sys.argv[1:]} and {config}"
 """
 
 
-def test_nothing_that_is_published_has_a_secret_or_a_scripts_output(project):
+def test_nothing_that_is_published_has_a_secret_or_a_scripts_output(project, forked):
     plant(project, loop(LEAKING), fail=True)
     project.variables |= {"WANDB_KEY": "s3cret-of-wandb", "OPENAI_KEY": "s3cret-of-openai"}
     command = ["train.py", "--db_pass", "s3cret-6", "--header", "Authorization: Bearer s3cret-7"]

@@ -41,12 +41,14 @@ def test_an_unseeded_script_in_a_bare_folder_is_identical_to_itself(project, tmp
     )
     assert rows["time"]["old"] >= 0.05 and rows["time"]["pairs"] and rows["time"]["interval"]
     assert rows["startup_time"]["old"] > 0.5 and rows["host_memory"]["old"] > 100 * MIB
+    covered = {"steps": 50, "planned_steps": 50, "evaluation": False, "save": False, "end": True}
+    assert result.to_json()["cases"][0]["covered"] == covered
     # Both layers multiply once forwards and twice backwards.
     assert rows["flops"]["old"] == 3 * 2 * 32 * (16 * 64 + 64 * 32)
     assert sorted(path.name for path in folder.iterdir()) == ["choices.json", "history", "mine"]
 
 
-def test_a_fault_behind_clipping_is_a_change_and_its_savings_are_no_gain(project):
+def test_a_fault_behind_clipping_is_a_change_and_its_savings_are_no_gain(project, forked):
     hungry = """
     kept = [*globals().get("kept", []), torch.ones(CHOICES["leak"])]
     scratch = torch.ones(CHOICES["scratch"]).sum()
@@ -74,7 +76,7 @@ def test_a_fault_behind_clipping_is_a_change_and_its_savings_are_no_gain(project
     assert "no gradient any more" in (project.folder / "html/data/feed.xml").read_text()
 
 
-def test_a_compiled_model_is_watched_without_a_graph_break(project):
+def test_a_compiled_model_is_watched_without_a_graph_break(project, forked):
     compiled = """
     torch._dynamo.config.error_on_recompile = True
     model = torch.compile(model, fullgraph=True, backend="aot_eager")
@@ -93,18 +95,20 @@ WRAPPERS = {
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
-def test_a_fault_on_rank_1_alone_is_caught_under_torchrun(project, wrapper):
+def test_a_fault_on_rank_1_alone_is_caught(project, wrapper, forked):
     distributed = f"""
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
-    torch.distributed.init_process_group("gloo")
+    rank = int(not (child := os.fork()))
+    meeting = f"file://{{os.getcwd()}}/meeting"
+    torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=2)
     {WRAPPERS[wrapper]}
-    rate = CHOICES["lr"] if torch.distributed.get_rank() == 1 else 0.001
+    rate = CHOICES["lr"] if rank == 1 else 0.001
     optimizers = [torch.optim.AdamW(model.parameters(), rate)]
     """
-    plant(project, loop(distributed), {"lr": 0.001}, lr=0.00105)
-    command = ["torchrun", "--nproc-per-node", "2", "train.py"]
-    rows = compare(project, *command, options=["--steps", "4"], code=1)
+    script = loop(distributed) + "child and os.waitpid(child, 0)\n"
+    plant(project, script, {"lr": 0.001, "steps": 6}, lr=0.00105)
+    rows = compare(project, "train.py", options=["--steps", "4"], code=1)
     assert rows["numerics"]["reason"].startswith("On rank 1 the learning rate is 0.00105")
     assert "From step 1 on rank 1 the update is 1.05 times" in rows["numerics"]["reason"]
     assert rows["total_memory"]["old"] > 0
@@ -167,7 +171,7 @@ def test_asv_follows_a_script_class_through_each_commits_own_files(project):
     assert "mine.Finetune" in (project.folder / "html/data/feed.xml").read_text()
 
 
-def test_a_slow_step_beyond_the_watched_ones_counts(project, monkeypatch):
+def test_a_slow_step_beyond_the_watched_ones_counts(project, monkeypatch, forked):
     # With this many cores, the later rounds import ahead.
     monkeypatch.setattr("tunewatch.runners.script.standby.usable_cores", lambda: range(12))
     during = """
@@ -183,9 +187,10 @@ def test_a_slow_step_beyond_the_watched_ones_counts(project, monkeypatch):
     assert 20 < rows["time"]["calls"] / rows["time"]["pairs"] < 50
 
 
-def test_a_script_that_does_not_repeat_itself_exits_3_for_its_numerics(project):
+def test_a_script_that_does_not_repeat_itself_exits_3_for_its_numerics(project, forked):
     plant(project, loop("import time; torch.manual_seed(time.time_ns())"), scale=-1)
     done = project.tunewatch(
         "compare", "commit=HEAD", "installed", *ROUGHLY, "--", "train.py", code=3
     )
     assert done.stdout.splitlines()[0].endswith("unknown; numerics could not be checked")
+    assert "Checked: 50 of 50 steps and the end." in done.stdout.splitlines()

@@ -45,7 +45,7 @@ os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=os.environ["PET_MASTER_PO
 torch.distributed.init_process_group("gloo")
 import deepspeed
 # Compiling its faster way to add up across ranks would take half a minute.
-deepspeed.comm.torch.build_shm_op = lambda: None
+sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
 groups = [{"params": model[0].parameters(), "weight_decay": 0}, {"params": model[1:].parameters()}]
 zero = {"stage": C["stage"], "reduce_bucket_size": 10000}
 settings = {"train_batch_size": 8, "gradient_accumulation_steps": 2, "zero_optimization": zero}

@@ -42,6 +42,8 @@ more = {"more": torch.ones(C["more"])} if "more" in C else {}
 torch.save({"model": state, "at": time.time(), **more}, C.get("file", "model.pt"))
 loaded = make()
 loaded.load_state_dict({n: t for n, t in state.items() if n != C.get("unloaded")}, strict=False)
+if C.get("uninitialised"):
+    loaded[4].bias.data += time.time_ns() % 1009 + 9
 loaded.train(C.get("trains", False))
 if "pause" in C:
     loaded.register_forward_hook(lambda *_: (time.sleep(C["pause"]), torch.ones(C["scratch"]))[0])
@@ -101,6 +103,7 @@ def test_other_rounding_is_no_change_at_the_end(tmp_path):
         ({}, {"epochs": 3, "samples": 40}, "settings", "samples in an epoch is 40 in place of 48"),
         (LONG, {"unloaded": "4.weight"}, "evaluation", "4.weight has other values"),
         (LONG, {"trains": True, "rounded": True}, "evaluation", "the outputs are off by"),
+        ({}, {"uninitialised": True}, "evaluation", "4.bias has other values"),
         ({}, {"shift": 1}, "evaluation", "The evaluation after step 12 gets other samples"),
         ({}, {"unsaved": "3.running_var"}, "evaluation", "no longer holds model.3.running_var"),
         ({}, {"file": "last.pt"}, "files", "model.pt is no longer written"),

@@ -101,7 +101,7 @@ METRICS = {
 ON_REQUEST = tuple(name for name, metric in METRICS.items() if metric.on_request)
 VARYING = tuple(name for name, metric in METRICS.items() if metric.varies)
 # Between two points of a history, these differ too much to raise an alarm.
-SINGLE_READINGS = ("first_call_time", "energy")
+SINGLE_READINGS = ("first_call_time", "evaluation_time", "energy")
 OF_COMPILER = ("graph_breaks", "recompilations")
 # Only a script's run to its end shows these.
 OF_ENDING = ("written_bytes", "evaluation_memory", "evaluation_time")

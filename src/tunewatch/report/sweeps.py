@@ -15,7 +15,7 @@ from tunewatch.core.record import Record
 from tunewatch.core.status import Status
 from tunewatch.core.units import relative
 from tunewatch.report.blocks import Block, Heading, Line
-from tunewatch.report.labels import assignments, keys_of
+from tunewatch.report.labels import assignments, coverage_lines, keys_of
 from tunewatch.report.terminal import NOISY, metric_cells, metrics_table
 
 if TYPE_CHECKING:
@@ -117,6 +117,12 @@ def _section(package: str, points: Series, steps: list[dict[str, Change]]) -> It
             why[record.outcome.status, record.outcome.reason].append(str(release.version))
     for (status, reason), versions in why.items():
         yield Line(f"{', '.join(versions)}: {status}: {reason}", status.broken)
+    by_coverage = defaultdict(list)
+    for release, record in points:
+        for line in coverage_lines(record.outcome.covered, record.outcome.unreached, ()):
+            by_coverage[line.text].append(str(release.version))
+    for text, versions in by_coverage.items():
+        yield Line(f"{', '.join(versions)}: {text}" if len(versions) < len(points) else text)
 
 
 def _level(change: Change) -> str:

@@ -35,16 +35,16 @@ def start_difference(old: Course, new: Course) -> Difference | None:
                 if sizes[0]
                 else "in place of zeros"
             )
-        return Difference("start", f"{_some(moved, 'has', 'have')} other values {how}", moved)
+        return Difference("start", f"{some_of(moved, 'has', 'have')} other values {how}", moved)
     if retyped := [name for name in shared if old.tensors[name].dtype != new.tensors[name].dtype]:
         before, after = (side.tensors[retyped[0]].dtype for side in (old, new))
-        clause = f"{_some(retyped, 'is', 'are')} {after} in place of {before}"
+        clause = f"{some_of(retyped, 'is', 'are')} {after} in place of {before}"
         return Difference("start", clause, retyped)
     gone, added = ([name for name in side.start if name not in shared] for side in (old, new))
     if not _hold_the_same(old, gone, new, added):
-        clause = f"{_some(added, 'takes', 'take')} the place of {len(gone)} with other values"
+        clause = f"{some_of(added, 'takes', 'take')} the place of {len(gone)} with other values"
         if not (gone and added):
-            clause = f"{_some(gone or added, 'is', 'are')} {'gone' if gone else 'new'}"
+            clause = f"{some_of(gone or added, 'is', 'are')} {'gone' if gone else 'new'}"
         return Difference("start", clause, [*added, *gone])
     return None
 
@@ -84,9 +84,9 @@ def sketch_difference(
                 key, f"no parameter gets a gradient; {len(before)} did before", [*before]
             )
         if lost:
-            return Difference(key, f"{_some(lost, 'gets', 'get')} no gradient any more", lost)
+            return Difference(key, f"{some_of(lost, 'gets', 'get')} no gradient any more", lost)
         if gained:
-            return Difference(key, f"{_some(gained, 'now gets', 'now get')} a gradient", gained)
+            return Difference(key, f"{some_of(gained, 'now gets', 'now get')} a gradient", gained)
     if zeroed:
         return Difference(key, f"the {noun} of {_first(zeroed)} is zero", zeroed)
     if abs(found.size) > max(allowance.size, found.distance / 2) and math.isfinite(found.size):
@@ -117,7 +117,7 @@ def _hold_the_same(old: Course, gone: list[str], new: Course, added: list[str]) 
     return abs(norms[0] - norms[1]) <= slack and abs(sums[0] - sums[1]) <= slack
 
 
-def _some(names: Sequence[str], singular: str, plural: str) -> str:
+def some_of(names: Sequence[str], singular: str, plural: str) -> str:
     if len(names) == 1:
         return f"{names[0]} {singular}"
     return f"{count_of(len(names), 'parameter')}, such as {names[0]}, {plural}"

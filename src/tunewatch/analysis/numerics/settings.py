@@ -3,15 +3,17 @@
 import enum
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tunewatch.analysis.numerics.course import Course
 from tunewatch.analysis.numerics.pair import differing_inputs
-from tunewatch.core.errors import count_of
+from tunewatch.analysis.numerics.sentences import some_of
 
 Ending = Mapping[str, Any]
+# These are the distinct learning rates at some steps.
+Rates = dict[int, list[float]]
 
 
 class Effect(enum.IntEnum):
@@ -48,7 +50,6 @@ _WORDS = {
     "steps": "the number of steps",
     "samples": "the number of samples in an epoch",
     "dtype": "the type",
-    "trainable": "the number of trainable values",
     "labels": "the number of tokens with a label",
     "skipped_steps": "the number of steps that the loss scaler skips",
 }
@@ -85,7 +86,8 @@ def differing_settings(old: Course, new: Course, endings: Sequence[Ending]) -> l
         return []
     found = [*_of_plan(old, new, endings)]
     for step in range(min(len(old.steps), len(new.steps))):
-        found += [*_of_optimizers(old, new, step), *_of_step(old, new, step)]
+        for compare in (_of_optimizers, _of_trainable, _of_step):
+            found += compare(old, new, step)
     found += [*_of_schedules(old, new, endings), *_of_types(old, new), *_of_keys(old, new)]
     first: dict[str, Setting] = {}
     for setting in found:
@@ -119,25 +121,22 @@ def _of_optimizers(old: Course, new: Course, step: int) -> Iterator[Setting]:
                 moved.setdefault(key, []).append(name)
     for key, names in sorted(moved.items()):
         effect = Effect.COST if _OF_COSTS.fullmatch(key) else Effect.ALWAYS
-        values = (_value_of(side[names[0]], key) for side in (before, after))
-        is_everywhere = len(names) == sum(
-            bool(before[n].get(key) or after[n].get(key)) for n in shared
-        )
-        yield Setting(
-            key, next(values), next(values), effect, step + 1, () if is_everywhere else names
-        )
-    paired = old.tensors.keys() & new.tensors.keys()
-    frozen, thawed = (
-        [n for n in a if n in paired and n not in b] for a, b in ((before, after), (after, before))
-    )
+        values = [_value_of(side[names[0]], key) for side in (before, after)]
+        having = [name for name in shared if before[name].get(key) or after[name].get(key)]
+        some = names if len(names) < len(having) else []
+        yield Setting(key, values[0], values[1], effect, step + 1, some)
+
+
+def _of_trainable(old: Course, new: Course, step: int) -> Iterator[Setting]:
+    before, after = (course.steps[step]["optimizer"] for course in (old, new))
+    frozen = [name for name in before if name in new.tensors and name not in after]
+    thawed = [name for name in after if name in old.tensors and name not in before]
     if names := frozen or thawed:
-        sizes = [sum(c.tensors[n].size for n in own) for c, own in ((old, before), (new, after))]
-        verb = "no longer trained" if frozen else "now trained"
-        some = f"{count_of(len(names), 'parameter')}, such as {names[0]}, are"
-        wording = f"{some if names[1:] else names[0] + ' is'} {verb}"
-        yield Setting(
-            "trainable", sizes[0], sizes[1], Effect.UNLESS_IDENTICAL, step + 1, names, wording
-        )
+        old_size = sum(old.tensors[name].size for name in before)
+        new_size = sum(new.tensors[name].size for name in after)
+        wording = f"{some_of(names, 'is', 'are')} {'no longer' if frozen else 'now'} trained"
+        effect = Effect.UNLESS_IDENTICAL
+        yield Setting("trainable", old_size, new_size, effect, step + 1, names, wording)
 
 
 def _of_step(old: Course, new: Course, step: int) -> Iterator[Setting]:
@@ -180,34 +179,32 @@ def _of_dropout(old: Mapping[str, Any], new: Mapping[str, Any], step: int) -> It
 
 def _of_schedules(old: Course, new: Course, endings: Sequence[Ending]) -> Iterator[Setting]:
     """Compare the rates of the later steps, and those that a shortened run would have had."""
-    is_whole = all(each.get("is_whole") for each in endings)
-    before, after = map(_rates_ahead, (old, new), endings, [is_whole] * 2)
-    if any("schedule" in course.steps[0]["resolved"] for course in (old, new)):
-        # A rate that has no scheduler, and has not moved so far, stays as it is.
-        for course, own, other in ((old, before, after), (new, after, before)):
-            rates = [_rates_in(step) for step in course.steps] + [*own.values()]
-            if "schedule" not in course.steps[0]["resolved"] and rates.count(rates[0]) == len(
-                rates
-            ):
-                own |= dict.fromkeys(other, rates[0])
-    steps = [n for n in sorted(before.keys() & after.keys()) if _differ(before[n], after[n])]
     if any(_differ(*map(_rates_in, own)) for own in zip(old.steps, new.steps, strict=False)):
         return
-    for step in steps[:1]:
+    is_whole = all(each.get("is_whole") for each in endings)
+    before, after = map(_rates_ahead, (old, new), endings, [is_whole] * 2)
+    _hold_if_constant(old, before, after)
+    _hold_if_constant(new, after, before)
+    steps = (n for n in sorted(before.keys() & after.keys()) if _differ(before[n], after[n]))
+    if gaps := {step: abs(sum(before[step]) - sum(after[step])) for step in steps}:
         # The first difference is often too small to show what has happened.
-        gaps = {n: abs(sum(before[n]) - sum(after[n])) for n in steps}
-        shown_step = next(n for n in steps if gaps[n] >= max(gaps.values()) / 4)
-        values = [
-            own[0] if len(own) == 1 else own for own in (before[shown_step], after[shown_step])
-        ]
+        shown = next(step for step, gap in gaps.items() if gap >= max(gaps.values()) / 4)
+        values = [own[0] if len(own) == 1 else own for own in (before[shown], after[shown])]
         wording = (
-            f"the schedule differs: at step {shown_step:,} the learning rate is "
+            f"the schedule differs: at step {shown:,} the learning rate is "
             f"{_written(values[1])} in place of {_written(values[0])}"
         )
-        yield Setting("schedule", values[0], values[1], Effect.ALWAYS, step, (), wording)
+        yield Setting("schedule", values[0], values[1], Effect.ALWAYS, min(gaps), (), wording)
 
 
-def _rates_ahead(course: Course, ending: Ending, is_whole: bool) -> dict[int, list[float]]:
+def _hold_if_constant(course: Course, rates: Rates, steps: Iterable[int]) -> None:
+    """Extend to these steps a learning rate that has no scheduler, and has not moved so far."""
+    seen = [*map(_rates_in, course.steps), *rates.values()]
+    if "schedule" not in course.steps[0]["resolved"] and seen.count(seen[0]) == len(seen):
+        rates |= dict.fromkeys(steps, seen[0])
+
+
+def _rates_ahead(course: Course, ending: Ending, is_whole: bool) -> Rates:
     planned = {} if is_whole else course.steps[0]["resolved"].get("schedule", {})
     taken = ending["processes"][0]["later_steps"] if ending else []
     rates = {int(number) + 1: own for number, own in planned.items()}
@@ -257,9 +254,8 @@ def _differ(old: Any, new: Any) -> bool:
     if isinstance(old, list) and isinstance(new, list):
         return len(old) != len(new) or any(map(_differ, old, new))
     if isinstance(old, int | float) and isinstance(new, int | float):
-        return not math.isclose(
-            old, new, rel_tol=_TOLERANCE * (float in (type(old), type(new))), abs_tol=1e-15
-        )
+        tolerance = _TOLERANCE if float in (type(old), type(new)) else 0
+        return not math.isclose(old, new, rel_tol=tolerance, abs_tol=1e-15)
     return old is not None and new is not None and bool(old != new)
 
 

@@ -37,12 +37,12 @@ def judge_numerics(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change
     if failed := next(
         (each for each in first if each.status.broken and not each.observation), None
     ):
-        return _open(case, f"its result could not be taken ({failed.status}: {failed.reason})")
+        return left_open(case, f"its result could not be taken ({failed.status}: {failed.reason})")
     if not any(outcome.observation for outcome in first):
         return None
     old, new = (outcome.observation for outcome in first)
     if not (old and new):
-        return _open(case, f"the {'new' if old else 'old'} side gives nothing to compare")
+        return left_open(case, f"the {'new' if old else 'old'} side gives nothing to compare")
     if len(old["ranks"]) != len(new["ranks"]):
         clause = f"there are {len(new['ranks'])} ranks in place of {len(old['ranks'])}"
         return _changed(case, 0, [Difference("start", clause)], "", {})
@@ -59,7 +59,7 @@ def judge_numerics(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change
         return _same(case, plain[0][0], Numerics("identical", evidence=evidence))
     nudge = nudge_for(old)
     if len(nudged := aligned(outcomes := rerun(nudge))) < len(plain):
-        return _open(case, _failed_again(outcomes))
+        return left_open(case, _failed_again(outcomes))
     ranks = [FourRuns(*pairs, nudge) for pairs in zip(plain, nudged, strict=True)]
     found = [(*own, rank) for rank, runs in enumerate(ranks) if (own := runs.first_differences())]
     if found:
@@ -71,12 +71,12 @@ def judge_numerics(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change
     evidence |= ranks[0].evidence()
     if _unrepeatable(plain, nudged, nudge):
         if len(repeated := aligned(outcomes := rerun(0))) < len(plain):
-            return _open(case, _failed_again(outcomes))
+            return left_open(case, _failed_again(outcomes))
         if reason := _unrepeatable(plain, repeated, nudge):
-            return _open(case, f"it does not repeat itself: {reason}", evidence)
+            return left_open(case, f"it does not repeat itself: {reason}", evidence)
     horizon, steps = min(runs.horizon for runs in ranks), ranks[0].common_steps
     if not horizon:
-        return _open(case, "one rounding error changes its results entirely", evidence)
+        return left_open(case, "one rounding error changes its results entirely", evidence)
     numerics = Numerics("identical" if is_identical else "rounding", evidence=evidence)
     if horizon < steps:
         reason = f"Only {count_of(horizon, 'step')} could be judged, as rounding then takes over."
@@ -123,11 +123,11 @@ def nudge_for(observation: Observation) -> float:
 def _same(case: Case, course: Course, numerics: Numerics) -> Change:
     updates = [row for step in course.steps for row in step["update"].values()]
     if "loss" in course.steps[0] and not any(row.any() for row in updates):
-        return _open(case, "no weight moves on either side, so there is no learning to compare")
+        return left_open(case, "no weight moves on either side, so there is no learning to compare")
     return Change(case, NUMERICS, Verdict.SAME, numerics=numerics)
 
 
-def _open(case: Case, reason: str, evidence: dict[str, Any] | None = None) -> Change:
+def left_open(case: Case, reason: str, evidence: dict[str, Any] | None = None) -> Change:
     numerics = Numerics(evidence=evidence or {})
     return Change(case, NUMERICS, Verdict.INCONCLUSIVE, reason=reason, numerics=numerics)
 

@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NoReturn, Protocol
+from typing import NoReturn, Protocol
 
 from tunewatch.analysis.numerics.course import Course, courses_of, new_names
 from tunewatch.analysis.numerics.ending import measures_between
@@ -13,15 +13,21 @@ from tunewatch.analysis.numerics.ending.measure import Measure, Measures
 from tunewatch.analysis.numerics.gaps import Gap
 from tunewatch.analysis.numerics.pair import has_equal_learning
 from tunewatch.analysis.numerics.settings import Effect, Setting, differing_settings
-from tunewatch.analysis.numerics.verdict import MOST_PARAMETERS, judge_numerics, nudge_for
+from tunewatch.analysis.numerics.verdict import (
+    MOST_PARAMETERS,
+    judge_numerics,
+    left_open,
+    nudge_for,
+)
 from tunewatch.core.case import Case
-from tunewatch.core.change import Change, Numerics, Verdict
+from tunewatch.core.change import Change, Verdict
 from tunewatch.core.launch import Extent
-from tunewatch.core.metric import NUMERICS
 from tunewatch.core.record import Outcome
 
-# What is not computed anew may differ by this share, and what other rounding has led to by that.
-_LEAST_IF_EXACT, _LEAST_IF_ROUNDED = 1e-4, 1e-3
+# Even after identical steps, what is derived from the weights may be summed in another order.
+_LEAST_IF_EXACT = 1e-4
+# Differences in rounding grow over the later steps.
+_LEAST_IF_ROUNDED = 1e-3
 # An evaluation passes through the whole model, so its outputs are off by several rounding errors.
 _ROUNDING_ERRORS = 8
 # One twin gives only a rough floor for the end of a run.
@@ -111,8 +117,8 @@ def judge_script(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change |
     if not all(outcome.observation for outcome in first):
         return judge_numerics(case, first, rerun)
     if not are_shortened_alike(first):
-        first = rerun(0, extent=Extent.END)
-        return judge_script(case, first, rerun) if are_shortened_alike(first) else None
+        # The runs of one command are all shortened alike.
+        return judge_script(case, rerun(0, extent=Extent.END), rerun)
     plain = _Runs(first)
     is_suspect = any(not each.only_explains for each in plain.suspects.values())
     needs_twins = is_suspect or bool(plain.decisive_settings)
@@ -124,7 +130,7 @@ def judge_script(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change |
     if needs_twins and (row.verdict is not Verdict.CHANGED or plain.decisive_settings):
         if failed := next((each for each in twins() if not each.observation), None):
             reason = f"a further run gave no result ({failed.status}: {failed.reason})"
-            return row if row.verdict is Verdict.CHANGED else _open(row, reason)
+            return row if row.verdict is Verdict.CHANGED else left_open(case, reason)
         row = _with_twins(row, plain, first, twins())
     return _with_settings(row, plain)
 
@@ -165,13 +171,13 @@ def _with_twins(
     if row.verdict is not Verdict.SAME:
         return row
     if plain.suspects and not all(again.endings):
-        return _open(row, "its ends differ, and a further run did not get there")
+        return left_open(row.case, "its ends differ, and a further run did not get there")
     floors = [_Runs(pair).measures for pair in zip(first, twins, strict=True)]
     found, unsteady = [], []
     for key, measure in plain.suspects.items():
         old, new = (own[key].distance if key in own else 0.0 for own in floors)
-        # A fault may raise the new side's floor, unless nothing was nudged.
-        allowed = plain.allowed(measure, max(old, new if plain.has_equal_training else 0))
+        # A fault may raise the new side's floor. But a clock may repeat on the old side by chance.
+        allowed = plain.allowed(measure, max(old, new) if measure.may_be_clock else old)
         if key in again.measures and min(measure.distance, again.measures[key].distance) > allowed:
             found.append(measure)
         elif allowed >= 1 and not (plain.is_exact or measure.jump or measure.only_explains):
@@ -192,10 +198,8 @@ def _led_by(row: Change, settings: Sequence[Setting]) -> Change:
     step, parameters = lead.step, [*lead.parameters[:MOST_PARAMETERS]]
     if row.verdict is Verdict.CHANGED:
         reason += f" {row.reason}"
-        step, parameters = (
-            min(step, row.numerics.step or step),
-            parameters or row.numerics.parameters,
-        )
+        step = min(step, row.numerics.step or step)
+        parameters = parameters or row.numerics.parameters
     what = "data" if lead.name == "data" else "settings"
     numerics = replace(row.numerics, level="changed", step=step, what=what, parameters=parameters)
     return replace(row, verdict=Verdict.CHANGED, reason=reason, numerics=numerics)
@@ -244,17 +248,6 @@ def _with_settings(row: Change, plain: _Runs) -> Change:
 def _last_distance(old: Course, new: Course) -> float:
     step = min(len(old.steps), len(new.steps)) - 1
     return max(Gap.between(old, new, step, key).distance for key in ("gradients", "update"))
-
-
-def _open(row: Change, reason: str) -> Change:
-    evidence: dict[str, Any] = row.numerics.evidence if row.numerics else {}
-    return Change(
-        row.case,
-        NUMERICS,
-        Verdict.INCONCLUSIVE,
-        reason=reason,
-        numerics=Numerics(evidence=evidence),
-    )
 
 
 def _capital(clause: str) -> str:

@@ -1,5 +1,6 @@
 """Gather all that a run does beyond its watched steps, and report it when the script ends."""
 
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -25,7 +26,7 @@ class Ending:
 
     def note_later_step(self, loss: object, groups: Sequence[Mapping[str, Any]]) -> None:
         rates = sorted({float(group["lr"]) for group in groups if group.get("lr") is not None})
-        self._later_steps.append({"loss": loss, "lr": rates})
+        self._later_steps.append({"loss": loss, "lr": [*filter(math.isfinite, rates)]})
 
     def note_predictions(self, predictions: Any, step: int) -> None:
         """Note the rows that a trainer returns, whose order is all that ties them to the data."""

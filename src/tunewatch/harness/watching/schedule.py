@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import gc
+import math
 import warnings
 from types import SimpleNamespace
 from typing import Any
@@ -44,7 +45,10 @@ def schedule_of(scheduler: Any, planned_steps: int | None) -> dict[int, list[flo
                 ahead.last_epoch, taken = scheduler.last_epoch + step - 1, step - 1
             for _ in range(step - taken):
                 ahead.step()
-            taken, rates[step] = step, sorted({float(group["lr"]) for group in groups})
+            taken, rates[step] = (
+                step,
+                sorted({*filter(math.isfinite, (float(g["lr"]) for g in groups))}),
+            )
     return rates
 
 

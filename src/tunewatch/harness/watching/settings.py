@@ -136,7 +136,9 @@ def _is_dropout(module: nn.Module, key: str) -> bool:
 def _number(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_number, value))
-    return value if value is None or isinstance(value, bool | str) else float(value)
+    if value is None or isinstance(value, bool | str):
+        return value
+    return float(value) if math.isfinite(value) else None
 
 
 def _plain_values(name: str, value: object) -> Iterator[tuple[str, object]]:

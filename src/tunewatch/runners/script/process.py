@@ -30,6 +30,8 @@ from tunewatch.stacks.commit_files import Files
 
 _OUTPUT_LIMIT = 20_000
 _SECONDS_TO_END = 30
+# A slow step of a script that starts quickly must still be timed.
+_LEAST_PATIENCE_SECONDS = 5
 # After its training, a run that uses less than this share of a core for so long only waits.
 _IDLE_SHARE, _IDLE_SECONDS = 0.01, 30
 
@@ -251,7 +253,7 @@ class ScriptProcess:
     def _patience(self) -> float:
         """The longest wait for a step or the end. A run that is only timed may be past training."""
         if self._is_watched and self.reports.extent == Extent.TIMED:
-            return min(self._timeout, self.start_seconds)
+            return min(self._timeout, max(self.start_seconds, _LEAST_PATIENCE_SECONDS))
         return self._timeout
 
     def _is_done(self) -> bool:

@@ -42,6 +42,11 @@ class Measure:
     jump: float = 0.0
     only_explains: bool = False
 
+    @property
+    def may_be_clock(self) -> bool:
+        """Whether it is a figure or a column, which may be a time under any name."""
+        return self.difference.what in ("logged", "files") and not self.difference.parameters
+
 
 Measures = dict[tuple[object, ...], Measure]
 
