@@ -47,10 +47,12 @@ with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
 """  # noqa: E501
 
 
-def make_folder(folder: Path, model: Path, old: Choices, new: Choices) -> Path:
+def make_folder(
+    folder: Path, model: Path, old: Choices, new: Choices, script: str = "lora_training.py"
+) -> Path:
     """Make a user's repository. Its commit has the `old` choices, and its files the `new`."""
     folder.mkdir()
-    shutil.copy(Path(__file__).with_name("lora_training.py"), folder / "train.py")
+    shutil.copy(Path(__file__).with_name(script), folder / "train.py")
     (folder / "choices.json").write_text(json.dumps(old))
     identity = ["-c", "user.name=check", "-c", "user.email=check@example.invalid"]
     for words in (["init"], ["add", "."], ["commit", "-m", "Train"]):

@@ -8,9 +8,8 @@ import pytest
 import torch
 from torch import nn
 
-from tunewatch.analysis.numerics.equal_starts import with_equal_starts
 from tunewatch.analysis.numerics.verdict import judge_numerics, without_false_gains
-from tunewatch.analysis.numerics.whole_run import judge_script
+from tunewatch.analysis.numerics.whole_run import Runs, judge_whole_run
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.launch import Plan
@@ -47,9 +46,7 @@ class Model(nn.Module):
         return (nn.functional.silu(gate) * up) @ head.T + self.bias
 
 
-def train(
-    nudge, redrawn=None, dtype=torch.float32, seed=0, data=1, steps=6, lr=1e-3, ranks=None, **faults
-):
+def train(nudge, dtype=torch.float32, seed=0, data=1, steps=6, lr=1e-3, ranks=None, **faults):
     """Train, and tell `Learning` all that the watcher would."""
     if ranks:
         each = [train(nudge, **own).observation["ranks"][0] for own in ranks]
@@ -61,7 +58,7 @@ def train(
     model = Model(**faults.pop("model", {})).to(dtype)
     optimizer = torch.optim.AdamW(model.parameters(), lr, weight_decay=faults.get("decay", 0.01))
     generator = torch.Generator().manual_seed(random.getrandbits(30) if data is None else data)
-    learning, observed = Learning(Plan(steps, nudge=nudge, redrawn=redrawn or {})), []
+    learning, observed = Learning(Plan(steps, nudge=nudge)), []
     with torch.no_grad():
         learning.meet(list(model.parameters()))
     for step in range(1, steps + 1):
@@ -105,7 +102,7 @@ def judge(new, **both):
         reruns.append(nudge)
         return train(nudge, **both), train(nudge, **both | new)
 
-    row = judge_script(CASE, run(0), run).to_json()
+    row = judge_whole_run(CASE, Runs(run(0)), run).to_json()
     return row | {"rounds": len(reruns)}
 
 
@@ -144,7 +141,7 @@ def test_another_order_of_summation_is_rounding(dtype, seed):
         (scaling(torch.nan, only="up") | {"since": 6}, 6, "gradients", "is not finite"),
         ({"spoil": Model.zero_grad, "since": 5}, 5, "gradients", "no parameter gets a gradient; 5"),
         ({"lr": 1.05e-3}, 1, "settings", "The learning rate is 0.00105 in place of 0.001"),
-        ({"data": 2}, 1, "data", "From step 1 the model gets other input_ids"),
+        ({"data": 2}, 1, "data", "From step 1 sample 1 has other tokens from position 1"),
         ({"seed": 1}, 1, "start", "The runs start differently: 4 parameters"),
         ({"added": 1}, 1, "loss", "From step 1 the loss is"),
         ({"log": lambda loss: {"loss": 4 * loss}}, 1, "logged", "From step 1 the logged loss is"),
@@ -176,18 +173,6 @@ def test_renamed_and_fused_parameters_are_aligned(model):
     assert judge({"model": model})["verdict"] == "same"
     row = judge({"model": model} | scaling(1.2, only="gate" if "fused" in model else "head"))
     assert (row["verdict"], row["what"]) == ("changed", "gradients")
-
-
-@pytest.mark.parametrize(
-    ("fault", "ending"),
-    [({}, "values they learn the same."), (scaling(4), "the gradients are 4.0 times as large.")],
-)
-def test_another_draw_of_the_weights_does_not_hide_a_fault(fault, ending):
-    def run(nudge, redrawn=None):
-        return train(nudge, redrawn), train(nudge, redrawn, seed=1, **fault)
-
-    row = with_equal_starts(judge_numerics(CASE, run(0), run), run(0), run)
-    assert (row.verdict, row.numerics.what) == ("changed", "start") and row.reason.endswith(ending)
 
 
 def test_other_inputs_that_teach_the_same_are_no_change():

@@ -55,6 +55,7 @@ def compare(
     budget: Amount = None,
     fail_on: Texts = None,
     time_all: bool = False,
+    exact_draws: bool = False,
     history: Place | None = None,
     output: Place | None = None,
     html: Place | None = None,
@@ -64,7 +65,7 @@ def compare(
 ) -> Result:
     """Give a verdict on every case and metric of two sides, such as "peft==0.21.0"."""
     config, patterns = begin(project), arguments.read_texts("bench", bench)
-    limits = limits_of(config.settings, threshold, budget, fail_on, time_all)
+    limits = limits_of(config.settings, threshold, budget, fail_on, time_all, exact_draws)
     sides, overrides = (
         _read_sides(config, old, new, limits),
         arguments.read_overrides(param, cases, zip),

@@ -66,6 +66,7 @@ def nightly(
     budget: str | None = None,
     fail_on: list[str] | None = None,
     time_all: bool = False,
+    exact_draws: bool = False,
     output: Path | None = None,
     executor: str | None = None,
     constraints: Path | None = None,
@@ -75,7 +76,10 @@ def nightly(
     config = begin()
     options = options_of(config, with_, device, tier, history, resume=True, unguarded=unguarded)
     overrides, settings = arguments.read_overrides(param, cases, zip), config.settings
-    limits, file = limits_of(settings, threshold, budget, fail_on, time_all), output_of(output)
+    limits, file = (
+        limits_of(settings, threshold, budget, fail_on, time_all, exact_draws),
+        output_of(output),
+    )
     # A bad address is refused now, and not after the night's work.
     Upstreams().with_settings(settings.repositories, config.root)
     if pin_file := output_of(constraints):

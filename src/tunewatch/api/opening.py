@@ -71,6 +71,7 @@ def limits_of(
     budget: Amount = None,
     fail_on: Texts = None,
     time_all: bool = False,
+    exact_draws: bool = False,
 ) -> Limits:
     """Read the limits. The budget runs from now."""
     chosen = Thresholds.checked(settings.thresholds | arguments.read_thresholds(threshold))
@@ -79,7 +80,8 @@ def limits_of(
         raise UsageError("--budget 0 would measure nothing: give more")
     counted = settings.fail_on if fail_on is None else arguments.read_names("--fail-on", fail_on)
     deadline = time.time() + seconds
-    return Limits(chosen, settings.max_pairs, deadline, counted, settings.small_price, time_all)
+    price, exact_draws = settings.small_price, exact_draws or settings.exact_draws
+    return Limits(chosen, settings.max_pairs, deadline, counted, price, time_all, exact_draws)
 
 
 def require_known_metrics(limits: Limits, selection: Selection) -> None:

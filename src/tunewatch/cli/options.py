@@ -12,7 +12,7 @@ Text = str | None
 Texts = list[str] | None
 CHOOSING = "bench param cases zip with_ tier device"
 SCRIPT = "steps timeout"
-JUDGING = "budget fail_on time_all"
+JUDGING = "budget fail_on time_all exact_draws"
 REPORTING = "threshold history as_markdown output as_json"
 
 
@@ -46,6 +46,9 @@ _SHARED = {
     "budget": _option(Text, "The longest that the command may take, as 10min.", metavar="TIME"),
     "fail_on": _option(
         Texts, "The metrics that count, as time,peak_memory. By default all.", metavar="METRICS"
+    ),
+    "exact_draws": _option(
+        bool, "Fail even if a script differs only in a random draw.", "--exact-draws"
     ),
     "time_all": _option(bool, "Time even the cases that run nothing that differs.", "--time-all"),
     "fresh": _option(bool, "Measure again what has a record.", "--fresh"),

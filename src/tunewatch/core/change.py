@@ -66,14 +66,26 @@ class Numerics:
 
     `evidence` has both sides' losses, and each step's distances beside those that were allowed.
     `settings` has the `name`, and the `old` and `new` value, of each of a script's that differs.
+    `draws` has the kinds of random draw that differ, if that is all.
+    `module` is the first that departs. `code` has the lines in it that only one side has run, and
+    `by_module` the distances and floors of all modules, in each direction.
+    `sample` shows the first sample that differs. It is users' data, and only for the terminal.
     """
 
-    level: Literal["identical", "rounding", "changed"] | None = None
+    level: Literal["identical", "rounding", "redrawn", "changed"] | None = None
     step: int | None = None
     what: str | None = None
     parameters: list[str] = field(default_factory=list)
     evidence: dict[str, Any] = field(default_factory=dict)
     settings: list[dict[str, Any]] = field(default_factory=list)
+    draws: list[str] = field(default_factory=list)
+    module: str | None = None
+    direction: str | None = None
+    source: str | None = None
+    old_source: str | None = None
+    code: list[str] = field(default_factory=list)
+    by_module: dict[str, dict[str, list[Any]]] = field(default_factory=dict)
+    sample: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -117,5 +129,6 @@ class Change:
     def to_json(self) -> dict[str, Any]:
         data = asdict(self)
         if numerics := data.pop("numerics"):
+            del numerics["sample"]
             data |= dict.fromkeys(["unit", "pairs", "one_thread", "calls", "crowded"]) | numerics
         return {**data.pop("case"), **data}

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from pathlib import Path, PurePath
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from tunewatch.core.atomic import write_atomically
 from tunewatch.core.case import Case
@@ -26,7 +26,8 @@ BEFORE_THE_MODEL, WITH_THE_PROFILER = 0, 0.5
 PLAN_VARIABLE = "TUNEWATCH_PLAN"
 PYTHON_NAME = re.compile(r"python[\d.]*")
 
-Draws = dict[str, tuple[int, float, float]]
+# These are a seed, a mean and a deviation for each of some parameters.
+Starts = dict[str, tuple[int, float, float]]
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,16 @@ class Extent(StrEnum):
     END = "end"
 
 
+class Draw(StrEnum):
+    """The kinds of random draw in a run. `DATA` is that of samples that the script makes up."""
+
+    START = "start"
+    ORDER = "order"
+    DATA = "data"
+    DROPOUT = "dropout"
+    TOKENS = "tokens"
+
+
 @dataclass
 class Plan:
     """What every process of one run is told. It may change until the run makes its first model.
@@ -75,7 +86,11 @@ class Plan:
     traced: the last of the two steps that the profiler records, or 0 for none.
     with_operators: whether it records the last step's operators, which give its FLOPs.
     nudge: the share by which the embeddings are disturbed, to measure the noise floor.
-    redrawn: parameters that get new starting values, each from a seed, a mean and a deviation.
+    equalised: the draws that are made the same on both sides. This cannot change after the start.
+    redrawn: the parameters that get new starting values.
+    sampled: the tokens that each rank gets, call by call, in place of those that it samples.
+    trials: each rank's order for a trial of its modules.
+    spells_tokens: whether it looks up the text of its samples' tokens.
     cuts_early_evaluations: whether a trainer's evaluations are shortened before the training is.
     starts_together: whether both sides make their models and first steps at the same time.
     profile: what to list for the last traced step, in place of counting it.
@@ -85,7 +100,11 @@ class Plan:
     traced: int = 0
     with_operators: bool = True
     nudge: float = 0.0
-    redrawn: Draws = field(default_factory=dict)
+    equalised: list[Draw] = field(default_factory=list)
+    redrawn: Starts = field(default_factory=dict)
+    sampled: list[list[Any]] = field(default_factory=list)
+    trials: list[dict[str, Any]] = field(default_factory=list)
+    spells_tokens: bool = False
     extent: Extent = Extent.WATCHED
     cuts_early_evaluations: bool = True
     starts_together: bool = False

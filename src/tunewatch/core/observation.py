@@ -6,13 +6,50 @@ It is plain JSON, and docs/records.md describes its keys.
 import array
 import base64
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 Observation = dict[str, Any]
 # A row holds a tensor's norm, its sum, and then its buckets.
 NORM, SUM, FIRST_BUCKET = 0, 1, 2
 # These keys hold rows. Another rank leaves them out where they equal the first rank's.
 _SHARED = ("start", "gradients", "update")
+# A step's or an ending's part of this name serves only the running command. It has users' data.
+UNSTORED = "unstored"
+# This stands for the length of a shuffled stream.
+STREAM = "stream"
+IGNORED_LABEL = -100
+# These inputs of a model make up its samples.
+OF_SAMPLES = ("input 1", "input_ids", "attention_mask", "position_ids", "labels", "shift_labels")
+
+
+class Point(NamedTuple):
+    """A tensor at the border of a module, or with the `direction` backward its gradient.
+
+    `place` is one of the three below, or the name of a weight. `number` counts equal shapes.
+    """
+
+    direction: str
+    module: str
+    place: str
+    shape: tuple[int, ...]
+    number: int = 1
+
+    @property
+    def key(self) -> str:
+        return " ".join(map(str, self))
+
+
+INPUT, OUTPUT, CHOICE = "<input>", "<output>", "<choice>"
+
+
+def stored_part(observation: Observation) -> Observation:
+    def stored(parts: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+        return [{key: value for key, value in each.items() if key != UNSTORED} for each in parts]
+
+    found = observation | {"ranks": [*map(stored, observation["ranks"])]}
+    if ending := observation.get("ending"):
+        found["ending"] = ending | {"processes": stored(ending["processes"])}
+    return found
 
 
 def pack(rows: Mapping[int, Sequence[float]]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from tunewatch.core.case import Case, Value
 from tunewatch.core.coverage import Covered
 from tunewatch.core.machine import Machine
 from tunewatch.core.metric import NOT_TIMED, Measurement
-from tunewatch.core.observation import Observation
+from tunewatch.core.observation import Observation, stored_part
 from tunewatch.core.status import TRANSIENT, Fault, Status
 
 FORMAT = 1
@@ -121,7 +121,8 @@ class Record:
     method: str | None = None
 
     def to_json(self) -> dict[str, Any]:
-        data = asdict(self)
+        observation = self.outcome.observation and stored_part(self.outcome.observation)
+        data = asdict(replace(self, outcome=replace(self.outcome, observation=observation)))
         case, source, outcome = data.pop("case"), data.pop("source"), data.pop("outcome")
         if outcome["observation"] is None:
             del outcome["observation"]

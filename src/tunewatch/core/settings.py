@@ -90,6 +90,7 @@ class Settings:
     executor: str = "local"
     slurm: Slurm = field(default_factory=Slurm)
     fail_on: list[str] | None = None
+    exact_draws: bool = False
     small_price: float = 0.1
     extras: list[str] | None = None
     site_url: str | None = None
@@ -197,6 +198,7 @@ _RULES: Rules = {
         'a list of metrics, such as ["time", "numerics"]',
         lambda value: isinstance(value, list) and bool(value) and all(map(_is_text, value)),
     ),
+    "exact_draws": ("true or false", lambda value: isinstance(value, bool)),
     "small_price": (
         "a share from 0 to 1000, such as 0.1",
         lambda value: type(value) in (int, float) and 0 <= value <= 1000,

@@ -8,7 +8,7 @@ is the difference of two, and no parameter needs to be copied.
 import functools
 import math
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy
@@ -62,14 +62,15 @@ def sketch_all(tensors: Mapping[int, torch.Tensor]) -> dict[int, Row]:
 
 def sketch_each(tensors: Iterable[tuple[int, torch.Tensor]]) -> dict[int, Row]:
     """Sketch numbered tensors as they come, so that each may be a passing copy."""
-    signs_on = functools.cache(torch.from_numpy(_signs()).to)
-    plain = ((number, local_part(tensor)) for number, tensor in tensors)
-    rows = fetch_together(
-        (number, _sketch(tensor, signs_on(tensor.device)))
-        for number, tensor in plain
-        if not tensor.is_meta
-    )
+    sketch, plain = sketcher(), ((number, local_part(tensor)) for number, tensor in tensors)
+    rows = fetch_together((number, sketch(each)) for number, each in plain if not each.is_meta)
     return {number: row.numpy().copy() for number, row in rows.items()}
+
+
+def sketcher() -> Callable[[torch.Tensor], torch.Tensor]:
+    """Return a function that gives a tensor's row on its own device, without waiting for it."""
+    signs_on = functools.cache(torch.from_numpy(_signs()).to)
+    return lambda tensor: _sketch(tensor, signs_on(tensor.device))
 
 
 def difference(after: Row, before: Row) -> Row:
@@ -81,10 +82,10 @@ def difference(after: Row, before: Row) -> Row:
     return row
 
 
-def packed(rows: Mapping[int, Row]) -> dict[str, Any]:
+def packed(rows: Mapping[int, Row], fewest_buckets: int = _FEWEST) -> dict[str, Any]:
     """Prepare rows for storing. The more there are, the fewer buckets each keeps."""
     buckets = _MOST
-    while buckets > _FEWEST and buckets * len(rows) > _STORED_BUCKETS:
+    while buckets > fewest_buckets and buckets * len(rows) > _STORED_BUCKETS:
         buckets //= 2
     return pack(
         {

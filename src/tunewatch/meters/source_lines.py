@@ -3,6 +3,7 @@
 import linecache
 import sys
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import PurePath
 from types import FrameType
 from typing import Any
@@ -16,7 +17,7 @@ from tunewatch.meters.call import Call
 from tunewatch.meters.triton_launches import LAUNCH_PREFIX, watch_triton
 
 _PASSED_OVER = ("torch.", "triton.", "tunewatch.meters.", "tunewatch.harness.", "contextlib.")
-_LONGEST_CODE = 200
+LONGEST_CODE = 200
 
 
 class _Watcher(TorchDispatchMode):
@@ -50,11 +51,16 @@ def calling_line() -> SourceLine | None:
     """Return the nearest line of Python outside torch that is running now."""
     if not (frame := _caller()):
         return None
-    path, module = PurePath(frame.f_code.co_filename), frame.f_globals.get("__name__", "")
-    depth = module.count(".") + 1 + (path.stem == "__init__")
-    code = linecache.getline(str(path), frame.f_lineno).strip()[:_LONGEST_CODE]
-    # The path starts at the package, so it is the same on every machine.
-    return SourceLine("/".join(path.parts[-depth:]), frame.f_lineno, code)
+    file = frame.f_code.co_filename
+    code = linecache.getline(file, frame.f_lineno).strip()[:LONGEST_CODE]
+    return SourceLine(path_from_package(file, frame.f_globals), frame.f_lineno, code)
+
+
+def path_from_package(file: str, namespace: Mapping[str, Any]) -> str:
+    """Return a module's path from its package on, which is the same on every machine."""
+    path = PurePath(file)
+    depth = namespace.get("__name__", "").count(".") + 1 + (path.stem == "__init__")
+    return "/".join(path.parts[-depth:])
 
 
 def _caller() -> FrameType | None:

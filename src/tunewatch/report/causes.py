@@ -11,7 +11,13 @@ from tunewatch.core.units import human
 from tunewatch.report.blocked import blocked_lines
 from tunewatch.report.blocks import Block, Code, Heading, Line, Table
 from tunewatch.report.sentences import effect, short
-from tunewatch.report.verdicts import change_table, explanations, findings_blocks, numerics_line
+from tunewatch.report.verdicts import (
+    change_table,
+    explanations,
+    findings_blocks,
+    numerics_details,
+    numerics_line,
+)
 
 if TYPE_CHECKING:
     from tunewatch.tracking.blame.inquiry import Blame
@@ -44,7 +50,8 @@ def _cause_blocks(cause: Cause, machine: Machine) -> Iterator[Block]:
         yield Line(f"{change.case} is {change.reason}", alarming=True)
     else:
         own = [each for each in cause.changes if each.case == change.case]
-        yield from (numerics_line(each) for each in own if each.numerics)
+        for each in (each for each in own if each.numerics):
+            yield from (numerics_line(each), *numerics_details(each))
         if numbered := [each for each in own if not each.numerics]:
             yield from change_table(change.case.benchmark, numbered)
             yield from explanations(numbered)

@@ -13,7 +13,7 @@ from tunewatch.core.errors import count_of
 from tunewatch.core.metric import VARYING
 from tunewatch.core.units import human, relative
 from tunewatch.report.blocked import blocked_lines
-from tunewatch.report.blocks import Block, Heading, Line, Printed, Table
+from tunewatch.report.blocks import Block, Code, Heading, Line, Printed, Table
 from tunewatch.report.labels import assignments, coverage_lines, shared, varied
 from tunewatch.report.sentences import answer_in_words, sentence, short
 from tunewatch.tracking.current.advice import Standing
@@ -32,6 +32,12 @@ _MOST_NAMES = 4
 _PHRASES = {each: str(each) for each in Conclusion} | {
     Conclusion.TRADE_OFF: "a trade-off",
     Conclusion.SAME: "the same",
+}
+_LEVELS = {
+    "identical": "are identical",
+    "rounding": "agree up to rounding",
+    "redrawn": "differ only by chance",
+    "changed": "changed",
 }
 _SHOWN = (Verdict.REGRESSED, Verdict.IMPROVED, Verdict.INCONCLUSIVE)
 
@@ -68,6 +74,8 @@ def findings_blocks(findings: "Findings") -> Iterator[Block]:
     # The conclusion of a case that is changed has said so already.
     said = {each.case for each in findings.cases if each.conclusion is Conclusion.CHANGED}
     yield from map(numerics_line, [each for each in numerics if each.case not in said][:_MOST_ROWS])
+    for each in numerics[:_MOST_NAMES]:
+        yield from numerics_details(each)
     changes = [each for each in changes if each not in numerics and not _is_same_numerics(each)]
     numbered = [
         each for each in changes if each.verdict in shown and (each.interval or not each.reason)
@@ -110,11 +118,19 @@ def explanations(changes: Sequence[Change]) -> Iterator[Line]:
 
 def numerics_line(change: Change) -> Line:
     level = change.numerics.level if change.numerics else None
-    words = {"identical": "are identical", "rounding": "agree up to rounding", "changed": "changed"}
     if level is None:
         return Line(f"The numerics of {change.case} are inconclusive, as {change.reason}.")
-    text = f"The numerics of {change.case} {words[level]}. {change.reason or ''}"
+    text = f"The numerics of {change.case} {_LEVELS[level]}. {change.reason or ''}"
     return Line(text.strip(), change.verdict.alarming)
+
+
+def numerics_details(change: Change) -> Iterator[Block]:
+    """Show the code of the module that departs, and the first sample that differs."""
+    if change.numerics and change.numerics.code:
+        yield Line(f"In {change.numerics.module}, these lines ran only before (-) or only now (+):")
+        yield Code("\n".join(change.numerics.code))
+    if change.numerics and change.numerics.sample:
+        yield Printed("The first sample that differs:", change.numerics.sample)
 
 
 def _is_same_numerics(change: Change) -> bool:

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tunewatch.analysis.conclusions import conclude
-from tunewatch.analysis.numerics.whole_run import are_shortened_alike
+from tunewatch.analysis.numerics.script import are_shortened_alike
 from tunewatch.core.case import Case
 from tunewatch.core.conclusion import CaseConclusion
 from tunewatch.core.public_command import public_words

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tunewatch.analysis.numerics.whole_run import judge_without_rerun
+from tunewatch.analysis.numerics.script import judge_without_rerun
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change
 from tunewatch.core.machine import usable_cores

@@ -10,7 +10,7 @@ import msgspec
 
 from tunewatch.analysis.conclusions import doubts, is_alarm, rows_by_case
 from tunewatch.analysis.thresholds import Thresholds
-from tunewatch.core.change import Change
+from tunewatch.core.change import Change, Verdict
 from tunewatch.core.conclusion import CaseConclusion, Conclusion
 from tunewatch.core.machine import Machine
 from tunewatch.core.record import Source
@@ -28,6 +28,7 @@ class Limits:
     deadline: when the command must end, in seconds since 1970.
     fail_on: the metrics whose changes are alarms, or None for all.
     time_all: whether even the cases that run nothing that differs are timed.
+    exact_draws: whether a script fails if only a random draw differs.
     """
 
     thresholds: Thresholds = field(default_factory=Thresholds)
@@ -37,6 +38,7 @@ class Limits:
     fail_on: Collection[str] | None = None
     small_price: float = Settings.small_price
     time_all: bool = False
+    exact_draws: bool = False
 
     @property
     def seconds_left(self) -> float:
@@ -46,6 +48,12 @@ class Limits:
     def last_probe(self) -> float:
         """When a search that begins now must stop probing, so as to confirm what it has found."""
         return time.time() + _SHARE_FOR_PROBES * self.seconds_left
+
+    def on_draws(self, row: Change | None) -> Change | None:
+        """Return the verdict on numerics that these limits give."""
+        if not (self.exact_draws and row and row.numerics and row.numerics.level == "redrawn"):
+            return row
+        return replace(row, verdict=Verdict.CHANGED)
 
     def is_settled_by(self, numerics: Change | None) -> bool:
         """Say whether the numerics fail a case, whatever its times turn out to be."""

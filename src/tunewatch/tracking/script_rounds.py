@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from tunewatch.analysis.numerics.equal_starts import with_equal_starts
-from tunewatch.analysis.numerics.whole_run import judge_script
+from tunewatch.analysis.numerics.script import Choices, judge_script
 from tunewatch.analysis.rounds import judge_rounds, needs_another_round, with_late_failures
 from tunewatch.core.change import Basis, Change, Verdict
-from tunewatch.core.launch import Draws, Extent
+from tunewatch.core.launch import Extent
 from tunewatch.core.metric import NUMERICS, OF_ENDING, VARYING, Measurement, Turns
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import TRANSIENT, Status
@@ -54,7 +54,7 @@ class ScriptRounds:
             if all(clock in side.metrics and side.status is Status.OK for side in first)
         ]
         self._numerics: Change | None = None
-        self.is_final = False
+        self._runs, self.is_final = 1, False
         is_one_round = records[0].started == records[1].started
         self._pairs = [self._pair_of(first, records[0].duration)] if is_one_round else []
         self._broke_twice = is_one_round and records[1].outcome.status in TRANSIENT
@@ -65,7 +65,7 @@ class ScriptRounds:
         if self._wants(NUMERICS) and all(outcome.observation for outcome in first):
             self._numerics = Change(self._entry.case, NUMERICS, Verdict.INCONCLUSIVE)
             found = judge_script(self._entry.case, first, self._run_again)
-            self._numerics = found and with_equal_starts(found, first, self._run_again)
+            self._numerics = self._goal.limits.on_draws(found)
         if self._needs_confirming():
             self._run_again()
         if self._clocks:
@@ -107,38 +107,40 @@ class ScriptRounds:
     def _run_again(
         self,
         nudge: float = 0.0,
-        redrawn: Draws | None = None,
-        times_device: bool = True,
+        *,
         extent: Extent | None = None,
+        choices: Choices = ({}, {}),
+        times_device: bool = True,
     ) -> list[Outcome]:
         check_deadline(self._goal.limits.deadline)
-        counts, confirms = self._needs_confirming(counted_only=True), self._needs_confirming()
-        traces = counts or (times_device and "device_time" in self._clocks)
-        purpose = "to confirm" if confirms else "to time it"
-        if extent is None:
+        # With equal draws the script does other work, whose costs are not the user's.
+        is_equalised = bool(choices[0].get("equalised") or choices[0].get("sampled"))
+        counts = self._needs_confirming(counted_only=True) and not is_equalised
+        confirms = self._needs_confirming() and not is_equalised
+        traces = counts or (times_device and "device_time" in self._clocks and not is_equalised)
+        purpose = "to confirm" if confirms else "to confirm how it ends" if extent else "to time it"
+        if nudge or choices[0]:
+            purpose = "with equal draws" if is_equalised else "to try its modules"
+            purpose = "for the noise floor" if nudge else purpose
+        if extent is None and not is_equalised:
             extent = Extent.TIMED if "time" in self._clocks else Extent.WATCHED
             extent = Extent.END if self._needs_its_end() else extent
-        elif not confirms:
-            purpose = "to confirm how it ends"
-        if nudge or redrawn:
-            purpose = "for the noise floor" if nudge else "from equal starting values"
+        self._runs += 1
         self._targets[0].run.progress.say(
-            f"Run {len(self._rounds) + 1} of {self._entry.case} on both sides, {purpose}"
+            f"Run {self._runs} of {self._entry.case} on both sides, {purpose}"
         )
-        began = time.monotonic()
-        traced = [steps_of(outcome) if traces else 0 for outcome in self._rounds[0]]
-        outcomes = rerun_script(
-            self._targets,
-            self._entry,
-            nudge,
-            traced,
-            extent,
-            redrawn=redrawn or {},
-            with_operators=counts,
-            starts_together=not confirms and self._fit_on_gpu_together(),
-        )
-        self._rounds.append(with_late_failures(outcomes))
-        self._pairs.append(self._pair_of(outcomes, time.monotonic() - began))
+        began, is_tried = time.monotonic(), "trials" in choices[0]
+        together = not (confirms or is_tried) and self._fit_on_gpu_together()
+        shared = {"with_operators": counts, "starts_together": together}
+        choices = [
+            {**own, **shared, "traced": steps_of(outcome) if traces else 0}
+            for own, outcome in zip(choices, self._rounds[0], strict=True)
+        ]
+        outcomes = rerun_script(self._targets, self._entry, nudge, extent=extent, choices=choices)
+        if not is_equalised:
+            costs = [*map(_without_first_step, outcomes)] if is_tried else outcomes
+            self._rounds.append(with_late_failures(costs))
+            self._pairs.append(self._pair_of(outcomes, time.monotonic() - began))
         return outcomes
 
     def _fit_on_gpu_together(self) -> bool:
@@ -181,6 +183,12 @@ class ScriptRounds:
         rounds = [first, *later, *([first] if self._broke_twice else [])]
         rows = judge_rounds(self._entry.case, rounds, self._goal.limits.thresholds, agreeing=2)
         return [row for row in rows if self._wants(row.metric) or first[1].status.broken]
+
+
+def _without_first_step(outcome: Outcome) -> Outcome:
+    """Drop the costs that a trial of the modules has added to, or has paid in advance."""
+    spoilt = ("host_memory", "first_call_time")
+    return replace(outcome, metrics={n: m for n, m in outcome.metrics.items() if n not in spoilt})
 
 
 def _fair_steps(time: Measurement) -> dict[int, float]:

@@ -77,6 +77,9 @@ def new_names(old: Course, new: Course) -> dict[str, str]:
             return old_name == new_name
         return distance(old.start[old_name], new.start[new_name]) < SAME_START
 
+    if _shapes(old) == _shapes(new):
+        # Layers that are built in another order take each other's values, but not names.
+        return {name: name for name in new.tensors}
     kept = {name for name in new.tensors if name in old.tensors and fits(name, name)}
     names, free = {name: name for name in kept}, [name for name in old.tensors if name not in kept]
     for name in (name for name in new.tensors if name not in kept):
@@ -123,6 +126,10 @@ def _course(stored: list[dict[str, Any]]) -> Course:
         sketches = {key: rows(step.get(key)) for key in SKETCHED}
         course.steps.append(step | sketches | {"optimizer": optimizer})
     return course
+
+
+def _shapes(course: Course) -> dict[str, tuple[int, ...]]:
+    return {name: tensor.shape for name, tensor in course.tensors.items()}
 
 
 def _likeness(name: str, other: str) -> float:

@@ -52,9 +52,19 @@ def comparable(old: dict[str, Figure], new: dict[str, Figure]) -> list[str]:
     ]
 
 
+def in_one_unit(one: Figure, other: Figure) -> tuple[Figure, Figure]:
+    """Drop the signs of percent. If only one figure has it, the other may be a share of 1."""
+    if str(one).endswith("%") == str(other).endswith("%"):
+        return _bare(one), _bare(other)
+    if str(other).endswith("%"):
+        return in_one_unit(other, one)[::-1]
+    scaled = str(Decimal(other).scaleb(2)) if isinstance(other, str) else 100 * other
+    return _bare(one), min(other, scaled, key=lambda each: apart(_bare(one), each))
+
+
 def apart(one: Figure, other: Figure) -> float:
     """Return the distance of two figures. NaN equals NaN, and is far from everything else."""
-    a, b = float(one), float(other)
+    a, b = map(float, in_one_unit(one, other))
     if not (math.isfinite(a) and math.isfinite(b)):
         return 0.0 if str(a) == str(b) else math.inf
     return abs(a - b)
@@ -62,11 +72,16 @@ def apart(one: Figure, other: Figure) -> float:
 
 def differ(one: Figure, other: Figure, floors: Iterable[float], share: float) -> bool:
     """Say whether two figures are further apart than their `floors` and `share` explain."""
+    one, other = in_one_unit(one, other)
     if math.isinf(distance := apart(one, other)):
         return True
     size = max(abs(float(one)), abs(float(other)))
     noise = max(_LEAST_AMOUNT, max(share, _LEAST_SHARE) * size, _MARGIN * max(floors, default=0))
     return distance > noise + max(_last_digit(one), _last_digit(other))
+
+
+def _bare(figure: Figure) -> Figure:
+    return figure.removesuffix("%") if isinstance(figure, str) else figure
 
 
 def _last_digit(figure: Figure) -> float:
@@ -79,7 +94,7 @@ def _last_digit(figure: Figure) -> float:
 
 
 def _is_printed(figure: Figure) -> bool:
-    return isinstance(figure, str) and math.isfinite(float(figure))
+    return isinstance(figure, str) and math.isfinite(float(_bare(figure)))
 
 
 def _words(name: str) -> set[str]:

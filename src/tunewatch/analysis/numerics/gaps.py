@@ -23,6 +23,8 @@ _SIZE_PER_DISTANCE = 1 / 32
 _LEAST_UPDATE_FLOOR, _FP32_ERROR = 1e-5, 2.0**-24
 # The norm of an update is an estimate, which is this good for tensors that have no partner.
 _ESTIMATE = 0.05
+# Rounding seldom moves the first step's gradients by more than so many nudges, or by this share.
+_MOST_NUDGES, _MOST_AT_FIRST, _MOST_LATER = 300, 0.08, 0.25
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,14 @@ class Gap:
             math.hypot(*(row[NORM] for name, row in rows.items() if name not in shared | faulty))
             for rows, faulty in zip((before, after), bad, strict=True)
         ]
-        unpaired = _log_ratio(*alone)
+        unpaired = log_ratio(*alone)
         if key == "output":
             # Outputs are never fused, so one without a partner has changed unless it is blank.
             blanks = _blanks(old, before, shared), _blanks(new, after, shared)
             unpaired = 0.0 if blanks[0] is not None and blanks[0] == blanks[1] else math.inf
         return cls(
             float(numpy.linalg.norm(gaps)) / whole,
-            _log_ratio(*numpy.linalg.norm(norms, axis=0)),
+            log_ratio(*numpy.linalg.norm(norms, axis=0)),
             float(numpy.linalg.norm(norms[:, 1] - norms[:, 0])) / whole,
             {
                 name: float(g / s) if s else 0.0
@@ -133,6 +135,11 @@ def allowed(floor: float, margin: float = _MARGIN) -> float:
     return max(margin * floor, min(_WIDE_MARGIN * floor, _SMALL))
 
 
+def most_of_rounding(nudge: float, step: int = 0) -> float:
+    """Return the distance beyond which two runs differ by more than rounding usually does."""
+    return _MOST_LATER if step else min(_MOST_NUDGES * nudge, _MOST_AT_FIRST)
+
+
 def least_floor(course: Course, step: int, key: str, rounding_error: float) -> float:
     """Return the noise that is there even if a nudge happened to show none."""
     if key != "update":
@@ -144,7 +151,7 @@ def least_floor(course: Course, step: int, key: str, rounding_error: float) -> f
     return max(rounding_error / 2, _LEAST_UPDATE_FLOOR, last_bits)
 
 
-def _log_ratio(old: float, new: float) -> float:
+def log_ratio(old: float, new: float) -> float:
     if old == new:
         return 0.0
     return math.log(new / old) if old and new else math.copysign(math.inf, new - old)

@@ -7,6 +7,7 @@ from typing import Any
 from tunewatch.analysis.numerics import figures, sentences
 from tunewatch.analysis.numerics.course import SKETCHED, Course
 from tunewatch.analysis.numerics.gaps import Allowance, Gap, least_floor
+from tunewatch.analysis.numerics.samples import differing_inputs, sample_difference
 from tunewatch.analysis.numerics.sentences import Difference
 
 Sides = tuple[Course, Course]
@@ -77,8 +78,9 @@ class FourRuns:
         if not step and (start := sentences.start_difference(*self.plain)):
             causes.append(start)
         harmless = {name for n in range(step) for name in differing_inputs(*self.plain, n)}
-        if inputs := [name for name in differing_inputs(*self.plain, step) if name not in harmless]:
-            causes.append(sentences.data_difference(inputs))
+        inputs = [name for name in differing_inputs(*self.plain, step) if name not in harmless]
+        if (sample := sample_difference(*self.plain, step)) or inputs:
+            causes.append(sentences.data_difference(inputs, sample))
         return causes
 
     def _differences(self, sides: Sides, step: int) -> list[Difference]:
@@ -135,12 +137,6 @@ class FourRuns:
             if can_tell and figures.differ(old[name], new[name], floors, self._share(step)):
                 found.append(sentences.figure_difference(key, name, old[name], new[name]))
         return found
-
-
-def differing_inputs(old: Course, new: Course, step: int) -> list[str]:
-    """List the inputs that both sides' models get, and that differ."""
-    before, after = (course.steps[step].get("data", {}) for course in (old, new))
-    return [name for name in before if name in after and before[name] != after[name]]
 
 
 def has_equal_learning(old: Course, new: Course) -> bool:

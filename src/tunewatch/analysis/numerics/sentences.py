@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tunewatch.analysis.numerics.course import RESIZED, SAME_START, Course, distance
-from tunewatch.analysis.numerics.figures import Figure
+from tunewatch.analysis.numerics.figures import Figure, in_one_unit
 from tunewatch.analysis.numerics.gaps import Allowance, Gap
 from tunewatch.core.errors import count_of
 from tunewatch.core.observation import NORM, SUM
@@ -31,7 +31,7 @@ def start_difference(old: Course, new: Course) -> Difference | None:
         how = "of the same size, as from another random draw"
         if not math.isclose(*sizes, rel_tol=0.1):
             how = (
-                f"that are {_times(sizes[1] / sizes[0])} as large"
+                f"that are {times(sizes[1] / sizes[0])} as large"
                 if sizes[0]
                 else "in place of zeros"
             )
@@ -49,7 +49,9 @@ def start_difference(old: Course, new: Course) -> Difference | None:
     return None
 
 
-def data_difference(inputs: Sequence[str]) -> Difference:
+def data_difference(inputs: Sequence[str], sample: str | None) -> Difference:
+    if sample:
+        return Difference("data", sample)
     listed = " and ".join(inputs) if all(" " not in name for name in inputs) else "data"
     return Difference("data", f"the model gets other {listed}, or the same in another order")
 
@@ -90,7 +92,7 @@ def sketch_difference(
     if zeroed:
         return Difference(key, f"the {noun} of {_first(zeroed)} is zero", zeroed)
     if abs(found.size) > max(allowance.size, found.distance / 2) and math.isfinite(found.size):
-        clause = f"{_SUBJECTS[key]} {_times(math.exp(found.size))} as large"
+        clause = f"{_SUBJECTS[key]} {times(math.exp(found.size))} as large"
     elif found.distance > allowance.distance or abs(found.size) > allowance.size:
         clause = f"{_SUBJECTS[key]} off by {share(found.distance)}, most in {farthest[0]}"
         if found.distance < _NEAR_THE_FLOOR * allowance.floor:
@@ -117,6 +119,13 @@ def _hold_the_same(old: Course, gone: list[str], new: Course, added: list[str]) 
     return abs(norms[0] - norms[1]) <= slack and abs(sums[0] - sums[1]) <= slack
 
 
+def capital(clause: str) -> str:
+    """Begin a sentence. A name such as `betas` keeps its spelling."""
+    first = clause.partition(" ")[0]
+    is_word = first in ("the", "in", "at", "after", "there", "other", "on", "each", "its")
+    return clause[0].upper() + clause[1:] if is_word else clause
+
+
 def some_of(names: Sequence[str], singular: str, plural: str) -> str:
     if len(names) == 1:
         return f"{names[0]} {singular}"
@@ -128,10 +137,10 @@ def _first(names: Sequence[str]) -> str:
 
 
 def _written(old: Figure, new: Figure, digits: int) -> tuple[str, ...]:
-    return tuple(f"{float(figure):.{digits}g}" for figure in (old, new))
+    return tuple(f"{figure:.{digits}g}" for figure in map(float, in_one_unit(old, new)))
 
 
-def _times(ratio: float) -> str:
+def times(ratio: float) -> str:
     if ratio > 1.5:
         return f"{ratio:.1f} times"
     return f"{ratio:.2g} times" if ratio < 0.9 else f"{ratio:.4g} times"

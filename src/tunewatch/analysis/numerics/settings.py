@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tunewatch.analysis.numerics.course import Course
-from tunewatch.analysis.numerics.pair import differing_inputs
+from tunewatch.analysis.numerics.samples import differing_inputs, sample_difference
 from tunewatch.analysis.numerics.sentences import some_of
 
 Ending = Mapping[str, Any]
@@ -66,6 +66,7 @@ class Setting:
     step: int = 1
     parameters: Sequence[str] = field(default=(), compare=False)
     wording: str | None = field(default=None, compare=False)
+    what: str = "settings"
 
     @property
     def clause(self) -> str:
@@ -156,7 +157,9 @@ def _of_step(old: Course, new: Course, step: int) -> Iterator[Setting]:
         # Other samples have other labels too, and are better told as other data.
         name = "data" if "input_ids" in differing_inputs(old, new, step) else "labels"
         wording = wording or f"{_WORDS['labels']} is {counts[1]:,} in place of {counts[0]:,}"
-        yield Setting(name, counts[0], counts[1], Effect.UNLESS_IDENTICAL, number, (), wording)
+        wording += f", as {sample}" if (sample := sample_difference(old, new, step)) else ""
+        effect, what = Effect.UNLESS_IDENTICAL, "data" if name == "data" else "settings"
+        yield Setting(name, counts[0], counts[1], effect, number, (), wording, what)
 
 
 def _of_dropout(old: Mapping[str, Any], new: Mapping[str, Any], step: int) -> Iterator[Setting]:

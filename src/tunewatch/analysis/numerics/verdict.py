@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from tunewatch.analysis.numerics.course import Course, courses_of, new_names
-from tunewatch.analysis.numerics.gaps import Gap
+from tunewatch.analysis.numerics.gaps import Gap, most_of_rounding
 from tunewatch.analysis.numerics.pair import (
     FourRuns,
     Sides,
-    differing_inputs,
     has_equal_figures,
     has_equal_learning,
 )
+from tunewatch.analysis.numerics.samples import differing_inputs
 from tunewatch.analysis.numerics.sentences import Difference, start_difference
 from tunewatch.core.case import Case
 from tunewatch.core.change import Basis, Change, Numerics, Verdict
@@ -27,8 +27,6 @@ Rerun = Callable[[float], Sequence[Outcome]]
 _FP32_ERROR = 2.0**-23
 # Two ways of summing in fp32 differ by several rounding errors, so its nudge is that large.
 _ERRORS_IN_FP32 = 8
-# Two runs that are further apart than this differ by more than rounding usually does.
-_MOST_NUDGES, _MOST_AT_FIRST, _MOST_LATER = 300, 0.08, 0.25
 MOST_PARAMETERS = 50
 
 
@@ -57,7 +55,7 @@ def judge_numerics(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change
     is_identical = all(has_equal_learning(*sides) for sides in plain)
     if is_identical and all(has_equal_figures(*sides) for sides in plain):
         return _same(case, plain[0][0], Numerics("identical", evidence=evidence))
-    nudge = nudge_for(old)
+    nudge = nudge_for(old, new)
     if len(nudged := aligned(outcomes := rerun(nudge))) < len(plain):
         return left_open(case, _failed_again(outcomes))
     ranks = [FourRuns(*pairs, nudge) for pairs in zip(plain, nudged, strict=True)]
@@ -69,7 +67,10 @@ def judge_numerics(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change
         where = "" if is_shared else f" on rank {rank}"
         return _changed(case, step, differences, where, evidence | ranks[rank].evidence())
     evidence |= ranks[0].evidence()
-    if _unrepeatable(plain, nudged, nudge):
+    # Sides that agree with each other have shown that they repeat themselves.
+    if _unrepeatable(plain, nudged, nudge) and _unrepeatable(
+        plain, [s[::-1] for s in plain], nudge
+    ):
         if len(repeated := aligned(outcomes := rerun(0))) < len(plain):
             return left_open(case, _failed_again(outcomes))
         if reason := _unrepeatable(plain, repeated, nudge):
@@ -94,7 +95,7 @@ def judge_if_near(case: Case, old: Observation, new: Observation) -> Change | No
         return None
     if before.steps[0]["figures"].keys() != after.steps[0]["figures"].keys():
         return None
-    runs = FourRuns((before, after), (before, after), nudge_for(old))
+    runs = FourRuns((before, after), (before, after), nudge_for(old, new))
     if not runs.horizon or runs.first_differences():
         return None
     is_identical = has_equal_learning(before, after) and has_equal_figures(before, after)
@@ -115,8 +116,9 @@ def without_false_gains(changes: Sequence[Change]) -> list[Change]:
     ]
 
 
-def nudge_for(observation: Observation) -> float:
-    error: float = observation["rounding_error"] or _FP32_ERROR
+def nudge_for(*sides: Observation) -> float:
+    """Return one rounding error of the least precise type that either side computes in."""
+    error: float = max(each["rounding_error"] for each in sides) or _FP32_ERROR
     return error * _ERRORS_IN_FP32 if error <= _FP32_ERROR else error
 
 
@@ -180,6 +182,6 @@ def _unrepeatable(first: list[Sides], second: list[Sides], nudge: float) -> str 
             gap = max(
                 Gap.between(one, other, step, key).distance for key in ("gradients", "output")
             )
-            if gap > (_MOST_LATER if step else min(_MOST_NUDGES * nudge, _MOST_AT_FIRST)):
+            if gap > most_of_rounding(nudge, step):
                 return f"two runs differ by {gap:.2%} at step {step + 1}"
     return None

@@ -1,17 +1,17 @@
 """The verdict on a script's whole run: its settings, its watched steps and its ending."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NoReturn, Protocol
+from typing import Protocol
 
 from tunewatch.analysis.numerics.course import Course, courses_of, new_names
 from tunewatch.analysis.numerics.ending import measures_between
 from tunewatch.analysis.numerics.ending.measure import Measure, Measures
 from tunewatch.analysis.numerics.gaps import Gap
 from tunewatch.analysis.numerics.pair import has_equal_learning
+from tunewatch.analysis.numerics.sentences import capital
 from tunewatch.analysis.numerics.settings import Effect, Setting, differing_settings
 from tunewatch.analysis.numerics.verdict import (
     MOST_PARAMETERS,
@@ -36,24 +36,23 @@ _MOST_TOLD = 3
 
 
 class Rerun(Protocol):
-    def __call__(self, nudge: float, *, extent: Extent = ...) -> Sequence[Outcome]:
+    def __call__(self, nudge: float, *, extent: Extent | None = ...) -> Sequence[Outcome]:
         """Run both sides again, with their weights nudged by this share."""
 
 
-class _RerunNeeded(Exception):
-    pass
-
-
-class _Runs:
+class Runs:
     """Two runs of a script, and all that differs in them beyond their watched steps."""
 
     def __init__(self, outcomes: Sequence[Outcome]) -> None:
-        self.observations = [outcome.observation or {} for outcome in outcomes]
-        self.endings = [each.get("ending", {}) for each in self.observations]
-        self.ranks = [
-            (old, new.renamed(new_names(old, new)))
-            for old, new in zip(*map(courses_of, self.observations), strict=False)
-        ]
+        self.outcomes = outcomes
+        observations = [outcome.observation or {} for outcome in outcomes]
+        self.endings = [each.get("ending", {}) for each in observations]
+        self.nudge = nudge_for(*observations)
+        old, new = map(courses_of, observations)
+        self.has_as_many_ranks = len(old) == len(new)
+        # For each rank, these are the old side's names for the new side's tensors.
+        self.names = [new_names(*sides) for sides in zip(old, new, strict=False)]
+        self.ranks = [(a, b.renamed(own)) for a, b, own in zip(old, new, self.names, strict=False)]
 
     @functools.cached_property
     def settings(self) -> list[Setting]:
@@ -87,7 +86,7 @@ class _Runs:
         """The distance that rounding explains in anything that moves smoothly."""
         if self.is_exact:
             return _LEAST_IF_EXACT
-        least = max(_LEAST_IF_EXACT, _ROUNDING_ERRORS * nudge_for(self.observations[0]))
+        least = max(_LEAST_IF_EXACT, _ROUNDING_ERRORS * self.nudge)
         if self.has_equal_training:
             return least
         return max(least, _LEAST_IF_ROUNDED, 2 * _last_distance(*self.ranks[0]))
@@ -111,68 +110,49 @@ class _Runs:
     def suspects(self) -> Measures:
         return {key: m for key, m in self.measures.items() if m.distance > self.allowed(m)}
 
+    @property
+    def is_suspect(self) -> bool:
+        """Whether the ends differ by more than the least that rounding explains."""
+        return any(not each.only_explains for each in self.suspects.values())
 
-def judge_script(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change | None:
-    """Judge a script's numerics. Its twins go to the end only if something differs there."""
-    if not all(outcome.observation for outcome in first):
-        return judge_numerics(case, first, rerun)
-    if not are_shortened_alike(first):
-        # The runs of one command are all shortened alike.
-        return judge_script(case, rerun(0, extent=Extent.END), rerun)
-    plain = _Runs(first)
-    is_suspect = any(not each.only_explains for each in plain.suspects.values())
-    needs_twins = is_suspect or bool(plain.decisive_settings)
-    nudge = 0.0 if plain.has_equal_training else nudge_for(plain.observations[0])
+    @property
+    def are_identical(self) -> bool:
+        return self.has_equal_training and not self.is_suspect
+
+
+def judge_whole_run(case: Case, plain: Runs, rerun: Rerun) -> Change | None:
+    """Judge two runs against their twins, which go to the end only if something differs there."""
+    needs_twins = plain.is_suspect or bool(plain.decisive_settings)
+    nudge = 0.0 if plain.has_equal_training else plain.nudge
     twins = functools.cache(lambda: rerun(nudge, extent=Extent.END))
-    row = judge_numerics(case, first, lambda n: twins() if needs_twins and n == nudge else rerun(n))
+    row = judge_numerics(
+        case, plain.outcomes, lambda n: twins() if needs_twins and n == nudge else rerun(n)
+    )
     if not (row and row.numerics):
         return row
     if needs_twins and (row.verdict is not Verdict.CHANGED or plain.decisive_settings):
         if failed := next((each for each in twins() if not each.observation), None):
             reason = f"a further run gave no result ({failed.status}: {failed.reason})"
             return row if row.verdict is Verdict.CHANGED else left_open(case, reason)
-        row = _with_twins(row, plain, first, twins())
+        row = _with_twins(row, plain, twins())
     return _with_settings(row, plain)
 
 
-def judge_without_rerun(case: Case, old: Outcome, new: Outcome) -> Change | None:
-    """Return the verdict if these two outcomes are enough for one, as identical ones are."""
-
-    def refuse(*_: object, **__: object) -> NoReturn:
-        raise _RerunNeeded
-
-    with contextlib.suppress(_RerunNeeded):
-        return judge_script(case, (old, new), refuse)
-    return None
-
-
-def are_shortened_alike(outcomes: Sequence[Outcome]) -> bool:
-    """Say whether two runs' ends can be compared. Those of two commands may be cut elsewhere."""
-    old, new = ((outcome.observation or {}).get("ending") for outcome in outcomes)
-    if not (old and new) or old["fitting_steps"] == new["fitting_steps"]:
-        return True
-    evaluations = (e for own in (old, new) for p in own["processes"] for e in p["evaluations"])
-    is_whole = old["is_whole"] and new["is_whole"] and all(each["is_whole"] for each in evaluations)
-    return bool(is_whole or None in (old["fitting_steps"], new["fitting_steps"]))
-
-
-def _with_twins(
-    row: Change, plain: _Runs, first: Sequence[Outcome], twins: Sequence[Outcome]
-) -> Change:
+def _with_twins(row: Change, plain: Runs, twins: Sequence[Outcome]) -> Change:
     """Add what differs in the settings or in the ending, and does so between the twins too."""
-    again = _Runs(twins)
+    again = Runs(twins)
     settings = [each for each in plain.decisive_settings if each in again.settings]
     if row.verdict is Verdict.CHANGED:
         # Its sentence has these already.
         said = ("data", "dtype" if row.numerics and row.numerics.what == "start" else None)
         settings = [each for each in settings if each.name not in said]
     if settings:
-        return _led_by(row, settings)
+        return led_by(row, settings)
     if row.verdict is not Verdict.SAME:
         return row
     if plain.suspects and not all(again.endings):
         return left_open(row.case, "its ends differ, and a further run did not get there")
-    floors = [_Runs(pair).measures for pair in zip(first, twins, strict=True)]
+    floors = [Runs(pair).measures for pair in zip(plain.outcomes, twins, strict=True)]
     found, unsteady = [], []
     for key, measure in plain.suspects.items():
         old, new = (own[key].distance if key in own else 0.0 for own in floors)
@@ -185,23 +165,24 @@ def _with_twins(
     if any(not each.only_explains for each in found):
         return _changed_at_end(row, found, plain.endings[0]["steps"])
     if unsteady:
-        told = f"{_capital(unsteady[0].difference.clause)}, but two runs of one side differ so too."
+        told = f"{capital(unsteady[0].difference.clause)}, but two runs of one side differ so too."
         return replace(row, reason=" ".join(filter(None, [row.reason, told])))
     return row
 
 
-def _led_by(row: Change, settings: Sequence[Setting]) -> Change:
+def led_by(row: Change, settings: Sequence[Setting]) -> Change:
     assert row.numerics is not None
     lead = settings[0]
     clauses = ", and ".join(each.clause for each in settings[:_MOST_TOLD])
-    reason = f"From step {lead.step} {clauses}." if lead.step > 1 else f"{_capital(clauses)}."
+    reason = f"From step {lead.step} {clauses}." if lead.step > 1 else f"{capital(clauses)}."
     step, parameters = lead.step, [*lead.parameters[:MOST_PARAMETERS]]
     if row.verdict is Verdict.CHANGED:
         reason += f" {row.reason}"
         step = min(step, row.numerics.step or step)
         parameters = parameters or row.numerics.parameters
-    what = "data" if lead.name == "data" else "settings"
-    numerics = replace(row.numerics, level="changed", step=step, what=what, parameters=parameters)
+    numerics = replace(
+        row.numerics, level="changed", step=step, what=lead.what, parameters=parameters
+    )
     return replace(row, verdict=Verdict.CHANGED, reason=reason, numerics=numerics)
 
 
@@ -223,11 +204,11 @@ def _changed_at_end(row: Change, found: Sequence[Measure], last_step: int) -> Ch
         what=lead.difference.what,
         parameters=[*named[:MOST_PARAMETERS]],
     )
-    reason = " ".join(f"{_capital(each.difference.clause)}." for each in told)
+    reason = " ".join(f"{capital(each.difference.clause)}." for each in told)
     return replace(row, verdict=Verdict.CHANGED, reason=reason, numerics=numerics)
 
 
-def _with_settings(row: Change, plain: _Runs) -> Change:
+def _with_settings(row: Change, plain: Runs) -> Change:
     """List every setting that differs, and name those that may explain the verdict or a cost."""
     assert row.numerics is not None
     settings = [each for each in plain.settings if each.name != "data"]
@@ -248,10 +229,3 @@ def _with_settings(row: Change, plain: _Runs) -> Change:
 def _last_distance(old: Course, new: Course) -> float:
     step = min(len(old.steps), len(new.steps)) - 1
     return max(Gap.between(old, new, step, key).distance for key in ("gradients", "update"))
-
-
-def _capital(clause: str) -> str:
-    """Begin a sentence. A name such as `betas` keeps its spelling."""
-    first = clause.partition(" ")[0]
-    is_word = first in ("the", "in", "at", "after", "there", "other", "on")
-    return clause[0].upper() + clause[1:] if is_word else clause

@@ -57,11 +57,18 @@ class Costs:
                 self._reset_peaks()
 
     @contextlib.contextmanager
+    def unseen(self) -> Iterator[None]:
+        """Leave a block that runs the script's own code out of the times and the trace."""
+        self.synchronize()
+        with self.clock.stopped(), self._tracing.unseen():
+            yield
+            self.synchronize()
+
+    @contextlib.contextmanager
     def outside_steps(self, measured: bool) -> Iterator[None]:
         """Leave a block out of the steps' costs. If it is `measured`, it counts as evaluation."""
         was_outside, was_measured = self._is_outside_steps, self._evaluation_base is not None
-        self.synchronize()
-        with self.clock.stopped(), self._tracing.unseen():
+        with self.unseen():
             self._take_peaks()
             self._reset_peaks()
             self._is_outside_steps = True

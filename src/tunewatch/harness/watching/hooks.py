@@ -17,8 +17,9 @@ from torch.optim.optimizer import (
 )
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from tunewatch.harness.watching.draws.generators import is_in_backward
 from tunewatch.harness.watching.patches import after_import
-from tunewatch.harness.watching.updates import Updates, is_capturing, is_in_backward
+from tunewatch.harness.watching.updates import Updates, is_capturing
 from tunewatch.harness.watching.watcher import Watcher
 
 Function = Callable[..., Any]
@@ -84,7 +85,8 @@ def _watch_outermost_calls(watcher: Watcher, updates: Updates) -> None:
             updates.forget_failed_step()
             is_model = next(module.parameters(), None) is not None and not is_capturing()
             take_result = watcher.on_forward(module, arguments, options) if is_model else None
-            result = plain(module, *arguments, **options)
+            with watcher.draws.within_model():
+                result = plain(module, *arguments, **options)
             if take_result:
                 take_result(result)
             return result

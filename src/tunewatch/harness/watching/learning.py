@@ -12,9 +12,9 @@ import torch
 from torch import nn
 
 from tunewatch.core.launch import Extent, Plan
-from tunewatch.core.observation import NORM
+from tunewatch.core.observation import NORM, OF_SAMPLES, UNSTORED
 from tunewatch.harness.watching.models import Models, entry_weights
-from tunewatch.harness.watching.samples import inputs_of
+from tunewatch.harness.watching.samples import inputs_of, spelling_of, training_samples
 from tunewatch.harness.watching.schedule import schedule_of, scheduler_of
 from tunewatch.harness.watching.settings import Group, Settings
 from tunewatch.meters import sketch
@@ -24,7 +24,8 @@ GradientOf = Callable[[torch.Tensor], torch.Tensor | None]
 
 # Of a larger input, only this many evenly spaced elements are looked at.
 _MOST_INTEGERS, _MOST_FLOATS = 1 << 20, 1 << 12
-_FOR_LABELS = ("input_ids", "attention_mask", "labels", "shift_labels")
+# A run reports this many tokens of its samples, and then only their digests.
+_MOST_REPORTED_TOKENS = 1 << 19
 _OWN_GRADIENT = attrgetter("grad")
 
 
@@ -44,8 +45,11 @@ class Update(NamedTuple):
 @dataclass
 class _Step:
     start: dict[int, Row] = field(default_factory=dict)
+    # These are the values that parameters had before they were given common ones.
+    drawn: dict[int, Row] = field(default_factory=dict)
     data: dict[str, list[torch.Tensor]] = field(default_factory=lambda: defaultdict(list))
     batches: list[dict[str, torch.Tensor]] = field(default_factory=list)
+    shapes: dict[str, torch.Size] = field(default_factory=dict)
     tokens: int = 0
     losses: list[torch.Tensor] = field(default_factory=list)
     gradients: dict[int, Row] = field(default_factory=dict)
@@ -76,6 +80,7 @@ class Learning:
         self._unscaled: set[int] = set()
         self._last_with_gradient: Callable[[], torch.Tensor | None] = lambda: None
         self._has_schedule = False
+        self._reported_tokens = 0
         self._step = _Step()
 
     def meet(self, parameters: list[torch.Tensor]) -> None:
@@ -92,9 +97,8 @@ class Learning:
                 self._numbers[name] = len(self._numbers)
                 fresh[self._numbers[name]] = tensor
                 if name in self._plan.redrawn:
+                    self._step.drawn |= sketch.sketch_all({self._numbers[name]: tensor})
                     sketch.redraw(tensor, *self._plan.redrawn[name])
-                    # Whatever drew the old values has also left the generators in another state.
-                    torch.manual_seed(0)
                 self._described.append(sketch.describe(name, tensor))
                 self.devices.add(tensor.device)
                 error = sketch.rounding_error(tensor.dtype, tensor.is_cuda)
@@ -118,8 +122,9 @@ class Learning:
             flat = sketch.local_part(tensor).reshape(-1)
             most = _MOST_FLOATS if flat.is_floating_point() else _MOST_INTEGERS
             self._step.data[name].append(kept := _on_host(flat[:: len(flat) // most + 1]))
-            if name in _FOR_LABELS and len(kept) == tensor.numel():
+            if name in OF_SAMPLES and len(kept) == tensor.numel():
                 self._step.batches[-1][name] = kept.view(tensor.shape)
+            self._step.shapes.setdefault(name, tensor.shape)
             if name == "input_ids":
                 self._step.tokens += len(flat)
 
@@ -208,7 +213,19 @@ class Learning:
             "gradients": sketch.packed(step.gradients),
             "update": sketch.packed(step.update),
             "resolved": resolved,
+            UNSTORED: self._samples_in(step)
+            | {"shapes": step.shapes, "drawn": sketch.packed(step.drawn)},
         }, step.tokens
+
+    def _samples_in(self, step: _Step) -> dict[str, Any]:
+        samples = [each for batch in step.batches for each in training_samples(batch)]
+        digests = [hashlib.sha256(repr(each).encode()).hexdigest()[:12] for each in samples]
+        tokens = [token for each in samples for token in each["tokens"]]
+        if self._reported_tokens > _MOST_REPORTED_TOKENS:
+            return {"digests": digests, "samples": [], "spelling": {}}
+        self._reported_tokens += len(tokens)
+        spelling = spelling_of(tokens) if self._plan.spells_tokens else {}
+        return {"digests": digests, "samples": samples, "spelling": spelling}
 
     def _numbered(self, update: Update) -> dict[int, torch.Tensor]:
         parameters = update.parameters

@@ -23,12 +23,12 @@ _LOGGERS = {
 }
 _PRINTED = re.compile(
     r"""(?<![\w/.-])([a-z][\w/-]{0,60})['"]?\s{0,3}[:=]?\s{0,8}['"]?(?:tensor\()?"""
-    r"(?<![\w/-])(-?\d+\.\d+(?:e[+-]?\d+)?|-?\d+e[+-]?\d+|nan\b|inf\b)"
+    r"(?<![\w/-])(-?\d+\.\d+(?:e[+-]?\d+|%)?|-?\d+e[+-]?\d+|nan\b|inf\b)"
 )
 # After training, a whole number counts too. One that a unit follows is a time or a size.
 _PRINTED_AT_END = re.compile(
     r"""(?<![\w/.-])([a-z][\w/@-]{0,60})['"]?\s{0,30}[:=]?\s{0,30}['"]?(?:tensor\(|np\.\w+\()?"""
-    r"(?<![\w/-])(-?\d+(?:\.\d+)?(?:e[+-]?\d+)?|nan\b|inf\b)"
+    r"(?<![\w/-])(-?\d+(?:\.\d+)?(?:e[+-]?\d+|%)?|nan\b|inf\b)"
     r"(?![\w:-]|\.\d| ?(?:[nµum]?s|sec\w*|min\w*|[kmg]i?b|it/s|\w+/s\w*)\b)"
 )
 _MOST_TEXTS, _LONGEST_TEXT, _MOST_FIGURES, _MOST_VALUES = 500, 2000, 200, 16

@@ -59,7 +59,8 @@ class Models:
 
     def modules(self) -> Iterator[tuple[str, nn.Module]]:
         for model, prefix in list(self._prefixes.items()):
-            yield from ((prefix + _unwrapped(name), each) for name, each in model.named_modules())
+            for name, module in model.named_modules():
+                yield (prefix + _unwrapped(f"{name}.")).strip("."), module
 
     def state(self) -> Iterator[tuple[str, torch.Tensor]]:
         for model, prefix in list(self._prefixes.items()):

@@ -1,11 +1,12 @@
 """Change a library as soon as the script imports it, without importing it first."""
 
+import contextlib
 import functools
 import inspect
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -66,6 +67,20 @@ def wrap_on_import(name: str, wrapper: Callable[[Any], Any]) -> None:
             setattr(owner, attribute, staticmethod(wrapped) if is_static else wrapped)
 
     after_import(module, wrap)
+
+
+@contextlib.contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    """Replace an attribute of a class or a module for a block. It may be an inherited one."""
+    own = vars(owner).get(name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if own is None:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, own)
 
 
 def replace_in_os(name: str, function: Callable[..., Any]) -> None:

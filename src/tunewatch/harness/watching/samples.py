@@ -1,18 +1,20 @@
-"""Split a model's call into samples, each with a key and a sketch of every output.
+"""Split a model's call into samples: their tokens, or a key and a sketch of every output.
 
 A sample's key and sketches do not depend on its batch, its padding or its packing.
 """
 
 import functools
+import gc
 import hashlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy
 import torch
 from numpy.typing import NDArray
 
+from tunewatch.core.observation import IGNORED_LABEL
 from tunewatch.meters.sketch import local_part
 
 _BUCKETS = 16
@@ -76,6 +78,39 @@ def samples_of(
             label = f"{name} of {output.shape[1]} positions" if output.dim() > 2 else name
             sketches[label] = _summed(_projected(output))
     return Samples(keys, sketches, ids.shape[1] == 1 and options.get("past_key_values") is not None)
+
+
+def training_samples(inputs: Mapping[str, torch.Tensor]) -> list[dict[str, list[int]]]:
+    """List the tokens and labels of each sample in a call, whose inputs are on the host."""
+    ids, labels = inputs.get("input_ids", inputs.get("input 1")), inputs.get("labels")
+    if ids is None or ids.dim() != 2 or ids.dtype not in (torch.int32, torch.int64):
+        return []
+    places = _places_of_samples(ids.numpy(), inputs)
+    found = [{"tokens": ids.numpy().ravel()[own].tolist(), "labels": []} for own in places]
+    if labels is None or labels.is_floating_point():
+        return found
+    for number, (sample, own) in enumerate(zip(found, places, strict=True)):
+        if labels.shape == ids.shape:
+            # Nothing predicts a sample's first token, and only some collators say so.
+            sample["labels"] = [IGNORED_LABEL, *labels.numpy().ravel()[own[1:]].tolist()]
+        elif len(labels) == len(found):
+            sample["labels"] = labels[number][labels[number] != IGNORED_LABEL].tolist()
+    return found
+
+
+def spelling_of(tokens: Iterable[int]) -> dict[int, str]:
+    """Return the text of some tokens, if the process holds just one kind of tokenizer."""
+    if (tokenizer := _only_tokenizer()) is None:
+        return {}
+    known = [each for each in {*tokens} if 0 <= each < len(tokenizer)]
+    return dict(zip(known, tokenizer.convert_ids_to_tokens(known), strict=True))
+
+
+@functools.cache
+def _only_tokenizer() -> Any:
+    kinds = {type(each): each for each in gc.get_objects()}
+    found = [each for kind, each in kinds.items() if "convert_ids_to_tokens" in dir(kind)]
+    return found[0] if len(found) == 1 else None
 
 
 def by_place(outputs: Mapping[str, torch.Tensor], count: int) -> Samples:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from tunewatch.core.observation import IGNORED_LABEL
 from tunewatch.harness.watching.models import Models
 
 Group = Mapping[str, Any]
@@ -23,7 +24,6 @@ _OF_OPTIMIZERS = {
     *("scale_parameter", "decoupled_weight_decay", "correct_bias", "rank", "scale", "ns_steps"),
     *("update_proj_gap", "fused", "foreach"),
 }
-_IGNORED_LABEL = -100
 # These name a place, a person, a release or the data's classes, and may be private.
 _NO_SETTING = re.compile(
     r"^_|^id2label$|^local_rank$|(^|_|2)(token|name|dir|path|file|id|key|url|version|project|revision)s?$"
@@ -107,9 +107,9 @@ class Settings:
                 padding = mask[:, 1:] == 0
             # Nothing predicts a sample's first token.
             labels = labels[:, 1:]
-            learnt = int((padding & (labels != _IGNORED_LABEL)).sum())
+            learnt = int((padding & (labels != IGNORED_LABEL)).sum())
             self._step["labelled_padding"] = self._step.get("labelled_padding", 0) + learnt
-        self._labels.append(labels[labels != _IGNORED_LABEL].long())
+        self._labels.append(labels[labels != IGNORED_LABEL].long())
 
     def finish_step(self) -> dict[str, Any]:
         found = self._step | {

@@ -21,9 +21,9 @@ from tunewatch.harness.watching.adapters.hugging_face import adapt_hugging_face
 from tunewatch.harness.watching.adapters.lightning import adapt_lightning
 from tunewatch.harness.watching.channel import Channel
 from tunewatch.harness.watching.clock import Clock
+from tunewatch.harness.watching.draws import Draws
 from tunewatch.harness.watching.logs import Logs
 from tunewatch.harness.watching.patches import after_import
-from tunewatch.harness.watching.seeding import seed_everything
 from tunewatch.harness.watching.unsupported import refuse_several_nodes
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def _prepare() -> None:
     channel, clock, logs = Channel(plan.scratch), Clock(), Logs()
     adapt_to_sandbox()
     silence_trackers()
-    seed_everything()
+    draws = Draws(plan)
     logs.listen()
     # A cached result of `map` would hide a change in the tokeniser.
     after_import("datasets", lambda datasets: getattr(datasets, "disable_caching", bool)())
@@ -57,11 +57,11 @@ def _prepare() -> None:
         os.environ.setdefault("TRITON_INTERPRET", "1")
         after_import("triton", lambda _: _interpret_triton(clock))
 
-    _watch(plan, channel, clock, logs)
+    _watch(plan, channel, clock, logs, draws)
     clock.lap()
 
 
-def _watch(plan: Plan, channel: Channel, clock: Clock, logs: Logs) -> None:
+def _watch(plan: Plan, channel: Channel, clock: Clock, logs: Logs, draws: Draws) -> None:
     """Put the watcher in place once the script imports torch."""
 
     @functools.cache
@@ -71,7 +71,7 @@ def _watch(plan: Plan, channel: Channel, clock: Clock, logs: Logs) -> None:
             from tunewatch.harness.watching.updates import Updates
             from tunewatch.harness.watching.watcher import Watcher
 
-            watcher = Watcher(plan, channel, clock, logs)
+            watcher = Watcher(plan, channel, clock, logs, draws)
             install_hooks(watcher, updates := Updates(watcher))
             return watcher, updates
 

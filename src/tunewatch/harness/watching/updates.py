@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from tunewatch.harness.watching.draws.generators import is_in_backward
 from tunewatch.harness.watching.learning import Update
 from tunewatch.harness.watching.unsupported import refuse
 from tunewatch.harness.watching.watcher import Watcher
@@ -97,11 +98,6 @@ class Updates:
             return result
 
         scaler.scale, scaler.unscale_, scaler.step = scale_and_note, unscale_and_note, step_or_skip
-
-
-def is_in_backward() -> bool:
-    """Say whether autograd is running, as when a checkpoint repeats a forward pass."""
-    return bool(torch._C._current_graph_task_id() != -1)
 
 
 def is_capturing() -> bool:

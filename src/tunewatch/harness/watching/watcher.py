@@ -15,15 +15,18 @@ import torch
 from torch import nn
 
 from tunewatch.core.launch import MAX_STEPS, WITH_THE_PROFILER, Extent, Plan
+from tunewatch.core.observation import UNSTORED
 from tunewatch.core.stack import imported_versions
 from tunewatch.harness.watching.by_hand import UpdatesByHand
 from tunewatch.harness.watching.channel import Channel
 from tunewatch.harness.watching.clock import Clock
 from tunewatch.harness.watching.costs import Costs
+from tunewatch.harness.watching.draws import Draws
 from tunewatch.harness.watching.ending import Ending
 from tunewatch.harness.watching.evaluations import Kind
 from tunewatch.harness.watching.learning import Learning, Update
 from tunewatch.harness.watching.logs import Logs
+from tunewatch.harness.watching.modules.trial import try_modules
 from tunewatch.harness.watching.packages import Packages
 from tunewatch.harness.watching.samples import samples_of
 from tunewatch.harness.watching.shortening import Shortening
@@ -35,8 +38,10 @@ _SECONDS_TO_LOG = 1.0
 
 
 class Watcher:
-    def __init__(self, plan: Plan, channel: Channel, clock: Clock, logs: Logs) -> None:
-        self._plan, self._channel, self._logs = plan, channel, logs
+    def __init__(
+        self, plan: Plan, channel: Channel, clock: Clock, logs: Logs, draws: Draws
+    ) -> None:
+        self._plan, self._channel, self._logs, self.draws = plan, channel, logs, draws
         self.learning, self.shortening, self.by_hand = (
             Learning(plan),
             Shortening(plan),
@@ -57,6 +62,7 @@ class Watcher:
         self._resumes = False
         # A trainer may save within an evaluation, or evaluate within another.
         self._depth_outside = 0
+        self._trials: dict[int, dict[str, Any]] = {}
 
     @property
     def is_outside_training(self) -> bool:
@@ -89,9 +95,8 @@ class Watcher:
             self._open_step()
         if self._resumes or not self.learning.models.knows(module):
             self._meet(module, is_evaluation)
-        if self._is_watched and kind.has_gradients and not is_evaluation:
-            with self._costs.watching(wait=False):
-                self.learning.note_inputs(module, arguments, options)
+        if kind.has_gradients and not is_evaluation:
+            self._note_training_call(module, arguments, options)
         return self._begin_evaluation(kind, arguments, options) if is_evaluation else None
 
     def on_backward(self, roots: object) -> None:
@@ -104,6 +109,7 @@ class Watcher:
             self._costs.end_evaluation()
             if self._is_watched and not self._has_backward:
                 self.learning.begin_backward()
+                self.draws.note_backward()
             if self._is_watched or self._goes_to_end:
                 self.learning.note_backward(roots)
         self._has_backward = True
@@ -208,6 +214,20 @@ class Watcher:
         self._resumes = False
         self._look_for_update_by_hand()
 
+    def _note_training_call(
+        self, module: nn.Module, arguments: Sequence[object], options: Mapping[str, object]
+    ) -> None:
+        if self._plan.trials and self._number == 1 and id(module) not in self._trials:
+            names = {id(each): name for name, each in [*self.learning.models.modules()][::-1]}
+            with self._costs.unseen(), self.draws.within_model():
+                order = self._plan.trials[self._turns.rank]
+                self._trials[id(module)] = try_modules(module, arguments, options, names, order)
+        if self._is_watched or self._goes_to_end:
+            with self._costs.watching(wait=False):
+                self.draws.note_call(self._number)
+                if self._is_watched:
+                    self.learning.note_inputs(module, arguments, options)
+
     def _begin_evaluation(
         self, kind: Kind, arguments: Sequence[object], options: Mapping[str, object]
     ) -> Callable[[object], None] | None:
@@ -250,6 +270,7 @@ class Watcher:
     def _count_step(self, seconds: float, update: Update) -> None:
         """Count a step whose weights have just moved, and let the other side take its own."""
         self.steps_done += 1
+        self.draws.note_step(self.steps_done)
         with self._costs.watching(wait=False):
             self.shortening.note_step()
             self._logs.begin_tail()
@@ -297,6 +318,10 @@ class Watcher:
         with self._costs.watching():
             observed, tokens = self.learning.finish_step()
             observed["logged"] = self._logs.take()
+            observed[UNSTORED] |= self.draws.take() | {"trials": [*self._trials.values()]}
+            if figures := self.draws.sampling.take_figures():
+                observed["figures"] = figures
+            self._trials.clear()
             cost = self._costs.finish_step() | {"tokens": tokens}
         with self._costs.clock.stopped():
             cost |= self._costs.finish_trace(self._number)
@@ -337,6 +362,7 @@ class Watcher:
                 steps=self._first_training or self.steps_done,
                 loop=loop if self._first_training is None and not shortening.in_trainer else {},
                 figures=self._logs.take_tail(),
+                draws=self.draws.take(),
                 unreached=unreached,
             )
 

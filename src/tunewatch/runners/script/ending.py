@@ -6,6 +6,7 @@ from typing import Any
 
 from tunewatch.core.coverage import Covered
 from tunewatch.core.metric import METRICS, Measurement
+from tunewatch.core.observation import UNSTORED
 from tunewatch.runners.script.files import TENSOR_FILE
 from tunewatch.runners.script.process import Reports
 
@@ -56,7 +57,8 @@ def observed_ending(reports: Reports) -> dict[str, Any]:
         "is_cut": reports.has_cut_training,
         "loop": reports.endings[0]["loop"],
         "processes": [
-            each["observed"] | {"figures": each["figures"] if reports.has_ended else {}}
+            each["observed"]
+            | {"figures": each["figures"] if reports.has_ended else {}, UNSTORED: each["draws"]}
             for each in reports.endings
         ],
         "files": reports.files if reports.has_ended else None,

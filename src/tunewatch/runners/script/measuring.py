@@ -1,7 +1,7 @@
 """Measure and profile a script on targets."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -47,17 +47,17 @@ def rerun_script(
     targets: Sequence[Target],
     entry: Entry,
     nudge: float = 0.0,
-    traced: Sequence[int] = (0, 0),
-    extent: Extent = Extent.WATCHED,
-    **choices: Any,
+    *,
+    extent: Extent | None = None,
+    choices: Sequence[Mapping[str, Any]] = ({}, {}),
 ) -> list[Outcome]:
-    """Run a script once more on each target, and store nothing. `Plan` explains all choices."""
+    """Run a script once more on each target, with its own `choices` of a `Plan`. Store nothing."""
     run, parts = targets[0].run, []
-    for target, last in zip(targets, traced, strict=True):
-        if isinstance(part := _part(target, entry, extent), Outcome):
+    for target, own in zip(targets, choices, strict=True):
+        if isinstance(part := _part(target, entry, extent or Extent.WATCHED), Outcome):
             return [part for _ in targets]
         setting, launch, plan = part
-        parts.append((setting, launch, replace(plan, nudge=nudge, traced=last, **choices)))
+        parts.append((setting, launch, replace(plan, nudge=nudge, **own)))
     with run.holding():
         return outcomes_in_turns(parts, run.timeout(entry), run.standby)
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from tunewatch.core.launch import BEFORE_THE_MODEL, Extent, Launch, Plan, Reply, in_any_environment
+from tunewatch.core.observation import UNSTORED
 from tunewatch.core.processes import cpu_seconds, descendants, signal_all
 from tunewatch.core.public_command import without_unknown_values
 from tunewatch.core.scratch import scratch_folder
@@ -306,6 +307,9 @@ class ScriptProcess:
             resolved = message["observed"]["resolved"]
             configurations = (resolved.get(name, {}) for name in ("trainer", "model"))
             self._drop_secrets(message["observed"]["logged"], *configurations)
+            for trial in message["observed"][UNSTORED]["trials"]:
+                for line in trial.get("lines", ()):
+                    line[-1] = self._masked(line[-1])
             reports.steps[message["rank"]].append(message)
         elif event == "shortened":
             reports.is_shortened = True

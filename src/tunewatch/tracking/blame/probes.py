@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tunewatch.analysis.bisection import Level, Scale
 from tunewatch.analysis.counts import least_change
-from tunewatch.analysis.numerics.whole_run import judge_script, judge_without_rerun
+from tunewatch.analysis.numerics.script import judge_script, judge_without_rerun
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.errors import Unreachable
 from tunewatch.core.record import Outcome

@@ -48,4 +48,8 @@ def figures_apart(pair: tuple[Figure, Figure]) -> float:
     if not figures.differ(*pair, [], 0):
         return 0.0
     apart = figures.apart(*pair)
-    return apart if math.isinf(apart) else apart / max(abs(float(each)) for each in pair)
+    return (
+        apart
+        if math.isinf(apart)
+        else apart / max(abs(float(each)) for each in figures.in_one_unit(*pair))
+    )

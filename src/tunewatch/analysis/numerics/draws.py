@@ -1,0 +1,180 @@
+"""Find the random draws in which two runs differ, so that both sides can get the same ones."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy
+
+from tunewatch.analysis.numerics.course import SAME_START, Course, distance
+from tunewatch.analysis.numerics.gaps import Gap, most_of_rounding
+from tunewatch.analysis.numerics.samples import has_other_data, samples_in
+from tunewatch.analysis.numerics.settings import Effect, Setting
+from tunewatch.analysis.numerics.whole_run import Runs
+from tunewatch.core.launch import Draw, Starts
+from tunewatch.core.observation import NORM, STREAM, SUM, UNSTORED, unpack
+
+# The sizes of two draws of n values differ by less than this many times 1/sqrt(n).
+_SAMPLING_ERRORS = 6
+_DRAWN_TYPES = ("float64", "float32", "bfloat16", "float16")
+_WORDS = {
+    Draw.START: "the starting values",
+    Draw.ORDER: "the order of the samples",
+    Draw.DATA: "the samples that the script makes up",
+    Draw.DROPOUT: "the dropout's masks",
+    Draw.TOKENS: "the sampled tokens",
+}
+
+
+class Draws:
+    """The draws of two runs. Those that `differ` could explain all else that does."""
+
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        self._old, self._new = runs.ranks[0]
+        self._starts = _common_starts(self._old, self._new)
+        self.faults = [*self._faults()]
+        steps = range(min(len(self._old.steps), len(self._new.steps)))
+        self.other_data = [any(has_other_data(*own, n) for own in runs.ranks) for n in steps]
+        self.differ = [] if self.faults else [*self._differing()]
+
+    @property
+    def are_to_be_equalised(self) -> bool:
+        """Even equal sampled tokens must be given, as a nudge would change them."""
+        return not self.faults and bool(self.differ or any(self._noted(0, "sampled")))
+
+    @property
+    def lost_shuffle(self) -> Setting | None:
+        """A shuffle that only one side has, which explains data that differs on equal draws."""
+        old, new = (bool(self._reshuffles(side)) for side in (0, 1))
+        return _fault("shuffle", old, "the samples are {} shuffled") if old != new else None
+
+    @property
+    def words(self) -> str:
+        *others, last = (_WORDS[each] for each in self.differ)
+        return f"{', '.join(others)} and {last}" if others else last
+
+    def choices(self) -> list[dict[str, Any]]:
+        """Return what each side's `Plan` needs for equal draws."""
+        equalised = [*self.differ]
+        if Draw.ORDER in equalised and self._has_other_states:
+            equalised.append(Draw.DATA)
+        if self._model_draws and {*equalised} - {Draw.TOKENS}:
+            equalised.append(Draw.DROPOUT)
+        sampled = [[*_noted(old, "sampled")] for old, _ in self._runs.ranks]
+        own_names = {old: new for new, old in self._runs.names[0].items()}
+        starts = self._starts, {own_names[name]: each for name, each in self._starts.items()}
+        shared = {"equalised": equalised, "sampled": sampled if any(sampled) else []}
+        return [shared | {"redrawn": own} for own in starts]
+
+    def were_drawn(self, again: Runs) -> bool:
+        """Say whether the starting values that differ came from the generators, and not a file.
+
+        In the runs with equal draws, those generators have given other values than at first.
+        """
+        for first, later in zip((self._old, self._new), again.ranks[0], strict=True):
+            names, rows = [*later.tensors], unpack(later.steps[0][UNSTORED]["drawn"])
+            for name, row in ((names[number], row) for number, row in rows.items()):
+                if (
+                    name in first.start
+                    and distance(first.start[name], numpy.array(row)) < SAME_START
+                ):
+                    return False
+        return True
+
+    def _differing(self) -> Iterator[Draw]:
+        old, new = self._old, self._new
+        if self._starts:
+            yield Draw.START
+        other_data, has_other_states = self.other_data, self._has_other_states
+        shuffles = [[own[1:] for own in self._noted(side, "shuffles")] for side in (0, 1)]
+        is_stream = any(length == STREAM for length, _ in shuffles[0])
+        has_other_order = shuffles[0] != shuffles[1] or (is_stream and self._begins_differently)
+        has_other_tokens = self._noted(0, "sampled") != self._noted(1, "sampled")
+        is_far = Gap.between(old, new, 0, "gradients").distance > most_of_rounding(self._runs.nudge)
+        if has_other_order and not self.lost_shuffle and (any(other_data) or self._runs.is_suspect):
+            yield Draw.ORDER
+        elif has_other_states and any(other_data) and not has_other_tokens:
+            yield Draw.DATA
+        if self._model_draws and (has_other_states or (is_far and not other_data[0])):
+            yield Draw.DROPOUT
+        if has_other_tokens:
+            yield Draw.TOKENS
+
+    def _faults(self) -> Iterator[Setting]:
+        """Yield the ways in which one side's draws are not random, while the other side's are."""
+        old, new = map(self._reshuffles, (0, 1))
+        for length in old.keys() & new.keys() if self._has_as_many_steps else ():
+            if old[length] != new[length]:
+                yield _fault("reshuffle", old[length], "the samples are {} shuffled for each epoch")
+        for key, subject in (("digests", "samples"), ("states", "random numbers")):
+            before, after = (_varies(course, key) for course in (self._old, self._new))
+            if {before, after} == {True, False} and (key == "digests" or self._model_draws):
+                yield _fault(
+                    f"fresh {subject}", bool(before), f"the steps {{}} get fresh {subject}"
+                )
+
+    def _reshuffles(self, side: int) -> dict[int | str, bool]:
+        """Say for each length that could be the data's whether a later step draws a new order."""
+        shuffles, steps = reversed(self._noted(side, "shuffles")), defaultdict(set)
+        for (length, _), step in {(n, digest): step for step, n, digest in shuffles}.items():
+            steps[length].add(step)
+        batch = max(2, len(samples_in(self._old, 0, "digests")))
+        return {n: len(own) > 1 for n, own in steps.items() if n == STREAM or n >= batch}
+
+    @property
+    def _has_other_states(self) -> bool:
+        return self._noted(0, "states") != self._noted(1, "states")
+
+    @property
+    def _model_draws(self) -> bool:
+        return any(each.steps[-1][UNSTORED]["model_draws"] for each in (self._old, self._new))
+
+    @property
+    def _begins_differently(self) -> bool:
+        old, new = (samples_in(each, 0, "digests")[:1] for each in (self._old, self._new))
+        return old != new or not old
+
+    @property
+    def _has_as_many_steps(self) -> bool:
+        return len({each.get("steps") for each in self._runs.endings}) == 1
+
+    def _noted(self, side: int, key: str) -> list[Any]:
+        """List what a side's first rank has noted, from its start to its end."""
+        processes = self._runs.endings[side].get("processes", [])[:1]
+        later = [each for own in processes for each in own[UNSTORED][key]]
+        return [*_noted(self._runs.ranks[0][side], key), *later]
+
+
+def _noted(course: Course, key: str) -> Iterator[Any]:
+    return (each for step in course.steps for each in step[UNSTORED][key])
+
+
+def _fault(name: str, was_so: bool, wording: str) -> Setting:
+    clause = wording.format("no longer" if was_so else "now")
+    return Setting(name, was_so, not was_so, Effect.ALWAYS, wording=clause, what="data")
+
+
+def _varies(course: Course, key: str) -> bool | None:
+    """Say whether the steps differ among themselves in their samples or their generators."""
+    noted = [tuple(step[UNSTORED][key]) for step in course.steps[1:]]
+    return len({*noted}) > 1 if len(noted) > 1 and all(noted) else None
+
+
+def _common_starts(old: Course, new: Course) -> Starts:
+    """Describe one draw for each parameter that differs, or none if any differs in another way."""
+    starts: Starts = {}
+    for seed, name in enumerate(name for name in old.start if name in new.start):
+        before, after = old.start[name], new.start[name]
+        if distance(before, after) < SAME_START:
+            continue
+        size, dtype = old.tensors[name].size, old.tensors[name].dtype
+        slack = _SAMPLING_ERRORS / math.sqrt(size) + SAME_START
+        has_same_mean = abs(before[SUM] - after[SUM]) <= 2 * slack * math.sqrt(size) * before[NORM]
+        is_alike = has_same_mean and math.isclose(before[NORM], after[NORM], rel_tol=slack)
+        if dtype not in _DRAWN_TYPES or not is_alike:
+            return {}
+        mean = float(before[SUM] / size)
+        starts[name] = seed, mean, math.sqrt(max(0, before[NORM] ** 2 / size - mean**2))
+    return starts

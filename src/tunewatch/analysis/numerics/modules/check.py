@@ -1,0 +1,223 @@
+"""Order the trials of a script's modules, and add what they show to its verdict."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from tunewatch.analysis.numerics.course import Course
+from tunewatch.analysis.numerics.modules import code
+from tunewatch.analysis.numerics.modules.departures import (
+    Departure,
+    cuts_for,
+    departures_of,
+    first_beyond_floor,
+    first_on_real_inputs,
+)
+from tunewatch.analysis.numerics.modules.trials import Json, Trial, paired
+from tunewatch.analysis.numerics.samples import has_other_data, samples_in
+from tunewatch.analysis.numerics.sentences import capital, share, start_difference, times
+from tunewatch.analysis.numerics.whole_run import Runs
+from tunewatch.core.change import Change, Verdict
+from tunewatch.core.observation import CHOICE, INPUT, OF_SAMPLES, OUTPUT, UNSTORED
+
+# A trial takes whole samples of the first batch, up to about this many tokens.
+_MOST_TOKENS = 2048
+_MOST_IN_CHART = 120
+
+
+class _Found(NamedTuple):
+    sides: Sequence[Trial]
+    module: str
+    direction: str
+    clause: str
+    departures: Sequence[Departure]
+
+
+class ModuleCheck:
+    """Two trials of each side's model: one on its real inputs, and then one on equal inputs.
+
+    An order for a trial has the `rows` or the `samples` to take, and for the second trial the
+    `cuts` and the `nudge`.
+    """
+
+    def __init__(self, first: Runs) -> None:
+        self._nudge = first.nudge
+        self._batches = [_common_batch(*sides) for sides in first.ranks]
+        # These are the rank, the number of the model, and both sides' trials of it.
+        self._trials: list[tuple[int, int, tuple[Trial, Trial]]] = []
+        self._cut: Runs | None = None
+        self._failure: str | None = None
+
+    def orders(self) -> list[dict[str, Any]]:
+        """Return what each side's `Plan` needs for the next trial."""
+        cuts: list[list[dict[str, list[float]]]] = [[{} for _ in self._batches] for _ in range(2)]
+        for rank, _, sides in self._trials:
+            for side, own in enumerate(cuts_for(*sides)):
+                cuts[side][rank] |= own
+        return [
+            {
+                "trials": [
+                    batch | {"cuts": own, "nudge": self._nudge}
+                    for batch, own in zip(self._batches, by_rank, strict=True)
+                ]
+            }
+            for by_rank in cuts
+        ]
+
+    def take_first(self, runs: Runs) -> None:
+        """Take the first trials. They are of no use if the weights or the data differ."""
+        if any(has_other_data(*sides, 0) or start_difference(*sides) for sides in runs.ranks):
+            return
+        for rank, ((old, new), names) in enumerate(zip(runs.ranks, runs.names, strict=True)):
+            reports = [*zip(*map(self._reports, (old, new)), strict=False)]
+            self._trials += (
+                (rank, number, paired(before, after, old.tensors, names))
+                for number, (before, after) in enumerate(reports)
+                if not self._failure
+            )
+
+    @property
+    def needs_second(self) -> bool:
+        return bool(self._trials) and self._cut is None
+
+    def take_second(self, runs: Runs) -> None:
+        self._cut = runs
+
+    def added_to(self, row: Change) -> Change:
+        """Name the first module that departs, which is a change even if the whole shows none."""
+        if row.numerics is None or row.numerics.what in ("start", "data"):
+            return row
+        is_suspect = row.numerics.step == 1 and row.numerics.what in ("loss", "gradients")
+        found = next(self._found(is_suspect), None)
+        told = [*code.differing_kernels(self._trials[0][2])] if self._trials else []
+        if self._failure and row.verdict is Verdict.SAME:
+            told.append(f"its modules could not be judged one by one, as {self._failure}")
+        if found:
+            row = _with_module(row, found)
+        if not told or row.verdict is Verdict.INCONCLUSIVE:
+            return row
+        return replace(row, reason=f"{row.reason or ''} {capital('; '.join(told))}.".strip())
+
+    def _found(self, is_suspect: bool) -> Iterator[_Found]:
+        for rank, number, sides in self._trials if self._cut else ():
+            assert self._cut is not None
+            cut = [self._reports(course)[number : number + 1] for course in self._cut.ranks[rank]]
+            if self._failure or not all(cut):
+                return
+            where = f"on rank {rank} " if rank else ""
+            departures = departures_of(sides, [own[0] for own in cut], self._nudge)
+            first = first_beyond_floor(departures)
+            if (not first or first.point.direction == "backward") and (one := _overwriting(sides)):
+                yield _Found(sides, one[0], "backward", where + one[1], departures)
+            elif first:
+                clause = f"{where}on equal inputs, {_subject(first)} {_how(first)}"
+                yield _Found(sides, first.owner, first.point.direction, clause, departures)
+            elif is_suspect and (first := first_on_real_inputs(departures)):
+                clause = (
+                    f"{where}on its real inputs, {_subject(first)} is off by {share(first.real)}"
+                )
+                yield _Found(sides, first.owner, first.point.direction, clause, departures)
+
+    def _reports(self, course: Course) -> list[Json]:
+        reports: list[Json] = course.steps[0][UNSTORED]["trials"]
+        failures = [each["failure"] for each in reports if "failure" in each]
+        if failures or not reports:
+            self._failure = next(iter(failures), "no call of a model was seen")
+        return reports
+
+
+def _common_batch(old: Course, new: Course) -> dict[str, Any]:
+    """Choose the first rows of the first call, or its first samples if the sides pad them apart."""
+    before, after = (course.steps[0][UNSTORED]["shapes"] for course in (old, new))
+    rows = min((shape[0] for own in (before, after) for shape in own.values()), default=1)
+    samples = samples_in(old, 0)
+    if samples:
+        rows = min(rows, max(1, _MOST_TOKENS // max(len(each["tokens"]) for each in samples)))
+    layouts = [{name: shape[1:] for name, shape in own.items()} for own in (before, after)]
+    is_only_text = "input_ids" in before and all(name in OF_SAMPLES for name in before)
+    is_by_token = all(len(each["labels"]) in (0, len(each["tokens"])) for each in samples)
+    is_rebuilt = layouts[0] != layouts[1] and is_only_text and is_by_token
+    return {"rows": rows, "samples": samples[:rows] if is_rebuilt else []}
+
+
+def _overwriting(sides: Sequence[Trial]) -> tuple[str, str] | None:
+    """Return the last module that writes to a shared gradient on only one side, and say so."""
+    old, new = ([n for n, facts in side.modules.items() if "overwrites" in facts] for side in sides)
+    for own, other, words in ((new, old, "overwrites"), (old, new, "no longer overwrites")):
+        if names := [name for name in reversed(own) if name not in other]:
+            more = f", as does {names[1]}" if names[1:] else ""
+            more += f", and {len(names) - 2} more" if names[2:] else ""
+            return names[0], f"it {words} a gradient that another branch still needs{more}"
+    return None
+
+
+def _subject(found: Departure) -> str:
+    direction, module, place = found.point[:3]
+    part = module.removeprefix(f"{found.owner}.")
+    if place == CHOICE:
+        return "the score by which it chooses"
+    if place not in (INPUT, OUTPUT):
+        return f"the gradient of its {place if module == found.owner else f'{part}.{place}'}"
+    if module == found.owner:
+        return "its output" if direction == "forward" else "the gradient of its input"
+    return f"{'what' if direction == 'forward' else 'the gradient that'} it passes to {part}"
+
+
+def _how(found: Departure) -> str:
+    if math.isinf(found.distance):
+        return "is finite on only one side"
+    if abs(found.size) > max(found.allowed_size, found.distance / 2):
+        return f"is {times(math.exp(found.size))} as large"
+    return f"is off by {share(found.distance)}, where rounding explains {share(found.floor)}"
+
+
+def _with_module(row: Change, found: _Found) -> Change:
+    assert row.numerics is not None
+    old, new = (side.modules[found.module] for side in found.sides)
+    names = {name: own for own, name in found.sides[1].names.items()}
+    name = names[found.module] or new["class"]
+    before, after = (f"{facts['class']}, {facts['source']}" for facts in (old, new))
+    clauses = [found.clause, *code.differing_attributes(found.sides, found.module)]
+    told = (
+        f"The first module that departs is {name} ({after}"
+        f"{f'; before {before}' if before != after else ''}): {', and '.join(clauses)}."
+    )
+    numerics = replace(
+        row.numerics,
+        module=name,
+        direction=found.direction,
+        source=new["source"],
+        old_source=old["source"],
+        code=code.differing_lines(found.sides, found.module, found.direction),
+        by_module=_by_module(found.departures),
+    )
+    if row.verdict is Verdict.CHANGED:
+        return replace(row, reason=f"{row.reason} {told}", numerics=numerics)
+    what = "output" if found.direction == "forward" else "gradients"
+    numerics = replace(numerics, level="changed", step=1, what=what)
+    return replace(row, verdict=Verdict.CHANGED, reason=told, numerics=numerics)
+
+
+def _by_module(departures: Sequence[Departure]) -> dict[str, dict[str, list[Any]]]:
+    """Return each direction's curves. Of many neighbours, only the worst module is kept."""
+    found = {}
+    for direction in ("forward", "backward"):
+        worst: dict[str, Departure] = {}
+        for each in (each for each in departures if each.point.direction == direction):
+            worst[each.owner] = max(worst.get(each.owner, each), each, key=lambda e: e.excess)
+        every = [each for each in departures if each is worst.get(each.owner)]
+        width = math.ceil(len(every) / _MOST_IN_CHART) or 1
+        groups = (every[start : start + width] for start in range(0, len(every), width))
+        if shown := [max(group, key=lambda each: each.excess) for group in groups]:
+            distances = [min(each.distance, 2.0) for each in shown]
+            # Where the size departs most, less distance is allowed.
+            limits = [
+                min(each.allowed, apart / each.excess) if each.excess > 1 else each.allowed
+                for each, apart in zip(shown, distances, strict=True)
+            ]
+            curves = {"distance": distances, "floor": [e.floor for e in shown], "allowed": limits}
+            found[direction] = {"modules": [each.owner or "the model" for each in shown]} | {
+                name: [float(f"{value:.3g}") for value in own] for name, own in curves.items()
+            }
+    return found

@@ -1,0 +1,158 @@
+"""Seed a script's global random generators, tell their state, and free a draw from that state."""
+
+import contextlib
+import functools
+import itertools
+import os
+import random
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tunewatch.harness.watching.patches import after_import, wrap_on_import
+
+Function = Callable[..., Any]
+Seeding = Callable[[int], contextlib.AbstractContextManager[None]]
+
+_FILLING = ("uniform_", "normal_")
+_OF_TORCH = ("rand", "randn", "randint", "normal", "bernoulli")
+_LIKE = ("rand_like", "randn_like", "randint_like")
+_OF_PYTHON = ("random", "randint", "randrange", "choice", "choices", "sample", "uniform", "gauss")
+_OF_NUMPY = ("random", "rand", "randn", "randint", "choice", "normal", "uniform")
+
+
+def seed_everything() -> None:
+    """Seed all generators. Any seed that the script sets itself comes later, and wins."""
+    # Unseeded ranks draw different numbers, and so must these.
+    seed = own_rank()
+    random.seed(seed)
+    after_import("numpy.random", lambda generators: generators.seed(seed))
+    after_import("torch", lambda torch: torch.default_generator.manual_seed(seed))
+    after_import("torch", lambda torch: torch.cuda.manual_seed_all(seed))
+    seeds = itertools.count(seed << 32)
+
+    def seeded(make: Function) -> Function:
+        return lambda seed=None: make(next(seeds) if seed is None else seed)
+
+    wrap_on_import("numpy.random:default_rng", seeded)
+
+
+def own_rank() -> int:
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdigit() else 0
+
+
+def seed_torch(seed: int) -> None:
+    for generator in _generators_of_torch():
+        generator.manual_seed(seed)
+
+
+@contextlib.contextmanager
+def torch_seeded(seed: int) -> Iterator[None]:
+    """Seed torch for a block, and then put its generators back."""
+    states = [(each, each.get_state()) for each in _generators_of_torch()]
+    seed_torch(seed)
+    try:
+        yield
+    finally:
+        for generator, state in states:
+            generator.set_state(state)
+
+
+def state_of_torch() -> str:
+    return digest_of(b"".join(each.get_state().numpy() for each in _generators_of_torch()))
+
+
+def state_of_others() -> str:
+    _, words, place, *_ = sys.modules["numpy"].random.get_state()
+    return digest_of(f"{hash(random.getstate()[1])} {place}".encode() + words.tobytes())
+
+
+def digest_of(data: bytes) -> str:
+    return f"{zlib.crc32(data):08x}"
+
+
+def is_repeated_by_torch() -> bool:
+    """Say whether this code is being compiled, or is run again by a checkpoint."""
+    torch = sys.modules.get("torch")
+    if torch is None or not hasattr(torch, "compiler"):
+        return False
+    return bool(torch.compiler.is_compiling() or is_in_backward())
+
+
+def is_in_backward() -> bool:
+    """Say whether autograd is running, as when a checkpoint repeats a forward pass."""
+    return bool(sys.modules["torch"]._C._current_graph_task_id() != -1)
+
+
+def wrap_in_torch(name: str, wrapper: Callable[[Function], Function]) -> None:
+    """Wrap an operator such as `torch.randperm`, in a way that TorchScript still compiles."""
+
+    def wrap(torch: Any) -> None:
+        setattr(torch, name, wrapped := wrapper(getattr(torch, name)))
+        torch.jit._builtins._register_builtin(wrapped, f"aten::{name}")
+
+    after_import("torch", wrap)
+
+
+def key_starting_values(applies: Callable[[], bool]) -> None:
+    for name in _FILLING:
+        wrap_on_import(f"torch:Tensor.{name}", functools.partial(_keyed, torch_seeded, applies))
+
+
+def key_other_draws(applies: Callable[[], bool]) -> None:
+    for name in (*_OF_TORCH, *_LIKE):
+        wrap_in_torch(name, functools.partial(_keyed, torch_seeded, applies))
+    for name in _OF_PYTHON:
+        wrap_on_import(f"random:{name}", functools.partial(_keyed, _python_seeded, applies))
+    for name in _OF_NUMPY:
+        wrap_on_import(f"numpy.random:{name}", functools.partial(_keyed, _numpy_seeded, applies))
+
+
+def _keyed(seeded: Seeding, applies: Callable[[], bool], draw: Function) -> Function:
+    """Make a draw depend only on its sizes, and on how many draws like it came before.
+
+    The script's seed and its other draws then make no difference, unless it passes a generator.
+    """
+    counts: Counter[str] = Counter()
+
+    @functools.wraps(draw)
+    def keyed(*arguments: Any, **options: Any) -> Any:
+        if not applies():
+            return draw(*arguments, **options)
+        shapes = (getattr(each, "shape", each) for each in (*arguments, options.get("size")))
+        kind = f"{draw.__name__} {[each for each in shapes if isinstance(each, int | tuple)]}"
+        counts[kind] += 1
+        with seeded(zlib.crc32(f"{kind} {counts[kind]}".encode())):
+            return draw(*arguments, **options)
+
+    return keyed
+
+
+@contextlib.contextmanager
+def _python_seeded(seed: int) -> Iterator[None]:
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+@contextlib.contextmanager
+def _numpy_seeded(seed: int) -> Iterator[None]:
+    generators = sys.modules["numpy.random"]
+    state = generators.get_state()
+    generators.seed(seed)
+    try:
+        yield
+    finally:
+        generators.set_state(state)
+
+
+def _generators_of_torch() -> list[Any]:
+    torch = sys.modules["torch"]
+    # This is empty until CUDA has started.
+    return [torch.default_generator, *torch.cuda.default_generators]

@@ -1,0 +1,58 @@
+"""Note the tokens that a script samples in its watched steps, or give it an earlier run's."""
+
+import functools
+import statistics
+from collections import deque
+from typing import Any
+
+from tunewatch.core.launch import Plan
+from tunewatch.harness.watching.draws.generators import (
+    Function,
+    is_repeated_by_torch,
+    own_rank,
+    wrap_in_torch,
+)
+from tunewatch.harness.watching.patches import wrap_on_import
+
+_MOST_TOKENS = 1 << 20
+
+
+class Sampling:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.is_on = True
+        self._sampled: list[Any] = []
+        self._room = _MOST_TOKENS
+        self._probabilities: list[float] = []
+        wrap_in_torch("multinomial", self._noting)
+        wrap_on_import("torch:Tensor.multinomial", self._noting)
+
+    def take(self) -> list[Any]:
+        sampled, self._sampled = self._sampled, []
+        return [each.tolist() for each in sampled]
+
+    def take_figures(self) -> dict[str, float]:
+        """Say how likely the given tokens were, which shows a change in the way of sampling."""
+        found, self._probabilities = self._probabilities, []
+        return {"probability of the sampled tokens": statistics.fmean(found)} if found else {}
+
+    @functools.cached_property
+    def _given(self) -> deque[Any]:
+        return deque(self._plan.sampled[own_rank() % len(self._plan.sampled)])
+
+    def _noting(self, sample: Function) -> Function:
+        @functools.wraps(sample)
+        def noted(input: Any, *arguments: Any, **options: Any) -> Any:
+            tokens = sample(input, *arguments, **options)
+            if is_repeated_by_torch() or not self.is_on or tokens.numel() > self._room:
+                return tokens
+            self._room -= tokens.numel()
+            if self._plan.sampled and self._given:
+                given = tokens.new_tensor(self._given.popleft())
+                if given.shape == tokens.shape and given.max() < input.shape[-1]:
+                    tokens, chances = given, input.gather(-1, given) / input.sum(-1, keepdim=True)
+                    self._probabilities.append(float(chances.detach().mean()))
+            self._sampled.append(tokens)
+            return tokens
+
+        return noted

@@ -1,0 +1,143 @@
+"""Sketch what passes between modules in one pass, and replace it by values that both sides share.
+
+A point is one tensor that enters or leaves a module, or that tensor's gradient. Where a point is
+*cut*, the tensor goes on as seeded noise of the same scale. So each module gets equal inputs on
+both sides, and no activation is ever copied from one side to the other.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy
+import torch
+
+from tunewatch.core.observation import NORM, Point
+from tunewatch.meters import sketch
+from tunewatch.meters.fetching import fetch_together
+
+# The noise repeats after this many values. It is a prime, so that no two rows are the same.
+_PERIOD = 1_048_573
+_STRIDE = 104_729
+_BUCKETS = 32
+
+
+class Points:
+    """The points of one pass. `cuts` has a seed, a mean, a deviation and a range for some keys.
+
+    `nudge` disturbs their noise, for the floor. `kept` marks the positions that are no padding.
+    """
+
+    def __init__(
+        self, cuts: Mapping[str, Sequence[float]], nudge: float, kept: torch.Tensor | None
+    ) -> None:
+        self._cuts, self._nudge, self._kept = cuts, nudge, kept
+        self._rows: dict[Point, torch.Tensor] = {}
+        self._ranges: dict[Point, torch.Tensor] = {}
+        self._sketch = sketch.sketcher()
+        self._noise_on = functools.cache(torch.from_numpy(_noise()).to)
+        # Every point hangs on this leaf, so that a backward pass to it goes through them all.
+        self.anchor = torch.zeros((), requires_grad=True)
+
+    def passing(
+        self,
+        point: Point,
+        tensor: torch.Tensor,
+        is_new: bool,
+        on_gradient: Callable[[torch.Tensor], torch.Tensor],
+    ) -> torch.Tensor:
+        """Return what goes on in place of a tensor. It is noted unless a checkpoint repeats it."""
+        if is_new:
+            self.note(point, tensor)
+
+        def backward(gradient: torch.Tensor) -> torch.Tensor:
+            self.note(back := point._replace(direction="backward"), gradient)
+            if back.key in self._cuts:
+                gradient = self._without_padding(self._replaced(back, gradient))
+            return on_gradient(gradient)
+
+        forward = functools.partial(self._replaced, point)
+        if not tensor.requires_grad:
+            return forward(tensor) if point.key in self._cuts else tensor
+        passed: torch.Tensor = _Passing.apply(tensor, self.anchor, forward, backward)
+        return passed
+
+    def note(self, point: Point, tensor: torch.Tensor) -> None:
+        """Sketch a tensor. The sketches of a module that is called again are added up."""
+        values = self._without_padding(tensor.detach())
+        row = self._sketch(values)
+        if (earlier := self._rows.get(point)) is not None:
+            norm = torch.hypot(row[NORM], earlier[NORM])
+            row = row + earlier
+            row[NORM] = norm
+        elif not self._cuts and values.layout is torch.strided:
+            self._ranges[point] = torch.stack(torch.aminmax(values)).double()
+        self._rows[point] = row
+
+    def noise(self, seed: int, like: torch.Tensor) -> torch.Tensor:
+        """Return the same normal values for this seed and shape on any device."""
+        return _filled(like, self._flat_noise(seed, like))
+
+    def to_json(self) -> dict[str, Any]:
+        rows, ranges = (fetch_together(each.items()) for each in (self._rows, self._ranges))
+        numbered = {number: row.numpy() for number, row in enumerate(rows.values())}
+        return {
+            "points": [*rows],
+            "rows": sketch.packed(numbered, _BUCKETS),
+            "ranges": [ranges[point].tolist() if point in ranges else None for point in rows],
+        }
+
+    def _replaced(self, point: Point, tensor: torch.Tensor) -> torch.Tensor:
+        if (cut := self._cuts.get(point.key)) is None:
+            # The errors of rounding that add up between two cuts belong to the floor.
+            return tensor * (1 + self._nudge * self._share(0, tensor)) if self._nudge else +tensor
+        seed, mean, deviation, low, high = cut
+        values = (self._flat_noise(int(seed), tensor) * deviation + mean).clamp_(low, high)
+        return _filled(tensor, values * (1 + self._nudge * self._share(int(seed), values)))
+
+    def _share(self, seed: int, like: torch.Tensor) -> torch.Tensor:
+        """Return values that are spread evenly from -1 to 1."""
+        return _filled(like, torch.erf(self._flat_noise(-1 - seed, like) / math.sqrt(2)))
+
+    def _flat_noise(self, seed: int, like: torch.Tensor) -> torch.Tensor:
+        start = seed * _STRIDE % _PERIOD
+        flat: torch.Tensor = self._noise_on(like.device)[start : start + min(like.numel(), _PERIOD)]
+        return flat
+
+    def _without_padding(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Clear the positions of padding, where each kernel may leave what it likes."""
+        if (kept := self._kept) is None or tensor.dim() < 2:
+            return tensor
+        leading = kept.shape if tensor.dim() > 2 else (kept.numel(),)
+        if tensor.shape[: len(leading)] != leading:
+            return tensor
+        shape = (*leading, *(1 for _ in tensor.shape[len(leading) :]))
+        return tensor.masked_fill(~kept.to(tensor.device).view(shape), 0)
+
+
+class _Passing(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, tensor: Any, _: Any, forward: Any, backward: Any) -> Any:
+        context.handle = backward
+        context.set_materialize_grads(False)
+        passed = forward(tensor)
+        # The next module may write to it, which autograd allows only for a tensor of its own.
+        return tensor.clone() if passed is tensor else passed
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> Any:
+        return None if gradients[0] is None else context.handle(gradients[0]), None, None, None
+
+
+def _filled(like: torch.Tensor, flat: torch.Tensor) -> torch.Tensor:
+    count = like.numel()
+    values = flat.to(like.dtype).repeat(math.ceil(count / len(flat)))[:count].view(like.shape)
+    return values.clone() if like.is_contiguous() else torch.empty_like(like).copy_(values)
+
+
+@functools.cache
+def _noise() -> Any:
+    """Return two periods of noise. NumPy promises that this generator never changes."""
+    period = numpy.random.RandomState(0).standard_normal(_PERIOD).astype(numpy.float32)
+    return numpy.tile(period, 2)
