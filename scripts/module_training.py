@@ -159,6 +159,14 @@ def batches(choices: dict[str, Any], vocabulary: int) -> Tensor:
     return torch.tensor(ids["input_ids"][: math.prod(shape)]).view(shape)
 
 
+def multiply_in_fp32() -> None:
+    """Round as a GPU does, which sums in fp32. Most CPUs take many times longer in bf16."""
+    linear = nn.functional.linear
+    vars(nn.functional)["linear"] = lambda states, weight, bias=None: linear(
+        states.float(), weight.float(), bias
+    ).to(states.dtype)
+
+
 def train(choices: dict[str, Any]) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model: Any = transformers.AutoModelForCausalLM.from_pretrained(
@@ -168,6 +176,8 @@ def train(choices: dict[str, Any]) -> None:
         use_cache=False,
     )
     model.to(device).train()
+    if device == "cpu" and model.dtype is torch.bfloat16:
+        multiply_in_fp32()
     if choices.get("liger"):
         from liger_kernel.transformers import apply_liger_kernel_to_llama
 

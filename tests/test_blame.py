@@ -11,6 +11,11 @@ pytestmark = pytest.mark.outer
 
 CASES = f"""{LIGHT}
 class Uses(_Light):
+    def trial(self):
+        import one
+
+        return super().trial()
+
     def build(self):
         import one, two
 
@@ -116,6 +121,11 @@ def test_the_commit_is_found_past_broken_ones_and_inside_a_merge(project, upstre
     found = project.blame("one==1.5", "one==1.6", "--repo", str(upstream.folder))
     (cause,) = found["causes"]
     assert (cause["first_bad"], cause["commit"]) == ("1.6", upstream.cause)
+    assert [line for line in cause["lines"] if "SIZE" in line] == [
+        "- one/__init__.py:2  SIZE = 1",
+        "+ one/__init__.py:2  SIZE = 3",
+    ]
+    assert "torch.ones" not in str(cause["lines"]) and cause["lines"][0] in found["page"]
     assert "No module named 'gone'" in str([each["reason"] for each in found["probes"]])
     assert "one==1.6" in cause["command"] and str(upstream.folder) not in found["page"]
 

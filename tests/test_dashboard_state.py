@@ -350,6 +350,14 @@ def changed(history):
         "gradients": {"distance": [0, 0.5, 0.9], "floor": [1e-7] * 3, "allowed": [1e-5] * 3},
     }
     numerics = Numerics("changed", 2, "gradients", [MARKUP], evidence)
+    curves = {
+        "modules": ["a", MARKUP],
+        "distance": [0, 0.1],
+        "floor": [0.01] * 2,
+        "allowed": [0.03] * 2,
+    }
+    module = {"module": MARKUP, "direction": "backward", "by_module": {"backward": curves}}
+    numerics = replace(numerics, code=[f"+ train.py:3  {MARKUP}"], **module)
     reason = f"From step 2 the gradient of {MARKUP} is zero."
     rows = [Change(script.case, "numerics", Verdict.CHANGED, reason=reason, numerics=numerics)]
     sides = (SideFacts(f"trl=={each}", script.source, {"trl": each}) for each in "12")
@@ -366,9 +374,16 @@ def test_the_overview_opens_with_the_scripts_and_leads_to_their_numerics(show, c
     expect(answer(page, "trl").locator(".badge")).to_have_text("■ hold")
     part(page, "Your scripts").get_by_role("link", name="From step 2").click()
     numerics = page.locator(".numerics")
-    expect(numerics.locator("figcaption")).to_have_text(["Loss", "Distance of the gradients"])
-    numerics.locator(".u-over").last.hover()
-    expect(numerics.locator(".u-legend").last).to_contain_text("new5.0e-1noise floor1.0e-7")
+    expect(numerics.locator("figcaption")).to_have_text(
+        ["Loss", "Distance of the gradients", "Modules in the backward pass"]
+    )
+    numerics.locator(".u-over").last.hover(
+        position={"x": numerics.locator(".u-over").last.bounding_box()["width"] * 0.75, "y": 50}
+    )
+    expect(numerics.locator(".u-legend").last).to_contain_text(f"module{MARKUP}old against new")
+    expect(numerics.locator("pre")).to_have_text(f"+ train.py:3  {MARKUP}")
+    numerics.locator(".u-over").nth(1).hover()
+    expect(numerics.locator(".u-legend").nth(1)).to_contain_text("new5.0e-1noise floor1.0e-7")
     numerics.locator(".u-over").first.hover()
     expect(numerics.locator(".u-legend").first).to_contain_text("old5.00new5.50")
     expect(numerics.locator("code")).to_have_text(MARKUP)
@@ -381,6 +396,7 @@ def test_one_comparison_is_one_file(browser, changed, tmp_path):
     with served(folder) as root, watched_page(browser, f"{root}a.html") as page:
         page.goto(f"{root}a.html")
         expect(page.locator("body")).to_contain_text(changed.changes[0].reason)
-        expect(page.locator("pre")).to_contain_text("tunewatch compare trl==1 trl==2")
-        assert page.locator("img").evaluate("picture => picture.naturalWidth") > 400
+        expect(page.locator("pre")).to_contain_text([MARKUP, "tunewatch compare trl==1 trl==2"])
+        widths = page.locator("img").evaluate_all("all => all.map((each) => each.naturalWidth)")
+        assert len(widths) == 2 and min(widths) > 400
         assert page.locator("script, b").count() == 0

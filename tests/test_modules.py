@@ -1,5 +1,6 @@
 """The first module that departs is named, and harmless variations name none."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import torch
 import transformers
 from forked_scripts import Script
 from module_training import FAULTS
+from training import loop
 
 pytestmark = pytest.mark.outer
 
@@ -144,3 +146,33 @@ def test_a_module_that_overwrites_a_shared_gradient_is_named_and_no_other(tmp_pa
 def test_a_trial_that_fails_is_told(tmp_path):
     row = Script(tmp_path, BLOCKS).compare({"picky": True}, rounded=True).numerics
     assert row.level == "rounding" and "could not be judged one by one, as a trial" in row.reason
+
+
+def scaling(scale, factor):
+    hook = f"""
+    def scaled(output):
+        if output.requires_grad:
+            return output * {scale}
+        return output * {scale} + 0
+
+    model[2].register_forward_hook(lambda _, __, output: scaled(output))
+    """
+    return loop(hook, f"model[3].bias.grad *= {factor}")
+
+
+def test_blame_tells_two_causes_apart_and_shows_the_lines_that_ran(project, forked):
+    def commit(scale, factor):
+        return project.commit({"train.py": scaling(scale, factor), "choices.json": '{"steps": 4}'})
+
+    commits = [commit(1, 1), commit(0.97, 1), commit(0.97, -1)]
+    sides = f"commit={commits[0]}", f"commit={commits[-1]}"
+    words = ["blame", *sides, "--metric", "numerics", "--steps", "4", "--json", "--", "train.py"]
+    first, second = json.loads(project.tunewatch(*words, code=1).stdout)["causes"]
+    assert (first["commit"], first["module"], second["commit"]) == (commits[1], "2", commits[2])
+    assert "0.97 times" in first["reason"] and second["parameters"][0] == "3.bias"
+    assert [line.split("  ")[1] for line in first["lines"]] == [
+        "return output * 1",
+        "return output * 0.97",
+    ]
+    status = project.tunewatch("status", code=(0, 1)).stdout
+    assert first["reason"].partition(". ")[0] in " ".join(status.split())

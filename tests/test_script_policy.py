@@ -197,7 +197,6 @@ def test_a_regression_must_repeat(rounds, metric, worse):
 def test_changed_numerics_end_the_timing(rounds, monkeypatch):
     changed = Change(CASE, "numerics", Verdict.CHANGED, reason="it is made up")
     monkeypatch.setattr("tunewatch.tracking.script_rounds.judge_script", lambda *_: changed)
-    monkeypatch.setattr("tunewatch.tracking.script_rounds.with_equal_starts", lambda row, *_: row)
     assert rounds(*[(outcome(), outcome())] * 20)[1] == 1
 
 

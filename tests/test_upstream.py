@@ -86,11 +86,13 @@ def test_a_remote_one_is_fetched_without_its_files_and_leaves_no_token(project, 
         second = project.commit({"a": "more"})
         project.git("tag", "v2")
         repository = upstream.open(tmp_path / "cache")
+        listing = ("cat-file", "--batch-all-objects", "--batch-check")
+        assert "blob" not in project.git("-C", repository.folder, *listing)
+        assert repository.files_changed_since(first, second) == ["a"]
+        assert repository.read_file(second, "a") == b"more"
         server.shutdown()
     assert repository.path(first, repository.tagged("demo", "2.0")) == [first, second]
     assert repository.subject_of(second) == "A change"
-    kinds = project.git("-C", repository.folder, "cat-file", "--batch-all-objects", "--batch-check")
-    assert "blob" not in kinds
     stored = [each.read_bytes() for each in (tmp_path / "cache").rglob("*") if each.is_file()]
     assert b"s3cret" not in b"".join(stored)
 

@@ -77,6 +77,7 @@ function causeSection(cause, machine) {
       ["Line", quoted && [h("code", quoted.code), h("div.params", quoted.source)]],
       ["Notes", short([...(cause.notes ?? []), cause.no_operators ?? ""].join(" ").trim())],
     ]),
+    cause.lines?.length > 0 && [h("p", "Of the lines that it changes, these ran before (-) and run now (+):"), h("pre.lines", cause.lines.join("\n"))],
     allocations.length > 0 ? allocationTable(allocations) : ["operator", "kernel"].map((kind) => ofKind(kind).length > 0 && operatorTable(ofKind(kind), cause, machine)),
     h("h3", "Reproduce it"),
     command(cause.command));

@@ -1,4 +1,4 @@
-// A change in numerics: both loss curves, each step's distances, and the parameters that moved.
+// A change in numerics: both loss curves, the distances by step and by module, and what moved.
 "use strict";
 
 const CURVE_LABELS = { distance: "old against new", floor: "noise floor", allowed: "allowed" };
@@ -16,7 +16,22 @@ function numericsSection(row) {
     h("div.figures", figures),
     hasDistances && note("The noise floor is how far one rounding error moves each side. A distance of zero has no point on these scales."),
     (loss || hasDistances) && h("details", h("summary", "The figures of each step"), stepTable(loss, distances)),
+    row.module && moduleSection(row),
     row.parameters.length > 0 && [h("h3", "Parameters that moved"), table(["Parameter"], row.parameters.map((name) => [h("td.wide", h("code", name))]), 10)]);
+}
+
+function moduleSection(row) {
+  const figures = Object.entries(row.by_module).map(([direction, { modules, ...curves }]) => {
+    const title = `Modules in the ${direction} pass`;
+    const series = Object.entries(curves).map(([name, values]) => ({ label: CURVE_LABELS[name], values: values.map((value) => value || null) }));
+    const marks = direction === row.direction && modules.includes(row.module) ? [{ x: modules.indexOf(row.module), text: "first to depart", tone: "bad" }] : [];
+    return h("figure", h("figcaption", title), chart({ x: modules.map((_, n) => n), xLabel: (n) => modules[n], xTitle: "module", series, marks, title, height: 240, unit: "ratio", logarithmic: true }));
+  });
+  return [
+    h("h3", "Module by module, on equal inputs"),
+    h("div.figures", figures),
+    row.code.length > 0 && [h("p", `In ${row.module}, these lines ran only before (-) or only now (+):`), h("pre.lines", row.code.join("\n"))],
+  ];
 }
 
 const stepCount = (curves) => Math.max(0, ...curves.map(([, values]) => values.length));

@@ -23,13 +23,19 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True)
 class Scale:
-    """The direction of a change, and the least `share` and amount (`least`) that make a step."""
+    """The direction of a change, and the least `share` and amount (`least`) that make a step.
+
+    Unless it `is_ordered`, the levels only name kinds, and every move to another kind is a step.
+    """
 
     rising: bool
     share: float
     least: float = 0.0
+    is_ordered: bool = True
 
     def gain(self, old: Level, new: Level) -> float:
+        if not self.is_ordered:
+            return float(old.value != new.value)
         return new.value - old.value if self.rising else old.value - new.value
 
     def differs(self, old: Level, new: Level) -> bool:

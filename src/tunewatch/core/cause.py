@@ -68,6 +68,7 @@ class Cause:
     """A confirmed cause. The search followed `change`, and the cause explains all `changes`.
 
     `sides` and `versions` are the old and the new ones of the comparison that confirmed it.
+    `lines` are those of its commit that the case executes, as in a diff.
     """
 
     origin: Origin
@@ -79,6 +80,7 @@ class Cause:
     operators: list[OperatorChange]
     no_operators: str | None = None
     allocations: list[AllocationChange] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -93,4 +95,5 @@ class Cause:
             "operators": [each.to_json() for each in self.operators],
             "no_operators": self.no_operators,
             "allocations": [asdict(each) for each in self.allocations],
+            "lines": self.lines,
         }

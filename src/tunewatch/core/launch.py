@@ -86,11 +86,12 @@ class Plan:
     traced: the last of the two steps that the profiler records, or 0 for none.
     with_operators: whether it records the last step's operators, which give its FLOPs.
     nudge: the share by which the embeddings are disturbed, to measure the noise floor.
-    equalised: the draws that are made the same on both sides. This cannot change after the start.
+    equalised: the draws that are made the same on both sides.
     redrawn: the parameters that get new starting values.
     sampled: the tokens that each rank gets, call by call, in place of those that it samples.
     trials: each rank's order for a trial of its modules.
     spells_tokens: whether it looks up the text of its samples' tokens.
+    followed_files: those whose executed lines it reports.
     cuts_early_evaluations: whether a trainer's evaluations are shortened before the training is.
     starts_together: whether both sides make their models and first steps at the same time.
     profile: what to list for the last traced step, in place of counting it.
@@ -105,6 +106,7 @@ class Plan:
     sampled: list[list[Any]] = field(default_factory=list)
     trials: list[dict[str, Any]] = field(default_factory=list)
     spells_tokens: bool = False
+    followed_files: list[str] = field(default_factory=list)
     extent: Extent = Extent.WATCHED
     cuts_early_evaluations: bool = True
     starts_together: bool = False
@@ -112,6 +114,11 @@ class Plan:
     device: str = "cpu"
     packages: list[str] = field(default_factory=list)
     scratch: str = ""
+
+    @property
+    def counts_from_start(self) -> bool:
+        """Whether a run must know this plan from its first line on."""
+        return bool(self.equalised or self.followed_files or self.profile)
 
     def save(self) -> str:
         """Write the plan to its scratch folder, and return the file's path."""

@@ -8,6 +8,9 @@ from tunewatch.core.metric import Measurement
 # Operators whose names begin so only allocate, mostly for other operators.
 ALLOCATORS = ("aten::empty", "aten::resize_", "aten::new_empty")
 
+# A line of code is quoted up to this many characters.
+LONGEST_CODE = 200
+
 
 @dataclass
 class SourceLine:

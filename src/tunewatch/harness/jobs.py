@@ -27,6 +27,7 @@ from tunewatch.harness.parameters import declared_values, describe_parameters
 from tunewatch.harness.script import Script
 from tunewatch.harness.stages import Stages
 from tunewatch.meters.contention import stop_spinning
+from tunewatch.meters.executed_lines import ExecutedLines
 from tunewatch.meters.python_calls import PythonCalls
 
 Json = dict[str, Any]
@@ -102,6 +103,19 @@ def profile_case(trace: str, with_allocations: bool, **case: Any) -> Json:
         return asdict(Outcome(Status.OK)) | {"profile": asdict(found)}
 
     return _attempt(profile, **case)
+
+
+def follow_case(files: list[str], **case: Any) -> Json:
+    """Give an outcome with the lines of `files` that one case has `executed`, even if it fails."""
+    executed = ExecutedLines(files)
+
+    def call(instance: Benchmark, values: Values) -> Json:
+        built = instance.trial(*values)
+        built.call.prepare()
+        built.call.run()
+        return asdict(Outcome(Status.OK))
+
+    return _attempt(call, **case) | {"executed": executed.to_json()}
 
 
 def observe_case(nudge: float, after: int, **case: Any) -> Json:

@@ -3,8 +3,6 @@
 import linecache
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
-from pathlib import PurePath
 from types import FrameType
 from typing import Any
 
@@ -12,12 +10,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tunewatch.core.profile import SourceLine
+from tunewatch.core.profile import LONGEST_CODE, SourceLine
 from tunewatch.meters.call import Call
+from tunewatch.meters.executed_lines import path_from_package
 from tunewatch.meters.triton_launches import LAUNCH_PREFIX, watch_triton
 
 _PASSED_OVER = ("torch.", "triton.", "tunewatch.meters.", "tunewatch.harness.", "contextlib.")
-LONGEST_CODE = 200
 
 
 class _Watcher(TorchDispatchMode):
@@ -54,13 +52,6 @@ def calling_line() -> SourceLine | None:
     file = frame.f_code.co_filename
     code = linecache.getline(file, frame.f_lineno).strip()[:LONGEST_CODE]
     return SourceLine(path_from_package(file, frame.f_globals), frame.f_lineno, code)
-
-
-def path_from_package(file: str, namespace: Mapping[str, Any]) -> str:
-    """Return a module's path from its package on, which is the same on every machine."""
-    path = PurePath(file)
-    depth = namespace.get("__name__", "").count(".") + 1 + (path.stem == "__init__")
-    return "/".join(path.parts[-depth:])
 
 
 def _caller() -> FrameType | None:

@@ -46,6 +46,9 @@ def _cause_blocks(cause: Cause, machine: Machine) -> Iterator[Block]:
     origin, change = cause.origin, cause.change
     yield Heading(f"{_name(origin)}: {change.case.benchmark} {_effect(change)}")
     yield from map(Line, _facts(origin))
+    if cause.lines:
+        yield Line("Of the lines that it changes, these ran before (-) and run now (+):")
+        yield Code("\n".join(cause.lines))
     if change.verdict is Verdict.BROKEN:
         yield Line(f"{change.case} is {change.reason}", alarming=True)
     else:

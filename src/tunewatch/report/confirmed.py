@@ -93,11 +93,24 @@ def title_of(comparison: StoredComparison) -> str:
     return short(", ".join(moves) or f"{comparison.old.side} → {comparison.new.side}")
 
 
-def cause_in_words(cause: Mapping[str, Any]) -> str:
+def _named(cause: Mapping[str, Any]) -> str:
     text, commit = f"{cause.get('package')} {cause.get('first_bad')}", cause.get("commit")
     return short(
         f"{text}, commit {commit}" if commit and commit != cause.get("first_bad") else text
     )
+
+
+def causes_in_words(causes: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Name the causes. Several share a change, so each then has its own part of it."""
+    if len(causes) == 1:
+        return [_named(causes[0])]
+    return [f"{_named(each)} ({_own_effect(each)})" for each in causes]
+
+
+def _own_effect(cause: Mapping[str, Any]) -> str:
+    if (verdict := Verdict(cause["verdict"])) in (Verdict.BROKEN, Verdict.CHANGED):
+        return str(cause.get("reason")).partition(". ")[0].rstrip(".")
+    return effect(verdict, cause["metric"], cause.get("ratio"))
 
 
 def _effects(rows: list[ChangeRow]) -> str:

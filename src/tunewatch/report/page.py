@@ -80,11 +80,18 @@ def _numerics(row: Change) -> Iterator[str]:
     yield _element(Heading(f"The numerics of {row.case}"))
     yield _element(Line(str(row.reason), alarming=True))
     if row.numerics.evidence:
-        picture = base64.b64encode(_charts(row.numerics.evidence)).decode()
         about = "The losses, and each step's distances beside the noise floor"
-        yield f'<img src="data:image/svg+xml;base64,{picture}" alt="{about}">'
+        yield _picture(row.numerics.evidence, about)
+    for direction, curves in row.numerics.by_module.items():
+        about = f"Each module's distance in the {direction} pass, beside its noise floor"
+        yield _picture({f"{direction} pass, on equal inputs": curves}, about)
     if row.numerics.parameters:
         yield _element(Table(["parameters that moved"], [[n] for n in row.numerics.parameters]))
+
+
+def _picture(evidence: Mapping[str, Any], about: str) -> str:
+    picture = base64.b64encode(_charts(evidence)).decode()
+    return f'<img src="data:image/svg+xml;base64,{picture}" alt="{about}">'
 
 
 def _charts(evidence: Mapping[str, Any]) -> bytes:
@@ -93,9 +100,11 @@ def _charts(evidence: Mapping[str, Any]) -> bytes:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    figure = Figure(figsize=(3.4 * len(evidence), 3), layout="constrained")
+    is_by_module = any("modules" in curves for curves in evidence.values())
+    figure = Figure(figsize=(10 if is_by_module else 3.4 * len(evidence), 3), layout="constrained")
     charts = figure.subplots(1, len(evidence), squeeze=False)[0]
-    for chart, (name, curves) in zip(charts, evidence.items(), strict=True):
+    for chart, (name, own) in zip(charts, evidence.items(), strict=True):
+        curves = {label: values for label, values in own.items() if label != "modules"}
         for (label, values), style in zip(curves.items(), ("o-", "s--", ":"), strict=False):
             chart.plot(range(1, len(values) + 1), values, style, label=_LABELS.get(label, label))
         if name != "loss":
@@ -105,9 +114,20 @@ def _charts(evidence: Mapping[str, Any]) -> bytes:
         chart.set(title=name if name == "loss" else f"distance of the {name}", xlabel="step")
         chart.xaxis.set_major_locator(MaxNLocator(integer=True))
         chart.legend(frameon=False)
+        if is_by_module:
+            _name_first_module(chart, own)
     picture = io.BytesIO()
     figure.savefig(picture, format="svg", metadata={"Date": None})
     return picture.getvalue()
+
+
+def _name_first_module(chart: Any, curves: Mapping[str, Any]) -> None:
+    chart.set(xlabel="modules, in the order in which they end")
+    every = zip(curves["modules"], curves["distance"], curves["allowed"], strict=True)
+    beyond = [(name, (n, far)) for n, (name, far, most) in enumerate(every, 1) if far > most]
+    for name, place in beyond[:1]:
+        side = "left" if 2 * place[0] < len(curves["modules"]) else "right"
+        chart.annotate(f"  {printable(name)}  ", place, ha=side, va="center", parse_math=False)
 
 
 def _element(block: Block) -> str:

@@ -10,7 +10,7 @@ from tunewatch.core.conclusion import Conclusion
 from tunewatch.core.errors import count_of
 from tunewatch.core.units import relative
 from tunewatch.report.blocks import Block, Heading, Line
-from tunewatch.report.confirmed import ConfirmedChange, cause_in_words
+from tunewatch.report.confirmed import ConfirmedChange, causes_in_words
 from tunewatch.report.site.summary import Summary
 from tunewatch.report.state import OwnScript, State, Suspicion
 from tunewatch.tracking.current.advice import Answer
@@ -59,7 +59,7 @@ def status_document(state: State) -> dict[str, Any]:
         "changes": [
             {name: getattr(each, name) for name in ("id", "title", "kind", "effects", "fixed_in")}
             | {"found": each.comparison.started, "machine": each.comparison.machine.id}
-            | {"causes": [*map(cause_in_words, each.comparison.causes)]}
+            | {"causes": causes_in_words(each.comparison.causes)}
             for each in state.changes
         ],
         "suspicions": [
@@ -99,7 +99,7 @@ def _script(script: OwnScript, where: str) -> Line:
 
 
 def _change(change: ConfirmedChange, where: str) -> Line:
-    causes = "".join(f". Caused by {cause_in_words(each)}" for each in change.comparison.causes)
+    causes = "".join(f". Caused by {each}" for each in causes_in_words(change.comparison.causes))
     is_open = change.worst.verdict.alarming and not change.fixed_in
     return Line(f"{change.comparison.started[:10]} {change.headline}{causes}{where}", is_open)
 

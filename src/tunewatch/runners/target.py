@@ -197,6 +197,13 @@ class Target:
         found = (ending.result or {}).get("profile")
         return ending.outcome(), Profile.from_json(found) if found else None
 
+    def executed_lines(self, entry: Entry, files: Sequence[str]) -> dict[str, list[int]]:
+        """Build and call a case, and return the lines that this executes in `files`."""
+        with self.run.holding():
+            arguments = self._arguments(entry) | {"files": [*files]}
+            ending = self.server.run("follow_case", arguments, self.run.timeout(entry))
+        return dict((ending.result or {}).get("executed", {}))
+
     def go_live(
         self, entry: Entry, timeout: float, one_queue: bool
     ) -> AbstractContextManager[LiveJob]:

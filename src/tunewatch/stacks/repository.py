@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -72,7 +72,10 @@ def _described_commits(folder: Path) -> dict[str, Source]:
 
 @dataclass(frozen=True)
 class Repository:
+    """A copy that has only the commits fetches a file on demand, with these `settings` of git."""
+
     folder: Path
+    settings: tuple[str, ...] = field(default=(), repr=False)
 
     def commit_of(self, revision: str) -> str | None:
         if revision in _described_commits(self.folder):
@@ -120,8 +123,11 @@ class Repository:
         return replace(source, dirty=True, edits=content_key(changes))
 
     def read_file(self, commit: str, path: str) -> bytes | None:
-        command = ["git", "show", f"{commit}:{path}"]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True)
+        command, variables = (
+            ["git", *self.settings, "show", f"{commit}:{path}"],
+            os.environ | _UNATTENDED,
+        )
+        done = subprocess.run(command, cwd=self.folder, env=variables, capture_output=True)
         return None if done.returncode else done.stdout
 
     def object_at(self, commit: str, path: str) -> str | None:
@@ -236,8 +242,8 @@ class Repository:
 
     def _diff(self, *arguments: str) -> str:
         with self.copy_of_index() as index:
-            variables = {"GIT_INDEX_FILE": index, "GIT_OPTIONAL_LOCKS": "0"}
-            return ask_git(self.folder, "diff", *arguments, "--", **variables) or ""
+            variables = {"GIT_INDEX_FILE": index, "GIT_OPTIONAL_LOCKS": "0"} | _UNATTENDED
+            return ask_git(self.folder, *self.settings, "diff", *arguments, "--", **variables) or ""
 
     def _show(self, commit: str, fields: str) -> str | None:
         return self._ask("log", "-1", "--no-show-signature", f"--format={fields}", commit, "--")

@@ -61,7 +61,7 @@ class Upstream:
             url, _CLONE_TIMEOUT, "-C", str(folder), *remote, *fetch, "upstream", *references
         )
         folder.touch()
-        return Repository(folder)
+        return Repository(folder, tuple(remote))
 
 
 @dataclass

@@ -97,7 +97,9 @@ class Draws:
             yield Draw.ORDER
         elif has_other_states and any(other_data) and not has_other_tokens:
             yield Draw.DATA
-        if self._model_draws and (has_other_states or (is_far and not other_data[0])):
+        if self._model_draws and (
+            has_other_states or (is_far and not (other_data[0] or self._starts))
+        ):
             yield Draw.DROPOUT
         if has_other_tokens:
             yield Draw.TOKENS

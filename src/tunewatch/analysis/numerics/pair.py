@@ -7,15 +7,15 @@ from typing import Any
 from tunewatch.analysis.numerics import figures, sentences
 from tunewatch.analysis.numerics.course import SKETCHED, Course
 from tunewatch.analysis.numerics.gaps import Allowance, Gap, least_floor
-from tunewatch.analysis.numerics.samples import differing_inputs, sample_difference
+from tunewatch.analysis.numerics.samples import differing_inputs, has_other_data, sample_difference
 from tunewatch.analysis.numerics.sentences import Difference
 
 Sides = tuple[Course, Course]
 
 # Beyond this distance from its twin, a run has gone its own way and can show nothing.
 _DIVERGED = 0.5
-# The new side's floor counts up to this many times the old one's, as a fault may raise it.
-_MOST_OF_NEW_FLOOR = 2.0
+# The other side's floor counts up to this many times the reference's, as a fault may raise it.
+_MOST_OF_OTHER_FLOOR = 2.0
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class FourRuns:
     plain: Sides
     nudged: Sides
     rounding_error: float
+    # The floor is that of this side, which computes in the less precise type.
+    reference: int = 0
 
     @functools.cached_property
     def common_steps(self) -> int:
@@ -79,7 +81,8 @@ class FourRuns:
             causes.append(start)
         harmless = {name for n in range(step) for name in differing_inputs(*self.plain, n)}
         inputs = [name for name in differing_inputs(*self.plain, step) if name not in harmless]
-        if (sample := sample_difference(*self.plain, step)) or inputs:
+        sample = sample_difference(*self.plain, step)
+        if sample or (inputs and has_other_data(*self.plain, step)):
             causes.append(sentences.data_difference(inputs, sample))
         return causes
 
@@ -94,15 +97,16 @@ class FourRuns:
         return found
 
     def _allowance(self, step: int, key: str) -> Allowance:
-        old, new = (
+        twins = [*zip(self.plain, self.nudged, strict=True)][:: -1 if self.reference else 1]
+        own, other = (
             [Gap.between(run, twin, n, key) for n in range(max(0, step - 1), step + 1)]
-            for run, twin in zip(self.plain, self.nudged, strict=True)
+            for run, twin in twins
         )
-        if not old[-1].distance and step + 1 < self.common_steps:
+        if not own[-1].distance and step + 1 < self.common_steps:
             # The nudge shows one step late if the forward pass is hidden in compiled code.
-            old.append(Gap.between(self.plain[0], self.nudged[0], step + 1, key))
-        most = _MOST_OF_NEW_FLOOR * max(gap.distance for gap in old)
-        floors = [*old, *(gap for gap in new if gap.distance <= most)]
+            own.append(Gap.between(*twins[0], step + 1, key))
+        most = _MOST_OF_OTHER_FLOOR * max(gap.distance for gap in own)
+        floors = [*own, *(gap for gap in other if gap.distance <= most)]
         least = least_floor(self.plain[0], step, key, self.rounding_error)
         return Allowance.of(floors, least, self.rounding_error, key)
 

@@ -84,7 +84,7 @@ def _judge_stages(case: Case, first: Runs, draws: Draws, rerun: Rerun) -> Change
     outcomes = rerun(0, extent=Extent.END if is_equalised else None, choices=choices)
     if failed := next((each for each in outcomes if not each.observation), None):
         return _without_second_run(case, first, failed)
-    second = Runs(outcomes)
+    second = Runs([*map(_with_precision_of, first.outcomes, outcomes)])
     if is_equalised and not draws.were_drawn(second):
         # Two checkpoints differ as two draws do.
         return judge_whole_run(case, first, rerun)
@@ -128,6 +128,13 @@ def _without_second_run(case: Case, first: Runs, failed: Outcome) -> Change:
     row = left_open(case, f"a further run gave no result ({failed.status}: {failed.reason})")
     settings = [each for each in first.decisive_settings if each.name != "data"]
     return led_by(row, settings) if settings else row
+
+
+def _with_precision_of(first: Outcome, later: Outcome) -> Outcome:
+    """Add the precision of autocast, which only a traced run shows."""
+    assert first.observation and later.observation
+    error = {"rounding_error": first.observation["rounding_error"]}
+    return replace(later, observation=later.observation | error)
 
 
 def _merged(*choices: Choices) -> Choices:

@@ -12,7 +12,7 @@ from tunewatch.analysis.numerics.pair import (
     has_equal_figures,
     has_equal_learning,
 )
-from tunewatch.analysis.numerics.samples import differing_inputs
+from tunewatch.analysis.numerics.samples import has_other_data
 from tunewatch.analysis.numerics.sentences import Difference, start_difference
 from tunewatch.core.case import Case
 from tunewatch.core.change import Basis, Change, Numerics, Verdict
@@ -58,7 +58,8 @@ def judge_numerics(case: Case, first: Sequence[Outcome], rerun: Rerun) -> Change
     nudge = nudge_for(old, new)
     if len(nudged := aligned(outcomes := rerun(nudge))) < len(plain):
         return left_open(case, _failed_again(outcomes))
-    ranks = [FourRuns(*pairs, nudge) for pairs in zip(plain, nudged, strict=True)]
+    reference = int(nudge_for(new) > nudge_for(old))
+    ranks = [FourRuns(*pairs, nudge, reference) for pairs in zip(plain, nudged, strict=True)]
     found = [(*own, rank) for rank, runs in enumerate(ranks) if (own := runs.first_differences())]
     if found:
         step, differences, rank = min(found, key=lambda each: (each[0], _order(each[1][0])))
@@ -177,7 +178,7 @@ def _unrepeatable(first: list[Sides], second: list[Sides], nudge: float) -> str 
         if len(one.steps) != len(other.steps):
             return "two runs take different numbers of steps"
         for step in range(len(one.steps)):
-            if differing_inputs(one, other, step):
+            if has_other_data(one, other, step):
                 return f"two runs get different data at step {step + 1}, so seed its order"
             gap = max(
                 Gap.between(one, other, step, key).distance for key in ("gradients", "output")

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from tunewatch.core.launch import Reply
 
@@ -25,8 +25,14 @@ class Channel:
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
         self._sockets: dict[int, socket.socket] = {}
+        self._added: Callable[[], Mapping[str, object]] = dict
+
+    def add_to_reports(self, fields: Callable[[], Mapping[str, object]]) -> None:
+        """Send these fields with every event but a turn, as any may be the last."""
+        self._added = fields
 
     def send(self, event: str, **fields: object) -> None:
+        fields |= {} if event == "turn" else self._added()
         self._socket().sendall(json.dumps({"event": event, **fields}).encode() + b"\n")
 
     def wait(self, event: str, **fields: object) -> Reply:

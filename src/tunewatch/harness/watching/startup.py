@@ -1,5 +1,6 @@
 """Prepare one Python process of a watched command, before the script's first line."""
 
+import atexit
 import contextlib
 import functools
 import importlib
@@ -25,6 +26,7 @@ from tunewatch.harness.watching.draws import Draws
 from tunewatch.harness.watching.logs import Logs
 from tunewatch.harness.watching.patches import after_import
 from tunewatch.harness.watching.unsupported import refuse_several_nodes
+from tunewatch.meters.executed_lines import ExecutedLines
 
 if TYPE_CHECKING:
     from tunewatch.harness.watching.updates import Updates
@@ -45,6 +47,7 @@ def start() -> None:
 def _prepare() -> None:
     plan = Plan.of_this_process()
     channel, clock, logs = Channel(plan.scratch), Clock(), Logs()
+    _report_executed_lines(plan, channel)
     adapt_to_sandbox()
     silence_trackers()
     draws = Draws(plan)
@@ -90,6 +93,13 @@ def _report_exceptions(plan: Plan, channel: Channel) -> None:
             channel.send("failure", outcome=outcome, versions=imported_versions(plan.packages))
 
     sys.excepthook = report
+
+
+def _report_executed_lines(plan: Plan, channel: Channel) -> None:
+    if plan.followed_files:
+        executed = ExecutedLines(plan.followed_files)
+        channel.add_to_reports(lambda: {"executed": executed.to_json()})
+        atexit.register(channel.send, "exit")
 
 
 def _discount_compiling(clock: Clock) -> None:

@@ -8,7 +8,7 @@ from tunewatch.core.case import Case
 from tunewatch.core.change import Verdict
 from tunewatch.core.errors import printable
 from tunewatch.core.units import human, relative
-from tunewatch.report.confirmed import ConfirmedChange
+from tunewatch.report.confirmed import ConfirmedChange, causes_in_words
 from tunewatch.tracking.current.comparisons import ChangeRow
 
 _MOST_ENTRIES, _MOST_ROWS = 100, 10
@@ -26,7 +26,7 @@ def atom_feed(project: str, changes: Sequence[ConfirmedChange], now: str, url: s
     ElementTree.SubElement(feed, "link", rel="self", href=f"{url}/data/feed.xml")
     for change in newest:
         entry, comparison = ElementTree.SubElement(feed, "entry"), change.comparison
-        causes = list(map(_cause, comparison.causes))
+        causes = [*map(_cause, comparison.causes, causes_in_words(comparison.causes))]
         rows = [
             f"{Case(row.benchmark, row.params)} {_effect(row)}"
             for row in [*comparison.changes, *change.counted]
@@ -42,9 +42,9 @@ def atom_feed(project: str, changes: Sequence[ConfirmedChange], now: str, url: s
     return bytes(ElementTree.tostring(feed, encoding="utf-8", xml_declaration=True))
 
 
-def _cause(cause: dict[str, Any]) -> str:
-    text, commit = f"Caused by {cause.get('package')} {cause.get('first_bad')}", cause.get("commit")
-    return f"{text}, commit {commit}: {cause.get('commit_subject')}" if commit else text
+def _cause(cause: dict[str, Any], words: str) -> str:
+    subject = cause.get("commit_subject")
+    return f"Caused by {words}: {subject}" if subject else f"Caused by {words}"
 
 
 def _effect(row: ChangeRow) -> str:

@@ -12,7 +12,7 @@ from tunewatch.analysis.providers import USUAL_BASELINES
 from tunewatch.analysis.spans import version_order
 from tunewatch.core.case import Value
 from tunewatch.core.metric import METRICS
-from tunewatch.report.confirmed import ConfirmedChange, cause_in_words
+from tunewatch.report.confirmed import ConfirmedChange, causes_in_words
 from tunewatch.report.site.cases import Published
 from tunewatch.report.site.files import Parts
 from tunewatch.report.site.summary import Summary
@@ -125,13 +125,14 @@ def _listed(change: ConfirmedChange, parts: Parts) -> dict[str, Any]:
     return {name: getattr(change, name) for name in names} | {
         "started": comparison.started,
         "machine": comparison.machine.id,
-        "worst": msgspec.structs.replace(worst, evidence={}, parameters=[]),
+        "worst": msgspec.structs.replace(worst, evidence={}, parameters=[], code=[], by_module={}),
         "alike": len(alike),
         "cases": sorted({row.case for row in rows}),
         "causes": [
-            {name: cause.get(name) for name in ("package", "first_bad", "commit")}
-            | {"text": cause_in_words(cause)}
-            for cause in comparison.causes
+            {name: cause.get(name) for name in ("package", "first_bad", "commit")} | {"text": text}
+            for cause, text in zip(
+                comparison.causes, causes_in_words(comparison.causes), strict=True
+            )
         ],
         "file": parts.put_json(page),
     }

@@ -83,6 +83,17 @@ def profile_script(
     return Outcome(Status.SKIPPED, outcome.absent.get("flops")), None
 
 
+def lines_of_script(target: Target, entry: Entry, files: Sequence[str]) -> dict[str, list[int]]:
+    """Run a script to its end or its failure, and return the lines that it executes in `files`."""
+    if isinstance(part := _part(target, entry, Extent.END), Outcome):
+        return {}
+    (setting, launch, plan), run = part, target.run
+    with run.holding():
+        part = setting, launch, replace(plan, followed_files=[*files])
+        (reports,) = run_in_turns([part], run.timeout(entry), run.standby)
+    return reports.executed
+
+
 def _part(target: Target, entry: Entry, extent: Extent = Extent.WATCHED) -> Part | Outcome:
     """Return how the target runs the script, or the outcome of a class that gives no command."""
     run, launch = target.run, entry.launch

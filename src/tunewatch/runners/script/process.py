@@ -81,6 +81,7 @@ class Reports:
     unreached: str | None = None
     endings: list[dict[str, Any]] = field(default_factory=list)
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
+    executed: dict[str, list[int]] = field(default_factory=dict)
 
     @property
     def has_ended(self) -> bool:
@@ -289,6 +290,8 @@ class ScriptProcess:
 
     def _take(self, connection: socket.socket, message: dict[str, Any]) -> None:
         event, reports = message["event"], self.reports
+        for file, lines in message.get("executed", {}).items():
+            reports.executed[file] = sorted({*reports.executed.get(file, ()), *lines})
         if event in ("turn", "step"):
             self._owners.setdefault(message["rank"], connection)
         # Of several trainings in one command, the first is the one that is watched.

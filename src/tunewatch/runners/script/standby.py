@@ -42,8 +42,7 @@ class Standby:
         self._runs, self.is_wanted, self.is_crowded = [], False, False
 
     def _run_of(self, part: Part, timeout: float) -> ScriptProcess:
-        # A run that waits has made its first draws already.
-        for run in () if part[2].profile or part[2].equalised else self._runs:
+        for run in () if part[2].counts_from_start else self._runs:
             if run.part[:2] == part[:2] and not run.is_over:
                 self._runs.remove(run)
                 run.change_plan(part[2])

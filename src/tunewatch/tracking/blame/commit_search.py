@@ -87,7 +87,9 @@ class CommitSearch:
         for step, span in steps_of(self.probes, suspect, commits, side_of):
             if len(span) > 2:
                 yield step.found(commit_range=[span[0], span[-1]]), span
-            elif WORKING_TREE in span:
+                continue
+            step = replace(step, edit=(repository, span[0], span[1]))
+            if WORKING_TREE in span:
                 yield step, span
             else:
                 # Going backwards, the commit to name is the one that is taken away.

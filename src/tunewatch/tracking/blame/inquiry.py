@@ -18,6 +18,7 @@ from tunewatch.stacks.upstream import Upstreams
 from tunewatch.suite.selection import Selection
 from tunewatch.tracking.blame.commit_search import CommitSearch
 from tunewatch.tracking.blame.culprits import find_culprits
+from tunewatch.tracking.blame.guilty_lines import guilty_lines
 from tunewatch.tracking.blame.package_search import PackageSearch
 from tunewatch.tracking.blame.probes import OUT_OF_TIME, Probes
 from tunewatch.tracking.blame.suspects import Suspect
@@ -113,6 +114,7 @@ class Inquiry:
         run, (old, new) = self.project.run, map(str, suspect.public or (suspect.good, suspect.bad))
         (entry,) = self.selection.behind([lead]).entries
         culprits = find_culprits(self.project, entry, suspect.good, suspect.bad, lead)
+        lines = guilty_lines(self.project, entry, suspect)
         command = reproducing_command(
             old,
             new,
@@ -125,7 +127,7 @@ class Inquiry:
         )
         sides = [findings.old.side, findings.new.side]
         versions = [_versions(findings.old, suspect.good), _versions(findings.new, suspect.bad)]
-        return [Cause(suspect.origin, lead, shown, sides, versions, command, *culprits)]
+        return [Cause(suspect.origin, lead, shown, sides, versions, command, *culprits, lines)]
 
     def _compared(self, suspect: Suspect, changes: list[Change]) -> Findings:
         """Compare a suspect's sides, unless these very stacks have been compared on the changes."""

@@ -31,7 +31,7 @@ OUT_OF_TIME = "the time budget ran out"
 _MINOR = 0.05
 # A timed probe has enough pairs when its margin is this share of the whole change.
 _PRECISION = 0.25
-# A side has such a change or has not, which are the levels 1 and 0.
+# For such a change, the old end has the level 0 and the new end 1.
 _ALL_OR_NOTHING = (Verdict.BROKEN, Verdict.CHANGED)
 
 
@@ -61,12 +61,14 @@ class Probes:
         self._levels: dict[object, Level | None] = dict(
             zip(map(_key, ends), self._known_levels(), strict=True)
         )
+        # Each of these computes something else, and its place is its level.
+        self._kinds = [*ends]
         self.log: list[dict[str, object]] = []
 
     @property
     def scale(self) -> Scale:
         if self._change.verdict in _ALL_OR_NOTHING:
-            return Scale(rising=True, share=0)
+            return Scale(rising=True, share=0, is_ordered=self._change.verdict is Verdict.BROKEN)
         # A time may read a little under the threshold, and the end is confirmed anyway.
         threshold = self._limits.thresholds.in_pairs(self._change.metric)
         threshold /= 2 if self._timed else 1
@@ -127,22 +129,29 @@ class Probes:
         return self._outcomes[_key(side)]
 
     def _numerics(self, side: Side, outcome: Outcome) -> Level:
-        """Say whether a side computes as the old end does. One that equals an end is quick."""
+        """Find the side that this one computes like. Without one, it has a level of its own."""
         (entry,) = self._selection.entries
-        if entry.is_script:
-            for level, end in enumerate([(self._old, "old"), (self._new, "new")]):
-                quick = judge_without_rerun(entry.case, self._outcome(*end), outcome)
-                if quick and quick.verdict is Verdict.SAME:
-                    return Level(level)
-        targets = self.project.prepare_pair(self._old, side, self._selection)
-        if entry.is_script:
-            first = self._outcome(self._old, "old"), outcome
-            found = judge_script(entry.case, first, functools.partial(rerun_script, targets, entry))
-        else:
-            found = StepNumerics(entry).judge(targets)
-        if found is None or found.verdict is Verdict.INCONCLUSIVE:
-            raise _Unmeasurable(found.reason if found else "it gives nothing to compare")
-        return Level(int(found.verdict is Verdict.CHANGED))
+        for level, other in enumerate(self._kinds if entry.is_script else ()):
+            quick = judge_without_rerun(entry.case, self._outcome_of_kind(other), outcome)
+            if quick and quick.verdict is Verdict.SAME:
+                return Level(level)
+        for level, other in enumerate(self._kinds):
+            targets = self.project.prepare_pair(other, side, self._selection)
+            if entry.is_script:
+                first = self._outcome_of_kind(other), outcome
+                rerun = functools.partial(rerun_script, targets, entry)
+                found = self._limits.on_draws(judge_script(entry.case, first, rerun))
+            else:
+                found = StepNumerics(entry).judge(targets)
+            if found is None or found.verdict is Verdict.INCONCLUSIVE:
+                raise _Unmeasurable(found.reason if found else "it gives nothing to compare")
+            if found.verdict is Verdict.SAME:
+                return Level(level)
+        self._kinds.append(side)
+        return Level(len(self._kinds) - 1)
+
+    def _outcome_of_kind(self, side: Side) -> Outcome:
+        return self._outcome(side, "old" if side == self._old else "new")
 
     def _paired(self, side: Side, outcome: Outcome) -> Level:
         metric = self._change.metric

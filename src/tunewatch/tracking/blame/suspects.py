@@ -6,6 +6,7 @@ from typing import Any
 
 from tunewatch.analysis.bisection import find_steps
 from tunewatch.core.cause import Origin
+from tunewatch.stacks.repository import Repository
 from tunewatch.stacks.sides import Side
 from tunewatch.tracking.blame.probes import Probes
 
@@ -17,6 +18,7 @@ class Suspect:
     """Two sides, `good` and `bad`, between which a change lies. The `finer` suspects narrow it.
 
     If others cannot install these sides, `public` has two that they can, with the same change.
+    If one `edit` parts them, it has the repository, and the good and the bad commit.
     """
 
     origin: Origin
@@ -24,6 +26,7 @@ class Suspect:
     bad: Side
     finer: list["Suspect"] = field(default_factory=list)
     public: tuple[Side, Side] | None = None
+    edit: tuple[Repository, str, str] | None = None
 
     def noting(self, note: str) -> "Suspect":
         return self.found(notes=[*self.origin.notes, note])

@@ -79,6 +79,10 @@ class ChangeRow(Struct):
     what: str | None = None
     parameters: list[str] = field(default_factory=list)
     evidence: dict[str, Any] = field(default_factory=dict)
+    module: str | None = None
+    direction: str | None = None
+    code: list[str] = field(default_factory=list)
+    by_module: dict[str, Any] = field(default_factory=dict)
     case: str = ""
     found: str = ""
     total: float | None = None

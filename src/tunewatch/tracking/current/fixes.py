@@ -32,15 +32,15 @@ def suspects(change: Verdicts, every: Sequence[Verdicts]) -> list[Upgrade]:
     """List the upgrades that may have caused a change. Its causes narrow them down."""
     moves = change.asked_moves
     blamed = {
-        str(cause["package"]): (str(cause["last_good"]), str(cause["first_bad"]))
+        Upgrade(str(cause["package"]), str(cause["last_good"]), str(cause["first_bad"])): None
         for cause in change.causes
         if all(is_valid(str(cause.get(end))) for end in ("last_good", "first_bad"))
         and cause.get("package") in moves
         and not cause.get("brought_by")
     }
     if blamed:
-        moves = blamed
-    elif PROJECT in moves:
+        return [each for each in blamed if is_later(each.bad, each.good)]
+    if PROJECT in moves:
         moves = {PROJECT: moves[PROJECT]}
     elif len(moves) > 1:
         keys = {row.key for row in change.holding}

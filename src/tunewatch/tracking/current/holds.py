@@ -160,7 +160,10 @@ class MachineHolds:
                 upgrade.good, max([installed, *passed], key=version_order), key=version_order
             )
             at = max(installed, trusted, key=version_order)
-        reason = why_held([row.as_change() for row in change.holding], change.conclusions)
+        # The comparison that has confirmed a cause has that cause's own figures.
+        moves = {name: (upgrade.good, upgrade.bad)}
+        own = next((e for e in self.every if e.asked_moves == moves and e.holding), change)
+        reason = why_held([row.as_change() for row in own.holding], own.conclusions)
         others = [each for each in suspects(change, self.every) if each.target != name]
         if others and not change.causes:
             reason += f", beside {' and '.join(f'{e.target} {e.bad}' for e in others)}"

@@ -105,7 +105,7 @@ class ModuleCheck:
             cut = [self._reports(course)[number : number + 1] for course in self._cut.ranks[rank]]
             if self._failure or not all(cut):
                 return
-            where = f"on rank {rank} " if rank else ""
+            where = f"on rank {rank}, " if rank else ""
             departures = departures_of(sides, [own[0] for own in cut], self._nudge)
             first = first_beyond_floor(departures)
             if (not first or first.point.direction == "backward") and (one := _overwriting(sides)):

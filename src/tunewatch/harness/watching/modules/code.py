@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from tunewatch.meters.source_lines import LONGEST_CODE, path_from_package
+from tunewatch.core.profile import LONGEST_CODE
+from tunewatch.meters.executed_lines import path_from_package
 from tunewatch.meters.triton_launches import watch_triton
 
 _PASSED_OVER = ("torch.", "triton.", "numpy.", "tunewatch.meters.", "tunewatch.harness.")
