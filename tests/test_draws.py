@@ -157,3 +157,31 @@ for step in range(8):
 def test_a_policy_is_judged_on_equal_sampled_tokens(tmp_path, new, words):
     row = Script(tmp_path, POLICY).compare(**new).numerics
     assert row.verdict == "changed" and words in row.reason
+
+
+LORA = """
+import peft, transformers
+transformers.set_seed(0)
+sizes = dict(hidden_size=64, intermediate_size=128, num_hidden_layers=2, num_attention_heads=4)
+model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=256, **sizes))
+model = peft.get_peft_model(model, peft.LoraConfig(r=4, lora_dropout=0.05, task_type="CAUSAL_LM"))
+rows = [torch.randint(3, 256, (length,)) for length in torch.randint(8, 24, (32,))]
+
+def collate(batch):
+    ids = nn.utils.rnn.pad_sequence(batch, batch_first=True)
+    return dict(input_ids=ids, attention_mask=ids > 0, labels=ids.masked_fill(ids == 0, -100))
+
+arguments = transformers.TrainingArguments(
+    "out", num_train_epochs=1, per_device_train_batch_size=C["batch"], learning_rate=1e-3,
+    gradient_accumulation_steps=4 // C["batch"], bf16=C["bf16"], use_cpu=True, report_to=[],
+    save_strategy="no",
+)
+transformers.Trainer(model, arguments, collate, rows).train()
+"""
+
+
+def test_a_trainer_may_split_and_pad_its_batch_anew_and_turn_autocast_on(tmp_path):
+    script = Script(tmp_path, LORA)
+    row = script.compare({"batch": 4, "bf16": False}, batch=2, bf16=True).numerics
+    assert (row.level, row.draws, len(script.extents)) == ("redrawn", ["dropout"], 2)
+    assert "could not be judged" not in row.reason

@@ -17,11 +17,11 @@ SIZES = {"hidden_size": 64, "intermediate_size": 128, "vocab_size": 256}
 SIZES |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
 
 
-def compare(folder, kind="Llama", **new):
+def compare(folder, **new):
     script = Script(folder, TRAINING.read_text(), steps=4)
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        config = getattr(transformers, f"{kind}Config")(**SIZES)
+        config = transformers.LlamaConfig(**SIZES)
         transformers.AutoModelForCausalLM.from_config(config).save_pretrained(
             script.folder / "model"
         )
@@ -51,9 +51,32 @@ def test_a_fault_is_placed_in_bf16_beside_a_harmless_change(tmp_path, name, besi
     assert next(module for module, apart, most in beyond if apart > most) == row.module
 
 
-def test_experts_whose_routing_flips_are_no_change(tmp_path):
-    row = compare(tmp_path, "Mixtral", attention="eager")
+EXPERTS = """
+class Experts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.router = nn.Linear(8, 4, bias=False)
+        self.experts = nn.ModuleList(nn.Linear(8, 8) for _ in range(4))
+
+    def forward(self, states):
+        # Each batch has a row of zeros, whose scores are a tie that the last bits decide.
+        scores = self.router(states) + torch.arange(4) * C.get("last_bits", -1e-12)
+        weights, chosen = scores.topk(2, largest=C.get("largest", True))
+        outputs = torch.stack([expert(states) for expert in self.experts], 1)
+        outputs = outputs[torch.arange(len(states))[:, None], chosen]
+        return (outputs * weights.softmax(-1)[..., None]).sum(1)
+
+optimizer = torch.optim.SGD((model := nn.Sequential(Experts())).parameters(), 0.1)
+for batch in torch.randn(8, 6, 8) * torch.arange(6)[:, None] / 3:
+    model(batch).square().mean().backward(), optimizer.step(), optimizer.zero_grad()
+"""
+
+
+def test_experts_whose_routing_flips_are_no_change_but_a_wrong_choice_is(tmp_path):
+    row = Script(tmp_path, EXPERTS).compare(last_bits=1e-12).numerics
     assert (row.level, row.module, row.direction, row.source) == ("rounding", None, None, None)
+    row = Script(tmp_path, EXPERTS).compare(largest=False).numerics
+    assert row.module == "0" and "the score by which it chooses" in row.reason
 
 
 BLOCKS = """

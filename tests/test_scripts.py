@@ -78,6 +78,16 @@ def test_a_fault_behind_clipping_is_a_change_and_its_savings_are_no_gain(project
 
 def test_a_compiled_model_is_watched_without_a_graph_break(project, forked):
     compiled = """
+    class Drawing(nn.Module):
+        def forward(self, chances):
+            return torch.multinomial(chances, 1) + torch.randperm(1)
+
+    def drawing(_, __, output):
+        order, chosen = torch.randperm(9)[:1], torch.multinomial(torch.ones(9), 1)
+        return output + 0 * (order + chosen + torch.ones(9).multinomial(1))
+
+    model[2].register_forward_hook(drawing)
+    torch.jit.script(Drawing())
     torch._dynamo.config.error_on_recompile = True
     model = torch.compile(model, fullgraph=True, backend="aot_eager")
     """

@@ -70,13 +70,18 @@ class Extent(StrEnum):
 
 
 class Draw(StrEnum):
-    """The kinds of random draw in a run. `DATA` is that of samples that the script makes up."""
+    """The kinds of chance in a run.
+
+    `DATA` is the draw of samples that the script makes up. `ROUTING` to experts is no draw, but
+    rounding decides it where two scores are close.
+    """
 
     START = "start"
     ORDER = "order"
     DATA = "data"
     DROPOUT = "dropout"
     TOKENS = "tokens"
+    ROUTING = "routing"
 
 
 @dataclass

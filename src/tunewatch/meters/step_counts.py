@@ -103,6 +103,7 @@ def count_step(
 ) -> dict[str, Any]:
     """Return a step's `metrics`, and the `rounding_error` of its least precise matrix product.
 
+    It `routes` if it chooses the best of some scores, as a mixture of experts does.
     `live_bytes` are the tensors on the CPU at the end of the step.
     """
     is_within = events.within_step(number)
@@ -124,6 +125,7 @@ def count_step(
     return found | {
         "metrics": {name: asdict(measurement) for name, measurement in metrics.items()},
         "rounding_error": rounding_error_of_products(products, bool(events.on_gpu)),
+        "routes": any(call.name == "aten::topk" for call in calls),
     }
 
 

@@ -41,8 +41,8 @@ class Draws:
 
     @property
     def are_to_be_equalised(self) -> bool:
-        """Even equal sampled tokens must be given, as a nudge would change them."""
-        return not self.faults and bool(self.differ or any(self._noted(0, "sampled")))
+        """Even equal sampled tokens and routes must be given, as a nudge would change them."""
+        return not self.faults and bool(self.differ or self._noted(0, "sampled") or self._routes)
 
     @property
     def lost_shuffle(self) -> Setting | None:
@@ -62,6 +62,8 @@ class Draws:
             equalised.append(Draw.DATA)
         if self._model_draws and {*equalised} - {Draw.TOKENS}:
             equalised.append(Draw.DROPOUT)
+        if self._routes:
+            equalised.append(Draw.ROUTING)
         sampled = [[*_noted(old, "sampled")] for old, _ in self._runs.ranks]
         own_names = {old: new for new, old in self._runs.names[0].items()}
         starts = self._starts, {own_names[name]: each for name, each in self._starts.items()}
@@ -124,6 +126,10 @@ class Draws:
             steps[length].add(step)
         batch = max(2, len(samples_in(self._old, 0, "digests")))
         return {n: len(own) > 1 for n, own in steps.items() if n == STREAM or n >= batch}
+
+    @property
+    def _routes(self) -> bool:
+        return all((each.observation or {}).get("routes") for each in self._runs.outcomes)
 
     @property
     def _has_other_states(self) -> bool:

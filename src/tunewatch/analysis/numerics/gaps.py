@@ -1,13 +1,13 @@
 """Measure how far apart two runs' gradients, updates or outputs are, and how far they may be."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy
 
-from tunewatch.analysis.numerics.course import Course, Rows, gap
+from tunewatch.analysis.numerics.course import Course, Row, Rows, gap
 from tunewatch.core.observation import NORM, SUM
 
 # A difference is allowed up to this many times the floor. The margin is wide while that stays
@@ -23,6 +23,8 @@ _SIZE_PER_DISTANCE = 1 / 32
 _LEAST_UPDATE_FLOOR, _FP32_ERROR = 1e-5, 2.0**-24
 # The norm of an update is an estimate, which is this good for tensors that have no partner.
 _ESTIMATE = 0.05
+# If fewer signs than this are expected to flip, both the sides and their twins all but never do.
+_RARE_FLIPS = 0.1
 # Rounding seldom moves the first step's gradients by more than so many nudges, or by this share.
 _MOST_NUDGES, _MOST_AT_FIRST, _MOST_LATER = 300, 0.08, 0.25
 
@@ -101,6 +103,7 @@ class Allowance:
     size: float
     unpaired: float
     each: dict[str, float]
+    least_of_each: float = 0.0
 
     @classmethod
     def of(cls, floors: Sequence[Gap], least: float, rounding_error: float, key: str) -> Self:
@@ -118,16 +121,21 @@ class Allowance:
     def beyond(self, found: Gap) -> list[str]:
         """List the tensors that are too far apart by themselves, the farthest first."""
         usual = allowed(_MARGIN_OF_ONE * self.floor)
-        names = [name for name, each in found.each.items() if each > self.each.get(name, usual)]
+        names = [
+            name
+            for name, each in found.each.items()
+            if each > max(self.each.get(name, usual), self.least_of_each)
+        ]
         return sorted(names, key=found.each.__getitem__, reverse=True)
 
-    def is_exceeded_by(self, found: Gap) -> bool:
+    def is_exceeded_by(self, found: Gap, again: Gap) -> bool:
+        """Judge a gap. A single tensor counts only if it is too far `again`, in another pair."""
         return bool(
             found.invalid
             or found.distance > self.distance
             or abs(found.size) > self.size
             or abs(found.unpaired) > self.unpaired
-            or self.beyond(found)
+            or {*self.beyond(found)} & {*self.beyond(again)}
         )
 
 
@@ -149,6 +157,32 @@ def least_floor(course: Course, step: int, key: str, rounding_error: float) -> f
     moved = math.hypot(*(row[NORM] for row in update.values()))
     last_bits = _FP32_ERROR * weights / moved if moved > 0 else 0
     return max(rounding_error / 2, _LEAST_UPDATE_FLOOR, last_bits)
+
+
+def floor_of_flips(course: Course, step: int, gradient_floor: float) -> float:
+    """Return how far rounding moves an update by Adam, which a twin may miss by chance.
+
+    Adam turns a gradient near zero into a whole step, and rounding decides in which direction.
+    """
+    trained = course.steps[step]["optimizer"]
+    size = sum(course.tensors[name].size for name in trained if "betas" in trained[name])
+    flipped = gradient_floor / math.pi
+    return 2 * math.sqrt(flipped) if flipped * size > _RARE_FLIPS else 0.0
+
+
+def widest_of_weights(old: Course, new: Course) -> Iterator[float]:
+    """Yield for each step the largest distance between two runs' matrices that started at zero.
+
+    Such a matrix, as in LoRA, consists of its updates, and so has all of their flips.
+    """
+    names = [n for n in old.start if len(old.tensors[n].shape) > 1 and not old.start[n][NORM]]
+    weights: dict[str, list[Row]] = {}
+    for steps in zip(old.steps, new.steps, strict=False):
+        yield max((gap(a, b) / (gap(a, 0 * a) or math.inf) for a, b in weights.values()), default=0)
+        for name in (name for name in names if all(name in each["update"] for each in steps)):
+            moves = [each["update"][name] for each in steps]
+            before = weights.get(name, [0 * move for move in moves])
+            weights[name] = [*map(numpy.add, before, moves)]
 
 
 def log_ratio(old: float, new: float) -> float:

@@ -1,12 +1,19 @@
 """Find the first step at which two courses differ by more than their nudged twins do."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tunewatch.analysis.numerics import figures, sentences
 from tunewatch.analysis.numerics.course import SKETCHED, Course
-from tunewatch.analysis.numerics.gaps import Allowance, Gap, least_floor
+from tunewatch.analysis.numerics.gaps import (
+    Allowance,
+    Gap,
+    allowed,
+    floor_of_flips,
+    least_floor,
+    widest_of_weights,
+)
 from tunewatch.analysis.numerics.samples import differing_inputs, has_other_data, sample_difference
 from tunewatch.analysis.numerics.sentences import Difference
 
@@ -88,9 +95,10 @@ class FourRuns:
 
     def _differences(self, sides: Sides, step: int) -> list[Difference]:
         found = self._loss_differences(sides, step)
+        others = self.nudged if sides is self.plain else self.plain
         for key in SKETCHED:
             gap, allowance = Gap.between(*sides, step, key), self._allowance(step, key)
-            if allowance.is_exceeded_by(gap):
+            if allowance.is_exceeded_by(gap, Gap.between(*others, step, key)):
                 found.append(sentences.sketch_difference(*sides, step, key, gap, allowance))
         for key in ("logged", "figures"):
             found += self._figure_differences(sides, step, key)
@@ -108,7 +116,16 @@ class FourRuns:
         most = _MOST_OF_OTHER_FLOOR * max(gap.distance for gap in own)
         floors = [*own, *(gap for gap in other if gap.distance <= most)]
         least = least_floor(self.plain[0], step, key, self.rounding_error)
-        return Allowance.of(floors, least, self.rounding_error, key)
+        if key == "update":
+            of_gradients = self._allowance(step, "gradients").floor
+            least = max(least, floor_of_flips(self.plain[0], step, of_gradients))
+        found = Allowance.of(floors, least, self.rounding_error, key)
+        # A gradient agrees no better than the weights from which it is computed.
+        return replace(found, least_of_each=allowed(self._widest_of_weights[step]))
+
+    @functools.cached_property
+    def _widest_of_weights(self) -> list[float]:
+        return [*widest_of_weights(*self.plain)]
 
     def _share(self, step: int) -> float:
         """Return the share by which rounding may move a figure that follows the gradients."""

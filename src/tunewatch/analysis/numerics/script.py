@@ -97,13 +97,16 @@ def _judge_stages(case: Case, first: Runs, draws: Draws, rerun: Rerun) -> Change
         again = rerun(
             nudge, extent=extent, choices=_merged(equal, modules.orders()) if tries else equal
         )
-        if tries and all(each.observation for each in again):
-            modules.take_second(Runs(again))
+        if tries:
+            modules.take_second(again)
         return again
 
     judged = second if is_equalised else first
     if not (row := judge_whole_run(case, judged, run_again)) or not row.numerics:
         return row
+    if modules.needs_second and modules.differ_on_real_inputs:
+        # The draws that were made equal may have hidden all that these modules do otherwise.
+        run_again(first.nudge)
     if row.numerics.what == "data" or any(s["name"] == "labels" for s in row.numerics.settings):
         row = replace(
             row, numerics=replace(row.numerics, sample=excerpt(judged.ranks[0], second.ranks[0]))

@@ -9,7 +9,7 @@ from typing import Protocol
 from tunewatch.analysis.numerics.course import Course, courses_of, new_names
 from tunewatch.analysis.numerics.ending import measures_between
 from tunewatch.analysis.numerics.ending.measure import Measure, Measures
-from tunewatch.analysis.numerics.gaps import Gap
+from tunewatch.analysis.numerics.gaps import Gap, widest_of_weights
 from tunewatch.analysis.numerics.pair import has_equal_learning
 from tunewatch.analysis.numerics.sentences import capital
 from tunewatch.analysis.numerics.settings import Effect, Setting, differing_settings
@@ -104,7 +104,12 @@ class Runs:
         if self.is_exact:
             # What differs between two equal runs follows the clock or chance.
             return math.inf if floor else self.least
-        return max(self.least, measure.jump, _MARGIN * floor)
+        flips = self._widest_of_weights if measure.difference.what == "update" else 0
+        return max(self.least, measure.jump, _MARGIN * floor, flips)
+
+    @functools.cached_property
+    def _widest_of_weights(self) -> float:
+        return max(widest_of_weights(*self.ranks[0]))
 
     @property
     def suspects(self) -> Measures:

@@ -197,6 +197,7 @@ def _observation(reports: Reports, ranks: list[list[dict[str, Any]]]) -> Observa
     first, *others = ([report["observed"] for report in own] for own in ranks)
     return {
         "rounding_error": max(report["rounding_error"] for own in ranks for report in own),
+        "routes": any(report["cost"].get("routes") for own in ranks for report in own),
         "packages": ranks[0][0].get("packages", []),
         "ranks": [first, *([*map(without_repeats, own, first)] for own in others)],
     } | ({"ending": observed_ending(reports)} if reports.endings else {})

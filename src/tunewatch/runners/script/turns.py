@@ -235,5 +235,5 @@ def _with_counts(timed: Outcome, counted: Outcome) -> Outcome:
     absent |= {
         name: why for name, why in (timed.absent | counted.absent).items() if name not in metrics
     }
-    observation = timed.observation | {"rounding_error": counted.observation["rounding_error"]}
-    return replace(timed, metrics=metrics, absent=absent, observation=observation)
+    traced = {key: counted.observation[key] for key in ("rounding_error", "routes")}
+    return replace(timed, metrics=metrics, absent=absent, observation=timed.observation | traced)

@@ -20,6 +20,7 @@ from tunewatch.analysis.numerics.sentences import capital, share, start_differen
 from tunewatch.analysis.numerics.whole_run import Runs
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.observation import CHOICE, INPUT, OF_SAMPLES, OUTPUT, UNSTORED
+from tunewatch.core.record import Outcome
 
 # A trial takes whole samples of the first batch, up to about this many tokens.
 _MOST_TOKENS = 2048
@@ -47,6 +48,7 @@ class ModuleCheck:
         # These are the rank, the number of the model, and both sides' trials of it.
         self._trials: list[tuple[int, int, tuple[Trial, Trial]]] = []
         self._cut: Runs | None = None
+        self._has_tried_again = False
         self._failure: str | None = None
 
     def orders(self) -> list[dict[str, Any]]:
@@ -79,10 +81,18 @@ class ModuleCheck:
 
     @property
     def needs_second(self) -> bool:
-        return bool(self._trials) and self._cut is None
+        return bool(self._trials) and not self._has_tried_again
 
-    def take_second(self, runs: Runs) -> None:
-        self._cut = runs
+    @property
+    def differ_on_real_inputs(self) -> bool:
+        return any(old.report["passes"] != new.report["passes"] for *_, (old, new) in self._trials)
+
+    def take_second(self, outcomes: Sequence[Outcome]) -> None:
+        self._has_tried_again = True
+        if all(each.observation for each in outcomes):
+            self._cut = Runs(outcomes)
+        else:
+            self._failure = "a further run gave no result"
 
     def added_to(self, row: Change) -> Change:
         """Name the first module that departs, which is a change even if the whole shows none."""

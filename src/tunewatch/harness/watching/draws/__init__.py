@@ -7,6 +7,7 @@ from typing import Any
 from tunewatch.core.launch import Draw, Plan
 from tunewatch.harness.watching.draws import generators
 from tunewatch.harness.watching.draws.dropout import replace_dropout
+from tunewatch.harness.watching.draws.routing import Routing
 from tunewatch.harness.watching.draws.sampling import Sampling
 from tunewatch.harness.watching.draws.shuffles import Shuffles
 
@@ -29,6 +30,7 @@ class Draws:
             generators.key_other_draws(self._is_outside_model)
         if Draw.DROPOUT in plan.equalised:
             replace_dropout()
+        self._routing = Routing(self._is_outside_model) if Draw.ROUTING in plan.equalised else None
 
     @contextlib.contextmanager
     def within_model(self) -> Iterator[None]:
@@ -53,6 +55,8 @@ class Draws:
     def note_step(self, steps_done: int) -> None:
         self.shuffles.steps_done = steps_done
         self.sampling.is_on = steps_done < self._plan.steps
+        if self._routing:
+            self._routing.note_step(steps_done)
 
     def take(self) -> dict[str, Any]:
         """Return what was drawn since the last call."""

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
@@ -36,7 +37,7 @@ class OnePass:
             call = functools.partial(self._call, nn.Module.__call__)
             patches.enter_context(replaced(nn.Module, "__call__", _as_method(call)))
             for owner in (torch, torch.Tensor):
-                choose = functools.partial(self._choose, owner.topk)
+                choose = functools.partial(self._choose, inspect.unwrap(owner.topk))
                 patches.enter_context(replaced(owner, "topk", _as_method(choose)))
             weights = [*self._watch_weights(model, patches)]
             result = model(*arguments, **options)
