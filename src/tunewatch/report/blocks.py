@@ -1,6 +1,7 @@
 """Lines and tables, shown in a terminal or as Markdown. In neither is their text read as markup."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -32,9 +33,14 @@ class Line:
 
 @dataclass(frozen=True)
 class Code:
-    """A line of code, which is shown so that it can be copied as it is."""
+    """A line of code and `more` of them, which are shown so that they can be copied."""
 
     text: str
+    more: Sequence[str] = ()
+
+    @property
+    def shown(self) -> str:
+        return "\n".join(map(printable, [self.text, *self.more]))
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,7 @@ def show(blocks: Iterable[Block], as_errors: bool = False) -> None:
         elif isinstance(block, Printed):
             show([Line(block.title), *map(Code, block.lines)], as_errors)
         elif isinstance(block, Code):
-            console.print(Text(f"    {printable(block.text)}"), soft_wrap=True)
+            console.print(Text(textwrap.indent(block.shown, "    ")), soft_wrap=True)
         else:
             style = "red" if isinstance(block, Line) and block.alarming else ""
             style = "bold" if isinstance(block, Heading) else style
@@ -115,8 +121,8 @@ def _markdown(block: Block) -> str:
     if isinstance(block, Line):
         return _LIST_MARKER.sub(r"\1\\\2", _escaped(block.text))
     if isinstance(block, Code):
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
-        return f"{fence}\n{printable(block.text)}\n{fence}"
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.shown))])
+        return f"{fence}\n{block.shown}\n{fence}"
     rule = ["---:" if block.is_number(index) else "---" for index in range(len(block.headings))]
     rows = [map(_escaped, block.headings), rule, *(map(_escaped, row) for row in block.rows)]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

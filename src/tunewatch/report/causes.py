@@ -48,7 +48,7 @@ def _cause_blocks(cause: Cause, machine: Machine) -> Iterator[Block]:
     yield from map(Line, _facts(origin))
     if cause.lines:
         yield Line("Of the lines that it changes, these ran before (-) and run now (+):")
-        yield Code("\n".join(cause.lines))
+        yield Code(cause.lines[0], cause.lines[1:])
     if change.verdict is Verdict.BROKEN:
         yield Line(f"{change.case} is {change.reason}", alarming=True)
     else:

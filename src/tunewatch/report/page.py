@@ -138,7 +138,7 @@ def _element(block: Block) -> str:
     if isinstance(block, Line):
         return f"<p{' class=alarming' if block.alarming else ''}>{_text(block.text)}</p>"
     if isinstance(block, Code):
-        return f"<pre>{_text(block.text)}</pre>"
+        return f"<pre>{escape(block.shown)}</pre>"
 
     def row(tag: str, cells: Iterable[str]) -> str:
         kinds = (" class=number" if block.is_number(n) else "" for n in range(len(block.headings)))

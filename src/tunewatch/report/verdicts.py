@@ -128,7 +128,7 @@ def numerics_details(change: Change) -> Iterator[Block]:
     """Show the code of the module that departs, and the first sample that differs."""
     if change.numerics and change.numerics.code:
         yield Line(f"In {change.numerics.module}, these lines ran only before (-) or only now (+):")
-        yield Code("\n".join(change.numerics.code))
+        yield Code(change.numerics.code[0], change.numerics.code[1:])
     if change.numerics and change.numerics.sample:
         yield Printed("The first sample that differs:", change.numerics.sample)
 

@@ -141,6 +141,8 @@ def _written(old: Figure, new: Figure, digits: int) -> tuple[str, ...]:
 
 
 def times(ratio: float) -> str:
+    if ratio >= 1000:
+        return f"{ratio:,.0f} times"
     if ratio > 1.5:
         return f"{ratio:.1f} times"
     return f"{ratio:.2g} times" if ratio < 0.9 else f"{ratio:.4g} times"

@@ -156,8 +156,10 @@ def _overwriting(sides: Sequence[Trial]) -> tuple[str, str] | None:
     old, new = ([n for n, facts in side.modules.items() if "overwrites" in facts] for side in sides)
     for own, other, words in ((new, old, "overwrites"), (old, new, "no longer overwrites")):
         if names := [name for name in reversed(own) if name not in other]:
-            more = f", as does {names[1]}" if names[1:] else ""
-            more += f", and {len(names) - 2} more" if names[2:] else ""
+            others = (
+                f"do {names[1]} and {len(names) - 2} more" if names[2:] else f"does {names[-1]}"
+            )
+            more = f", as {others}" if names[1:] else ""
             return names[0], f"it {words} a gradient that another branch still needs{more}"
     return None
 
@@ -187,7 +189,9 @@ def _with_module(row: Change, found: _Found) -> Change:
     old, new = (side.modules[found.module] for side in found.sides)
     names = {name: own for own, name in found.sides[1].names.items()}
     name = names[found.module] or new["class"]
-    before, after = (f"{facts['class']}, {facts['source']}" for facts in (old, new))
+    before, after = (
+        ", ".join(filter(None, [each["class"], each["source"]])) for each in (old, new)
+    )
     clauses = [found.clause, *code.differing_attributes(found.sides, found.module)]
     told = (
         f"The first module that departs is {name} ({after}"
