@@ -22,13 +22,13 @@ class Turns:
         """Wait before the first model is made, until the runner knows that there is room."""
         if not self.was_let_in:
             self.was_let_in = True
-            self.rank, self.ranks = _place_among_ranks()
+            self.rank, self.ranks = place_among_ranks()
             with self._clock.stopped():
                 self._wait("model")
                 self._plan.refresh()
 
     def wait_at(self, number: float, **facts: object) -> Reply:
-        self.rank, self.ranks = _place_among_ranks()
+        self.rank, self.ranks = place_among_ranks()
         with self._clock.stopped():
             return self._wait("turn", rank=self.rank, ranks=self.ranks, number=number, **facts)
 
@@ -42,7 +42,7 @@ class Turns:
         return reply
 
 
-def _place_among_ranks() -> tuple[int, int]:
+def place_among_ranks() -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     rank, ranks = os.environ.get("RANK", ""), os.environ.get("LOCAL_WORLD_SIZE", "")

@@ -30,7 +30,7 @@ from tunewatch.harness.watching.modules.trial import try_modules
 from tunewatch.harness.watching.packages import Packages
 from tunewatch.harness.watching.samples import samples_of
 from tunewatch.harness.watching.shortening import Shortening
-from tunewatch.harness.watching.turns import Turns
+from tunewatch.harness.watching.turns import Turns, place_among_ranks
 from tunewatch.meters import host_memory
 
 # After its last watched step, a script has this many seconds in which to log.
@@ -220,7 +220,7 @@ class Watcher:
         if self._plan.trials and self._number == 1 and id(module) not in self._trials:
             names = {id(each): name for name, each in [*self.learning.models.modules()][::-1]}
             with self._costs.unseen(), self.draws.within_model():
-                order = self._plan.trials[self._turns.rank]
+                order = self._plan.trials[place_among_ranks()[0] % len(self._plan.trials)]
                 self._trials[id(module)] = try_modules(module, arguments, options, names, order)
         if self._is_watched or self._goes_to_end:
             with self._costs.watching(wait=False):

@@ -60,7 +60,7 @@ class ModuleCheck:
         return [
             {
                 "trials": [
-                    batch | {"cuts": own, "nudge": self._nudge}
+                    batch | {"cuts": own, "nudge": self._nudge if self._trials else 0}
                     for batch, own in zip(self._batches, by_rank, strict=True)
                 ]
             }

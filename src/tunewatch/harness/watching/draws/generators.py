@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
+import pickle
 import random
 import sys
 import zlib
@@ -66,8 +67,7 @@ def state_of_torch() -> str:
 
 
 def state_of_others() -> str:
-    _, words, place, *_ = sys.modules["numpy"].random.get_state()
-    return digest_of(f"{hash(random.getstate()[1])} {place}".encode() + words.tobytes())
+    return digest_of(pickle.dumps([random.getstate(), sys.modules["numpy"].random.get_state()]))
 
 
 def digest_of(data: bytes) -> str:

@@ -40,13 +40,13 @@ def try_modules(
     kept = mask.bool() if mask is not None and mask.dim() == 2 and not mask.all() else None
     found: dict[str, Any] = {"passes": []}
     try:
-        for nudge in (0, order["nudge"]) if order["cuts"] else (0,):
+        for nudge in (0, order["nudge"]) if order["nudge"] else (0,):
             one = OnePass(names, points := Points(order["cuts"], nudge, kept))
-            tracing = contextlib.nullcontext() if order["cuts"] else one.code.tracing()
+            tracing = contextlib.nullcontext() if order["nudge"] else one.code.tracing()
             with _undone_afterwards(model), _in_plain_torch(), tracing:
                 one.run(model, *map_tensors(_own_copy, (tuple(arguments), dict(options))))
             found["passes"].append(points.to_json())
-        if not order["cuts"]:
+        if not order["nudge"]:
             found |= {"modules": one.modules(), "lines": one.code.to_json()}
     except Exception as error:
         found = {"failure": f"a trial raised {type(error).__name__}"}
