@@ -10,6 +10,9 @@ from forked_scripts import Script
 from module_training import FAULTS
 from training import loop
 
+from tunewatch.analysis.numerics.modules.departures import Departure, first_beyond_floor
+from tunewatch.core.observation import OUTPUT, Point
+
 pytestmark = pytest.mark.outer
 
 TRAINING = Path(__file__).parents[1] / "scripts" / "module_training.py"
@@ -199,3 +202,15 @@ def test_blame_tells_two_causes_apart_and_shows_the_lines_that_ran(project, fork
     ]
     status = project.tunewatch("status", code=(0, 1)).stdout
     assert first["reason"].partition(". ")[0] in " ".join(status.split())
+
+
+def test_a_departure_is_excused_only_by_a_neighbour_that_undoes_it():
+    def departure(module, owner, taker, real, is_decisive=True):
+        point = Point("forward", module, OUTPUT, (4, 4))
+        return Departure(point, owner, taker, 0.5, 0, 0.01, 0.03, 0.01, real, is_decisive)
+
+    undoing = departure("attention", "attention", "", real=0.01)
+    assert first_beyond_floor([departure("scale", "scale", "attention", 0.5), undoing]) is None
+    # Such a tensor is not replaced, so the module after it departs because of it.
+    angles = departure("rotary", "rotary", "attention", 0.5, is_decisive=False)
+    assert first_beyond_floor([angles, undoing]) is angles

@@ -198,7 +198,8 @@ def test_a_slow_step_beyond_the_watched_ones_counts(project, monkeypatch, forked
 
 
 def test_a_script_that_does_not_repeat_itself_exits_3_for_its_numerics(project, forked):
-    plant(project, loop("import time; torch.manual_seed(time.time_ns())"), scale=-1)
+    unseeded = "model[0].weight.data[0] = torch.tensor([*os.urandom(16)])"
+    plant(project, loop(unseeded), scale=-1)
     done = project.tunewatch(
         "compare", "commit=HEAD", "installed", *ROUGHLY, "--", "train.py", code=3
     )

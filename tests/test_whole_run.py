@@ -111,10 +111,12 @@ def test_other_rounding_is_no_change_at_the_end(tmp_path):
         ({}, {"shown": 0.9}, "logged", "The printed accuracy is"),
     ],
 )
-def test_a_fault_after_the_watched_steps_takes_one_more_run(tmp_path, both, fault, what, words):
+def test_a_fault_after_the_watched_steps_is_confirmed(tmp_path, both, fault, what, words):
     script = Script(tmp_path, PLAIN)
     row = script.compare(both, **fault).numerics
-    assert (row.verdict, row.what, script.extents) == ("changed", what, ["end"])
+    assert (row.verdict, row.what, script.extents[-1]) == ("changed", what, "end")
+    # Only sides whose watched steps differ have their modules tried.
+    assert len(script.extents) == (2 if fault.keys() & {"rounded", "samples"} else 1)
     assert words in row.reason
 
 

@@ -60,7 +60,7 @@ class Draws:
         equalised = [*self.differ]
         if Draw.ORDER in equalised and self._has_other_states:
             equalised.append(Draw.DATA)
-        if self._model_draws and {*equalised} - {Draw.TOKENS}:
+        if any(self._models_draw) and {*equalised} - {Draw.TOKENS}:
             equalised.append(Draw.DROPOUT)
         if self._routes:
             equalised.append(Draw.ROUTING)
@@ -99,7 +99,7 @@ class Draws:
             yield Draw.ORDER
         elif has_other_states and any(other_data) and not has_other_tokens:
             yield Draw.DATA
-        if self._model_draws and (
+        if all(self._models_draw) and (
             has_other_states or (is_far and not (other_data[0] or self._starts))
         ):
             yield Draw.DROPOUT
@@ -114,7 +114,7 @@ class Draws:
                 yield _fault("reshuffle", old[length], "the samples are {} shuffled for each epoch")
         for key, subject in (("digests", "samples"), ("states", "random numbers")):
             before, after = (_varies(course, key) for course in (self._old, self._new))
-            if {before, after} == {True, False} and (key == "digests" or self._model_draws):
+            if {before, after} == {True, False} and (key == "digests" or all(self._models_draw)):
                 yield _fault(
                     f"fresh {subject}", bool(before), f"the steps {{}} get fresh {subject}"
                 )
@@ -136,8 +136,8 @@ class Draws:
         return self._noted(0, "states") != self._noted(1, "states")
 
     @property
-    def _model_draws(self) -> bool:
-        return any(each.steps[-1][UNSTORED]["model_draws"] for each in (self._old, self._new))
+    def _models_draw(self) -> list[bool]:
+        return [each.steps[-1][UNSTORED]["model_draws"] for each in (self._old, self._new)]
 
     @property
     def _begins_differently(self) -> bool:

@@ -141,9 +141,9 @@ def _without_moved_borders(departures: Sequence[Departure]) -> list[Departure]:
 
 
 def _given_to(later: Departure, departures: Sequence[Departure]) -> Iterator[Departure]:
-    """Yield the points from which a point's owner may have computed it."""
+    """Yield the cut points from which a point's owner may have computed it."""
     for each in itertools.takewhile(lambda each: each is not later, departures):
-        if each.taker == later.owner != each.owner:
+        if each.is_decisive and each.taker == later.owner != each.owner:
             yield each
 
 
