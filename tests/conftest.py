@@ -32,6 +32,8 @@ SLOWEST_FILES = (
     "blame",
     "do_no_harm",
     "whole_run",
+    "draws",
+    "modules",
 )
 
 

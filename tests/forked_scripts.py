@@ -46,8 +46,7 @@ _HEADER = "import json, os, torch\nfrom torch import nn\nC = json.loads(os.envir
 class Script:
     """A script that finds its side's choices in `C`."""
 
-    def __init__(self, folder, source, steps=8, timeout=120, **limits):
-        self._goal = VerdictGoal(Limits(**limits))
+    def __init__(self, folder, source, steps=8, timeout=120):
         self.folder, self._timeout, self.extents = folder / "project", timeout, []
         self.folder.mkdir(exist_ok=True)
         (self.folder / "train.py").write_text(_HEADER + textwrap.dedent(source))
@@ -77,8 +76,8 @@ class Script:
             parts = [self._part(own, extent=Extent.END) for own in sides]
             first = measure_in_turns(parts, *self._limits)
             records = [SimpleNamespace(outcome=each, started=now, duration=1) for each in first]
-            targets = [SimpleNamespace(run=run)] * 2
-            judged = ScriptRounds(targets, entry, records, self._goal, metrics).judge()
+            targets, goal = [SimpleNamespace(run=run)] * 2, VerdictGoal(Limits())
+            judged = ScriptRounds(targets, entry, records, goal, metrics).judge()
         print(*(side.log for side in first), *(row.reason for row in judged.changes), sep="\n")
         (case,) = conclude(judged.changes, {}, 0.1)
         rows = {row.metric: SimpleNamespace(**row.to_json()) for row in judged.changes}

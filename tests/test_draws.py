@@ -128,11 +128,6 @@ def test_autocast_and_a_percentage_are_no_change(tmp_path, new, level):
     assert Script(tmp_path, LOOP).compare(**new).numerics.level == level
 
 
-def test_exact_draws_can_be_demanded(tmp_path):
-    found = Script(tmp_path, LOOP, exact_draws=True).compare(SHUFFLED, order=1)
-    assert (found.numerics.level, found.case.conclusion) == ("redrawn", "changed")
-
-
 POLICY = """
 model = nn.Sequential(nn.Embedding(64, 32), nn.Linear(32, 64)).bfloat16()
 optimizer = torch.optim.SGD(model.parameters(), 0.5)

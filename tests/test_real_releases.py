@@ -66,6 +66,6 @@ def test_transformers_4_47_scales_an_accumulated_loss_wrongly(project):
 
 def test_accelerate_0_25_shuffles_in_another_order(project):
     sides = ["accelerate==0.24.1", "accelerate==0.25.0"]
-    options = ["--steps", "4", "--with", "transformers==4.37.2,peft==0.8.2"]
+    options = ["--steps", "4", "--with", "transformers==4.37.2,peft==0.8.2", "--exact-draws"]
     rows = compare(project, str(SCRIPTS / "shuffling.py"), sides=sides, options=options, code=1)
-    assert (rows["numerics"]["verdict"], rows["numerics"]["what"]) == ("changed", "data")
+    assert (rows["numerics"]["level"], rows["numerics"]["draws"]) == ("redrawn", ["order"])

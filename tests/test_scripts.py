@@ -198,8 +198,9 @@ def test_a_slow_step_beyond_the_watched_ones_counts(project, monkeypatch, forked
 
 
 def test_a_script_that_does_not_repeat_itself_exits_3_for_its_numerics(project, forked):
-    unseeded = "model[0].weight.data[0] = torch.tensor([*os.urandom(16)])"
-    plant(project, loop(unseeded), scale=-1)
+    noise = "torch.tensor([*os.urandom(64)]) - 128"
+    unseeded = f"model[1].register_forward_hook(lambda _, __, output: output + {noise})"
+    plant(project, loop(unseeded))
     done = project.tunewatch(
         "compare", "commit=HEAD", "installed", *ROUGHLY, "--", "train.py", code=3
     )
