@@ -180,3 +180,25 @@ def test_a_trainer_may_split_and_pad_its_batch_anew_and_turn_autocast_on(tmp_pat
     row = script.compare({"batch": 4, "bf16": False}, batch=2, bf16=True).numerics
     assert (row.level, row.draws, len(script.extents)) == ("redrawn", ["dropout"], 2)
     assert "could not be judged" not in row.reason
+
+
+RANKS = """
+os.environ["RANK"] = str(rank := int(not (child := os.fork())))
+torch.distributed.init_process_group("gloo", f"file://{os.getcwd()}/m", rank=rank, world_size=2)
+model = nn.Linear(4, 4)
+model = model if C.get("alone") else nn.parallel.DistributedDataParallel(model)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+torch.manual_seed(C.get("seed", 0) + C.get("offset", 1) * rank)
+for _ in range(8):
+    model(torch.randn(2, 4)).square().sum().backward(), optimizer.step(), optimizer.zero_grad()
+child and os.waitpid(child, 0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("new", "words"),
+    [({"offset": 0}, "ranks no longer get samples"), ({"seed": 5, "alone": True}, "the gradients")],
+)
+def test_equal_draws_hide_no_fault_between_ranks(tmp_path, new, words):
+    row = Script(tmp_path, RANKS).compare(**new).numerics
+    assert row.verdict == "changed" and words in row.reason

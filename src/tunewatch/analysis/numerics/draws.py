@@ -77,12 +77,10 @@ class Draws:
         """
         for first, later in zip((self._old, self._new), again.ranks[0], strict=True):
             names, rows = [*later.tensors], unpack(later.steps[0][UNSTORED]["drawn"])
-            for name, row in ((names[number], row) for number, row in rows.items()):
-                if (
-                    name in first.start
-                    and distance(first.start[name], numpy.array(row)) < SAME_START
-                ):
-                    return False
+            drawn = {names[number]: numpy.array(row) for number, row in rows.items()}
+            shared = drawn.keys() & first.start.keys()
+            if any(distance(first.start[name], drawn[name]) < SAME_START for name in shared):
+                return False
         return True
 
     def _differing(self) -> Iterator[Draw]:
@@ -99,9 +97,9 @@ class Draws:
             yield Draw.ORDER
         elif has_other_states and any(other_data) and not has_other_tokens:
             yield Draw.DATA
-        if all(self._models_draw) and (
-            has_other_states or (is_far and not (other_data[0] or self._starts))
-        ):
+        # Another kernel draws another mask from the same state.
+        is_unexplained = is_far and not (other_data[0] or self._starts)
+        if all(self._models_draw) and (has_other_states or is_unexplained):
             yield Draw.DROPOUT
         if has_other_tokens:
             yield Draw.TOKENS
@@ -115,15 +113,20 @@ class Draws:
         for key, subject in (("digests", "samples"), ("states", "random numbers")):
             before, after = (_varies(course, key) for course in (self._old, self._new))
             if {before, after} == {True, False} and (key == "digests" or all(self._models_draw)):
-                yield _fault(
-                    f"fresh {subject}", bool(before), f"the steps {{}} get fresh {subject}"
-                )
+                wording = f"the steps {{}} get fresh {subject}"
+                yield _fault(f"fresh {subject}", bool(before), wording)
+        by_side = zip(*self._runs.ranks, strict=True)
+        before, after = (len({str(c.steps[0]["data"]) for c in own}) > 1 for own in by_side)
+        if before != after:
+            yield _fault("samples by rank", before, "the ranks {} get samples of their own")
 
     def _reshuffles(self, side: int) -> dict[int | str, bool]:
         """Say for each length that could be the data's whether a later step draws a new order."""
         shuffles, steps = reversed(self._noted(side, "shuffles")), defaultdict(set)
         for (length, _), step in {(n, digest): step for step, n, digest in shuffles}.items():
-            steps[length].add(step)
+            # No training follows an order that is drawn after the last step.
+            if step != self._runs.endings[side].get("steps"):
+                steps[length].add(step)
         batch = max(2, len(samples_in(self._old, 0, "digests")))
         return {n: len(own) > 1 for n, own in steps.items() if n == STREAM or n >= batch}
 

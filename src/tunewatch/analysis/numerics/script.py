@@ -94,9 +94,8 @@ def _judge_stages(case: Case, first: Runs, draws: Draws, rerun: Rerun) -> Change
         if not (nudge or is_equalised or extent):
             return outcomes
         tries = bool(nudge) and modules.needs_second
-        again = rerun(
-            nudge, extent=extent, choices=_merged(equal, modules.orders()) if tries else equal
-        )
+        own = _merged(equal, modules.orders()) if tries else equal
+        again = rerun(nudge, extent=extent, choices=own)
         if tries:
             modules.take_second(again)
         return again
@@ -108,9 +107,8 @@ def _judge_stages(case: Case, first: Runs, draws: Draws, rerun: Rerun) -> Change
         # The draws that were made equal may have hidden all that these modules do otherwise.
         run_again(first.nudge)
     if row.numerics.what == "data" or any(s["name"] == "labels" for s in row.numerics.settings):
-        row = replace(
-            row, numerics=replace(row.numerics, sample=excerpt(judged.ranks[0], second.ranks[0]))
-        )
+        shown = excerpt(judged.ranks[0], spelled=second.ranks[0])
+        row = replace(row, numerics=replace(row.numerics, sample=shown))
     return _with_draws(modules.added_to(row), draws, first, judged)
 
 

@@ -124,6 +124,8 @@ def _keyed(seeded: Seeding, applies: Callable[[], bool], draw: Function) -> Func
             return draw(*arguments, **options)
         shapes = (getattr(each, "shape", each) for each in (*arguments, options.get("size")))
         kind = f"{draw.__name__} {[each for each in shapes if isinstance(each, int | tuple)]}"
+        # Ranks that get the same samples would hide a fault in how their gradients are added up.
+        kind += "" if draw.__name__ in _FILLING else f" {own_rank()}"
         counts[kind] += 1
         with seeded(zlib.crc32(f"{kind} {counts[kind]}".encode())):
             return draw(*arguments, **options)
