@@ -117,7 +117,7 @@ class Draws:
                 yield _fault(f"fresh {subject}", bool(before), wording)
         by_side = zip(*self._runs.ranks, strict=True)
         before, after = (len({str(c.steps[0]["data"]) for c in own}) > 1 for own in by_side)
-        if before != after:
+        if before != after and all(each.steps[0]["data"] for each in (self._old, self._new)):
             yield _fault("samples by rank", before, "the ranks {} get samples of their own")
 
     def _reshuffles(self, side: int) -> dict[int | str, bool]:
