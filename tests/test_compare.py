@@ -41,7 +41,7 @@ class Work(tunewatch.Benchmark):
             except OSError:
                 raise MemoryError from None
         size = 20_000 if {"hungrier": NEW, "flaky": earlier == 1}.get(kind) else 10_000
-        seconds = 0.006 if kind in ("slower", "large", "dies", "old_dies") and NEW else 0.003
+        seconds = 0.012 if kind in ("slower", "large", "dies", "old_dies") and NEW else 0.006
         log = open(f"{scratch}/{kind}.calls", "a", buffering=1)
         server = SERVER
 
