@@ -30,7 +30,8 @@ def check(folder: Path, stage: int, ranks: int) -> None:
     gap = max(abs(seen - own) for seen, (own, _) in zip(losses, log, strict=False))
     metrics, own = result["metrics"], statistics.fmean(seconds for _, seconds in log[1:])
     print(f"  {record['figures']} of {len(log)} steps, whose losses differ by at most {gap:.2g}")
-    print(f"  time {metrics['time']:.4f} s, against its own {own:.4f} s. {metrics}", flush=True)
+    print(f"  time {metrics['time']:.4f} s, against its own {own:.4f} s. {metrics}")
+    print(f"  by step: {record['metrics']['time']['samples']}", flush=True)
 
 
 def main() -> None:

@@ -41,6 +41,27 @@ model = torch.compile(model, fullgraph=True)
     assert rows["flops"]["verdict"] == "same" and rows["device_time"]["pairs"]
 
 
+def test_a_script_ends_although_nothing_is_launched_after_the_profiler(project):
+    plant(project, loop(ON_GPU), {"steps": 8})
+    result = run(project, "train.py")
+    assert result["covered"]["end"] and result["metrics"]["launches"]
+
+
+OWN_PROFILER = """
+if step in (20, 21, 30):
+    with torch.profiler.profile() as recording:
+        torch.ones(8).sum().item()
+    kernels = [each for each in recording.events() if each.device_type.name == "CUDA"]
+    assert kernels or step == 21
+"""
+
+
+def test_a_script_can_use_the_profiler_after_the_watched_steps(project):
+    plant(project, loop(ON_GPU, OWN_PROFILER))
+    result = run(project, "train.py")
+    assert result["covered"]["end"] and result["metrics"]["launches"]
+
+
 PAGED = """
 import bitsandbytes
 ballast = nn.Parameter(torch.ones(2**22))

@@ -1,11 +1,8 @@
-"""Run torch's profiler over a script's last two watched steps.
-
-On a GPU, each launch stays about 4 µs slower once the profiler has run. The later steps pay that on
-both sides.
-"""
+"""Run torch's profiler over a script's last two watched steps."""
 
 import contextlib
 import gc
+import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -122,6 +119,10 @@ class Tracing:
         if self._why_untraced:
             return {"untraced": self._why_untraced}
         recording = self._recording
+        if self._on_gpu:
+            # CUPTI must leave the process, or each later launch would be about 4 µs slower. torch
+            # sets this variable to 0 where leaving is unsafe.
+            os.environ.setdefault("TEARDOWN_CUPTI", "1")
         self.stop()
         interpreted = bool(self._kernels) and not self._on_gpu
         events = step_counts.Events(recording.profiler.kineto_results.events())
