@@ -66,7 +66,7 @@ class World:
         # These are the processes of pairs: those alive now, and the most that ever were at once.
         self.live, self.most_live = [], 0
         self.requests = Counter()
-        self.tunes, self.is_compiled, self.most_that_fit = False, False, 100
+        self.builds_alone, self.autotunes, self.most_that_fit = False, False, 100
         # This says of each process of a pair whether it had one queue to the GPU.
         self.had_one_queue = []
         # With these, there is one case for each.
@@ -162,8 +162,8 @@ class World:
         return Survey(
             footprint,
             [*used.keys() & versions.keys()],
-            tunes=self.tunes,
-            is_compiled=self.is_compiled,
+            builds_alone=self.builds_alone,
+            autotunes=self.autotunes,
         )
 
 

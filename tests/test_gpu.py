@@ -8,7 +8,7 @@ import torch
 from projects import ROOT, Project
 
 from tunewatch.core.device import choose_device
-from tunewatch.core.metric import METRICS, OF_COMPILER
+from tunewatch.core.metric import METRICS, OF_COMPILER, OF_SCRIPTS
 from tunewatch.core.settings import DEFAULT_PRELOAD, Effort
 from tunewatch.harness.built_case import BuiltCase
 from tunewatch.harness.step import Step
@@ -171,7 +171,7 @@ def test_forks_work_on_cuda_even_if_a_preloaded_module_starts_it(tmp_path):
     hungry, swiglu = project.results("-b", "Hungry", "-b", "SwiGLU.*'liger', 'full'", code=1)
     assert hungry["status"] == "out_of_memory"
     assert (swiglu["status"], swiglu["tier"]) == ("ok", "standard")
-    assert set(swiglu["metrics"]) == METRICS.keys() - {"startup_time", *OF_COMPILER}
+    assert set(swiglu["metrics"]) == METRICS.keys() - {*OF_SCRIPTS, *OF_COMPILER}
     assert swiglu["metrics"]["flops"] == 3 * 3 * 2 * 4096 * 4096 * 11008
     assert swiglu["partial"] == ["flops"]
     assert swiglu["machine"]["gpu"] == torch.cuda.get_device_name()

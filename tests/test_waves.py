@@ -36,17 +36,25 @@ def test_a_wave_is_no_larger_than_the_free_memory(compare, world, gibibytes, pro
     assert world.most_live == processes
 
 
-def test_a_case_that_tunes_its_kernels_is_built_alone(compare, world):
-    world.tunes = True
+def test_a_case_in_which_cudnn_searches_is_built_alone(compare, world):
+    world.builds_alone = True
     assert compare() == {("time", "same"), ("device_time", "same")}
     assert world.most_live == 2
 
 
-def test_only_the_first_pair_of_a_compiled_case_is_built_alone(compare, world):
-    world.is_compiled, alive = True, []
+def test_the_first_pairs_of_cases_that_autotune_have_a_wave_of_their_own(compare, world):
+    world.autotunes, started = True, []
+    world.on_pair = lambda params: started.append((params["kind"], len(world.live)))
+    assert compare() == {("time", "same"), ("device_time", "same")}
+    assert started[:4] == [("first", 0), ("first", 1), ("second", 2), ("second", 3)]
+    assert [alive for _, alive in started[4:]] == [*range(8)]
+
+
+def test_a_case_that_finds_the_gpu_full_still_shares_later_waves(compare, world):
+    world.most_that_fit, alive = 8, []
     world.on_pair = lambda _: alive.append(len(world.live))
     assert compare() == {("time", "same"), ("device_time", "same")}
-    assert alive == [0, 1, 0, 1, *range(8)]
+    assert alive == [*range(12), *range(4)]
 
 
 @pytest.mark.parametrize("most_that_fit", [1, 3])

@@ -39,8 +39,8 @@ class Survey:
     packages: the import names of the packages that the case executes or takes a value from.
     results: a digest of the case's outputs and figures, if it has any.
     not_numbers: the outputs that hold a NaN once the case has made `calls` calls.
-    tunes: whether the case may autotune its kernels, for which it needs the GPU to itself.
-    is_compiled: whether it uses torch.compile, which autotunes too but caches its choices.
+    builds_alone: whether cuDNN may search for its best kernels, which needs the whole GPU.
+    autotunes: whether it uses torch.compile or Triton's autotuner, whose results are cached.
     observations: sketches of the outputs and figures, which tell how far apart two sides are.
     """
 
@@ -49,8 +49,8 @@ class Survey:
     results: str | None = None
     not_numbers: list[str] = field(default_factory=list)
     calls: int = 0
-    tunes: bool = True
-    is_compiled: bool = False
+    builds_alone: bool = True
+    autotunes: bool = False
     observations: list[Observation] = field(default_factory=list, repr=False)
 
     @classmethod

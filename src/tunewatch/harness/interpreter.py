@@ -12,7 +12,7 @@ import numpy
 from numpy.typing import NDArray
 
 from tunewatch.core.status import Skip
-from tunewatch.harness.sharing import stop_triton_autotuning
+from tunewatch.harness.autotuning import stop_triton_autotuning
 
 
 @functools.cache

@@ -20,7 +20,7 @@ from tunewatch.core.stack import imported_versions
 from tunewatch.core.status import Skip, Status
 from tunewatch.core.subject import Subject
 from tunewatch.core.working_folder import allow_common_folder, job_folder
-from tunewatch.harness import sharing
+from tunewatch.harness import autotuning, sharing
 from tunewatch.harness.benchmark import Benchmark
 from tunewatch.harness.failures import explain
 from tunewatch.harness.parameters import declared_values, describe_parameters
@@ -148,11 +148,13 @@ def describe_script(**case: Any) -> Json:
     return _work_on_case(describe, **case, set_up=False)
 
 
-def take_turns(effort: Json, one_queue: bool, **case: Any) -> Json:
+def take_turns(effort: Json, one_queue: bool, other_caches: str, **case: Any) -> Json:
     """Build one case, and time its calls whenever the runner asks."""
     allow_common_folder()
     if one_queue:
         sharing.use_one_queue()
+    if case["device"] == "cuda":
+        autotuning.autotune_in_turns(Path(case["caches"]), Path(other_caches))
 
     def serve(instance: Benchmark, values: Values) -> Json:
         from tunewatch.harness.turn_timer import TurnTimer
@@ -246,7 +248,7 @@ def _sharing_gpu(work: Callable[[Benchmark, Values], Json]) -> Callable[[Benchma
         allow_common_folder()
         if instance.device == "cuda":
             sharing.use_one_queue()
-            sharing.stop_autotuning()
+            autotuning.stop_autotuning()
             # No timed job may find these untuned kernels in a cache.
             _empty_compile_caches(for_torch_compile_too=True)
         with sharing.one_thread(instance.device):

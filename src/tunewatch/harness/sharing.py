@@ -4,7 +4,6 @@ import contextlib
 import importlib
 import os
 from collections.abc import Iterator
-from typing import Any
 
 
 def one_thread(device: str) -> contextlib.AbstractContextManager[None]:
@@ -26,23 +25,3 @@ def at_most_threads(most: int) -> Iterator[None]:
 def use_one_queue() -> None:
     """Have CUDA start with one queue to the GPU, as the driver sets its queues up one by one."""
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
-
-
-def stop_autotuning() -> None:
-    """Have torch.compile and Triton take each kernel's first configuration.
-
-    On a shared GPU, autotuning would choose by chance, and two equal sides would seem to differ.
-    """
-    settings: Any = importlib.import_module("torch._inductor.config")
-    settings.triton.autotune_pointwise = False
-    settings.dynamic_scale_rblock = False
-    with contextlib.suppress(ImportError):
-        stop_triton_autotuning()
-
-
-def stop_triton_autotuning() -> None:
-    from triton.runtime.autotuner import Autotuner
-
-    prune = Autotuner.prune_configs
-    Autotuner.prune_configs = lambda self, arguments: prune(self, arguments)[:1]
-    Autotuner._bench = lambda self, *arguments, **options: [0.0, 0.0, 0.0]

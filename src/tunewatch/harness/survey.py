@@ -79,6 +79,8 @@ class Surveyor:
         survey = Survey(packages=self._calls.packages_used(own))
         if self._built is None:
             return outcome, survey
+        import torch
+
         from tunewatch.meters.binaries import find_moved_files
 
         if first := outcome.metrics.get("first_call_time"):
@@ -95,8 +97,14 @@ class Surveyor:
             folders=folders,
             seconds=quickest,
         )
-        survey = replace(survey, footprint=footprint, calls=self._runs, tunes=self._may_autotune())
-        survey = replace(survey, is_compiled=self._built.compiled)
+        uses_autotuner = any("triton.runtime.autotuner" in name for name in footprint.calls)
+        survey = replace(
+            survey,
+            footprint=footprint,
+            calls=self._runs,
+            builds_alone=bool(torch.backends.cudnn.benchmark),
+            autotunes=self._built.compiled or uses_autotuner,
+        )
         return outcome, self._with_results(survey, outcome) if outcome.has_result else survey
 
     def _with_results(self, survey: Survey, outcome: Outcome) -> Survey:
@@ -115,12 +123,6 @@ class Surveyor:
         return replace(
             survey, results=" ".join(digests), not_numbers=nan, observations=observations
         )
-
-    def _may_autotune(self) -> bool:
-        import torch
-
-        is_autotuned = any("triton.runtime.autotuner" in name for name in self._footprint.calls)
-        return is_autotuned or bool(torch.backends.cudnn.benchmark)
 
     def _build(self, build: Callable[..., Any], *params: object) -> Any:
         with self._calls.counting():

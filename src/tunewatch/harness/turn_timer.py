@@ -29,6 +29,9 @@ class TurnTimer:
         self._wall_seconds: float | None = None
         self._call = replace(built.call, reset=self._reset)
         self._is_prepared = False
+        if built.call.on_gpu:
+            # Building and autotuning leave reserved memory, which the wave's other jobs need.
+            torch.cuda.empty_cache()
         # State that a step makes lazily, such as an optimizer's, exists only after two calls.
         for _ in range(CALLS_TO_SETTLE if built.compiled else 1):
             time_once(built.call)

@@ -156,9 +156,9 @@ class _LivePair:
         for side in sides:
             target = self._lane[side]
             timeout = len(sides) * among * target.run.timeout(entry)
-            job = target.go_live(entry, timeout, self._order.one_queue)
+            job = target.go_live(entry, timeout, self._order.one_queue, self._lane[1 - side])
             self.conversation.jobs[side] = live.enter_context(job)
-            # A lone pair builds its sides in turn: autotuning needs the GPU, and threads the cores.
+            # A lone pair builds its sides in turn: cuDNN's search needs the GPU, threads the cores.
             if among == 1:
                 self.conversation.wait_until_built()
 

@@ -221,12 +221,13 @@ class Target:
         return dict((ending.result or {}).get("executed", {}))
 
     def go_live(
-        self, entry: Entry, timeout: float, one_queue: bool
+        self, entry: Entry, timeout: float, one_queue: bool, other_side: Self
     ) -> AbstractContextManager[LiveJob]:
         """Start a fresh process that builds the case, and then times calls when it is asked."""
         arguments = self._arguments(entry) | {
             "effort": asdict(replace(self.run.effort, leave_out=entry.leave_out)),
             "one_queue": one_queue,
+            "other_caches": other_side._caches,
         }
         return self.server.converse("take_turns", arguments, timeout)
 
@@ -312,7 +313,7 @@ class Target:
 
     @property
     def _caches(self) -> str:
-        """The folder for what `setup_cache` makes on this target. It lasts as long as the run."""
+        """The folder for what this target's jobs share. It lasts as long as the run."""
         return str(self.run.scratch / content_key(repr([self.python, self.source, self.cell])))
 
 

@@ -127,7 +127,7 @@ class StepRounds:
             wanted = [name for name in last[1].metrics if self._wants_pairs_for(name)]
             step = step_of_outcomes(last[0], last[1], wanted)
         step.memory = memory_of_pair(self._counts)
-        step.is_compiled = any(survey.is_compiled for survey in self._surveys)
+        step.autotunes = any(survey.autotunes for survey in self._surveys)
         step.has_one_stream = has_one_stream(self._counts)
         step.is_unrecorded = not (self.rounds or self.entry.is_unasked)
         return step if step.metrics else None

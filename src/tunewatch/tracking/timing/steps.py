@@ -40,7 +40,7 @@ class TimedStep:
 
     device_clock: the method by which `device_time` is measured.
     memory: the GPU memory of both sides together, or None if the case must be built alone.
-    is_compiled: whether the first pair is built alone, to fill torch.compile's cache of kernels.
+    autotunes: whether the first pair must fill the caches of compiled and tuned kernels.
     has_one_stream: whether both sides run all their work on one CUDA stream.
     is_unrecorded: whether no record has the step's times, so that the first pair must take them.
     earlier_pairs: the number of pairs that an unfinished comparison has taken.
@@ -51,7 +51,7 @@ class TimedStep:
     metrics: Collection[str]
     device_clock: str = "kernel_sum"
     memory: float | None = None
-    is_compiled: bool = False
+    autotunes: bool = False
     has_one_stream: bool = False
     is_unrecorded: bool = False
     pace: Pace = field(default_factory=Pace)
@@ -68,7 +68,7 @@ class TimedStep:
 
     @property
     def lacks_cache(self) -> bool:
-        return bool(self.memory and self.is_compiled and not self.taken)
+        return bool(self.memory and self.autotunes and not self.taken)
 
     def times_alone(self) -> bool:
         return self.is_unrecorded and (not self.own_times or needs_second_reading(self.own_times))
@@ -95,7 +95,7 @@ def step_of_outcomes(old: Outcome, new: Outcome, metrics: Metrics) -> TimedStep:
 def memory_of_pair(counts: Sequence[Count]) -> float | None:
     """Return the GPU memory of a pair, or None if the case must be built alone."""
     reserved = [count.outcome.metrics.get("reserved_memory") for count in counts]
-    if not all(reserved) or any(count.survey.tunes for count in counts):
+    if not all(reserved) or any(count.survey.builds_alone for count in counts):
         return None
     return sum(each.value + _CONTEXT_BYTES for each in reserved if each)
 
@@ -137,17 +137,21 @@ class StepSampler:
 
     def _next_wave(self, queue: deque[Request]) -> list[Request]:
         """Pop as many requests as the fresh imports, the cores and the GPU's memory allow."""
-        # A compiled case fills its cache first, so that its later pairs can be built side by side.
+        # Pairs that fill caches come first, in waves of their own. Compiling uses only the host, so
+        # the GPU is quiet enough for autotuning.
         first = next((each for each in queue if self._steps[each.entry].lacks_cache), queue[0])
         if not self._steps[first.entry].fresh_lanes:
             self._import_afresh()
         queue.remove(first)
         wave, gpu, memory = [first], self._run.device.gpu, self._steps[first.entry].memory
-        if self._steps[first.entry].lacks_cache or not (gpu and memory):
+        if not (gpu and memory):
             return wave
         room = _USABLE_MEMORY * free_memory_on(gpu) - memory
+        fills_caches = self._steps[first.entry].lacks_cache
         for request in [*queue]:
             step, planned = self._steps[request.entry], [each.entry for each in wave]
+            if fills_caches and (request.entry in planned or not step.lacks_cache):
+                continue
             has_import = planned.count(request.entry) < len(step.fresh_lanes)
             # Building often waits for the GPU, so there may be more processes than cores.
             has_cores = len(wave) < cases_at_once(self._lanes) * 3 // 2
@@ -192,8 +196,9 @@ class StepSampler:
             return Pair(turns, taken.seconds + shared, calls, taken.crowded)
         step.taken.remove(taken)
         if not is_alone:
-            # The other pairs of the wave may have caused the failure, so the case is built alone.
-            step.memory = None
+            # The wave's other pairs may be the cause, so the case gets more room or builds alone.
+            is_full = failure.status is Status.OUT_OF_MEMORY
+            step.memory = 2 * step.memory if is_full and step.memory else None
             return None
         if failure.status is Status.OUT_OF_MEMORY and not step.is_too_large:
             step.is_too_large, step.memory = True, None
