@@ -224,7 +224,9 @@ def test_upstream_links_follow_each_repositorys_own_names(show, history):
 
 def test_providers_on_the_examples_gpu_records(example):
     example.get_by_role("navigation").get_by_role("link", name="Providers").click()
-    expect(example.locator("h2")).to_have_text(["fused.Kernels", "models.Popular"])
+    timed, counted = ["kernels.RMSNorm", "kernels.SwiGLU"], ["fused.Kernels", "models.Popular"]
+    expect(example.locator("h2")).to_have_text([*timed, *counted])
+    expect(example.get_by_role("row", name="liger").first).to_contain_text("80.0 µs11.24")
     example.get_by_label("Benchmark").select_option("kernels.FusedLinearCrossEntropy")
     expect(example.locator("h1")).to_contain_text("FusedLinearCrossEntropy")
     rows = downloaded(example)
@@ -241,7 +243,7 @@ def test_providers_on_the_examples_gpu_records(example):
         trainable["flops"].value / seconds / 780.1e12
     )
     example.get_by_label("Benchmark").select_option("kernels.SwiGLU")
-    expect(example.get_by_role("row").last).to_contain_text("liger4.50 msbaseline")
+    expect(example.get_by_role("row").last).to_contain_text("liger4.54 ms1.04")
 
 
 def test_a_liger_case_on_a_cpu_says_why_it_has_no_time(show, history):

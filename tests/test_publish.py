@@ -157,6 +157,7 @@ def test_the_example_history_shows_what_the_findings_say(tmp_path):
     steps = {
         (case["table"]["benchmark"], each["along"], release["version"])
         for each in index["cases"]
+        if "along" in each
         for case in [cases[each["id"]]]
         for release in case["releases"][each["along"]]
         if {"device_time", "peak_memory"} & set(release["steps"])
