@@ -47,7 +47,10 @@ class ScriptTrials:
 
     def probe(self, settings: Settings) -> Variant:
         self._project.run.progress.show(f"Trying {self._side_of(settings)}")
-        variant = self._variant(settings, outcome := self._run(settings, Extent.TIMED))
+        # A step is worth timing only if the reference has timed it too.
+        has_later_steps = max(_seconds_by_step(self.first), default=0) > steps_of(self.first)
+        outcome = self._run(settings, Extent.TIMED if has_later_steps else Extent.WATCHED)
+        variant = self._variant(settings, outcome)
         if not variant.reason and (difference := self._proven_difference(outcome)):
             variant.conclusion, variant.numerics = Conclusion.CHANGED, "changed"
             variant.reason = f"{capital(difference)}."
