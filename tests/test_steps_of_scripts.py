@@ -10,6 +10,7 @@ from forked_scripts import WITH_TRAINERS, Script
 from tunewatch.core.device import choose_device
 from tunewatch.core.errors import UsageError
 from tunewatch.core.support import require_supported_system
+from tunewatch.runners.script.process import ScriptProcess
 
 pytestmark = pytest.mark.outer
 
@@ -273,3 +274,15 @@ def test_a_single_run_that_is_broken_says_so(tmp_path, model, choices, reason, n
     outcome = Script(tmp_path, MODEL + model + LOOP).run(**choices)
     assert (outcome.status, outcome.reason) == ("wrong" if reason else "ok", reason)
     assert [each[: len(note)] for each in outcome.notes] == ([note] if note else [])
+
+
+def test_no_report_is_masked_while_a_step_is_timed(tmp_path, monkeypatch):
+    steps_done, drop = [], ScriptProcess._drop_secrets
+
+    def noting(process, *named):
+        steps_done.append(process.reports.steps_done)
+        drop(process, *named)
+
+    monkeypatch.setattr(ScriptProcess, "_drop_secrets", noting)
+    Script(tmp_path, MODEL + LOOP).run()
+    assert set(steps_done) == {8}

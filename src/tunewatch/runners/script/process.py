@@ -1,6 +1,7 @@
 """One run of a script. Its processes wait after each step until they are told to go on."""
 
 import contextlib
+import itertools
 import json
 import math
 import os
@@ -217,6 +218,9 @@ class ScriptProcess:
             self._supervisor.kill()
             # A run may be closed twice, and the second time its sandbox is gone.
             self.reports.blocked = self._sandbox.blocked() or self.reports.blocked
+        # Masking is slow. As each report arrived, it would take a core from the next timed step.
+        for report in itertools.chain(*self.reports.steps.values()):
+            self._mask_step(report["observed"])
 
     def _start(self, setting: Setting, plan: Plan) -> subprocess.Popen[bytes]:
         scratch, folder = plan.scratch, self._launch.folder
@@ -326,12 +330,6 @@ class ScriptProcess:
             if is_owner and "seconds" in message:
                 self._take_turn(message)
         elif event == "step" and is_owner:
-            resolved = message["observed"]["resolved"]
-            configurations = (resolved.get(name, {}) for name in ("trainer", "model"))
-            self._drop_secrets(message["observed"]["logged"], *configurations)
-            for trial in message["observed"][UNSTORED]["trials"]:
-                for line in trial.get("lines", ()):
-                    line[-1] = self._masked(line[-1])
             reports.steps[message["rank"]].append(message)
         elif event == "shortened":
             reports.is_shortened = True
@@ -365,6 +363,13 @@ class ScriptProcess:
         self._last_seconds = message["seconds"]
         if number > self._launch.steps:
             later[number] = max(message["seconds"], later.get(number, 0))
+
+    def _mask_step(self, observed: dict[str, Any]) -> None:
+        configurations = (observed["resolved"].get(name, {}) for name in ("trainer", "model"))
+        self._drop_secrets(observed["logged"], *configurations)
+        for trial in observed[UNSTORED]["trials"]:
+            for line in trial.get("lines", ()):
+                line[-1] = self._masked(line[-1])
 
     def _drop_secrets(self, *named: dict[str, Any]) -> None:
         """Drop the figures and settings whose name or value contains a secret."""
