@@ -168,7 +168,8 @@ def test_one_slow_call_in_twenty_is_caught_wherever_it_falls(world, monkeypatch,
 
 
 def crowding_after(monkeypatch, turns):
-    """Each turn has a side, and the seconds that its two threads ran and its main one waited."""
+    """Each turn has a side, and the seconds that its threads ran and its main one waited."""
+    monkeypatch.setattr(crowding, "usable_cores", lambda: [0, 1])
     found, totals, now = Crowding(), Counter(), [0]
     monkeypatch.setattr(crowding.time, "monotonic", lambda: now[0])
     monkeypatch.setattr(
@@ -196,6 +197,10 @@ def test_crowded_cores_cannot_hide_a_loss_of_threads(
 ):
     found = crowding_after(monkeypatch, [(0, 1, 1, waited), (1, 1, new_helper, waited)] * 3)
     assert (found.has_begun, found.is_fair) == (is_crowded, is_fair)
+
+
+def test_a_side_that_fills_the_cores_itself_is_not_crowded(monkeypatch):
+    assert not crowding_after(monkeypatch, [(0, 1, 5, 2), (1, 1, 5, 2)] * 3).has_begun
 
 
 def test_a_prepared_turn_does_not_reset_again(monkeypatch):

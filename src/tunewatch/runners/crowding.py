@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tunewatch.core.machine import usable_cores
+
 # Threads that wake from a freeze may wait for one tick of the scheduler, even on idle cores.
 _WAKING_SECONDS = 0.004
 # Threads may wait for this share of a turn. A thread that shares its core waits twice as long.
@@ -41,12 +43,17 @@ class Crowding:
         """Watch these processes during one turn of a side."""
         before, began = _threads_of(pids), time.monotonic()
         yield
-        excess = self._excess_wait - _WAKING_SECONDS - _WAITING_SHARE * (time.monotonic() - began)
+        seconds, waited, ran = time.monotonic() - began, 0.0, 0.0
         for number, now in _threads_of(pids).items():
             then = before.get(number, _Thread(now.is_helper, 0, 0))
-            excess += now.waited - then.waited
+            waited += now.waited - then.waited
+            ran += now.ran - then.ran
             self._ran[side, now.is_helper] += round(1e6 * (now.ran - then.ran))
-        self._excess_wait = max(0, excess)
+        # Threads also wait for their own side, as for a DataLoader's worker, and that is a real
+        # cost. Other work can have taken only the time that the side left on the cores.
+        waited_for_others = min(waited, len(usable_cores()) * seconds - ran)
+        allowed = _WAKING_SECONDS + _WAITING_SHARE * seconds
+        self._excess_wait = max(0, self._excess_wait + waited_for_others - allowed)
 
     def begins_now(self) -> bool:
         """Say whether the cores have just turned out to be crowded. This is true at most once."""
