@@ -25,6 +25,8 @@ _STEPS_FOR_ALL_METRICS = 4
 _SHARE_OF_START = 0.5
 # Timing goes on for at least this long, which evens out the scheduler's stalls of milliseconds.
 _LEAST_LATER_SECONDS = 2.0
+# It also lasts for this many turns of each side, as a few long turns do not cancel a host's drift.
+_LEAST_LATER_TURNS = 16
 # A turn of quick steps lasts this long, as threads take some milliseconds to settle after a freeze.
 _LATER_TURN_SECONDS = 0.04
 # A DataLoader's workers get ahead between turns. A turn this long still shows if they are slow.
@@ -149,7 +151,7 @@ def _take_later_steps(runs: Sequence[ScriptProcess], last: int, crowding: Crowdi
         step = max(min(run.step_seconds) for run in runs)
         has_workers = any(run.has_workers for run in runs)
         seconds = _TURN_SECONDS_WITH_WORKERS if has_workers else _LATER_TURN_SECONDS
-        steps_a_turn, until = math.ceil(seconds / step), _end_of_timing(runs, step)
+        steps_a_turn, until = math.ceil(seconds / step), _end_of_timing(runs, step, seconds)
         for turn in range(last + 1 + steps_a_turn, last + _MOST_WHOLE_STEPS, steps_a_turn):
             if any(run.is_over for run in runs) or time.monotonic() > until:
                 break
@@ -159,10 +161,16 @@ def _take_later_steps(runs: Sequence[ScriptProcess], last: int, crowding: Crowdi
             run.advance(math.inf)
 
 
-def _end_of_timing(runs: Sequence[ScriptProcess], step_seconds: float) -> float:
+def _end_of_timing(
+    runs: Sequence[ScriptProcess], step_seconds: float, turn_seconds: float
+) -> float:
     if any(run.reports.extent == Extent.END for run in runs):
         return math.inf
-    allowed = max(_SHARE_OF_START * min(run.start_seconds for run in runs), _LEAST_LATER_SECONDS)
+    allowed = max(
+        _SHARE_OF_START * min(run.start_seconds for run in runs),
+        _LEAST_LATER_SECONDS,
+        _LEAST_LATER_TURNS * len(runs) * turn_seconds,
+    )
     # A random length keeps a periodic slow step from being counted too often or too seldom.
     allowed *= between(100, 150) / 100
     # Each side gets half of the time, and no step begins that would overrun it.
