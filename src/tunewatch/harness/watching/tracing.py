@@ -120,7 +120,7 @@ class Tracing:
             return {"untraced": self._why_untraced}
         recording = self._recording
         if self._on_gpu:
-            # CUPTI must leave the process, or each later launch would be about 4 µs slower. torch
+            # CUPTI must leave the process, or each later launch would be 3 to 4 µs slower. torch
             # sets this variable to 0 where leaving is unsafe.
             os.environ.setdefault("TEARDOWN_CUPTI", "1")
         self.stop()
