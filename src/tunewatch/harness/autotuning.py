@@ -1,16 +1,16 @@
 """Control how Triton and torch.compile choose their kernels' configurations on a shared GPU."""
 
 import contextlib
+import fcntl
 import functools
 import hashlib
 import importlib
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from tunewatch.core.atomic import write_atomically
 from tunewatch.core.machine import usable_cores
@@ -50,8 +50,8 @@ def autotune_in_turns(own_caches: Path, other_caches: Path) -> None:
 
     The two folders belong to this side and the other side, and have a common parent.
     """
-    # The backward pass runs on another thread, which must be able to take the lock again.
-    lock = FileLock(own_caches.parent / "autotuning.lock", thread_local=False)
+    # The job keeps one descriptor, so that a benchmark that calls another does not wait for itself.
+    lock = os.open(own_caches.parent / "autotuning.lock", os.O_RDWR | os.O_CREAT, 0o600)
     for name in _INDUCTOR_BENCHMARKS:
         wrap_on_import(name, functools.partial(_holding, lock))
     timings = _TritonTimings(own_caches / "autotuning", other_caches / "autotuning")
@@ -59,10 +59,13 @@ def autotune_in_turns(own_caches: Path, other_caches: Path) -> None:
     wrap_on_import(f"{_TRITON_AUTOTUNER}._bench", lambda own: _holding(lock, timings.sharing(own)))
 
 
-def _holding(lock: FileLock, function: Function) -> Function:
+def _holding(lock: int, function: Function) -> Function:
     def call_with_lock(*arguments: Any, **options: Any) -> Any:
-        with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
             return function(*arguments, **options)
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)
 
     return call_with_lock
 
