@@ -47,6 +47,7 @@ def test_a_script_ends_although_nothing_is_launched_after_the_profiler(project):
     assert result["covered"]["end"] and result["metrics"]["launches"]
 
 
+# A profile that starts while CUPTI is still leaving the last one may see no kernel, as at step 21.
 OWN_PROFILER = """
 if step in (20, 21, 30):
     with torch.profiler.profile() as recording:
