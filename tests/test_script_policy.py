@@ -10,7 +10,7 @@ from tunewatch.analysis.allocations import changed_allocations
 from tunewatch.cli.commands import split_at_script
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
-from tunewatch.core.launch import Launch, Plan
+from tunewatch.core.launch import Draw, Launch, Plan
 from tunewatch.core.observation import pack
 from tunewatch.core.profile import Allocation
 from tunewatch.core.record import Outcome
@@ -224,6 +224,44 @@ def test_sides_that_get_in_each_others_way_both_run_alone_from_then_on(monkeypat
     for _ in range(2):
         assert [each.status for each in outcomes_in_turns(parts, 1, standby)] == ["ok", "ok"]
     assert sizes == [2, 1, 1, 1, 1]
+
+
+@pytest.fixture
+def take(monkeypatch):
+    """Return a standby on 16 cores, and a function that says how many runs a round has started."""
+    started, standby = [], Standby()
+
+    def start(*part_and_timeout):
+        run = SimpleNamespace(part=part_and_timeout[:3], is_over=False, advance=lambda _: None)
+        run.change_plan = lambda plan: setattr(run, "part", (*run.part[:2], plan))
+        started.append(run)
+        return run
+
+    def take(*plans):
+        before, runs = len(started), []
+        standby.take([(side, None, plan) for side, plan in enumerate(plans)], 1, runs)
+        assert [run.part[2] for run in runs] == [*plans]
+        return len(started) - before
+
+    monkeypatch.setattr("tunewatch.runners.script.standby.ScriptProcess", start)
+    monkeypatch.setattr("tunewatch.runners.script.standby.usable_cores", lambda: range(16))
+    return standby, take
+
+
+def test_a_run_that_has_imported_ahead_serves_only_a_plan_that_starts_alike(take):
+    standby, take = take
+    standby.expects_rounds = True
+    plain, equal = Plan(8), Plan(8, equalised=[Draw.DROPOUT])
+    plans = [plain, equal, replace(equal, nudge=0.1), plain, Plan(8, trainer_settings={"seed": 1})]
+    assert [take(plan, plan) for plan in plans] == [8, 4, 0, 0, 8]
+
+
+def test_variants_of_the_trainers_settings_share_one_wait_for_imports(take):
+    standby, take = take
+    assert take(Plan(8)) == 1
+    standby.expects_variants = True
+    plans = [Plan(8, trainer_settings={"seed": n}, longest_samples=n == 3) for n in range(8)]
+    assert [*map(take, plans)] == [7, 0, 0, 0, 0, 0, 0, 7]
 
 
 def test_a_start_up_that_is_slower_in_only_some_rounds_is_no_regression(rounds):

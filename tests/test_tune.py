@@ -91,7 +91,9 @@ def test_a_script_that_cannot_be_improved_has_no_best(project):
     assert "has no Trainer to give optim to" in side[0]["reason"]
 
 
-def test_the_trainers_own_settings_are_tuned_with_no_option(project):
+def test_the_trainers_own_settings_are_tuned_with_no_option(project, monkeypatch):
+    # With this many cores, variants import ahead, and are told their settings later.
+    monkeypatch.setattr("tunewatch.runners.script.standby.usable_cores", lambda: range(6))
     project.write("train.py", TRAINER)
     best = tune(project, "--", "train.py")["best"]
     split = {"per_device_train_batch_size": "4", "gradient_accumulation_steps": "1"}

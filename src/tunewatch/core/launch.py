@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
+from operator import attrgetter
 from pathlib import Path, PurePath
 from typing import Any, Literal, Self
 
@@ -30,8 +31,6 @@ WITH_THE_PROFILER = 0.5
 PLAN_VARIABLE = "TUNEWATCH_PLAN"
 # A side's settings with this prefix are for transformers' Trainer.
 OF_TRAINER = "trainer."
-# This variable carries those settings to the script's process, as JSON.
-TRAINER_VARIABLE = "TUNEWATCH_TRAINER"
 PYTHON_NAME = re.compile(r"python[\d.]*")
 SCRIPT_SUFFIXES = (".py", ".sh", ".ipynb")
 PLACEHOLDER = re.compile(r"(?<!\$)\{([\w.-]+)\}", re.ASCII)
@@ -147,6 +146,7 @@ class Plan:
     redrawn: the parameters that get new starting values.
     sampled: the tokens that each rank is given, call by call, instead of sampling its own.
     trials: each rank's instructions for a trial of its modules.
+    trainer_settings: a side's settings for the Trainer, or None if the run is to wait for them.
     longest_samples: whether the batches are filled with the dataset's longest samples.
     spells_tokens: whether the samples' tokens are decoded to text.
     followed_files: the files whose executed lines are reported.
@@ -165,6 +165,7 @@ class Plan:
     redrawn: Starts = field(default_factory=dict)
     sampled: list[list[Any]] = field(default_factory=list)
     trials: list[dict[str, Any]] = field(default_factory=list)
+    trainer_settings: dict[str, Any] | None = field(default_factory=dict)
     longest_samples: bool = False
     spells_tokens: bool = False
     followed_files: list[str] = field(default_factory=list)
@@ -176,10 +177,11 @@ class Plan:
     packages: list[str] = field(default_factory=list)
     scratch: str = ""
 
-    @property
-    def counts_from_start(self) -> bool:
-        """Whether the plan acts from the script's first line on, and so needs a fresh process."""
-        return bool(self.equalised or self.longest_samples or self.followed_files or self.profile)
+    def can_become(self, other: "Plan") -> bool:
+        """Say whether the plans agree in all that acts before the model is built."""
+        early = attrgetter("equalised", "draws_by_rank", "followed_files", "profile")
+        has_other_settings = self.trainer_settings not in (None, other.trainer_settings)
+        return early(self) == early(other) and not has_other_settings
 
     def save(self) -> str:
         """Write the plan to its scratch folder, and return the file's path."""

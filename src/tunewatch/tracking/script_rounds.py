@@ -26,7 +26,7 @@ _CLOCKS = ("time", "device_time")
 
 def first_round(targets: Sequence[Target], entry: Entry, metrics: Metrics) -> list[Record]:
     """Measure a script on both sides. Meanwhile, the processes of later rounds do their imports."""
-    targets[0].run.standby.is_wanted = True
+    targets[0].run.standby.expects_rounds = True
     only_times = metrics is not None and {*metrics} <= {*_CLOCKS}
     return measure_script(targets, entry, Extent.TIMED if only_times else Extent.END)
 

@@ -82,7 +82,7 @@ class Draws:
         sampled = [[*_entries(old, "sampled")] for old, _ in self._runs.ranks]
         own_names = {old: new for new, old in self._runs.names[0].items()}
         starts = self.starts, {own_names[name]: each for name, each in self.starts.items()}
-        shared = {"equalised": equalised, "sampled": sampled if any(sampled) else []}
+        shared = {"equalised": sorted({*equalised}), "sampled": sampled if any(sampled) else []}
         return [
             shared | {"redrawn": own, "draws_by_rank": self._ranks_draw_separately}
             for own in starts

@@ -9,25 +9,28 @@ from typing import Any
 
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from tunewatch.core.launch import Plan
 from tunewatch.harness.watching.watcher import Watcher
 
 # Reading a whole dataset may take hours, as when it decodes images.
 _SECONDS_TO_READ = 20
 
 
-def use_longest_samples(watcher: Watcher, steps: int) -> None:
-    """Replace every batch of the first `steps` steps, and later each DataLoader's first batch."""
+def use_longest_samples(watcher: Watcher, plan: Plan) -> None:
+    """If the plan asks, replace the watched steps' batches, and later each DataLoader's first."""
     next_index = _BaseDataLoaderIter._next_index
     lengths: dict[int, list[int]] = {}
     read = {"read": 0, "samples": 0}
 
     @functools.wraps(next_index)
     def longest(loader: Any) -> Any:
+        if not plan.longest_samples:
+            return next_index(loader)
         rows, dataset = next_index(loader), loader._dataset
         is_first, loader._has_begun = not hasattr(loader, "_has_begun"), True
         # A streamed dataset has no indices to choose from.
         has_rows = isinstance(rows, list) and all(type(row) is int for row in rows)
-        if not (has_rows and (is_first or watcher.steps_done < steps)):
+        if not (has_rows and (is_first or watcher.steps_done < plan.steps)):
             return rows
         if id(dataset) not in lengths:
             own = lengths[id(dataset)] = _lengths_in(dataset)

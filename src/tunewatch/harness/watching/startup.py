@@ -74,20 +74,18 @@ def _watch(plan: Plan, channel: Channel, clock: Clock, logs: Logs, draws: Draws)
     def installed() -> "tuple[Watcher, Updates]":
         with clock.stopped():
             from tunewatch.harness.watching.hooks import install_hooks
+            from tunewatch.harness.watching.longest import use_longest_samples
             from tunewatch.harness.watching.updates import Updates
             from tunewatch.harness.watching.watcher import Watcher
 
             watcher = Watcher(plan, channel, clock, logs, draws)
             install_hooks(watcher, updates := Updates(watcher))
-            if plan.longest_samples:
-                from tunewatch.harness.watching.longest import use_longest_samples
-
-                use_longest_samples(watcher, plan.steps)
+            use_longest_samples(watcher, plan)
             return watcher, updates
 
     after_import("torch", lambda _: installed())
     adapt_hugging_face(lambda: installed()[0])
-    apply_trainer_settings()
+    apply_trainer_settings(plan, channel, clock)
     adapt_lightning(lambda: installed()[0])
     adapt_deepspeed(lambda: installed()[0], lambda: installed()[1])
     refuse_several_nodes()

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tunewatch.core.device import DEVICE_VARIABLE, Device, gpus_seen_under
-from tunewatch.core.launch import OF_TRAINER, TRAINER_VARIABLE, Extent, Launch, Plan
+from tunewatch.core.launch import OF_TRAINER, Extent, Launch, Plan
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import Status
@@ -136,6 +136,10 @@ def _part(target: Target, entry: Entry, extent: Extent = Extent.WATCHED) -> Part
     plan = Plan(
         launch.steps, str(entry.case), extent=extent, device=run.device.kind, packages=packages
     )
+    plan.trainer_settings = {
+        name.removeprefix(OF_TRAINER): _parsed_value(text)
+        for name, text in target.set_up.of_trainer.items()
+    }
     return _setting(target, launch), launch, plan
 
 
@@ -149,9 +153,6 @@ def _setting(target: Target, launch: Launch) -> Setting:
         variables |= target.variables
     variables |= launch.variables
     variables |= {name: target.variables.get(name, "") for name in target.set_up.variables}
-    if of_trainer := target.set_up.of_trainer.items():
-        settings = {name.removeprefix(OF_TRAINER): _parsed_value(text) for name, text in of_trainer}
-        variables[TRAINER_VARIABLE] = json.dumps(settings)
     # The side's Python comes first, whatever path the command sets.
     variables["PATH"] = os.pathsep.join([str(target.python.parent), variables.get("PATH", "")])
     return Setting(run.guard, target.python, variables, target.files_of_commit, target.stack.base)

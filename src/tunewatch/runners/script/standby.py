@@ -1,13 +1,14 @@
 """Start a script's next rounds early, so that they import while the current round does."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tunewatch.core.launch import BEFORE_THE_MODEL
 from tunewatch.core.machine import usable_cores
 from tunewatch.runners.script.process import Part, ScriptProcess, close_all
 
-# At most this many rounds are started early, as most times need three or four rounds in all.
-_MOST_ROUNDS_AHEAD = 3
+# At most this many runs are started early, as most times need three or four rounds in all.
+_MOST_RUNS_AHEAD = 6
 
 
 class Standby:
@@ -15,7 +16,8 @@ class Standby:
 
     def __init__(self) -> None:
         self._runs: list[ScriptProcess] = []
-        self.is_wanted = False
+        # Later runs are either rounds of the same sides, or variants with other Trainer settings.
+        self.expects_rounds = self.expects_variants = False
         # Once the cores were crowded, later rounds use sleeping threads from their first step on.
         self.is_crowded = False
         # These cases' sides failed when run together, as on a fixed port, and now run in turn.
@@ -27,23 +29,34 @@ class Standby:
 
     def take(self, parts: Sequence[Part], timeout: float, runs: list[ScriptProcess]) -> None:
         """Add a run of each part to `runs`, and wait until all have imported."""
-        must_import = not self._runs
+        waiting = len(self._runs)
         runs.extend(self._run_of(part, timeout) for part in parts)
-        if self.is_wanted and must_import and len(parts) > 1:
-            # An import keeps about two cores busy.
-            spare_rounds = len(usable_cores()) // (2 * len(parts)) - 1
-            for _ in range(min(spare_rounds, _MOST_ROUNDS_AHEAD)):
-                self._runs.extend(ScriptProcess(*part, timeout) for part in parts)
+        # Imports would disturb timed steps, so they happen only while this round waits for its own.
+        if len(self._runs) == waiting:
+            self._runs.extend(ScriptProcess(*part, timeout) for part in self._expected(parts))
         for run in [*runs, *self._runs]:
             run.advance(BEFORE_THE_MODEL)
 
     def close(self) -> None:
         close_all(self._runs)
-        self._runs, self.is_wanted, self.is_crowded = [], False, False
+        self._runs = []
+        self.expects_rounds = self.expects_variants = self.is_crowded = False
+
+    def _expected(self, parts: Sequence[Part]) -> list[Part]:
+        """List the later runs that the cores can import beside these parts."""
+        # An import keeps about two cores busy.
+        rounds = min(len(usable_cores()) // 2 - len(parts), _MOST_RUNS_AHEAD) // len(parts)
+        setting, launch, plan = parts[0]
+        if len(parts) == 1:
+            variant = setting, launch, replace(plan, trainer_settings=None)
+            return [variant] * rounds if self.expects_variants else []
+        # A round with equal draws is followed by just one more, for the noise floor.
+        rounds = min(rounds, 1) if plan.equalised else rounds
+        return [*parts] * rounds if self.expects_rounds else []
 
     def _run_of(self, part: Part, timeout: float) -> ScriptProcess:
-        for run in () if part[2].counts_from_start else self._runs:
-            if run.part[:2] == part[:2] and not run.is_over:
+        for run in self._runs:
+            if run.part[:2] == part[:2] and run.part[2].can_become(part[2]) and not run.is_over:
                 self._runs.remove(run)
                 run.change_plan(part[2])
                 return run

@@ -40,6 +40,9 @@ class ScriptTrials:
         self._project, self._side_of, self._goal = project, side_of, goal
         self._memory_limit, self._limits, self._say = memory_limit, limits, project.run.progress.say
         self._selection: Selection = project.select([])
+        # Without placeholders, all variants have one command, and so can import ahead.
+        self._standby, self._imports_ahead = project.run.standby, not settings
+        self._standby.expects_variants = self._imports_ahead
         self._say("Running the script as it is")
         self.target = project.target_of(side_of(settings))
         self.first = measure_script([self.target], self._selection.entries[0])[0].outcome
@@ -90,7 +93,9 @@ class ScriptTrials:
         cost = "time" if self._goal == "time" else "total_memory"
         sides = [self._side_of(each.settings) for each in (self.reference, variant)]
         metrics = {NUMERICS} if only_numerics else {NUMERICS, cost}
+        self._standby.close()
         found = compare(self._project, sides[0], sides[1], self._selection, self._limits, metrics)
+        self._standby.expects_variants = self._imports_ahead
         rows, (case,) = {row.metric: row for row in found.changes}, found.cases
         if (learning := rows.get(NUMERICS)) and learning.numerics:
             variant.numerics, variant.module = learning.numerics.level, learning.numerics.module
