@@ -11,7 +11,7 @@ from tunewatch.cli.commands import split_at_script
 from tunewatch.core.case import Case
 from tunewatch.core.change import Change, Verdict
 from tunewatch.core.launch import Draw, Launch, Plan
-from tunewatch.core.observation import pack
+from tunewatch.core.observation import UNSTORED, pack
 from tunewatch.core.profile import Allocation
 from tunewatch.core.record import Outcome
 from tunewatch.core.secrets import masked_words
@@ -192,6 +192,28 @@ def test_a_regression_must_repeat(rounds, metric, worse):
     verdicts, used = rounds(*[bad] * 5)
     assert (verdicts[metric], used) == ("regressed", 3)
     assert rounds(bad, *[fine] * 20)[0][metric] in ("same", "inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("trial", "starts"), [({"passes": []}, [True]), ({"failure": "no memory"}, [True, False])]
+)
+def test_trials_that_fail_side_by_side_are_repeated_in_turn(rounds, monkeypatch, trial, starts):
+    tried, asked = outcome(), []
+    tried.observation["ranks"][0][0][UNSTORED] = {"trials": [trial]}
+
+    def judge_script(case, _, rerun):
+        def rerun_script(*_, choices, **__):
+            asked.append(choices[0]["starts_together"])
+            return [tried, tried]
+
+        monkeypatch.setattr("tunewatch.tracking.script_rounds.rerun_script", rerun_script)
+        rerun(0, choices=[{"trials": [{}], "equalised": [Draw.DROPOUT]}] * 2)
+        return Change(case, "numerics", Verdict.CHANGED, reason="it is made up")
+
+    monkeypatch.setattr("tunewatch.tracking.script_rounds.judge_script", judge_script)
+    monkeypatch.setattr(ScriptRounds, "_fit_on_gpu_together", lambda _: True)
+    rounds((outcome(), outcome()))
+    assert asked == starts
 
 
 def test_changed_numerics_end_the_timing(rounds, monkeypatch):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from tunewatch.analysis.numerics.modules.check import has_failed_trial
 from tunewatch.analysis.numerics.script import Choices, judge_script
 from tunewatch.analysis.rounds import judge_rounds, needs_another_round, with_late_failures
 from tunewatch.core.change import Basis, Change, Verdict
@@ -131,13 +132,19 @@ class ScriptRounds:
             f"Round {self._runs}: running {self._entry.case.benchmark} on both sides, {purpose}"
         )
         began, is_tried = time.monotonic(), "trials" in choices[0]
-        together = not (confirms or is_tried) and self._fit_on_gpu_together()
-        shared = {"with_operators": counts, "starts_together": together}
-        choices = [
-            {**own, **shared, "traced": steps_of(outcome) if traces else 0}
-            for own, outcome in zip(choices, self._rounds[0], strict=True)
-        ]
-        outcomes = rerun_script(self._targets, self._entry, nudge, extent=extent, choices=choices)
+
+        def run(together: bool) -> list[Outcome]:
+            shared = {"with_operators": counts, "starts_together": together}
+            plans = [
+                {**own, **shared, "traced": steps_of(outcome) if traces else 0}
+                for own, outcome in zip(choices, self._rounds[0], strict=True)
+            ]
+            return rerun_script(self._targets, self._entry, nudge, extent=extent, choices=plans)
+
+        outcomes = run(together := not confirms and self._fit_on_gpu_together())
+        # Two trials of the modules at once may lack memory, where one at a time would not.
+        if together and is_tried and any(map(has_failed_trial, outcomes)):
+            outcomes = run(together=False)
         if not is_equalised:
             costs = [*map(_without_first_step, outcomes)] if is_tried else outcomes
             self._rounds.append(with_late_failures(costs))

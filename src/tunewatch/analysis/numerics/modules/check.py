@@ -156,6 +156,11 @@ class ModuleCheck:
         return reports
 
 
+def has_failed_trial(outcome: Outcome) -> bool:
+    ranks = outcome.observation["ranks"] if outcome.observation else ()
+    return any("failure" in each for own in ranks for each in own[0][UNSTORED]["trials"])
+
+
 def _common_batch(old: Course, new: Course, ranks_differ: bool) -> dict[str, Any]:
     """Choose a batch that is equal on both sides.
 
