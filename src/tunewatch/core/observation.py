@@ -81,8 +81,11 @@ STREAM = "stream"
 # This names predictions whose padding cannot be told from their real positions.
 WITH_PADDING = "padded rows"
 IGNORED_LABEL = -100
-# These inputs of a model make up its samples.
-OF_SAMPLES = ("input 1", "input_ids", "attention_mask", "position_ids", "labels", "shift_labels")
+# These inputs of a model make up its samples, or say where each of them lies in a batch.
+OF_SAMPLES = (
+    *("input 1", "input_ids", "labels", "shift_labels"),
+    *("attention_mask", "position_ids", "seq_idx", "cu_seq_lens_q", "cu_seq_lens_k"),
+)
 
 
 class Point(NamedTuple):

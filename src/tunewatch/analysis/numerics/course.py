@@ -137,10 +137,9 @@ def _whole_step(ranks: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Return the step `ranks[0]`, with the loss, inputs and labels of all `ranks` merged in."""
     if len(ranks) == 1:
         return ranks[0]
-    names = dict.fromkeys(name for own in ranks for name in own["data"])
     step: dict[str, Any] = ranks[0] | {
         "loss": mean_loss(own["loss"] for own in ranks),
-        "data": {n: added_digests(own["data"].get(n, "0") for own in ranks) for n in names},
+        "data": _added_by_name([own["data"] for own in ranks]),
     }
     if labels := [*filter(None, (own.get("resolved", {}).get("labels") for own in ranks))]:
         count, digest = sum(e["count"] for e in labels), added_digests(e["digest"] for e in labels)
@@ -152,11 +151,17 @@ def _whole_step(ranks: Sequence[dict[str, Any]]) -> dict[str, Any]:
         )
         step[UNSTORED] = parts[0] | {
             "digests": digests,
+            "unpadded": _added_by_name([own.get("unpadded", {}) for own in parts]),
             # A rank stops reporting its samples once they are too many.
             "samples": samples if len(samples) == len(digests) else parts[0]["samples"],
             "spelling": dict(item for own in parts for item in own["spelling"].items()),
         }
     return step
+
+
+def _added_by_name(by_rank: Sequence[dict[str, str]]) -> dict[str, str]:
+    names = dict.fromkeys(name for own in by_rank for name in own)
+    return {name: added_digests(own.get(name, "0") for own in by_rank) for name in names}
 
 
 def _course(stored: list[dict[str, Any]]) -> Course:

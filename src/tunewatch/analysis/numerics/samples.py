@@ -32,7 +32,9 @@ def has_other_data(old: Course, new: Course, step: int) -> bool:
     before, after = (samples_in(course, step, "digests") for course in (old, new))
     inputs = differing_inputs(old, new, step)
     if before and after:
-        return sorted(before) != sorted(after) or any(name not in OF_SAMPLES for name in inputs)
+        one, other = (course.steps[step][UNSTORED].get("unpadded", {}) for course in (old, new))
+        equal = {*OF_SAMPLES, *(name for name, _ in one.items() & other.items())}
+        return sorted(before) != sorted(after) or not equal.issuperset(inputs)
     return bool(inputs)
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from tunewatch.core.launch import Extent, Plan
-from tunewatch.core.observation import NORM, OF_SAMPLES, UNSTORED, added_digests
+from tunewatch.core.observation import NORM, UNSTORED, added_digests
 from tunewatch.harness.watching.models import Models, entry_weights
 from tunewatch.harness.watching.samples import (
     digest_of_rows,
@@ -20,6 +20,7 @@ from tunewatch.harness.watching.samples import (
     inputs_of,
     spelling_of,
     training_samples,
+    unpadded_digests,
 )
 from tunewatch.harness.watching.schedule import schedule_of, scheduler_of
 from tunewatch.harness.watching.settings import Group, Settings
@@ -136,7 +137,7 @@ class Learning:
             rows = plain.flatten(1) if plain.dim() > 1 else plain[:, None]
             most = _MOST_FLOATS if rows.is_floating_point() else _MOST_INTEGERS
             self._step.data[name].append(kept := _on_host(rows[:, :: rows.shape[1] // most + 1]))
-            if name in OF_SAMPLES and kept.numel() == tensor.numel():
+            if kept.numel() == tensor.numel():
                 self._step.batches[-1][name] = kept.view(tensor.shape)
             self._step.shapes.setdefault(name, tensor.shape)
             if name == "input_ids":
@@ -236,6 +237,7 @@ class Learning:
             "update": reported(step.update),
             "resolved": resolved,
             UNSTORED: samples
+            | {"unpadded": unpadded_digests(step.batches)}
             | {"shapes": step.shapes, "rows": _first_rows(step), "drawn": reported(step.drawn)},
         }, step.tokens
 

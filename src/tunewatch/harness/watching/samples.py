@@ -7,6 +7,7 @@ import functools
 import gc
 import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ import numpy
 import torch
 from numpy.typing import NDArray
 
-from tunewatch.core.observation import IGNORED_LABEL, added_digests
+from tunewatch.core.observation import IGNORED_LABEL, OF_SAMPLES, added_digests
 from tunewatch.meters.shards import local_part
 
 # Each output of a sample is reduced to this many numbers.
@@ -85,9 +86,9 @@ def samples_of(
 
 def training_samples(inputs: Mapping[str, torch.Tensor]) -> list[dict[str, list[int]]]:
     """List the tokens and labels of each sample in a call, whose inputs are on the host."""
-    ids, labels = inputs.get("input_ids", inputs.get("input 1")), inputs.get("labels")
-    if ids is None or ids.dim() != 2 or ids.dtype not in (torch.int32, torch.int64):
+    if (ids := _tokens_in(inputs)) is None:
         return []
+    labels = inputs.get("labels")
     places = _places_of_samples(ids.numpy(), inputs)
     found = [{"tokens": ids.numpy().ravel()[own].tolist(), "labels": []} for own in places]
     if labels is None or labels.is_floating_point():
@@ -99,6 +100,24 @@ def training_samples(inputs: Mapping[str, torch.Tensor]) -> list[dict[str, list[
         elif len(labels) == len(found):
             sample["labels"] = labels[number][labels[number] != IGNORED_LABEL].tolist()
     return found
+
+
+def unpadded_digests(calls: Iterable[Mapping[str, torch.Tensor]]) -> dict[str, str]:
+    """Digest each further input that has a value for every token, such as `token_type_ids`."""
+    rows = defaultdict[str, list[torch.Tensor]](list)
+    for inputs in calls:
+        if (ids := _tokens_in(inputs)) is not None:
+            places = _places_of_samples(ids.numpy(), inputs)
+            for name in inputs.keys() - {*OF_SAMPLES}:
+                if inputs[name].shape == ids.shape:
+                    rows[name] += (inputs[name].flatten()[own][None] for own in places)
+    return {name: digest_of_rows(own) for name, own in rows.items()}
+
+
+def _tokens_in(inputs: Mapping[str, torch.Tensor]) -> torch.Tensor | None:
+    ids = inputs.get("input_ids", inputs.get("input 1"))
+    is_text = ids is not None and ids.dim() == 2 and ids.dtype in (torch.int32, torch.int64)
+    return ids if is_text else None
 
 
 def hashes_of_rows(tensor: torch.Tensor) -> NDArray[numpy.uint64]:
@@ -150,10 +169,20 @@ def _places_of_samples(
     mask, positions = inputs.get("attention_mask"), inputs.get("position_ids")
     if mask is not None and mask.shape == ids.shape:
         return [row[kept] for row, kept in zip(every, mask.bool().cpu().numpy(), strict=True)]
-    if positions is not None and positions.shape == ids.shape and len(ids) == 1:
-        starts = numpy.flatnonzero(positions.cpu().numpy()[0, 1:] == 0) + 1
-        return numpy.split(every[0], starts)
-    return [*every]
+    if positions is None or positions.shape != ids.shape:
+        return [*every]
+    labels = inputs.get("labels")
+    has_label = numpy.zeros(ids.shape, bool)
+    if labels is not None and labels.shape == ids.shape:
+        has_label = labels.cpu().numpy() != IGNORED_LABEL
+    # A packed row may end in padding, which looks like further samples of one unlabelled token.
+    may_be_padding, places = ((ids == ids[:, -1:]) & ~has_label).ravel(), []
+    for row, is_start in zip(every, positions.cpu().numpy() == 0, strict=True):
+        samples = numpy.split(row, numpy.flatnonzero(is_start[1:]) + 1)
+        while len(samples) > 1 and may_be_padding[samples[-1]].all():
+            samples.pop()
+        places += samples
+    return places
 
 
 def _projected(tensor: torch.Tensor) -> NDArray[numpy.float64]:
