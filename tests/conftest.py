@@ -113,6 +113,12 @@ def forked():
         yield
 
 
+@pytest.fixture
+def one_pair(monkeypatch):
+    """End the timing early, for a test that looks at no time. Each further pair needs imports."""
+    monkeypatch.setattr("tunewatch.tracking.findings.Limits.is_settled_by", lambda *_: True)
+
+
 @pytest.fixture(params=WAYS)
 def way(request, project, monkeypatch):
     """Run the test once for each kind of sandbox, with no folder that runs may write to."""

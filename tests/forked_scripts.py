@@ -4,9 +4,10 @@ import contextlib
 import functools
 import gc
 import json
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import runpy
+import site
 import sys
 import textwrap
 from datetime import UTC, datetime
@@ -100,7 +101,7 @@ class Script:
 
 
 def forking():
-    """Have every script of this process's commands forked. It then has the installed packages."""
+    """Have every script of this process's commands forked. A pin cannot move what is preloaded."""
     with_forks = SimpleNamespace(**vars(process.subprocess) | {"Popen": _Fork})
     return mock.patch.object(process, "subprocess", with_forks)
 
@@ -109,15 +110,19 @@ def forking():
 def _forks():
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_PRELOADED)
+    # The server may ignore this process's path. Each fork would then import this module anew.
+    with mock.patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parent)):
+        multiprocessing.forkserver.ensure_running()
     return context
 
 
 class _Fork:
     """Stands for the supervisor's `Popen`."""
 
-    def __init__(self, _, env, cwd, stdout, **__):
+    def __init__(self, command, env, cwd, stdout, **_):
         theirs, self.stdin = _forks().Pipe(duplex=False)
-        self._process = _forks().Process(target=_supervise, args=(env, cwd, stdout.name, theirs))
+        given = command[0], env, cwd, stdout.name, theirs
+        self._process = _forks().Process(target=_supervise, args=given)
         self._process.start()
         theirs.close()
         self.pid, self.kill = self._process.pid, self._process.kill
@@ -129,7 +134,7 @@ class _Fork:
         self._process.join(timeout)
 
 
-def _supervise(variables, scratch, output, stdin):
+def _supervise(python, variables, scratch, output, stdin):
     os.setsid()
     gc.freeze()
     os.environ.clear()
@@ -139,18 +144,23 @@ def _supervise(variables, scratch, output, stdin):
     for stream in (1, 2):
         os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), stream)
     sys.stdout.reconfigure(write_through=True, line_buffering=True)
-    supervisor._become, supervisor.write_stand_ins = _run_script, lambda *_: None
+    supervisor._become = functools.partial(_run_script, Path(python).parents[1])
+    supervisor.write_stand_ins = lambda *_: None
     orders = json.loads(Path(scratch, "orders.json").read_bytes())
     code = supervisor.supervise(Sandbox(**orders.pop("sandbox")), **orders)
     os._exit(128 - code if code < 0 else code)
 
 
-def _run_script(command, folder, variables, *_):
+def _run_script(prefix, command, folder, variables, *_):
     os.chdir(folder)
     os.environ.update(variables)
     sys.argv, code = command, 0
     multiprocessing.set_start_method("fork", force=True)
     startup.start()
+    if prefix != Path(sys.prefix):
+        (overlay,) = map(str, prefix.glob("lib/*/site-packages"))
+        sys.path.insert(0, overlay)
+        site.addsitedir(overlay)
     try:
         # The script's models stay alive until it exits, as those of a real `__main__` do.
         _ = runpy.run_path(str(Path(command[0]).resolve()), run_name="__main__")

@@ -12,8 +12,7 @@ def night(project, *command, code=0):
 
 
 @pytest.mark.outer
-def test_a_night_checks_a_script_and_tracks_the_packages_that_it_uses(project, index, monkeypatch):
-    monkeypatch.setattr("tunewatch.tracking.findings.Limits.is_settled_by", lambda *_: True)
+def test_a_night_checks_a_script_and_tracks_the_packages_that_it_uses(project, index, one_pair):
     index.install("base", "1.0")
     index.install("addon", "1.0", "SCALE = 1", requires=["base"])
     index.install("vision", "1.0", requires=["torch==1.0"])

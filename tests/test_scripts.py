@@ -133,6 +133,7 @@ USES_LIBRARY = loop(
 )
 
 
+@pytest.mark.usefixtures("forked")
 def test_blame_finds_the_release_behind_numerics_and_the_line_behind_memory(project, index):
     index.install("fastlib", "1.0", "SCALE, FLOATS = 1, 10")
     index.release("fastlib", "1.1", "SCALE, FLOATS = 3, 10")

@@ -40,9 +40,7 @@ for rows in torch.randn(10, 8, 4):
 
 
 @pytest.fixture(autouse=True)
-def _few_steps_and_pairs(project, monkeypatch):
-    # No time is looked at here, so one pair is enough.
-    monkeypatch.setattr("tunewatch.tracking.findings.Limits.is_settled_by", lambda *_: True)
+def _few_steps_and_pairs(project, monkeypatch, one_pair):
     monkeypatch.setattr("tunewatch.runners.script.turns._LEAST_LATER_SECONDS", 0)
     project.write("choices.json", '{"steps": 10}')
 

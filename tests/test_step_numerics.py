@@ -56,7 +56,7 @@ def released(project, index):
     return project
 
 
-def test_outputs_and_figures_are_compared_and_a_night_holds_the_release(released):
+def test_outputs_and_figures_are_compared_and_a_night_holds_the_release(released, one_pair):
     done = released.tunewatch("nightly", "-b", "Uses.track_peak", "--json", code=1)
     night = json.loads(done.stdout)
     rows = {row["params"]["kind"]: row for row in night["changes"] if row["metric"] == "numerics"}

@@ -1,5 +1,6 @@
 """Keep credentials out of records, logs and the site."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -118,14 +119,16 @@ def _secrets_in_text(text: str) -> set[str]:
     return found - {MASK}
 
 
+@functools.lru_cache(maxsize=4096)
 def _is_secret_name(name: str) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z0-9]+", "_", name).lower()
     return bool(_SECRET_NAME.search(words) and not _INNOCENT_NAME.search(words))
 
 
 def _is_secret(variable: str, value: str) -> bool:
-    is_harmless = re.fullmatch(r"[\d.]{0,12}", value) or _SWITCH.fullmatch(value) or _is_path(value)
-    return bool((_is_secret_name(variable) or _TOKEN_VARIABLE.search(variable)) and not is_harmless)
+    if not (_is_secret_name(variable) or _TOKEN_VARIABLE.search(variable)):
+        return False
+    return not (re.fullmatch(r"[\d.]{0,12}", value) or _SWITCH.fullmatch(value) or _is_path(value))
 
 
 def _is_path(value: str) -> bool:
