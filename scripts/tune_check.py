@@ -6,25 +6,50 @@ docs/figures.md has the results.
 import argparse
 import itertools
 import json
+import math
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 from typing import Any
 
 from script_check import MAKE_MODEL, SHAPES, Choices
 
+from tunewatch.core.machine import usable_cores
+
 GRID_STEPS = 10
+IMPORT_AND_WAIT = """
+import runpy, peft, transformers.trainer, transformers.models.llama.modeling_llama
+input("imported\\n")
+runpy.run_path("train.py", run_name="__main__")
+"""
 
 
-def train(folder: Path, choices: Choices) -> dict[str, Any] | None:
-    """Run the script without tunewatch. Return its seconds for a step, and its losses."""
-    (folder / "choices.json").write_text(json.dumps(choices))
-    done = subprocess.run([sys.executable, "train.py"], cwd=folder, capture_output=True)
-    return None if done.returncode else dict(json.loads((folder / "result.json").read_text()))
+def train_each(folder: Path, runs: list[Choices]) -> Iterator[dict[str, Any] | None]:
+    """Run the script without tunewatch. Yield each run's seconds for a step, and its losses.
+
+    Several runs import at once, and then train one after the other.
+    """
+    at_once, command = len(usable_cores()), [sys.executable, "-c", IMPORT_AND_WAIT]
+    for first in range(0, len(runs), at_once):
+        waiting = [
+            (choices, subprocess.Popen(command, cwd=folder, stdin=PIPE, stdout=PIPE, stderr=STDOUT))
+            for choices in runs[first : first + at_once]
+        ]
+        for _, process in waiting:
+            if b"imported\n" not in (process.stdout or ()):
+                sys.exit("The training's packages cannot be imported.")
+        for choices, process in waiting:
+            (folder / "choices.json").write_text(json.dumps(choices))
+            printed, _ = process.communicate(b"\n")
+            if process.returncode:
+                print(printed.decode()[-500:])
+            yield None if process.returncode else json.loads((folder / "result.json").read_text())
 
 
 def tune(folder: Path, usual: Choices) -> dict[str, Any]:
@@ -37,7 +62,7 @@ def tune(folder: Path, usual: Choices) -> dict[str, Any]:
 
 def check_by_hand(folder: Path, usual: Choices, by_hand: Choices, promised: float) -> None:
     changes: list[Choices] = [{}, {"by_hand": by_hand}, {"by_hand": by_hand, "dropout_seed": 1}]
-    plain, tuned, redrawn = (train(folder, usual | each) for each in changes)
+    plain, tuned, redrawn = train_each(folder, [usual | each for each in changes])
     if not (plain and tuned and redrawn):
         sys.exit("A run by hand has failed.")
 
@@ -59,12 +84,12 @@ def check_grid(folder: Path, usual: Choices, by_hand: Choices) -> None:
         | dict(zip(switches, values, strict=True))
         for batch, *values in itertools.product([2, 4, 8], *[[False, True]] * len(switches))
     ]
-    times = []
-    for settings in [by_hand, *grid]:
-        found = train(folder, usual | {"by_hand": settings, "steps": GRID_STEPS})
-        times += [found["seconds"]] if found else []
-        print(settings, found and found["seconds"], flush=True)
-    print(f"The winner takes {times[0] / min(times[1:]):.3f} times as long as the grid's best.")
+    times, runs = [], [usual | {"by_hand": each, "steps": GRID_STEPS} for each in [by_hand, *grid]]
+    for choices, found in zip(runs, train_each(folder, runs), strict=True):
+        times.append(found["seconds"] if found else math.inf)
+        print(choices["by_hand"], times[-1], flush=True)
+    best = grid[times[1:].index(least := min(times[1:]))]
+    print(f"The winner takes {times[0] / least:.3f} times as long as the grid's best, {best}.")
 
 
 def main() -> None:

@@ -43,6 +43,9 @@ def pad(rows: list[dict[str, list[int]]]) -> dict[str, torch.Tensor]:
 
 def main() -> None:
     loading: dict[str, Any] = {"attn_implementation": BY_HAND.pop("attn_implementation", "sdpa")}
+    if KIND == "full":
+        # Every script needs some dropout, as two of its seeds are the yardstick for the losses.
+        loading["attention_dropout"] = 0.05
     if KIND == "qlora":
         loading["quantization_config"] = transformers.BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.bfloat16
