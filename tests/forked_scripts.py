@@ -21,8 +21,8 @@ from tunewatch.harness.watching import startup, supervisor
 from tunewatch.isolation.guard import Guard
 from tunewatch.isolation.sandbox import Sandbox
 from tunewatch.runners.script import process
+from tunewatch.runners.script.measuring import measure_in_turns, outcomes_in_turns
 from tunewatch.runners.script.standby import Standby
-from tunewatch.runners.script.turns import measure_in_turns, outcomes_in_turns
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits
 from tunewatch.tracking.script_rounds import ScriptRounds

@@ -16,10 +16,10 @@ from tunewatch.core.profile import Allocation
 from tunewatch.core.record import Outcome
 from tunewatch.core.secrets import masked_words
 from tunewatch.core.status import Status
+from tunewatch.runners.script.measuring import outcomes_in_turns
 from tunewatch.runners.script.outcome import outcome_of
 from tunewatch.runners.script.process import Reports
 from tunewatch.runners.script.standby import Standby
-from tunewatch.runners.script.turns import outcomes_in_turns
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Limits
 from tunewatch.tracking.script_rounds import ScriptRounds
@@ -241,7 +241,7 @@ def test_sides_that_get_in_each_others_way_both_run_alone_from_then_on(monkeypat
         sizes.append(len(parts))
         return [reports(), reports(steps=0, exit_code=1)][: len(parts)]
 
-    monkeypatch.setattr("tunewatch.runners.script.turns.run_in_turns", run)
+    monkeypatch.setattr("tunewatch.runners.script.measuring.run_in_turns", run)
     parts, standby = [(None, Launch(("train.py",), "."), Plan(8))] * 2, Standby()
     for _ in range(2):
         assert [each.status for each in outcomes_in_turns(parts, 1, standby)] == ["ok", "ok"]
@@ -272,7 +272,7 @@ def take(monkeypatch):
 
 def test_a_run_that_has_imported_ahead_serves_only_a_plan_that_starts_alike(take):
     standby, take = take
-    standby.expects_rounds = True
+    standby.expected_rounds = 3
     plain, equal = Plan(8), Plan(8, equalised=[Draw.DROPOUT])
     plans = [plain, equal, replace(equal, nudge=0.1), plain, Plan(8, trainer_settings={"seed": 1})]
     assert [take(plan, plan) for plan in plans] == [8, 4, 0, 0, 8]
@@ -281,7 +281,7 @@ def test_a_run_that_has_imported_ahead_serves_only_a_plan_that_starts_alike(take
 def test_variants_of_the_trainers_settings_share_one_wait_for_imports(take):
     standby, take = take
     assert take(Plan(8)) == 1
-    standby.expects_variants = True
+    standby.expected_variants = 6
     plans = [Plan(8, trainer_settings={"seed": n}, longest_samples=n == 3) for n in range(8)]
     assert [*map(take, plans)] == [7, 0, 0, 0, 0, 0, 0, 7]
 

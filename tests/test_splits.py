@@ -227,7 +227,7 @@ while True:
 
 
 def test_ranks_slice_a_made_up_batch_and_all_report_before_they_are_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr("tunewatch.runners.script.turns._MOST_WHOLE_STEPS", 16)
+    monkeypatch.setattr("tunewatch.runners.script.shortening.MOST_WHOLE_STEPS", 16)
     found = script_of(tmp_path, ENDLESS).compare(ranks=2)
     assert (found.numerics.level, found.numerics.draws) == ("redrawn", ["data", "dropout"])
     (ending,) = found.first[1].observation["ending"]["processes"]

@@ -33,13 +33,13 @@ TRAINER = """
 import time, torch
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 
-sizes = dict(hidden_size=16, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
-model = LlamaForCausalLM(LlamaConfig(vocab_size=64, use_cache=False, **sizes))
-model.register_forward_pre_hook(lambda *_: time.sleep(0.04))
 arguments = TrainingArguments(
     "out", per_device_train_batch_size=1, gradient_accumulation_steps=4, max_steps=12,
     use_cpu=True, disable_tqdm=True, report_to=[],
 )
+sizes = dict(hidden_size=16, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2)
+model = LlamaForCausalLM(LlamaConfig(vocab_size=64, use_cache=False, **sizes))
+model.register_forward_pre_hook(lambda *_: time.sleep(0.04))
 rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(64, (64, 12))]
 Trainer(model, arguments, train_dataset=rows).train()
 """
@@ -47,7 +47,7 @@ Trainer(model, arguments, train_dataset=rows).train()
 
 @pytest.fixture(autouse=True)
 def _shortened_soon(monkeypatch):
-    monkeypatch.setattr("tunewatch.runners.script.turns._WHOLE_SECONDS", 0.2)
+    monkeypatch.setattr("tunewatch.runners.script.shortening._WHOLE_SECONDS", 0.2)
     monkeypatch.setattr("tunewatch.runners.script.turns._LEAST_LATER_SECONDS", 0.5)
 
 
@@ -98,4 +98,4 @@ def test_the_trainers_own_settings_are_tuned_with_no_option(project, monkeypatch
     best = tune(project, "--", "train.py")["best"]
     split = {"per_device_train_batch_size": "4", "gradient_accumulation_steps": "1"}
     assert best["settings"].items() >= split.items() and best["speedup"] > 1
-    assert best["lines"][0] == "train.py:9: per_device_train_batch_size=4"
+    assert best["lines"][0] == "train.py:6: per_device_train_batch_size=4"

@@ -68,7 +68,7 @@ LONG, WHOLE_STEPS = {"samples": 8000, "tests": 8000}, 16
 
 @pytest.fixture(autouse=True)
 def _few_whole_steps(monkeypatch):
-    monkeypatch.setattr("tunewatch.runners.script.turns._MOST_WHOLE_STEPS", WHOLE_STEPS)
+    monkeypatch.setattr("tunewatch.runners.script.shortening.MOST_WHOLE_STEPS", WHOLE_STEPS)
 
 
 @pytest.mark.parametrize(

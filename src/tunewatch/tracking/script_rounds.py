@@ -7,14 +7,14 @@ from dataclasses import replace
 from tunewatch.analysis.numerics.modules.check import has_failed_trial
 from tunewatch.analysis.numerics.script import Choices, judge_script
 from tunewatch.analysis.rounds import judge_rounds, needs_another_round, with_late_failures
+from tunewatch.analysis.timings import LEAST_PAIRS
 from tunewatch.core.change import Basis, Change, Verdict
 from tunewatch.core.launch import Extent
 from tunewatch.core.metric import NUMERICS, OF_ENDING, VARYING, Measurement, Turns
 from tunewatch.core.record import Outcome, Record
 from tunewatch.core.status import TRANSIENT, Status
 from tunewatch.core.stopping import check_deadline
-from tunewatch.runners.script.measuring import measure_script, rerun_script
-from tunewatch.runners.script.turns import steps_of
+from tunewatch.runners.script.measuring import measure_script, rerun_script, steps_of
 from tunewatch.runners.target import Target
 from tunewatch.suite.selection import Entry
 from tunewatch.tracking.findings import Metrics
@@ -27,7 +27,7 @@ _CLOCKS = ("time", "device_time")
 
 def first_round(targets: Sequence[Target], entry: Entry, metrics: Metrics) -> list[Record]:
     """Measure a script on both sides. Meanwhile, the processes of later rounds do their imports."""
-    targets[0].run.standby.expects_rounds = True
+    targets[0].run.standby.expected_rounds = LEAST_PAIRS
     only_times = metrics is not None and {*metrics} <= {*_CLOCKS}
     return measure_script(targets, entry, Extent.TIMED if only_times else Extent.END)
 

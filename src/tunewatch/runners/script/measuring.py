@@ -11,23 +11,23 @@ from typing import Any, Literal
 
 from tunewatch.core.device import DEVICE_VARIABLE, Device, gpus_seen_under
 from tunewatch.core.launch import OF_TRAINER, Extent, Launch, Plan
+from tunewatch.core.metric import INTERPRETED
 from tunewatch.core.profile import Profile
 from tunewatch.core.record import Outcome, Record
-from tunewatch.core.status import Status
+from tunewatch.core.status import TRANSIENT, Status
 from tunewatch.isolation.sandbox import Isolation
 from tunewatch.runners.run import Run
-from tunewatch.runners.script.outcome import outcome_of
-from tunewatch.runners.script.process import Part, Setting
-from tunewatch.runners.script.turns import (
-    measure_in_turns,
-    outcomes_in_turns,
-    run_in_turns,
-    steps_of,
-)
+from tunewatch.runners.script.outcome import COUNTED, outcome_of
+from tunewatch.runners.script.process import Part, Setting, with_plan
+from tunewatch.runners.script.standby import Standby
+from tunewatch.runners.script.turns import run_in_turns
 from tunewatch.runners.target import Target
+from tunewatch.runners.turns import either_order
 from tunewatch.suite.selection import Entry
 
 _TRAINING_PACKAGES = ("trl", "datasets", "tokenizers")
+# One run gives every metric from this many steps on: one warms up, one is timed, two are profiled.
+_STEPS_FOR_ALL_METRICS = 4
 
 
 def measure_script(
@@ -101,6 +101,80 @@ def lines_of_script(target: Target, entry: Entry, files: Sequence[str]) -> dict[
         part = setting, launch, replace(plan, followed_files=[*files])
         (reports,) = run_in_turns([part], run.timeout(entry), run.standby)
     return reports.executed
+
+
+def outcomes_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Outcome]:
+    """Run the sides. A side that fails is retried alone, as the other side may be the cause.
+
+    If the retry works, this script's sides run one after the other from now on.
+    """
+    case = parts[0][2].case
+
+    def run(parts: Sequence[Part]) -> list[Outcome]:
+        launch, reports = parts[0][1], run_in_turns(parts, timeout, standby)
+        cut_early = (each for each in reports if each.is_shortened and not each.has_cut_training)
+        has_failed = any(each.exit_code and each.steps_done < launch.steps for each in cut_early)
+        if has_failed and case not in standby.evaluated_whole:
+            standby.evaluated_whole.add(case)
+            return run(parts)
+        return [outcome_of(own, p[1].steps, timeout) for p, own in zip(parts, reports, strict=True)]
+
+    def alone(part: Part) -> Outcome:
+        return run([part])[0]
+
+    if len(parts) == 1 or case in standby.kept_apart:
+        by_side = {side: alone(parts[side]) for side in either_order(len(parts))}
+        return [by_side[side] for side in range(len(parts))]
+    outcomes = run(parts)
+    failed = [side for side, outcome in enumerate(outcomes) if outcome.status in TRANSIENT]
+    again = {side: alone(parts[side]) for side in failed}
+    if any(outcome.status not in TRANSIENT for outcome in again.values()):
+        standby.kept_apart.add(case)
+        again |= {side: alone(part) for side, part in enumerate(parts) if side not in again}
+    return [again.get(side, outcome) for side, outcome in enumerate(outcomes)]
+
+
+def measure_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Outcome]:
+    """Take every metric. A script that ends before its profiled steps runs again for the counts."""
+    outcomes = outcomes_in_turns(
+        [
+            with_plan(part, traced=part[1].steps if part[1].steps >= _STEPS_FOR_ALL_METRICS else 0)
+            for part in parts
+        ],
+        timeout,
+        standby,
+    )
+    short = [
+        side
+        for side, outcome in enumerate(outcomes)
+        if outcome.observation
+        and not _STEPS_FOR_ALL_METRICS <= parts[side][1].steps == steps_of(outcome)
+    ]
+    if short:
+        again = [
+            with_plan(parts[side], traced=steps_of(outcomes[side]), extent=Extent.WATCHED)
+            for side in short
+        ]
+        for side, counted in zip(short, outcomes_in_turns(again, timeout, standby), strict=True):
+            outcomes[side] = _with_counts(outcomes[side], counted)
+    return outcomes
+
+
+def steps_of(outcome: Outcome) -> int:
+    return int(outcome.figures.get("steps", 0))
+
+
+def _with_counts(timed: Outcome, counted: Outcome) -> Outcome:
+    if not (timed.observation and counted.observation):
+        return counted
+    absent = {name: why for name, why in counted.absent.items() if why == INTERPRETED}
+    metrics = timed.metrics | {n: each for n, each in counted.metrics.items() if n in COUNTED}
+    metrics = {name: each for name, each in metrics.items() if name not in absent}
+    absent |= {
+        name: why for name, why in (timed.absent | counted.absent).items() if name not in metrics
+    }
+    traced = {key: counted.observation[key] for key in ("rounding_error", "routes")}
+    return replace(timed, metrics=metrics, absent=absent, observation=timed.observation | traced)
 
 
 @contextlib.contextmanager

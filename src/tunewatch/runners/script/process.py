@@ -388,6 +388,11 @@ class ScriptProcess:
         return without_unknown_values(self._masked(text), self._launch.command)
 
 
+def with_plan(part: Part, **choices: Any) -> Part:
+    setting, launch, plan = part
+    return setting, launch, replace(plan, **choices)
+
+
 def close_all(runs: Sequence[ScriptProcess]) -> None:
     for run in runs:
         run.stop()

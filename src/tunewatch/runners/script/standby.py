@@ -7,17 +7,14 @@ from tunewatch.core.launch import BEFORE_THE_MODEL
 from tunewatch.core.machine import usable_cores
 from tunewatch.runners.script.process import Part, ScriptProcess, close_all
 
-# At most this many runs are started early, as most times need three or four rounds in all.
-_MOST_RUNS_AHEAD = 6
-
 
 class Standby:
     """The runs that wait before building their models, and what earlier runs have shown."""
 
     def __init__(self) -> None:
         self._runs: list[ScriptProcess] = []
-        # Later runs are either rounds of the same sides, or variants with other Trainer settings.
-        self.expects_rounds = self.expects_variants = False
+        # This many rounds of the same sides, or runs with other Trainer settings, may follow.
+        self.expected_rounds = self.expected_variants = 0
         # Once the cores were crowded, later rounds use sleeping threads from their first step on.
         self.is_crowded = False
         # These cases' sides failed when run together, as on a fixed port, and now run in turn.
@@ -39,20 +36,19 @@ class Standby:
 
     def close(self) -> None:
         close_all(self._runs)
-        self._runs = []
-        self.expects_rounds = self.expects_variants = self.is_crowded = False
+        self._runs, self.is_crowded = [], False
+        self.expected_rounds = self.expected_variants = 0
 
     def _expected(self, parts: Sequence[Part]) -> list[Part]:
         """List the later runs that the cores can import beside these parts."""
         # An import keeps about two cores busy.
-        rounds = min(len(usable_cores()) // 2 - len(parts), _MOST_RUNS_AHEAD) // len(parts)
+        room = len(usable_cores()) // (2 * len(parts)) - 1
         setting, launch, plan = parts[0]
         if len(parts) == 1:
             variant = setting, launch, replace(plan, trainer_settings=None)
-            return [variant] * rounds if self.expects_variants else []
+            return [variant] * min(room, self.expected_variants)
         # A round with equal draws is followed by just one more, for the noise floor.
-        rounds = min(rounds, 1) if plan.equalised else rounds
-        return [*parts] * rounds if self.expects_rounds else []
+        return [*parts] * min(room, self.expected_rounds, 1 if plan.equalised else room)
 
     def _run_of(self, part: Part, timeout: float) -> ScriptProcess:
         for run in self._runs:

@@ -1,26 +1,19 @@
 """Run a script on one side, or on two that take turns step by step."""
 
 import math
-import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from tunewatch.core.launch import WITH_THE_PROFILER, Extent
-from tunewatch.core.metric import INTERPRETED
-from tunewatch.core.record import Outcome
-from tunewatch.core.status import TRANSIENT
 from tunewatch.harness.stages import Stages
 from tunewatch.runners.crowding import Crowding
 from tunewatch.runners.progress import show_step
-from tunewatch.runners.script.outcome import COUNTED, outcome_of
-from tunewatch.runners.script.process import Part, Reports, ScriptProcess, close_all
+from tunewatch.runners.script import shortening
+from tunewatch.runners.script.process import Part, Reports, ScriptProcess, close_all, with_plan
 from tunewatch.runners.script.standby import Standby
 from tunewatch.runners.turns import between, either_order
 
-# One run gives every metric from this many steps on: one warms up, one is timed, two are profiled.
-_STEPS_FOR_ALL_METRICS = 4
 # After the watched steps, timing goes on for this share of the script's start-up time.
 _SHARE_OF_START = 0.5
 # Timing goes on for at least this long, which evens out the scheduler's stalls of milliseconds.
@@ -31,10 +24,6 @@ _LEAST_LATER_TURNS = 16
 _LATER_TURN_SECONDS = 0.04
 # A DataLoader's workers get ahead between turns. A turn this long still shows if they are slow.
 _TURN_SECONDS_WITH_WORKERS = 0.25
-# A training runs whole if it takes no longer than this many seconds, or than its own start-up.
-_WHOLE_SECONDS = 10.0
-# A training of more steps than this is always shortened.
-_MOST_WHOLE_STEPS = 1024
 
 
 def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Reports]:
@@ -44,8 +33,8 @@ def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> lis
     """
     runs: list[ScriptProcess] = []
     last, stages = max(launch.steps for _, launch, _ in parts), Stages()
-    cuts_early = parts[0][2].case not in standby.evaluated_whole
-    parts = [_with(part, cuts_early_evaluations=cuts_early) for part in parts]
+    early = {"cuts_early_evaluations": parts[0][2].case not in standby.evaluated_whole}
+    parts = [with_plan(part, **early) for part in parts]
     crowding = Crowding(standby.is_crowded)
     try:
         with stages.of("imports"):
@@ -62,7 +51,7 @@ def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> lis
                 with stages.of("profiler"):
                     _together(runs, turn + WITH_THE_PROFILER)
         going = [run for run in runs if has_room or not run.is_over]
-        _decide_on_shortening(going, standby)
+        shortening.decide(going, standby)
         # A run of several ranks cannot wait after the profiler, and would disturb the other side.
         if all(run.reports.ranks == 1 or run.reports.extent == Extent.WATCHED for run in going):
             with stages.of("profiler"):
@@ -94,7 +83,7 @@ def _take_first_steps(
     _take_turn(runs, 1, crowding, [first])
     if not (has_room := runs[first].has_room or runs[first].part[2].starts_together):
         runs[first].advance(last)
-        _decide_on_shortening([runs[first]], standby)
+        shortening.decide([runs[first]], standby)
         _take_later_steps([runs[first]], last, Crowding())
         runs[first].close()
     _take_turn(runs, 1, crowding, others)
@@ -118,28 +107,6 @@ def _take_turn(
             run.stop_spinning(first_fair_step=turn + 1)
 
 
-def _decide_on_shortening(runs: Sequence[ScriptProcess], standby: Standby) -> None:
-    """Decide how many steps a training may have and still run whole, and tell the runs.
-
-    The runs are waiting after their last watched step.
-    """
-    if not (runs := [run for run in runs if not run.is_over]):
-        return
-    _, launch, plan = runs[0].part
-    if plan.case not in standby.fitting_steps:
-        seconds = max(_WHOLE_SECONDS, *(run.start_seconds for run in runs))
-        step = max(statistics.fmean(run.step_seconds) for run in runs)
-        most = max(launch.steps, min(seconds / step, _MOST_WHOLE_STEPS))
-        # Rounding down to a power of two makes another command likely to choose the same length.
-        rounded = launch.steps * 2 ** int(math.log2(most / launch.steps))
-        planned = (run.reports.planned_steps or 0 for run in runs)
-        standby.fitting_steps[plan.case] = max(
-            rounded, *(each * (each <= most) for each in planned)
-        )
-    for run in runs:
-        run.shorten_to(standby.fitting_steps[plan.case])
-
-
 def _take_later_steps(runs: Sequence[ScriptProcess], last: int, crowding: Crowding) -> None:
     """Time the steps after the watched steps, and let the runs that are to finish do so.
 
@@ -152,7 +119,9 @@ def _take_later_steps(runs: Sequence[ScriptProcess], last: int, crowding: Crowdi
         has_workers = any(run.has_workers for run in runs)
         seconds = _TURN_SECONDS_WITH_WORKERS if has_workers else _LATER_TURN_SECONDS
         steps_a_turn, until = math.ceil(seconds / step), _end_of_timing(runs, step, seconds)
-        for turn in range(last + 1 + steps_a_turn, last + _MOST_WHOLE_STEPS, steps_a_turn):
+        for turn in range(
+            last + 1 + steps_a_turn, last + shortening.MOST_WHOLE_STEPS, steps_a_turn
+        ):
             if any(run.is_over for run in runs) or time.monotonic() > until:
                 break
             _take_turn(runs, turn, crowding)
@@ -183,82 +152,3 @@ def _together(runs: Sequence[ScriptProcess], turn: float) -> None:
         run.release(turn)
     for run in runs:
         run.advance(turn)
-
-
-def outcomes_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Outcome]:
-    """Run the sides. A side that fails is retried alone, as the other side may be the cause.
-
-    If the retry works, this script's sides run one after the other from now on.
-    """
-    case = parts[0][2].case
-
-    def run(parts: Sequence[Part]) -> list[Outcome]:
-        launch, reports = parts[0][1], run_in_turns(parts, timeout, standby)
-        cut_early = (each for each in reports if each.is_shortened and not each.has_cut_training)
-        has_failed = any(each.exit_code and each.steps_done < launch.steps for each in cut_early)
-        if has_failed and case not in standby.evaluated_whole:
-            standby.evaluated_whole.add(case)
-            return run(parts)
-        return [outcome_of(own, p[1].steps, timeout) for p, own in zip(parts, reports, strict=True)]
-
-    def alone(part: Part) -> Outcome:
-        return run([part])[0]
-
-    if len(parts) == 1 or case in standby.kept_apart:
-        by_side = {side: alone(parts[side]) for side in either_order(len(parts))}
-        return [by_side[side] for side in range(len(parts))]
-    outcomes = run(parts)
-    failed = [side for side, outcome in enumerate(outcomes) if outcome.status in TRANSIENT]
-    again = {side: alone(parts[side]) for side in failed}
-    if any(outcome.status not in TRANSIENT for outcome in again.values()):
-        standby.kept_apart.add(case)
-        again |= {side: alone(part) for side, part in enumerate(parts) if side not in again}
-    return [again.get(side, outcome) for side, outcome in enumerate(outcomes)]
-
-
-def measure_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> list[Outcome]:
-    """Take every metric. A script that ends before its profiled steps runs again for the counts."""
-    outcomes = outcomes_in_turns(
-        [
-            _with(part, traced=part[1].steps if part[1].steps >= _STEPS_FOR_ALL_METRICS else 0)
-            for part in parts
-        ],
-        timeout,
-        standby,
-    )
-    short = [
-        side
-        for side, outcome in enumerate(outcomes)
-        if outcome.observation
-        and not _STEPS_FOR_ALL_METRICS <= parts[side][1].steps == steps_of(outcome)
-    ]
-    if short:
-        again = [
-            _with(parts[side], traced=steps_of(outcomes[side]), extent=Extent.WATCHED)
-            for side in short
-        ]
-        for side, counted in zip(short, outcomes_in_turns(again, timeout, standby), strict=True):
-            outcomes[side] = _with_counts(outcomes[side], counted)
-    return outcomes
-
-
-def steps_of(outcome: Outcome) -> int:
-    return int(outcome.figures.get("steps", 0))
-
-
-def _with(part: Part, **choices: Any) -> Part:
-    setting, launch, plan = part
-    return setting, launch, replace(plan, **choices)
-
-
-def _with_counts(timed: Outcome, counted: Outcome) -> Outcome:
-    if not (timed.observation and counted.observation):
-        return counted
-    absent = {name: why for name, why in counted.absent.items() if why == INTERPRETED}
-    metrics = timed.metrics | {n: each for n, each in counted.metrics.items() if n in COUNTED}
-    metrics = {name: each for name, each in metrics.items() if name not in absent}
-    absent |= {
-        name: why for name, why in (timed.absent | counted.absent).items() if name not in metrics
-    }
-    traced = {key: counted.observation[key] for key in ("rounding_error", "routes")}
-    return replace(timed, metrics=metrics, absent=absent, observation=timed.observation | traced)

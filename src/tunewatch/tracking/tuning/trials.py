@@ -15,14 +15,16 @@ from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.core.units import human
 from tunewatch.runners.project import Project
-from tunewatch.runners.script.measuring import measure_script, rerun_script
-from tunewatch.runners.script.turns import steps_of
+from tunewatch.runners.script.measuring import measure_script, rerun_script, steps_of
 from tunewatch.stacks.sides import Side
 from tunewatch.suite.selection import Selection
 from tunewatch.tracking.compare import compare
 from tunewatch.tracking.findings import Limits
 from tunewatch.tracking.tuning.search import Goal
 from tunewatch.tracking.tuning.variant import MARGIN, Settings, Variant
+
+# A search of the Trainer's settings usually takes about this many runs after the first.
+_USUAL_RUNS = 6
 
 
 class ScriptTrials:
@@ -41,8 +43,8 @@ class ScriptTrials:
         self._memory_limit, self._limits, self._say = memory_limit, limits, project.run.progress.say
         self._selection: Selection = project.select([])
         # Without placeholders, all variants have one command, and so can import ahead.
-        self._standby, self._imports_ahead = project.run.standby, not settings
-        self._standby.expects_variants = self._imports_ahead
+        self._standby, self._runs_ahead = project.run.standby, 0 if settings else _USUAL_RUNS
+        self._standby.expected_variants = self._runs_ahead
         self._say("Running the script as it is")
         self.target = project.target_of(side_of(settings))
         self.first = measure_script([self.target], self._selection.entries[0])[0].outcome
@@ -95,7 +97,7 @@ class ScriptTrials:
         metrics = {NUMERICS} if only_numerics else {NUMERICS, cost}
         self._standby.close()
         found = compare(self._project, sides[0], sides[1], self._selection, self._limits, metrics)
-        self._standby.expects_variants = self._imports_ahead
+        self._standby.expected_variants = self._runs_ahead
         rows, (case,) = {row.metric: row for row in found.changes}, found.cases
         if (learning := rows.get(NUMERICS)) and learning.numerics:
             variant.numerics, variant.module = learning.numerics.level, learning.numerics.module
