@@ -31,8 +31,10 @@ def test_the_padding_after_packed_samples_is_no_sample(ids, positions):
     assert len(samples_of([], inputs, None).keys) == len(SAMPLES)
 
 
-def test_padding_that_is_trained_on_is_a_sample():
+@pytest.mark.parametrize("dtype", [torch.int64, torch.bfloat16])
+def test_padding_that_is_trained_on_is_a_sample(dtype):
     inputs = batch([[5, 6, 7, 1, 1]], [[0, 1, 2, 0, 1]])
+    inputs["labels"] = inputs["labels"].to(dtype)
     assert [each["tokens"] for each in training_samples(inputs)] == [[5, 6, 7], [1, 1]]
 
 

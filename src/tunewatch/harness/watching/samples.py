@@ -174,7 +174,7 @@ def _places_of_samples(
     labels = inputs.get("labels")
     has_label = numpy.zeros(ids.shape, bool)
     if labels is not None and labels.shape == ids.shape:
-        has_label = labels.cpu().numpy() != IGNORED_LABEL
+        has_label = (labels != IGNORED_LABEL).cpu().numpy()
     # A packed row may end in padding, which looks like further samples of one unlabelled token.
     may_be_padding, places = ((ids == ids[:, -1:]) & ~has_label).ravel(), []
     for row, is_start in zip(every, positions.cpu().numpy() == 0, strict=True):
