@@ -291,7 +291,7 @@ def test_two_ranks_are_guarded_for_a_user_other_than_root(named_way):
         project.variables |= {"HOME": home, "USER": "someone", "TUNEWATCH_ISOLATION": named_way}
         del project.variables["TUNEWATCH_ALLOW_WRITES"]
         project.commit({"out/model.bin": "trained for a week", "kept": "read-only"})
-        plant(project, loop(TWO_RANKS), {"steps": 5}, shown=4)
+        plant(project, loop(TWO_RANKS), {"steps": 5}, scale=-1)
         Path(home, "notes").write_text("mine")
         Path(home, ".held").mkdir()
         (project.folder / "kept").chmod(0o444)
