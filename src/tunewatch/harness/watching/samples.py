@@ -106,11 +106,12 @@ def unpadded_digests(calls: Iterable[Mapping[str, torch.Tensor]]) -> dict[str, s
     """Digest each further input that has a value for every token, such as `token_type_ids`."""
     rows = defaultdict[str, list[torch.Tensor]](list)
     for inputs in calls:
-        if (ids := _tokens_in(inputs)) is not None:
-            places = _places_of_samples(ids.numpy(), inputs)
-            for name in inputs.keys() - {*OF_SAMPLES}:
-                if inputs[name].shape == ids.shape:
-                    rows[name] += (inputs[name].flatten()[own][None] for own in places)
+        if (ids := _tokens_in(inputs)) is None:
+            continue
+        names = [n for n, each in inputs.items() if n not in OF_SAMPLES and each.shape == ids.shape]
+        places = _places_of_samples(ids.numpy(), inputs) if names else []
+        for name in names:
+            rows[name] += (inputs[name].flatten()[own][None] for own in places)
     return {name: digest_of_rows(own) for name, own in rows.items()}
 
 

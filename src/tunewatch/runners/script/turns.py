@@ -33,8 +33,8 @@ def run_in_turns(parts: Sequence[Part], timeout: float, standby: Standby) -> lis
     """
     runs: list[ScriptProcess] = []
     last, stages = max(launch.steps for _, launch, _ in parts), Stages()
-    early = {"cuts_early_evaluations": parts[0][2].case not in standby.evaluated_whole}
-    parts = [with_plan(part, **early) for part in parts]
+    cuts_early = parts[0][2].case not in standby.evaluated_whole
+    parts = [with_plan(part, cuts_early_evaluations=cuts_early) for part in parts]
     crowding = Crowding(standby.is_crowded)
     try:
         with stages.of("imports"):
