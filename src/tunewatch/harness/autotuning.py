@@ -7,16 +7,14 @@ import hashlib
 import importlib
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from tunewatch.core.atomic import write_atomically
 from tunewatch.core.machine import usable_cores
-from tunewatch.harness.watching.patches import wrap_on_import
-
-Function = Callable[..., Any]
+from tunewatch.harness.watching.patches import Function, wrap_on_import
 
 _TRITON_AUTOTUNER = "triton.runtime.autotuner:Autotuner"
 _INDUCTOR_BENCHMARKS = (

@@ -12,9 +12,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from tunewatch.core.launch import Plan
-from tunewatch.harness.watching.patches import wrap_on_import
-
-Function = Callable[..., Any]
+from tunewatch.harness.watching.patches import Function, wrap_on_import
 
 _MLFLOW_VARIABLE = "MLFLOW_TRACKING_URI"
 _USERS_MLFLOW_VARIABLE = "TUNEWATCH_MLFLOW_URI"

@@ -18,11 +18,9 @@ from torch.optim.optimizer import (
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from tunewatch.harness.watching.draws.generators import is_in_backward
-from tunewatch.harness.watching.patches import after_import
+from tunewatch.harness.watching.patches import Function, after_import
 from tunewatch.harness.watching.updates import Updates, is_capturing
 from tunewatch.harness.watching.watcher import Watcher
-
-Function = Callable[..., Any]
 
 # For each clipping function: the keyword of its limit, and the setting's usual name.
 _CLIPPERS = {

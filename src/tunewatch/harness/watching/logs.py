@@ -8,12 +8,10 @@ import numbers
 import re
 import sys
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from tunewatch.harness.watching.patches import wrap_on_import
-
-Function = Callable[..., Any]
+from tunewatch.harness.watching.patches import Function, wrap_on_import
 
 # Each function takes a mapping of figures, at this position or by this keyword.
 _LOGGERS = {

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 Action = Callable[[Any], object]
+Function = Callable[..., Any]
 
 
 class _Notifier:
@@ -83,7 +84,7 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
             setattr(owner, name, own)
 
 
-def replace_in_os(name: str, function: Callable[..., Any]) -> None:
+def replace_in_os(name: str, function: Function) -> None:
     """Replace a function of `os`, also in the sets that say which options it supports."""
     # A static method stays unbound if a class stores it, just as the built-in function does.
     replacement = staticmethod(functools.wraps(getattr(os, name))(functools.partial(function)))

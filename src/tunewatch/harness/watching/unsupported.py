@@ -3,7 +3,6 @@
 import functools
 import os
 import signal
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -11,9 +10,7 @@ from tunewatch.core.launch import Plan
 from tunewatch.core.record import Outcome
 from tunewatch.core.status import Status
 from tunewatch.harness.watching.channel import Channel
-from tunewatch.harness.watching.patches import wrap_on_import
-
-Function = Callable[..., Any]
+from tunewatch.harness.watching.patches import Function, wrap_on_import
 
 SEVERAL_NODES = "it trains on several nodes, and tunewatch watches only one: give it one node"
 

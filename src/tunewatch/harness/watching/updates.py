@@ -4,7 +4,6 @@ import functools
 import inspect
 import sys
 import traceback
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,8 +13,6 @@ from tunewatch.harness.watching.draws.generators import is_in_backward
 from tunewatch.harness.watching.learning import Update
 from tunewatch.harness.watching.unsupported import refuse
 from tunewatch.harness.watching.watcher import Watcher
-
-Function = Callable[..., Any]
 
 
 class Updates:

@@ -7,10 +7,11 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from tunewatch.harness.watching.patches import Function
+
 if TYPE_CHECKING:
     from tunewatch.harness.watching.watcher import Watcher
 
-Function = Callable[..., Any]
 GetWatcher = Callable[[], "Watcher"]
 
 

@@ -5,8 +5,8 @@ import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from tunewatch.harness.watching.adapters import Function, GetWatcher, outside_training
-from tunewatch.harness.watching.patches import wrap_on_import
+from tunewatch.harness.watching.adapters import GetWatcher, outside_training
+from tunewatch.harness.watching.patches import Function, wrap_on_import
 
 if TYPE_CHECKING:
     from tunewatch.harness.watching.updates import Updates

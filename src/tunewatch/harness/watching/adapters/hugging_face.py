@@ -5,8 +5,8 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from tunewatch.harness.watching.adapters import Function, GetWatcher, outside_training
-from tunewatch.harness.watching.patches import wrap_on_import
+from tunewatch.harness.watching.adapters import GetWatcher, outside_training
+from tunewatch.harness.watching.patches import Function, wrap_on_import
 
 # A long run may plan thousands of checkpoints. Only this many, the first and last, get a link.
 _MOST_CHECKPOINT_LINKS = 200

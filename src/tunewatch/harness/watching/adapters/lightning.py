@@ -5,8 +5,8 @@ import functools
 import math
 from typing import Any
 
-from tunewatch.harness.watching.adapters import Function, GetWatcher, outside_training
-from tunewatch.harness.watching.patches import wrap_on_import
+from tunewatch.harness.watching.adapters import GetWatcher, outside_training
+from tunewatch.harness.watching.patches import Function, wrap_on_import
 from tunewatch.harness.watching.unsupported import SEVERAL_NODES, refuse
 
 _EVALUATIONS = ("on_validation", "on_test", "on_predict")

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from tunewatch.core.launch import Plan
-from tunewatch.harness.watching.adapters import Function
 from tunewatch.harness.watching.channel import Channel
 from tunewatch.harness.watching.clock import Clock
-from tunewatch.harness.watching.patches import after_import, wrap_on_import
+from tunewatch.harness.watching.patches import Function, after_import, wrap_on_import
 
 Settings = Callable[[], dict[str, Any]]
 

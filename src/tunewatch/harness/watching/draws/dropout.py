@@ -5,8 +5,7 @@ The factor is the share that dropout would keep, so a change of the rate still s
 
 from typing import Any
 
-from tunewatch.harness.watching.draws.generators import Function
-from tunewatch.harness.watching.patches import wrap_on_import
+from tunewatch.harness.watching.patches import Function, wrap_on_import
 
 
 def replace_dropout() -> None:

@@ -13,9 +13,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tunewatch.harness.watching.patches import after_import, wrap_on_import
+from tunewatch.harness.watching.patches import Function, after_import, wrap_on_import
 
-Function = Callable[..., Any]
 Seeding = Callable[[int], contextlib.AbstractContextManager[None]]
 
 # These methods of a tensor draw a layer's starting values.

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tunewatch.harness.watching.draws.generators import Function, wrap_in_torch
-from tunewatch.harness.watching.patches import after_import, wrap_on_import
+from tunewatch.harness.watching.draws.generators import wrap_in_torch
+from tunewatch.harness.watching.patches import Function, after_import, wrap_on_import
 
 
 class Routing:

@@ -7,12 +7,11 @@ from typing import Any
 
 from tunewatch.core.launch import Plan
 from tunewatch.harness.watching.draws.generators import (
-    Function,
     is_repeated_by_torch,
     own_rank,
     wrap_in_torch,
 )
-from tunewatch.harness.watching.patches import wrap_on_import
+from tunewatch.harness.watching.patches import Function, wrap_on_import
 
 # A process notes at most this many sampled tokens, which bounds the size of its reports.
 _MOST_TOKENS = 1 << 20

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tunewatch.core.observation import STREAM
-from tunewatch.harness.watching.draws.generators import Function, digest_of, wrap_in_torch
-from tunewatch.harness.watching.patches import after_import, wrap_on_import
+from tunewatch.harness.watching.draws.generators import digest_of, wrap_in_torch
+from tunewatch.harness.watching.patches import Function, after_import, wrap_on_import
 
 # A process notes at most this many shuffles, which bounds the size of its reports.
 _MOST_NOTED = 2000
