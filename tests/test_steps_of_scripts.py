@@ -10,6 +10,7 @@ from forked_scripts import WITH_TRAINERS, Script
 from tunewatch.core.device import choose_device
 from tunewatch.core.errors import UsageError
 from tunewatch.core.support import require_supported_system
+from tunewatch.runners.script.masking import Masking
 from tunewatch.runners.script.process import ScriptProcess
 
 pytestmark = pytest.mark.outer
@@ -277,12 +278,13 @@ def test_a_single_run_that_is_broken_says_so(tmp_path, model, choices, reason, n
 
 
 def test_no_report_is_masked_while_a_step_is_timed(tmp_path, monkeypatch):
-    steps_done, drop = [], ScriptProcess._drop_secrets
+    events, take = [], ScriptProcess._take
 
-    def noting(process, *named):
-        steps_done.append(process.reports.steps_done)
-        drop(process, *named)
+    def noting(process, connection, message):
+        events.append(message["event"])
+        take(process, connection, message)
 
-    monkeypatch.setattr(ScriptProcess, "_drop_secrets", noting)
+    monkeypatch.setattr(ScriptProcess, "_take", noting)
+    monkeypatch.setattr(Masking, "drop_secrets", lambda *_: events.append("masking"))
     Script(tmp_path, MODEL + LOOP).run()
-    assert set(steps_done) == {8}
+    assert events[: events.index("masking")].count("step") == 8

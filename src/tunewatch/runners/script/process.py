@@ -25,15 +25,13 @@ from tunewatch.core.launch import (
     Reply,
     in_any_environment,
 )
-from tunewatch.core.observation import UNSTORED
 from tunewatch.core.processes import cpu_seconds, descendants, signal_all, tail_of
-from tunewatch.core.public_command import without_unknown_values
 from tunewatch.core.scratch import scratch_folder
-from tunewatch.core.secrets import masked, scrubbed, secrets_in
 from tunewatch.harness.guards.trackers import tracker_variables
 from tunewatch.harness.watching.channel import socket_address
 from tunewatch.isolation.guard import Guard
 from tunewatch.runners.script.files import WrittenFiles
+from tunewatch.runners.script.masking import Masking
 from tunewatch.stacks.commit_files import Files
 from tunewatch.stacks.environments import Environment, running_environment
 
@@ -116,7 +114,8 @@ class ScriptProcess:
         self.reports, self.has_room, self.is_over = Reports(extent=plan.extent), True, False
         self.has_workers = False
         self.part = setting, launch, plan
-        self._launch, self._timeout, self._variables = launch, timeout, setting.variables
+        self._launch, self._timeout = launch, timeout
+        self._masking = Masking(launch.command, setting.variables)
         self._owners: dict[int, socket.socket] = {}
         self._unread: dict[socket.socket, bytes] = {}
         self._waiting: dict[socket.socket, float] = {}
@@ -204,9 +203,9 @@ class ScriptProcess:
         """Have the supervisor end the run's processes, and return at once."""
         if not self.is_over:
             self.is_over, output = True, Path(self._scratch, "output")
-            self.reports.output = self._masked(tail_of(output, OUTPUT_LIMIT))
+            self.reports.output = self._masking.masked(tail_of(output, OUTPUT_LIMIT))
             if self.reports.has_ended:
-                self.reports.files = self._written.to_json(self._public)
+                self.reports.files = self._written.to_json(self._masking.public)
             assert self._supervisor.stdin is not None
             self._supervisor.stdin.close()
 
@@ -220,7 +219,7 @@ class ScriptProcess:
             self.reports.blocked = self._sandbox.blocked() or self.reports.blocked
         # Masking is slow. As each report arrived, it would take a core from the next timed step.
         for report in itertools.chain(*self.reports.steps.values()):
-            self._mask_step(report["observed"])
+            self._masking.mask_step(report["observed"])
 
     def _start(self, setting: Setting, plan: Plan) -> subprocess.Popen[bytes]:
         scratch, folder = plan.scratch, self._launch.folder
@@ -319,8 +318,8 @@ class ScriptProcess:
         # If a command trains several times, only the first training is watched.
         is_owner = connection in self._owners.values()
         if event == "failure":
-            message["outcome"]["reason"] = self._public(message["outcome"]["reason"])
-            message["outcome"]["log"] = self._masked(message["outcome"]["log"])
+            message["outcome"]["reason"] = self._masking.public(message["outcome"]["reason"])
+            message["outcome"]["log"] = self._masking.masked(message["outcome"]["log"])
             reports.failures.append(message)
         elif event == "model":
             self._waiting[connection] = BEFORE_THE_MODEL
@@ -347,7 +346,7 @@ class ScriptProcess:
 
     def _take_ending(self, message: dict[str, Any], is_owner: bool) -> None:
         reports = self.reports
-        self._drop_secrets(*message["figures"].values())
+        self._masking.drop_secrets(*message["figures"].values())
         rank = message["rank"]
         own = reports.other_endings.setdefault(rank, []) if rank else reports.endings
         own.insert(0 if is_owner else len(own), message)
@@ -363,29 +362,6 @@ class ScriptProcess:
         self._last_seconds = message["seconds"]
         if number > self._launch.steps:
             later[number] = max(message["seconds"], later.get(number, 0))
-
-    def _mask_step(self, observed: dict[str, Any]) -> None:
-        configurations = (observed["resolved"].get(name, {}) for name in ("trainer", "model"))
-        self._drop_secrets(observed["logged"], *configurations)
-        for trial in observed[UNSTORED]["trials"]:
-            for line in trial.get("lines", ()):
-                line[-1] = self._masked(line[-1])
-
-    def _drop_secrets(self, *named: dict[str, Any]) -> None:
-        """Drop the figures and settings whose name or value contains a secret."""
-        for own in named:
-            texts = {name: f"{name} {value}" for name, value in own.items()}
-            words = {word for text in texts.values() for word in text.split()}
-            secret = {word for word in words if self._masked(word) != word}
-            for name in [name for name, text in texts.items() if secret & {*text.split()}]:
-                del own[name]
-
-    def _masked(self, text: str) -> str:
-        return masked(scrubbed(text, self._variables), secrets_in(self._launch.command))
-
-    def _public(self, text: str) -> str:
-        """Mask a text that goes into the history."""
-        return without_unknown_values(self._masked(text), self._launch.command)
 
 
 def with_plan(part: Part, **choices: Any) -> Part:
