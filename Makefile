@@ -9,7 +9,7 @@ SET_UP := $(MAKE) --no-print-directory --jobs 2
 TRAINERS := deepspeed einops hjson msgpack py-cpuinfo pytorch-lightning lightning-utilities torchmetrics
 SELECTION := -b "SwiGLU.*'(liger|huggingface)', 'full'" -b "LoRA.*'(bf16|nf4)', 'step'"
 # The tests start hundreds of interpreters, which must not each compile their imports.
-PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest
 
 export PATH := $(PATH):$(TOOLS)/bin
 
@@ -30,13 +30,14 @@ lint: $(INSTALLED)
 
 check:
 	@+$(SET_UP) tools-measure lint
-	$(PYTEST) --dist worksteal -m "not outer and not gpu"
+	$(PYTEST) -n 2 --dist worksteal -m "not outer and not gpu"
 
 # Each test file stays on one worker, as its tests share costly fixtures.
+# Many tests wait for sleeping processes, so it takes three workers to keep two cores busy.
 # The linters have the lowest priority, so they run while the tests wait.
 test:
 	@+$(SET_UP) tools-test $(INSTALLED)
-	nice -n 19 $(MAKE) lint & $(PYTEST) --dist loadfile --no-loadscope-reorder; tests=$$?; wait $$! && exit $$tests
+	nice -n 19 $(MAKE) lint & $(PYTEST) -n 3 --dist loadfile --no-loadscope-reorder; tests=$$?; wait $$! && exit $$tests
 
 tools-venv:
 	@$(INSTALL_TOOLS) venv

@@ -24,7 +24,7 @@ FLAGGED = loop(
 )
 WITH_LIBRARY = loop("import fastlib; CHOICES['scale'] = fastlib.SCALE")
 RANKED = """
-import gc; gc.set_threshold(100_000); import os, sys, torch
+import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze); import os, sys, torch
 
 torch.distributed.init_process_group("gloo")
 torch.manual_seed(0)

@@ -4,9 +4,9 @@ import json
 import textwrap
 
 # `choices.json` has the faults. It is tracked by git, so a commit is a side.
-# Fewer collections make the imports a quarter quicker.
+# With fewer garbage collections, the imports and the exit take half as long.
 LOOP = """
-import gc; gc.set_threshold(100_000); import json, os, torch
+import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze); import json, os, torch
 from torch import nn
 
 CHOICES = json.load(open("choices.json"))
