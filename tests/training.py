@@ -4,7 +4,7 @@ import json
 import textwrap
 
 # `choices.json` has the faults. It is tracked by git, so a commit is a side.
-# With fewer garbage collections, the imports and the exit take half as long.
+# Fewer garbage collections make the imports and the exit quicker.
 LOOP = """
 import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze); import json, os, torch
 from torch import nn
