@@ -117,8 +117,8 @@ def test_every_case_and_metric_has_a_verdict(compared):
         **{("breaks", metric): "broken" for metric in metrics if metric != "first_call_time"},
     }
     slower = rows["slower", "time"]
-    assert 1.5 < slower["ratio"] < 2.2
-    assert 1 < slower["interval"][0] <= slower["ratio"] <= slower["interval"][1]
+    assert slower["ratio"] < 2.2
+    assert 1.5 < slower["interval"][0] <= slower["ratio"] <= slower["interval"][1]
     assert rows["hungrier", "peak_memory"]["interval"] == [2.0, 2.0]
     assert rows["flaky", "peak_memory"]["reason"] == "it did not repeat"
     assert "crashed" in rows["dies", "time"]["reason"]
