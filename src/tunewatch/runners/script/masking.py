@@ -1,7 +1,6 @@
 """Keep the secrets of a script's command and variables out of what its run reports."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from tunewatch.core.observation import UNSTORED
@@ -9,17 +8,17 @@ from tunewatch.core.public_command import without_unknown_values
 from tunewatch.core.secrets import masked, scrubbed, secrets_in
 
 
-@dataclass(frozen=True, repr=False)
 class Masking:
-    command: Sequence[str]
-    variables: Mapping[str, str]
+    def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
+        self._command, self._variables = command, variables
+        self._secrets = secrets_in(command)
 
     def masked(self, text: str) -> str:
-        return masked(scrubbed(text, self.variables), secrets_in(self.command))
+        return masked(scrubbed(text, self._variables), self._secrets)
 
     def public(self, text: str) -> str:
         """Mask a text that goes into the history."""
-        return without_unknown_values(self.masked(text), self.command)
+        return without_unknown_values(self.masked(text), self._command)
 
     def mask_step(self, observed: dict[str, Any]) -> None:
         configurations = (observed["resolved"].get(name, {}) for name in ("trainer", "model"))
