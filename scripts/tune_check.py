@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from subprocess import PIPE, STDOUT
 from typing import Any
@@ -23,6 +23,8 @@ from script_check import MAKE_MODEL, SHAPES, Choices
 from tunewatch.core.machine import usable_cores
 
 GRID_STEPS = 10
+# One pair of seeds is a poor yardstick: its losses can be twice as far apart as another pair's.
+DROPOUT_SEEDS = 4
 IMPORT_AND_WAIT = """
 import runpy, peft, transformers.trainer, transformers.models.llama.modeling_llama
 input("imported\\n")
@@ -61,20 +63,24 @@ def tune(folder: Path, usual: Choices) -> dict[str, Any]:
 
 
 def check_by_hand(folder: Path, usual: Choices, by_hand: Choices, promised: float) -> None:
-    changes: list[Choices] = [{}, {"by_hand": by_hand}, {"by_hand": by_hand, "dropout_seed": 1}]
-    plain, tuned, redrawn = train_each(folder, [usual | each for each in changes])
-    if not (plain and tuned and redrawn):
-        sys.exit("A run by hand has failed.")
-
-    def gap(one: dict[str, Any], other: dict[str, Any]) -> float:
-        return statistics.fmean(
-            abs(a - b) for a, b in zip(one["losses"], other["losses"], strict=True)
-        )
-
-    print(f"By hand: {plain['seconds'] / tuned['seconds']:.2f} times, for {promised:.2f} promised.")
-    print(
-        f"The losses differ by {gap(plain, tuned):.2g}, and two seeds by {gap(tuned, redrawn):.2g}."
+    seeded = [usual | {"by_hand": by_hand, "dropout_seed": seed} for seed in range(DROPOUT_SEEDS)]
+    plain, *tuned = (
+        found or sys.exit("A run by hand has failed.")
+        for found in train_each(folder, [usual, *seeded])
     )
+    speedup = plain["seconds"] / statistics.fmean(each["seconds"] for each in tuned)
+    print(f"By hand: {speedup:.2f} times, for {promised:.2f} promised.")
+    print(f"The advice changes the losses by {describe_gaps(itertools.product([plain], tuned))}.")
+    print(f"Another seed changes them by {describe_gaps(itertools.combinations(tuned, 2))}.")
+
+
+def describe_gaps(pairs: Iterable[tuple[dict[str, Any], dict[str, Any]]]) -> str:
+    """Give the mean and the range, over pairs of runs, of the distance between their losses."""
+    gaps = [
+        statistics.fmean(abs(a - b) for a, b in zip(one["losses"], other["losses"], strict=True))
+        for one, other in pairs
+    ]
+    return f"{statistics.fmean(gaps):.2g} ({min(gaps):.2g} to {max(gaps):.2g})"
 
 
 def check_grid(folder: Path, usual: Choices, by_hand: Choices) -> None:
