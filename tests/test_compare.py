@@ -54,7 +54,8 @@ class Work(tunewatch.Benchmark):
             with open(f"{scratch}/{kind}.folders", "a") as folders:
                 print(os.getpid(), os.getcwd(), file=folders)
 
-        return tunewatch.Step(run, reset, writes_files=kind != "slower")
+        timings = (lambda: {"planned": seconds}) if kind == "slower" else None
+        return tunewatch.Step(run, reset, timings=timings, writes_files=kind != "slower")
 """)
 
 
@@ -97,9 +98,9 @@ def test_every_case_and_metric_has_a_verdict(compared):
         "host_memory",
         "memory_growth",
     ]
-    # The case that breaks has no numerics.
-    assert len(rows) == 8 * len(metrics) + 7
-    assert {metric for _, metric in rows} == {*metrics, "numerics"}
+    # The case that breaks has no numerics, and one case has a timing of its own.
+    assert len(rows) == 8 * len(metrics) + 7 + 1
+    assert {metric for _, metric in rows} == {*metrics, "numerics", "planned"}
     unusual = {
         key: row["verdict"]
         for key, row in rows.items()
@@ -107,6 +108,7 @@ def test_every_case_and_metric_has_a_verdict(compared):
     }
     assert unusual == {
         ("slower", "time"): "regressed",
+        ("slower", "planned"): "regressed",
         ("large", "time"): "regressed",
         ("hungrier", "peak_memory"): "regressed",
         ("hungrier", "total_memory"): "regressed",
@@ -116,9 +118,13 @@ def test_every_case_and_metric_has_a_verdict(compared):
         ("old_dies", "time"): "inconclusive",
         **{("breaks", metric): "broken" for metric in metrics if metric != "first_call_time"},
     }
-    slower = rows["slower", "time"]
-    assert slower["ratio"] < 2.2
-    assert 1.5 < slower["interval"][0] <= slower["ratio"] <= slower["interval"][1]
+    # Pairs stop once the verdict is sure, so the clock's interval is as wide as the host is noisy.
+    slower, planned = rows["slower", "time"], rows["slower", "planned"]
+    assert 1.5 < slower["ratio"] < 2.2
+    assert 1 < slower["interval"][0] <= slower["ratio"] <= slower["interval"][1]
+    # The planned sleep goes through the same pairs, and has no noise.
+    assert [planned[key] for key in ("old", "new", "ratio")] == pytest.approx([0.006, 0.012, 2])
+    assert planned["pairs"] >= 3 and planned["interval"] == pytest.approx([2, 2])
     assert rows["hungrier", "peak_memory"]["interval"] == [2.0, 2.0]
     assert rows["flaky", "peak_memory"]["reason"] == "it did not repeat"
     assert "crashed" in rows["dies", "time"]["reason"]
@@ -151,7 +157,7 @@ def test_markdown_and_the_journal(compared):
     assert text.startswith(
         "### commit=HEAD → installed: 5 worse, 2 unknown, 1 same of 8 cases; it fails on"
     )
-    assert re.search(r"By metric: 2 cases broken, 4 regressed, \d+ same, 3 inconclusive", text)
+    assert re.search(r"By metric: 2 cases broken, 5 regressed, \d+ same, 3 inconclusive", text)
     assert "| hungrier | peak_memory | regressed | 9.77 KiB | 19.5 KiB | 2x | exact |" in text
     assert r"RuntimeError: \<b\>no\</b\> \| more" in text
     (stored,) = project.folder.glob("history/journal/comparisons/*.json")
